@@ -1,0 +1,57 @@
+"""Whether two resources, each a name or a path pattern, can mean the same thing.
+
+`*` and `?` match within one path segment and `**` matches any number of segments. A plain path
+also covers what lies below it. `[...]` and `{...}` count as `*`: that may keep apart two tasks
+that could have run together, and never the reverse.
+"""
+
+import posixpath
+import re
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+_ALTERNATIVES = re.compile(r"\[[^/]*\]|\{[^/]*\}")
+
+
+def is_pattern(resource: str) -> bool:
+    return any(sign in resource for sign in "*?[{")
+
+
+def overlap(first: str, second: str) -> bool:
+    a, b = _segments(first), _segments(second)
+    return _lies_in(a, b) or _lies_in(b, a) or _meet(a, b, "**", _segments_meet)
+
+
+def _lies_in(inner: tuple[str, ...], folder: tuple[str, ...]) -> bool:
+    return inner[: len(folder)] == folder and not any(map(is_pattern, folder))
+
+
+@lru_cache(maxsize=4096)
+def _segments(resource: str) -> tuple[str, ...]:
+    path = _ALTERNATIVES.sub("*", posixpath.normpath(resource.replace("\\", "/")))
+    segments = () if path == "." else tuple(path.split("/"))
+    return (*segments, "**") if resource.endswith("/") else segments
+
+
+def _segments_meet(first: str, second: str) -> bool:
+    if not is_pattern(first + second):
+        return first == second
+    return _meet(first, second, "*", lambda a, b: a == b or "?" in (a, b))
+
+
+def _meet(a: Sequence[str], b: Sequence[str], star: str, same: Callable[[str, str], bool]) -> bool:
+    """Whether one sequence matches both patterns, in which `star` stands for any run of items."""
+    seen = set()
+    places = [(0, 0)]
+    while places:
+        i, j = place = places.pop()
+        if place in seen or i > len(a) or j > len(b):
+            continue
+        seen.add(place)
+        if i == len(a) and j == len(b):
+            return True
+        if (i < len(a) and a[i] == star) or (j < len(b) and b[j] == star):
+            places += (i + 1, j), (i, j + 1)
+        elif i < len(a) and j < len(b) and same(a[i], b[j]):
+            places.append((i + 1, j + 1))
+    return False

@@ -1,0 +1,283 @@
+"""The task record: what a task file holds, and what may go into one."""
+
+import hashlib
+import json
+import os
+import re
+import time
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+)
+from pydantic_core import PydanticSerializationError, from_json
+
+from swarm.errors import InvalidInput
+from swarm.text import check_json, decode_text
+
+
+class TaskType(StrEnum):
+    """Four common task types. Any other name is as good."""
+
+    CODE_ANALYSIS = "CODE_ANALYSIS"
+    PARALLEL_SEARCH = "PARALLEL_SEARCH"
+    SOLUTION_EXPLORATION = "SOLUTION_EXPLORATION"
+    DISTRIBUTED_REVIEW = "DISTRIBUTED_REVIEW"
+
+
+class TaskStatus(StrEnum):
+    """Where a task stands. Names are read in any letter case."""
+
+    PENDING = "PENDING"
+    CLAIMED = "CLAIMED"
+    IN_PROGRESS = "IN_PROGRESS"
+    HELD = "HELD"
+    COMPLETED = "COMPLETED"
+    FAILED = "FAILED"
+    CANCELLED = "CANCELLED"
+
+    @classmethod
+    def _missing_(cls, value: object) -> Self | None:
+        return cls.__members__.get(re.sub("[- ]", "_", str(value).strip().upper()))
+
+
+RUNNING = frozenset({TaskStatus.CLAIMED, TaskStatus.IN_PROGRESS})
+WAITING = frozenset({TaskStatus.PENDING, TaskStatus.HELD})
+ENDED = frozenset({TaskStatus.COMPLETED, TaskStatus.FAILED, TaskStatus.CANCELLED})
+
+_UNSAFE_ID = re.compile(
+    r"""[\x00-\x1f\x7f-\x9f<>:"/\\|?*\ud800-\udfff]|^[. ]|[. ]\Z"""
+    r"|^(?i:con|prn|aux|nul|conin\$|conout\$|(?:com|lpt)[0-9¹²³]) *(?:\.|\Z)"
+)
+
+
+def is_safe_id(name: str) -> bool:
+    """Whether `name` can be a file name on Linux, macOS and Windows."""
+    return not _UNSAFE_ID.search(name) and 0 < len(name.encode()) <= 200
+
+
+def _safe_id(name: str) -> str:
+    if not is_safe_id(name):
+        raise ValueError(
+            f"{name!r:.80} cannot be a file name everywhere: use 1 to 200 bytes without control "
+            'characters or <>:"/\\|?*, no dot or space at either end, and no device name like NUL'
+        )
+    return name
+
+
+def _epoch_seconds(value: object) -> object:
+    if isinstance(value, str) and re.match(r"\d{4}-\d\d-", value):
+        value = datetime.fromisoformat(value)
+    if not isinstance(value, datetime):
+        return value
+    if value.utcoffset() is None:
+        raise ValueError("the time has no time zone; give it one, or use epoch seconds")
+    return value.timestamp()
+
+
+def new_id() -> str:
+    return os.urandom(6).hex()
+
+
+Name = Annotated[str, Field(min_length=1, max_length=1000)]
+Moment = Annotated[float, BeforeValidator(_epoch_seconds)]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False, defer_build=True)
+
+
+class Note(_Part):
+    """A remark on a task. Notes are only ever added."""
+
+    text: str
+    author: str | None = None
+    at: float | None = None
+
+
+class Attempt(_Part):
+    """A claim that has ended."""
+
+    agent_id: str | None = None
+    started_at: float | None = None
+    ended_at: float
+    outcome: Literal["completed", "failed", "released", "lost", "held", "cancelled"]
+    error: str | None = None
+    traceback: str | None = None
+
+
+class Progress(_Part):
+    """What the holder last reported: the share done, from 0 to 1, and a few words."""
+
+    fraction: Annotated[float, Field(ge=0, le=1)] | None = None
+    message: str = ""
+
+
+class Approval(_Part):
+    """A person's say on a task whose action needs it. `approved_by` is None while it is awaited."""
+
+    agent_id: str
+    approved_by: str | None = None
+
+
+_STORED = object()
+
+
+class Task(BaseModel):
+    """One piece of work. Times are epoch seconds, and durations are seconds.
+
+    A Task is a copy: changing it changes nothing on the board.
+    """
+
+    model_config = ConfigDict(extra="allow", allow_inf_nan=False, validate_assignment=True)
+
+    # The order is part of the format's safety. What a claim rewrites without a sync comes last,
+    # so two versions spliced by a power cut still agree on all that was acknowledged.
+
+    # Set by the author.
+    task_id: Annotated[str, AfterValidator(_safe_id)] = Field(default_factory=new_id)
+    task_type: Name
+    description: str = ""
+    priority: int = Field(default=5, ge=0, le=999)
+    payload: dict[str, Any] = Field(default_factory=dict)
+    parent_id: Name | None = None
+    depends_on: list[Name] = Field(default_factory=list)
+    after_children_of: Name | None = None
+    run_at: Moment | None = None
+    resources: list[Name] = Field(default_factory=list, max_length=10_000)
+    assignee: Name | None = None
+    labels: list[Name] = Field(default_factory=list, max_length=100)
+    action: Name | None = None
+    argv: Annotated[list[str], Field(min_length=1)] | None = None
+    timeout: Annotated[float, Field(gt=0)] | None = None
+    max_retries: int = Field(default=0, ge=0)
+    retry_delay: float = Field(default=1.0, ge=0)
+    max_lost_claims: int = Field(default=3, ge=1)
+
+    # Kept by the board.
+    created_at: Moment = Field(default_factory=time.time)
+    sequence: int = Field(default=0, ge=0, lt=2**40)
+    fingerprint: str | None = None
+    notes: list[Note] = Field(default_factory=list)
+    hold_reason: str | None = None
+    approval: Approval | None = None
+    failures: int = 0
+    not_before: Moment | None = None
+    result: Any = None
+    finished_at: Moment | None = None
+    attempts: list[Attempt] = Field(default_factory=list)
+    lost_claims: int = 0
+    progress: Progress | None = None
+    claimed_by: str | None = None
+    run_id: str | None = None
+    claim_token: str | None = None
+    claim_timeout: float | None = None
+    started_at: Moment | None = None
+    claimed_at: Moment | None = None
+    status: TaskStatus = TaskStatus.PENDING
+    revision: int = Field(default=0, ge=0)
+
+    def model_post_init(self, context: object, /) -> None:
+        if self.__pydantic_extra__ and context is not _STORED:
+            unknown = ", ".join(map(repr, self.__pydantic_extra__))
+            raise ValueError(f"Task has no field {unknown}; put data of your own in `payload`")
+
+    def to_json(self) -> str:
+        """The task as its file shows it."""
+        check_data(self)
+        return dump(self).decode()
+
+    @classmethod
+    def from_json(cls, data: str | bytes) -> Self:
+        """Read a task as an editor may have saved it, keeping fields that this version lacks.
+
+        Raises ValidationError or InvalidInput.
+        """
+        try:
+            task = cls.model_validate_json(data, context=_STORED)
+        except ValidationError:
+            task = None
+        if task is None or task.__pydantic_extra__:
+            task = cls.model_validate(_tidy(data), context=_STORED)
+        check_data(task)
+        return task
+
+
+_FIELDS = list(Task.model_fields)
+AUTHOR_FIELDS = tuple(_FIELDS[: _FIELDS.index("created_at")])
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
+
+
+def _tidy(data: str | bytes) -> object:
+    """Parse JSON in any Unicode encoding, and put the names of known fields in lower case."""
+    try:
+        text = decode_text(data) if isinstance(data, bytes) else data
+        fields = from_json(text.removeprefix("\ufeff"))
+    except (ValueError, TypeError) as error:
+        raise InvalidInput(f"not JSON in UTF-8 or UTF-16: {error}") from None
+    if not isinstance(fields, dict):
+        return fields
+    absent = set(_FIELDS) - fields.keys()
+    return {key.lower() if key.lower() in absent else key: value for key, value in fields.items()}
+
+
+def check_data(task: Task) -> None:
+    """Raise InvalidInput unless the free-form parts of `task` are JSON."""
+    check_json(task.payload, "the payload")
+    check_json(task.result, "the result")
+    if task.__pydantic_extra__:
+        check_json(task.__pydantic_extra__, "the task")
+
+
+def load(data: bytes) -> Task:
+    """Read bytes that `from_json` has accepted before, or that `dump` made."""
+    try:
+        task: Task = Task.__pydantic_validator__.validate_json(data, context=_STORED)
+    except ValidationError:
+        return Task.from_json(data)
+    return Task.from_json(data) if task.__pydantic_extra__ else task
+
+
+def dump(model: BaseModel) -> bytes:
+    """The bytes of a file on the board."""
+    try:
+        return model.__pydantic_serializer__.to_json(model, indent=2, warnings="error") + b"\n"
+    except PydanticSerializationError as error:
+        raise InvalidInput(f"cannot be stored as JSON in UTF-8: {error!s:.300}") from None
+
+
+def fingerprint(task: Task) -> str:
+    """A digest of what the author set, by which a repeated post is known after later changes.
+
+    Defaults are left out, so that a field added in a later version changes no digest.
+    """
+    fields = task.__dict__
+    chosen = {name: fields[name] for name, default in _DEFAULTS if fields[name] != default}
+    return hashlib.blake2b(_CANONICAL(chosen).encode(), digest_size=8).hexdigest()
+
+
+_DEFAULTS = [
+    (name, Task.model_fields[name].get_default(call_default_factory=name != "task_id"))
+    for name in AUTHOR_FIELDS
+]
+
+
+def evolve(task: Task, **changes: object) -> Task:
+    """A copy of `task` with values that are known to be valid.
+
+    This is `model_copy(update=...)` at a third of its cost, on the path of every change.
+    """
+    copy = Task.__new__(Task)
+    put = object.__setattr__
+    put(copy, "__dict__", task.__dict__ | changes)
+    put(copy, "__pydantic_extra__", task.__pydantic_extra__)
+    put(copy, "__pydantic_fields_set__", task.__pydantic_fields_set__)
+    put(copy, "__pydantic_private__", None)
+    return copy

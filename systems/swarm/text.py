@@ -1,0 +1,98 @@
+"""Text and JSON as they arrive from people and programs."""
+
+import codecs
+import math
+
+from pydantic import ValidationError
+
+from swarm.errors import InvalidInput
+
+MAX_BYTES = 16 * 1024 * 1024
+MAX_DEPTH = 100
+_MAX_INTEGER_BITS = 14_000  # JSON parsers, Python's among them, stop at 4,300 digits
+
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF8, "utf-8-sig"),
+    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16, whose mark it begins with
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def decode_text(data: bytes) -> str:
+    """Decode UTF-8, -16 or -32, with or without a byte order mark. Raises UnicodeDecodeError."""
+    for mark, encoding in _BYTE_ORDER_MARKS:
+        if data.startswith(mark):
+            return data.decode(encoding)
+    if len(data) >= 2 and (data[0] == 0) != (data[1] == 0):
+        return data.decode("utf-16-le" if data[0] else "utf-16-be")
+    return data.decode()
+
+
+def storable(text: str, limit: int) -> str:
+    """Make any text fit to store: no lone surrogates, and the middle cut beyond `limit`."""
+    if len(text) > limit:
+        half = limit // 2
+        text = f"{text[:half]}\n[{len(text) - 2 * half} characters cut]\n{text[-half:]}"
+    return text.encode(errors="backslashreplace").decode()
+
+
+def check_json(value: object, what: str, _depth: int = 1) -> None:
+    """Raise InvalidInput unless `value` would come back from JSON as it went in."""
+    if value is None or isinstance(value, str):
+        return
+    if isinstance(value, int):
+        if value.bit_length() > _MAX_INTEGER_BITS:
+            raise InvalidInput(f"{what} holds an integer too long for JSON; pass it as a string")
+    elif isinstance(value, float):
+        if not math.isfinite(value):
+            raise InvalidInput(f"{what} holds {value}, which is not JSON; use None or a string")
+    elif not isinstance(value, (dict, list, tuple)):
+        raise InvalidInput(
+            f"{what} holds a {type(value).__name__}, which is not JSON; "
+            "use dicts, lists, strings, numbers, booleans and None"
+        )
+    elif _depth > MAX_DEPTH:
+        raise InvalidInput(f"{what} is nested over {MAX_DEPTH} levels deep; flatten it")
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            if not isinstance(key, str):
+                raise InvalidInput(f"{what} has the key {key!r}; JSON keys must be strings")
+            if type(item) is not str:
+                check_json(item, what, _depth + 1)
+    else:
+        for item in value:
+            check_json(item, what, _depth + 1)
+
+
+def check_size(data: bytes, what: str) -> None:
+    if len(data) > MAX_BYTES:
+        raise InvalidInput(
+            f"{what} takes {len(data):,} bytes, over the limit of 16 MiB; "
+            "keep large data in a file of its own and store the path"
+        )
+
+
+def check_seconds(value: float, what: str, *, zero: bool = True) -> float:
+    """Return a duration as a float, or raise InvalidInput."""
+    if isinstance(value, (int, float)) and math.isfinite(value) and (value > 0 or zero and not value):
+        return float(value)
+    least = "0 or more" if zero else "above 0"
+    raise InvalidInput(f"{what} must be a finite number of seconds, {least}, not {value!r}")
+
+
+def check_name(name: str, what: str) -> str:
+    """Return the name of an agent, a type or the like as a plain string, or raise InvalidInput."""
+    if isinstance(name, str) and 0 < len(name) <= 1000 and name.isprintable():
+        return str.__str__(name)
+    raise InvalidInput(f"{what} must be 1 to 1,000 printable characters, not {name!r:.80}")
+
+
+def describe(error: ValidationError) -> str:
+    """A validation error on one line, without the offending input, which may be huge."""
+    problems = (
+        f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}".removeprefix(": ")
+        for problem in error.errors(include_url=False, include_input=False)[:5]
+    )
+    return "; ".join(problems).replace("Value error, ", "")
