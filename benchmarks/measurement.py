@@ -22,6 +22,10 @@ Try it with `python -m benchmarks --only NAME --quick`.
   for minutes after many were deleted, so the suite cleans up once, at its end.
 - Compare things with `in_turns`, so that a slow spell of the machine falls on all of them.
 - Import extras inside `measure`, and list what they need in `requirements.txt`.
+- Long set-up that is not timed, such as filling a large board, can go in a context manager named
+  `prepare(run)`; what it yields is `measure`'s second argument. All of these run before anything is
+  timed, during the minute that the `idle` measurement has to wait anyway.
+- Give figures a `Bar` to have them plotted.
 """
 
 import importlib
@@ -31,6 +35,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self, TypeVar
@@ -82,6 +87,24 @@ def over(bound: float) -> Target:
 
 
 @dataclass(frozen=True)
+class Chart:
+    """A bar chart, saved as `<name>.png`."""
+
+    name: str
+    title: str
+    subtitle: str
+
+
+@dataclass(frozen=True)
+class Bar:
+    """Where a figure is plotted. Labels that begin with "swarm" are drawn in colour."""
+
+    chart: Chart
+    panel: str
+    label: str
+
+
+@dataclass(frozen=True)
 class Figure:
     """One row of the report. A ratio has the unit "x"; `note` says what stands behind it."""
 
@@ -91,6 +114,7 @@ class Figure:
     target: Target | None = None
     note: str = ""
     samples: tuple[float, ...] = ()
+    bar: Bar | None = None
 
     @classmethod
     def median(
@@ -100,10 +124,11 @@ class Figure:
         unit: str,
         target: Target | None = None,
         note: str = "",
+        bar: Bar | None = None,
     ) -> Self:
         """The median of `samples`, which the report shows with their spread."""
         kept = tuple(samples)
-        return cls(measure, statistics.median(kept), unit, target, note, kept)
+        return cls(measure, statistics.median(kept), unit, target, note, kept, bar)
 
     @classmethod
     def ratio(
@@ -148,7 +173,8 @@ class Measurement:
     name: str
     title: str
     description: str
-    measure: Callable[[Run], Iterable[Figure]]
+    measure: Callable[..., Iterable[Figure]]
+    prepare: Callable[[Run], AbstractContextManager[object]] | None = None
 
 
 def names() -> list[str]:
@@ -164,7 +190,8 @@ def names() -> list[str]:
 def load(name: str) -> Measurement:
     module = importlib.import_module(f"{__package__}.{name}")
     title, _, description = (module.__doc__ or name).strip().partition("\n")
-    return Measurement(name, title.rstrip("."), description.strip(), module.measure)
+    prepare = getattr(module, "prepare", None)
+    return Measurement(name, title.rstrip("."), description.strip(), module.measure, prepare)
 
 
 def require(condition: object, problem: str) -> None:
