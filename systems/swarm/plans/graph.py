@@ -1,0 +1,186 @@
+"""Turns a plan's written links and implied order into dependencies, in linear time."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+from swarm.plans.form import Plan, Step
+from swarm.task import TaskStatus
+
+# Joining two stages pair by pair costs the product of their sizes. When both are wider than
+# this, one step of the later stage waits for the earlier stage, and the rest wait for that step.
+WIDEST_JOIN = 32
+DEEPEST_NESTING = 100
+
+Edges = dict[str, list[str]]
+
+
+class Graph(NamedTuple):
+    waits_for: Edges
+    """The steps that each step waits for, by key."""
+    outside: Edges
+    """The prerequisites that the plan does not have, for the steps that name any."""
+
+
+def build_graph(plan: Plan) -> Graph:
+    """Link the steps, adding to the plan's warnings. Raises PlanError for a cycle."""
+    steps = {step.key: step for step in plan.steps}
+    graph = _written(plan, steps)
+    if plan.native:
+        _refuse_cycles(steps, _with_families(plan, graph.waits_for))
+        return graph
+    _nest(plan, steps, graph.waits_for)
+    _refuse_cycles(steps, graph.waits_for)
+    stages = _reconcile(plan, steps, graph.waits_for)
+    _bypass_cancelled(steps, graph.waits_for)
+    _chain(stages, graph.waits_for)
+    return graph
+
+
+def _written(plan: Plan, steps: dict[str, Step]) -> Graph:
+    # Our own ids are exact: one that differs in case may well be another task on the board.
+    loose = {} if plan.native else {key.casefold(): key for key in steps} | plan.aliases
+    graph = Graph({key: [] for key in steps}, {})
+    for step in plan.steps:
+        for name in step.needs:
+            key = name if name in steps else loose.get(name.casefold())
+            if key is None:
+                graph.outside.setdefault(step.key, []).append(name)
+            else:
+                graph.waits_for[step.key].append(key)
+    for run in plan.runs:
+        for earlier, later in pairwise(run):
+            graph.waits_for[later].append(earlier)
+    return graph
+
+
+def _nest(plan: Plan, steps: dict[str, Step], edges: Edges) -> None:
+    """Make a container wait for its children, and them for whatever else it waits for."""
+    ancestors = {step.key: _ancestors(step, steps) for step in plan.steps}
+    inherited: Edges = {}
+    for step in plan.steps:
+        for key in set(edges[step.key]).intersection(ancestors[step.key]):
+            plan.warn(step.place, f"{step.key} is part of {key}, so it does not wait for it")
+            edges[step.key] = [other for other in edges[step.key] if other != key]
+        inherited[step.key] = [key for key in edges[step.key] if step.key not in ancestors[key]]
+    for step in plan.steps:
+        for ancestor in ancestors[step.key]:
+            edges[step.key] += inherited[ancestor]
+        if step.parent in steps:
+            edges[step.parent].append(step.key)
+
+
+def _ancestors(step: Step, steps: dict[str, Step]) -> list[str]:
+    found: list[str] = []
+    parent = step.parent
+    while parent in steps:
+        if parent in found:
+            circle = " -> ".join([*found[found.index(parent) :], parent])
+            raise steps[parent].place.error(f"the parents form a cycle: {circle}; remove one")
+        if len(found) == DEEPEST_NESTING:
+            raise step.place.error(f"{step.key} is nested over {DEEPEST_NESTING} levels deep")
+        found.append(parent)
+        parent = steps[parent].parent
+    return found
+
+
+def _reconcile(plan: Plan, steps: dict[str, Step], edges: Edges) -> list[list[Step]]:
+    """The stages, rearranged so that no written link points forward: what is written wins."""
+    staged = {key for stage in plan.stages for key in stage}
+    placed: set[str] = set()
+    stages: list[list[Step]] = []
+    for stage in plan.stages:
+        order = [steps[key] for key in _walk(stage, steps, edges, placed) if key in staged]
+        members = set(stage)
+        early = [step for step in order if step.key not in members]
+        for step in early:
+            plan.warn(step.place, f"{step.key} runs earlier than it is listed: a step needs it")
+        stages += [[step] for step in order] if early else [order]
+    return stages
+
+
+def _with_families(plan: Plan, edges: Edges) -> Edges:
+    """The edges, and those of `after_children_of` by way of one node for each parent."""
+    joined: Edges = defaultdict(list, edges)
+    for step in plan.steps:
+        if step.parent:
+            joined[f"the children of {step.parent}"].append(step.key)
+        if parent := step.fields.get("after_children_of"):
+            joined[step.key] = [*edges[step.key], f"the children of {parent}"]
+    return joined
+
+
+def _refuse_cycles(steps: dict[str, Step], edges: Edges) -> None:
+    for _ in _walk(steps, steps, edges, set()):
+        pass
+
+
+def _walk(
+    roots: Iterable[str], steps: dict[str, Step], edges: Edges, placed: set[str]
+) -> Iterator[str]:
+    """Place and yield the roots, each after all it waits for. No recursion: chains are long."""
+    for root in roots:
+        trail = {} if root in placed else {root: iter(edges[root])}
+        stack = list(trail)
+        while stack:
+            key = next((key for key in trail[stack[-1]] if key not in placed), None)
+            if key is None:
+                key = stack.pop()
+                del trail[key]
+                placed.add(key)
+                yield key
+            elif key in trail:
+                cycle = [*stack[stack.index(key) :], key]
+                place = next(steps[name].place for name in cycle if name in steps)
+                if len(cycle) > 12:
+                    cycle[6:-5] = ["..."]
+                raise place.error(
+                    f"dependency cycle, each waiting for the next: {' -> '.join(cycle)}; "
+                    "remove one of these dependencies"
+                )
+            else:
+                trail[key] = iter(edges[key])
+                stack.append(key)
+
+
+def _bypass_cancelled(steps: dict[str, Step], edges: Edges) -> None:
+    """A step that the plan gave up holds nothing back, though on the board it would."""
+    for key, awaited in edges.items():
+        edges[key] = [each for each in awaited if steps[each].status != TaskStatus.CANCELLED]
+
+
+def _chain(stages: list[list[Step]], edges: Edges) -> None:
+    # A finished step waits for nothing, so it cannot pass the order on: whatever is still
+    # unfinished before it is carried over to the next unfinished steps.
+    previous: list[str] = []
+    unfinished: list[str] = []
+    for stage in stages:
+        first_done, last_done = _ends(stage, edges, lambda s: s.status == TaskStatus.COMPLETED)
+        first_open, last_open = _ends(stage, edges, lambda s: not s.is_finished)
+        _join([step.key for step in stage if step.status == TaskStatus.CANCELLED], previous, edges)
+        _join(first_done, previous, edges)
+        if first_open:
+            _join(first_open, list(dict.fromkeys(unfinished + previous)), edges)
+            unfinished = last_open
+        previous = last_done + last_open
+
+
+def _ends(
+    stage: list[Step], edges: Edges, chosen: Callable[[Step], bool]
+) -> tuple[list[str], list[str]]:
+    """Of the chosen steps, those that wait for no other, and those that no other waits for."""
+    keys = dict.fromkeys(step.key for step in stage if chosen(step))
+    awaited = {other for key in keys for other in edges[key]}
+    first = [key for key in keys if keys.keys().isdisjoint(edges[key])]
+    return first, [key for key in keys if key not in awaited]
+
+
+def _join(later: list[str], earlier: list[str], edges: Edges) -> None:
+    if min(len(later), len(earlier)) > WIDEST_JOIN:
+        edges[later[0]] += earlier
+        later, earlier = later[1:], later[:1]
+    for key in later:
+        edges[key] += earlier

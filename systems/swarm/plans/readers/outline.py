@@ -1,0 +1,150 @@
+"""Splits a Markdown checklist into headings and numbered items, whatever its dialect."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+
+from swarm.plans.form import Document, Place
+from swarm.plans.readers.front_matter import FrontMatter
+
+STEP_ID = r"(?:T\d+[a-z]?|V[A-Z]?\d+[a-z]?|VF|\d+(?:\.(?:\d+[a-z]?|X))+)"
+MARKER = r"(?:\[[^\[\]\n]{1,30}\](?!\()|\(P\))"
+
+_STAR = r"(?:\\?\*)"
+_BOX = re.compile(rf"( *)(?:[-*+]|\d+[.)]) +\[([ xX~/-]?)\]({_STAR}(?!\*))?(?: +|$)(.*)")
+_NUMBERED = re.compile(
+    rf"""(?P<before>(?:{MARKER}\ *)*) (?P<bold>\*\*)? (?:Task\ )?
+    (?P<id>{STEP_ID} | \d+(?=\.) | (?<=Task\ )\d+) [.:]? (?:(?(bold)(?P<shut>\*\*)|))?
+    (?P<star>{_STAR})? :? (?:\ +|$) (?P<rest>.*)""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_LEADING_MARKERS = re.compile(rf"(?:(?:\*\*)?{MARKER}(?:\*\*)? *)*")
+_HEADING = re.compile(r"(#{1,6}) +(.*)")
+_TRAILING_BOX = re.compile(r"\[([ xX~/-])\]$")
+_FENCE = re.compile(r" *(?:(?:[-*+]|\d+\.) +)?(`{3,}(?=[^`]*$)|~{3,})(.*)")
+_HEREDOC = re.compile(r"""<<-? ?["']?([A-Z_]{2,})\b""")
+
+
+@dataclass(slots=True)
+class Heading:
+    place: Place
+    level: int
+    text: str
+
+
+@dataclass(slots=True)
+class Item:
+    place: Place
+    id: str
+    box: str
+    indent: int
+    optional: bool
+    markers: list[str]
+    title: str
+    lines: list[str] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class Outline:
+    entries: list[Heading | Item] = field(default_factory=list)
+    stray_boxes: list[Place] = field(default_factory=list)
+    """Checkboxes that have no number and are not indented under a step."""
+    code_blocks: list[tuple[Place, str]] = field(default_factory=list)
+    """Fenced blocks that belong to no step."""
+
+
+def read_outline(document: Document) -> Outline:
+    header = FrontMatter(document)
+    lines = [_tidy(line) for line in header.body.split("\n")]
+    last_seen = {line.strip(): index for index, line in enumerate(lines)}
+    outline = Outline()
+    item: Item | None = None
+    under_heading = False  # Whether `item` is a heading, whose body need not be indented.
+    heredoc = ""  # The word that ends text pasted into a step, whose headings are not the plan's.
+    index = 0
+    while index < len(lines):
+        line, place = lines[index], document.at(header.body_line + index)
+        box, heading = _BOX.match(line), None if heredoc else _HEADING.match(line)
+        margin = len(line) - len(line.lstrip())
+        inside = item and (heredoc or under_heading or not line or margin > item.indent)
+        taken = lines[index : _block_end(lines, index, place)]
+        index += len(taken)
+        if found := _box_item(box, place) or _heading_item(heading, place):
+            item, under_heading, heredoc = found, box is None, ""
+            outline.entries.append(found)
+        elif heading:
+            item = None
+            outline.entries.append(Heading(place, len(heading[1]), heading[2]))
+        elif item and (inside or (not box and _continues(item, line))):
+            item.lines += taken
+            if box and heredoc:
+                outline.stray_boxes.append(place)
+            if line.strip() == heredoc:
+                heredoc = ""
+            elif (start := _HEREDOC.search(line)) and last_seen.get(start[1], -1) >= index:
+                heredoc = start[1]
+        else:
+            item = None
+            if box:
+                outline.stray_boxes.append(place)
+            elif len(taken) > 1:
+                outline.code_blocks.append((place, "\n".join(taken[1:-1])))
+    return outline
+
+
+def _tidy(line: str) -> str:
+    text = line.lstrip(" \t\xa0")
+    margin = line[: len(line) - len(text)].replace("\xa0", " ").expandtabs(4)
+    return (margin + re.sub(r"^([-*+#]+)[\t\xa0]", r"\1 ", text)).rstrip()
+
+
+def _block_end(lines: list[str], start: int, place: Place) -> int:
+    """The index after the fenced block that opens at `start`, or else after that one line."""
+    opening = _FENCE.match(lines[start])
+    if opening is None:
+        return start + 1
+    for index in range(start + 1, len(lines)):
+        text = lines[index].strip()
+        if text.startswith(opening[1]) and not text.strip(opening[1][0]):
+            return index + 1
+    if any(_box_item(_BOX.match(line), place) for line in lines[start:]):
+        raise place.error("this code fence is never closed, and hides the steps below; close it")
+    return len(lines)
+
+
+def _continues(item: Item, line: str) -> bool:
+    """Whether an unindented line carries on the step just above, with no blank line between."""
+    return item.lines[-1:] != [""] and not re.fullmatch(r" *[-*_]{3,}", line)
+
+
+def _box_item(box: re.Match[str] | None, place: Place) -> Item | None:
+    if box is None:
+        return None
+    return _item(box[4], place, box=box[2], indent=len(box[1]), optional=bool(box[3]))
+
+
+def _heading_item(heading: re.Match[str] | None, place: Place) -> Item | None:
+    """A step written as `### Task 1.1: Title [x]`."""
+    if heading is None or not re.match(r"(?i)(?:\[.\] )?Task \w", heading[2]):
+        return None
+    box = re.match(r"\[([ xX~/-])\] ", heading[2]) or _TRAILING_BOX.search(heading[2])
+    text = heading[2][: box.start()] + heading[2][box.end() :] if box else heading[2]
+    return _item(text.strip(), place, box=box[1] if box else " ", indent=-1, optional=False)
+
+
+def _item(text: str, place: Place, *, box: str, indent: int, optional: bool) -> Item | None:
+    found = _NUMBERED.match(text.replace("\xa0", " "))
+    if found is None:
+        return None
+    rest = found["rest"]
+    if found["bold"] and not found["shut"]:  # The whole title is bold.
+        rest = rest.replace("**", "", 1)
+    leading = _LEADING_MARKERS.match(rest)
+    assert leading is not None  # The pattern matches the empty string.
+    markers = [marker[1:-1] for marker in re.findall(MARKER, found["before"] + leading[0])]
+    title = rest[leading.end() :]
+    if title.endswith(" (P)"):
+        title, markers = title.removesuffix(" (P)"), [*markers, "P"]
+    key = re.sub(r"^[a-z]+", lambda letters: letters[0].upper(), found["id"])
+    return Item(place, key, box.lower(), indent, optional or bool(found["star"]), markers, title)

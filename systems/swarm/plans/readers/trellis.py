@@ -1,0 +1,88 @@
+"""Task Trellis: a Markdown file for each project, epic, feature and task."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from swarm.plans.form import PRIORITY_WORDS, Document, Plan, Step, describe
+from swarm.plans.readers.file_names import as_resources
+from swarm.plans.readers.front_matter import FrontMatter
+from swarm.task import TaskStatus
+
+_KINDS = {"P-": "project", "E-": "epic", "F-": "feature", "T-": "task"}
+_STATUSES = {
+    "open": TaskStatus.PENDING,
+    "in-progress": TaskStatus.PENDING,
+    "draft": TaskStatus.HELD,
+    "review": TaskStatus.HELD,
+    "done": TaskStatus.COMPLETED,
+    "wont-do": TaskStatus.CANCELLED,
+    "deleted": TaskStatus.CANCELLED,
+}
+_USED = ("id", "title", "status", "priority", "parent", "prerequisites", "kind", "childrenids")
+
+
+def is_trellis(document: Document) -> bool:
+    header = re.match(r"\s*---[ \t]*\n((?:(?!---).*\n)*)", document.text)
+    return bool(header and re.search(r"""(?im)^["']?id["']?:\s*["']?[PEFT]-""", header[1]))
+
+
+def read_trellis(documents: Iterable[Document]) -> Plan:
+    plan = Plan("trellis")
+    steps: dict[str, Step] = {}
+    for document in documents:
+        header = FrontMatter(document)
+        if not header.text("id"):
+            plan.warn(document.at(1), "skipped: it has no front matter with an id")
+            continue
+        step = _step(header, plan)
+        if twin := steps.get(step.key.casefold()):
+            # Trellis closes a task by moving its file, and sometimes leaves the open one behind.
+            step, twin = (step, twin) if step.is_finished > twin.is_finished else (twin, step)
+            plan.warn(twin.place, f"skipped: {step.key} is also in {step.place.path}")
+        steps[step.key.casefold()] = step
+    plan.steps = list(steps.values())
+    # The older tool accepts an id without its prefix.
+    plan.aliases = {name[2:]: step.key for name, step in steps.items() if name[2:] not in steps}
+    for step in plan.steps:
+        if step.parent and (parent := steps.get(step.parent.casefold())):
+            step.parent = parent.key
+        elif step.parent:
+            plan.warn(step.place, f"the parent of {step.key}, {step.parent}, is outside the plan")
+    return plan
+
+
+def _step(header: FrontMatter, plan: Plan) -> Step:
+    key = header.text("id")
+    kind = _KINDS.get(key[:2].upper(), "task")
+    fields: dict[str, Any] = {"labels": [] if kind == "task" else [kind]}
+
+    written = re.sub(r"[ _]", "-", header.text("status").lower().replace("'", "")) or "open"
+    status = _STATUSES.get(written, TaskStatus.HELD)
+    if status == TaskStatus.HELD:
+        fields["hold_reason"] = f"Its status in the plan is {written}."
+    if written not in _STATUSES:
+        plan.warn(header.place("status"), f"{key} is held: its status, {written}, is unknown")
+
+    priority = header.text("priority").lower()
+    if priority in PRIORITY_WORDS:
+        fields["priority"] = PRIORITY_WORDS[priority]
+    elif priority:
+        plan.warn(header.place("priority"), f"unknown priority {priority}; taken as medium")
+
+    if kind == "task":  # A container merely repeats the files of its children.
+        fields["resources"] = as_resources(header.items("affectedfiles"))
+    if others := header.others(_USED):
+        fields["payload"] = {"front_matter": others}
+    parent = header.text("parent")
+    return Step(
+        key,
+        header.place("prerequisites" if header.items("prerequisites") else "id"),
+        describe(header.text("title") or key, header.body),
+        status,
+        parent=None if parent.lower() in ("", "none") else parent,
+        needs=header.items("prerequisites"),
+        fields=fields,
+    )
