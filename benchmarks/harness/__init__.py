@@ -1,0 +1,1 @@
+"""What the measurements share, and what runs them and writes the report."""
