@@ -17,7 +17,7 @@ from pydantic import (
     Field,
     ValidationError,
 )
-from pydantic_core import PydanticSerializationError, from_json
+from pydantic_core import PydanticSerializationError, from_json, to_json
 
 from swarm.errors import InvalidInput
 from swarm.text import check_json, decode_text
@@ -236,6 +236,14 @@ def check_data(task: Task) -> None:
         check_json(task.__pydantic_extra__, "the task")
 
 
+def revalidated(task: Task) -> Task:
+    """A checked copy: `model_copy` and changes to a list in place both go round validation."""
+    fields = task.__dict__ | task.__pydantic_extra__ if task.__pydantic_extra__ else task.__dict__
+    copy: Task = Task.__pydantic_validator__.validate_python(fields, context=_STORED)
+    check_data(copy)
+    return copy
+
+
 def load(data: bytes) -> Task:
     """Read bytes that `from_json` has accepted before, or that `dump` made."""
     try:
@@ -245,12 +253,24 @@ def load(data: bytes) -> Task:
     return Task.from_json(data) if task.__pydantic_extra__ else task
 
 
+def to_line(value: object) -> bytes:
+    """JSON data that `check_json` has passed, on one line."""
+    try:
+        return to_json(value)
+    except PydanticSerializationError as error:
+        raise _unstorable(error) from None
+
+
 def dump(model: BaseModel) -> bytes:
     """The bytes of a file on the board."""
     try:
         return model.__pydantic_serializer__.to_json(model, indent=2, warnings="error") + b"\n"
     except PydanticSerializationError as error:
-        raise InvalidInput(f"cannot be stored as JSON in UTF-8: {error!s:.300}") from None
+        raise _unstorable(error) from None
+
+
+def _unstorable(error: Exception) -> InvalidInput:
+    return InvalidInput(f"cannot be stored as JSON in UTF-8: {error!s:.300}")
 
 
 def fingerprint(task: Task) -> str:
@@ -264,7 +284,7 @@ def fingerprint(task: Task) -> str:
 
 
 _DEFAULTS = [
-    (name, Task.model_fields[name].get_default(call_default_factory=name != "task_id"))
+    (name, Task.model_fields[name].get_default(call_default_factory=True))
     for name in AUTHOR_FIELDS
 ]
 

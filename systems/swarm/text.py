@@ -76,7 +76,11 @@ def check_size(data: bytes, what: str) -> None:
 
 def check_seconds(value: float, what: str, *, zero: bool = True) -> float:
     """Return a duration as a float, or raise InvalidInput."""
-    if isinstance(value, (int, float)) and math.isfinite(value) and (value > 0 or zero and not value):
+    if (
+        isinstance(value, (int, float))
+        and math.isfinite(value)
+        and (value > 0 or (zero and not value))
+    ):
         return float(value)
     least = "0 or more" if zero else "above 0"
     raise InvalidInput(f"{what} must be a finite number of seconds, {least}, not {value!r}")

@@ -19,7 +19,7 @@ SEGMENT_BYTES = 8 * 1024 * 1024
 # A synced journal grows by blocks of spaces. Syncing a write inside one updates no file size,
 # which nearly halves its cost.
 _BLOCK = 64 * 1024
-_OPEN_SEGMENTS = 8
+_OPEN_SEGMENTS = 4
 
 _FRAME = len(b'{"crc":"00000000","last":1,')
 _CHECKED_FROM = len(b'{"crc":"00000000",')
@@ -131,12 +131,13 @@ class Journal:
 
     def is_linked(self, position: int) -> bool:
         """Whether the segment that we hold open is still on the board."""
-        return self._system.fstat(self._file(position // SPAN).fd).st_nlink > 0
+        file = self._file(position // SPAN)
+        return self._system.fstat(file.fd).st_nlink > 0
 
     def entry(self, position: int) -> Entry | None:
         """The entry at `position`, or None if it is damaged or has been pruned."""
         line = next(self._lines(position, 2048), None)
-        return line and _parse(line[1], position)
+        return _parse(line[1], position) if line else None
 
     def versions(self, position: int) -> Iterator[Entry]:
         """The entry at `position`, then the earlier ones of its key, as far back as they go."""
@@ -194,7 +195,8 @@ class Journal:
         return 0
 
     def size(self, segment: int) -> int:
-        return self._system.fstat(self._file(segment).fd).st_size
+        file = self._file(segment)
+        return self._system.fstat(file.fd).st_size
 
     def append(self, commit: Commit, pad: bool) -> None:
         segment, offset = divmod(commit.start, SPAN)
@@ -205,27 +207,36 @@ class Journal:
                 size = end + _BLOCK - end % _BLOCK
                 data += b" " * (size - end)
             self._padded_to = segment * SPAN + size
-        self._system.write(self._file(segment).fd, data, offset)
+        file = self._file(segment)
+        self._system.write(file.fd, data, offset)
 
     def sync(self, position: int) -> None:
-        self._system.sync(self._file(position // SPAN).fd)
+        file = self._file(position // SPAN)
+        self._system.sync(file.fd)
 
     def cut(self, position: int) -> None:
         """Discard all that follows `position` in its segment."""
         segment, offset = divmod(position, SPAN)
         self._padded_to = 0
-        self._system.truncate(self._file(segment).fd, offset)
+        file = self._file(segment)
+        self._system.truncate(file.fd, offset)
 
     def begin(self, segment: int) -> int:
         """Create a segment, and return its first position."""
         self._files[segment] = self._directory.open(self.path(segment), os.O_RDWR | os.O_CREAT)
         return segment * SPAN
 
-    def forget(self, before: int) -> None:
-        """Close the segments before `before`, so that pruning them frees their space."""
-        self._files = {n: file for n, file in list(self._files.items()) if n >= before // SPAN}
+    def rewrite(self, start: int, end: int) -> None:
+        """Write part of one segment over itself."""
+        file, offset = self._file(start // SPAN), start % SPAN
+        self._system.write(file.fd, self._system.read(file.fd, end - start, offset), offset)
+
+    def forget(self) -> None:
+        """Close the segments: they may have been replaced, or be about to be pruned."""
+        self._files, self._padded_to = {}, 0
 
     def _file(self, segment: int) -> File:
+        """Keep the result while using its descriptor: another thread may `forget` it."""
         file = self._files.get(segment)
         if file is None:
             if len(self._files) >= _OPEN_SEGMENTS:
@@ -240,7 +251,9 @@ class Journal:
         except FileNotFoundError:
             return
         rest = b""
-        while chunk := self._system.read(file.fd, max(size, len(rest)), position % SPAN + len(rest)):
+        while chunk := self._system.read(
+            file.fd, max(size, len(rest)), position % SPAN + len(rest)
+        ):
             *lines, rest = (rest + chunk).split(b"\n")
             for line in lines:
                 yield position, line

@@ -46,7 +46,7 @@ class BoardLock:
         except BaseException:
             self._threads.release()
             raise
-        try:  # noqa: SIM105 (three times faster, on every transaction)
+        try:
             system.write(handle.file.fd, self._note, 0)
         except OSError:
             pass  # the note only serves another's error message

@@ -25,6 +25,10 @@ class System:
     def time(self) -> float:
         return float(self.clock()) if self.clock else time.time()
 
+    def true_time(self) -> float:
+        """The wall clock even where `clock` stands in, for chores that processes share."""
+        return time.time()
+
     def monotonic(self) -> float:
         return time.monotonic()
 

@@ -46,7 +46,7 @@ class Pages:
                 data = self.file.system.read(self.file.fd, PAGE, slot * PAGE) if self.file else b""
             data = data.partition(b"\0")[0]
             if crc32(data) != crc or not data:
-                raise StalePage(reference)
+                raise StalePage(f"page {reference} is not as it was written")
             node = chr(data[0]), data[1:].decode("ascii").split("\n")
             self._remember(reference, node)
         return node
@@ -76,7 +76,7 @@ def _split(reference: str) -> tuple[int, int]:
 
 
 class Tree:
-    """Keys and values hold no control characters, and a line is at most half a page long."""
+    """Keys and values hold no control characters, and a line is shorter than a page."""
 
     __slots__ = ("added", "free", "pages", "removed", "root", "size", "written")
 

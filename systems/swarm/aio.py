@@ -1,0 +1,123 @@
+"""`board.aio`: the board's verbs for asyncio. Each runs the blocking verb on a thread."""
+
+import asyncio
+import contextvars
+import logging
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial, wraps
+from itertools import islice
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from swarm.errors import SwarmError
+from swarm.task import Task
+from swarm.task_board import TaskBoard
+from swarm.verbs import waiting
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_STEP = 200
+_log = logging.getLogger("swarm")
+
+
+def _threaded(
+    verb: Callable[Concatenate[TaskBoard, P], T], *, waits: bool = False, claims: bool = False
+) -> Callable[Concatenate["AsyncTaskBoard", P], Coroutine[Any, Any, T]]:
+    @wraps(verb)
+    async def coroutine(self: "AsyncTaskBoard", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        call = partial(verb, self._board, *args, **kwargs)
+        if claims:
+            return await _abandonable(call, partial(_release, self._board))
+        return await (_abandonable(call, None) if waits else asyncio.to_thread(call))
+
+    return coroutine
+
+
+async def _abandonable(call: Callable[[], T], undo: Callable[[T], None] | None) -> T:
+    """Run `call` on a thread of its own, so that long waits cannot use up asyncio's pool.
+
+    If the caller is cancelled, what the call returned, or goes on to return, is undone first.
+    """
+    outcome: Future[T] = Future()
+    outcome.set_running_or_notify_cancel()
+    abandoned = threading.Event()
+
+    def run() -> None:
+        waiting.abandoned.set(abandoned)
+        try:
+            outcome.set_result(call())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    def clean_up() -> None:
+        if undo and outcome.exception() is None:
+            undo(outcome.result())
+
+    threading.Thread(target=contextvars.copy_context().run, args=(run,), daemon=True).start()
+    try:
+        return await asyncio.wrap_future(outcome)
+    except asyncio.CancelledError:
+        abandoned.set()
+        if undo:
+            with suppress(asyncio.CancelledError):  # cancelled again: the thread still finishes
+                await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, clean_up))
+        raise
+
+
+def _release(board: TaskBoard, claimed: object) -> None:
+    for task in claimed if isinstance(claimed, list) else [claimed]:
+        if isinstance(task, Task):
+            try:
+                board.release(task)
+            except SwarmError as error:
+                _log.warning("the cancelled claim on %r is left to lapse: %s", task.task_id, error)
+
+
+class AsyncTaskBoard:
+    """A cancelled claim holds nothing. Any other cancelled verb may still take effect."""
+
+    def __init__(self, board: TaskBoard) -> None:
+        self._board = board
+
+    claim = _threaded(TaskBoard.claim, claims=True)
+    claim_next = _threaded(TaskBoard.claim_next, claims=True)
+    claim_many = _threaded(TaskBoard.claim_many, claims=True)
+    wait = _threaded(TaskBoard.wait, waits=True)
+
+    post = _threaded(TaskBoard.post)
+    post_many = _threaded(TaskBoard.post_many)
+    start = _threaded(TaskBoard.start)
+    heartbeat = _threaded(TaskBoard.heartbeat)
+    complete = _threaded(TaskBoard.complete)
+    complete_many = _threaded(TaskBoard.complete_many)
+    fail = _threaded(TaskBoard.fail)
+    release = _threaded(TaskBoard.release)
+    hold = _threaded(TaskBoard.hold)
+    resume = _threaded(TaskBoard.resume)
+    cancel = _threaded(TaskBoard.cancel)
+    cancel_many = _threaded(TaskBoard.cancel_many)
+    retry = _threaded(TaskBoard.retry)
+    add_note = _threaded(TaskBoard.add_note)
+    update = _threaded(TaskBoard.update)
+    get = _threaded(TaskBoard.get)
+    dependency_results = _threaded(TaskBoard.dependency_results)
+    get_pending = _threaded(TaskBoard.get_pending)
+    get_by_type = _threaded(TaskBoard.get_by_type)
+    get_results_by_parent = _threaded(TaskBoard.get_results_by_parent)
+    list_all = _threaded(TaskBoard.list_all)
+    counts = _threaded(TaskBoard.counts)
+    history = _threaded(TaskBoard.history)
+    why = _threaded(TaskBoard.why)
+    is_drained = _threaded(TaskBoard.is_drained)
+    prune = _threaded(TaskBoard.prune)
+    quarantined = _threaded(TaskBoard.quarantined)
+
+    async def iter_tasks(self, **filters: Any) -> AsyncIterator[Task]:
+        """Takes the filters of `TaskBoard.iter_tasks`."""
+        tasks = await asyncio.to_thread(self._board.iter_tasks, **filters)
+        while some := await asyncio.to_thread(lambda: list(islice(tasks, _STEP))):
+            for task in some:
+                yield task

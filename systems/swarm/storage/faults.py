@@ -1,0 +1,36 @@
+"""Errors of the file system, put so that the reader knows what happened and what to do."""
+
+import errno
+
+from swarm.errors import StorageError
+
+_UNWRITABLE = "get write access to it, or choose another place for the board"
+_REMEDIES = {
+    errno.ENOSPC: "free some space, or prune the board",
+    errno.EDQUOT: "free some space, or raise the quota",
+    errno.EMFILE: "close some files, or raise the limit with `ulimit -n`",
+    errno.ENFILE: "close some files",
+    errno.EACCES: _UNWRITABLE,
+    errno.EPERM: _UNWRITABLE,
+    errno.EROFS: _UNWRITABLE,
+    errno.ENOLCK: "check that the file system supports locks",
+    errno.ESTALE: "check the mount",
+    errno.ENOTDIR: "move that file away, or choose another place for the board",
+}
+_EFFECTS = {
+    False: "The change did not take effect",
+    True: "The change took effect, and its files are written once the fault clears",
+    None: "The change may or may not have taken effect: read the task to find out",
+}
+
+
+def explain(error: OSError, root: str, took_effect: bool | None = False) -> StorageError:
+    remedy = _REMEDIES.get(error.errno or 0, "check the disk")
+    where = f" ({error.filename})" if error.filename and error.filename != root else ""
+    explained = StorageError(
+        f"cannot use the board {root}: {error.strerror or error}{where}. "
+        f"{_EFFECTS[took_effect]}. To go on, {remedy}",
+        took_effect,
+    )
+    explained.errno = error.errno
+    return explained

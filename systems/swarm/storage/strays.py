@@ -1,0 +1,62 @@
+"""Files that other programs have put on the board, and that the index does not know yet."""
+
+import logging
+from collections.abc import Iterable
+from contextlib import suppress
+
+from swarm.errors import InvalidInput
+from swarm.storage import items
+from swarm.storage.directory import RECORDS, SUFFIX, Directory
+from swarm.storage.transaction import Transaction
+from swarm.storage.view import View
+from swarm.task import Task
+
+_log = logging.getLogger("swarm")
+
+
+def task_files(directory: Directory) -> list[str]:
+    """Sorted, which keeps the look-ups that follow within few pages."""
+    return sorted(directory.json_files())
+
+
+def record_files(directory: Directory) -> list[str]:
+    return [
+        f"{RECORDS}/{collection}/{name}"
+        for collection in directory.names(f"{directory.root}/{RECORDS}")
+        if collection.isascii() and collection.isidentifier()
+        for name in directory.json_files(f"{RECORDS}/{collection}")
+        if name.isascii() and name.isprintable()
+    ]
+
+
+def unknown(view: View, names: Iterable[str]) -> list[str]:
+    return [name for name in names if not name.endswith(SUFFIX) or not view.locate(name[:-5])]
+
+
+def in_posting_order(directory: Directory, names: list[str]) -> list[str]:
+    """Files from another board, or from this one before it lost `.board/`, keep their order."""
+
+    def place(name: str) -> tuple[float, float]:
+        with suppress(OSError, InvalidInput):
+            found = items.find(directory, name[:-5])
+            item = items.parse(name[:-5], found) if isinstance(found, bytes) else None
+            if isinstance(item, Task) and "created_at" in item.model_fields_set:
+                return item.sequence or float("inf"), item.created_at
+        return float("inf"), float("inf")
+
+    return sorted(names, key=place)
+
+
+def take_in(txn: Transaction, names: Iterable[str], rename: bool = True) -> None:
+    """Adopt or quarantine each file. One that cannot be read is left for the next time."""
+    directory = txn.directory
+    for name in names:
+        key = name[:-5]
+        try:
+            if not name.endswith(SUFFIX):  # `.JSON`
+                if not rename or directory.exists(directory.path(key)):
+                    continue
+                directory.system.rename(f"{directory.root}/{name}", directory.path(key))
+            txn.load(key, txn.locate(key))
+        except PermissionError as error:
+            _log.warning("cannot read %r, so it is not on the board yet: %s", name, error.strerror)

@@ -1,0 +1,440 @@
+"""The public board: a short method per verb, each one transaction."""
+
+import os
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from datetime import timedelta
+from pathlib import Path
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from swarm.errors import InvalidInput, PermissionDenied
+from swarm.permissions import Decision
+from swarm.storage import listing, quarantine, retention
+from swarm.storage.listing import Change
+from swarm.storage.presence import Presence
+from swarm.storage.quarantine import QuarantinedFile
+from swarm.storage.retention import Pruned
+from swarm.storage.rows import STATUSES, term
+from swarm.storage.store import Store
+from swarm.storage.system import System
+from swarm.storage.transaction import Transaction
+from swarm.task import Progress, Task, TaskStatus
+from swarm.text import check_json, check_name, check_seconds, storable
+from swarm.transitions import DEFAULT_CLAIM_TIMEOUT, MAX_ERROR_LENGTH
+from swarm.verbs import claiming, finding, holding, outlook, posting, steering, waiting
+from swarm.verbs.claiming import Claimant, names
+from swarm.verbs.holding import Ledger, Ticket
+
+if TYPE_CHECKING:
+    from swarm.aio import AsyncTaskBoard
+
+Durability = Literal["power", "process"]
+Names = str | Iterable[str]
+
+_boards: "weakref.WeakSet[TaskBoard]" = weakref.WeakSet()
+
+
+class TaskBoard:
+    """A backlog in a directory, shared with every process that opens the same one.
+
+    One object serves many threads, and survives a fork or a pickle, though its claims do not.
+    Any call may raise LockTimeout or StorageError.
+
+    Args:
+        storage_path: The directory, which is created if it is missing.
+        claim_timeout: Seconds without a heartbeat after which this object's claims lapse.
+        durability: "power" syncs each change before it returns, except claims, starts and
+            heartbeats. "process" survives the crash of any process, and does not sync.
+        lock_timeout: The longest wait, in seconds, for another writer.
+        clock: Stands in for `time.time`, in tests.
+    """
+
+    def __init__(
+        self,
+        storage_path: str | os.PathLike[str],
+        *,
+        claim_timeout: float = DEFAULT_CLAIM_TIMEOUT,
+        durability: Durability = "power",
+        lock_timeout: float = 30.0,
+        clock: Callable[[], float] | None = None,
+        _system: System | None = None,
+    ) -> None:
+        if durability not in ("power", "process"):
+            raise InvalidInput(f'durability must be "power" or "process", not {durability!r}')
+        if not os.fspath(storage_path):
+            raise InvalidInput("the board's path is empty; name a directory")
+        self.storage_path = Path(storage_path).expanduser().absolute()
+        self.claim_timeout = check_seconds(claim_timeout, "claim_timeout", zero=False)
+        self.durability = durability
+        self.lock_timeout = check_seconds(lock_timeout, "lock_timeout")
+        self._ledger = Ledger()
+        system = _system or System(clock)
+        self._store = Store(self.storage_path, system, durability == "power", self.lock_timeout)
+        _boards.add(self)
+
+    def close(self) -> None:
+        """Let go of the files. Claims stay as they are, and further calls raise InvalidState."""
+        self._store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        settings = ("storage_path", "claim_timeout", "durability", "lock_timeout")
+        return {name: getattr(self, name) for name in settings} | {
+            "clock": self._store.system.clock
+        }
+
+    def __setstate__(self, settings: dict[str, Any]) -> None:
+        TaskBoard.__init__(self, **settings)
+
+    def __repr__(self) -> str:
+        return f"TaskBoard({str(self.storage_path)!r})"
+
+    @property
+    def aio(self) -> "AsyncTaskBoard":
+        """The same verbs as coroutines."""
+        from swarm.aio import AsyncTaskBoard
+
+        return AsyncTaskBoard(self)
+
+    # Posting
+
+    def post(self, task: Task) -> str:
+        """Add a task and return its id. Posting the same task again changes nothing.
+
+        Raises DuplicateTask, DependencyError, or InvalidInput for data that is not JSON.
+        """
+        return self.post_many([task])[0]
+
+    def post_many(self, tasks: Iterable[Task], *, skip_existing: bool = False) -> list[str]:
+        """Add all the tasks or none, and return their ids. They may depend on each other.
+
+        With `skip_existing`, a task whose id is in use is passed over, however it differs.
+        """
+        prepared = posting.prepare(tasks)
+        self._store.write(lambda txn: posting.post(txn, prepared, skip_existing))
+        return [task.task_id for task in prepared]
+
+    # Claiming
+
+    def claim_next(
+        self,
+        agent_id: str,
+        types: Names | None = None,
+        wait: float = 0,
+        *,
+        labels: Names | None = None,
+        run_id: str | None = None,
+    ) -> Task | None:
+        """Claim the most urgent task that this agent can take, waiting up to `wait` seconds.
+
+        The task has one of `types`, and all of `labels`. With the `run_id` of a `presence`, the
+        claim ends when that run does.
+        """
+        claimed = self.claim_many(agent_id, 1, types, wait, labels=labels, run_id=run_id)
+        return claimed[0] if claimed else None
+
+    def claim_many(
+        self,
+        agent_id: str,
+        limit: int,
+        types: Names | None = None,
+        wait: float = 0,
+        *,
+        labels: Names | None = None,
+        run_id: str | None = None,
+    ) -> list[Task]:
+        """Like `claim_next`, for up to `limit` tasks in one transaction."""
+        if limit < 1:
+            raise InvalidInput(f"limit must be 1 or more, not {limit!r}")
+        if wait and wait != float("inf"):
+            check_seconds(wait, "wait")
+        claimant = Claimant.of(agent_id, types, labels, self.claim_timeout, run_id)
+        claimed = waiting.claim(self._store, claimant, limit, wait)
+        for task in claimed:
+            self._ledger.add(task)
+        return claimed
+
+    def claim(self, task_id: str, agent_id: str, *, run_id: str | None = None) -> Task | None:
+        """Claim this very task, or return None if it cannot be claimed now (see `why`).
+
+        Raises PermissionDenied if governance does not allow the agent the task's action.
+        """
+        claimant = Claimant.of(agent_id, None, None, self.claim_timeout, run_id)
+        outcome = self._store.write(lambda txn: claiming.claim(txn, task_id, claimant))
+        if isinstance(outcome, Decision):
+            raise PermissionDenied(f"{agent_id} may not claim {task_id!r}: {outcome.reason}")
+        if outcome:
+            self._ledger.add(outcome)
+        return outcome
+
+    def presence(self, agent_id: str) -> Presence:
+        """Begin a run, which lasts until it is closed or this process dies. Pass its `run_id` to
+        claims, and they are freed within a second of that. It does not replace heartbeats."""
+        with self._store.faults():
+            return Presence(self._store.directory, check_name(agent_id, "an agent id"))
+
+    # The holder's verbs. Each takes the claimed Task, or its id with `token`. The id alone does
+    # while this object has exactly one unfinished claim on it. False means the claim was lost.
+
+    def start(self, task: Task | str, *, token: str | None = None) -> bool:
+        """Mark a claimed task IN_PROGRESS, and renew the claim."""
+        ticket = self._ledger.ticket(task, token)
+        return self._store.write(lambda txn: holding.start(txn, ticket))
+
+    def heartbeat(
+        self,
+        task: Task | str,
+        *,
+        token: str | None = None,
+        progress: float | None = None,
+        message: str | None = None,
+    ) -> bool:
+        """Renew the claim. `progress`, from 0 to 1, and `message` say how the work is going."""
+        ticket = self._ledger.ticket(task, token)
+        report = None
+        if progress is not None or message is not None:
+            report = Progress(fraction=progress, message=storable(message or "", MAX_ERROR_LENGTH))
+        return self._store.write(lambda txn: holding.heartbeat(txn, ticket, report))
+
+    def complete(
+        self,
+        task: Task | str,
+        result: Any = None,
+        *,
+        token: str | None = None,
+        follow_ups: Iterable[Task] = (),
+    ) -> bool:
+        """Store the result, which must be JSON data, and post `follow_ups` in the same commit."""
+        ticket = self._ledger.ticket(task, token)
+        check_json(result, "the result")
+        new = posting.prepare(follow_ups) if follow_ups else ()
+        return self._finish(ticket, lambda txn: holding.complete(txn, ticket, result, new))
+
+    def complete_many(self, results: Iterable[tuple[Task, Any]]) -> list[bool]:
+        """Like `complete`, for pairs of claimed task and result, in one transaction."""
+        pairs = [(self._ledger.ticket(task, None), result) for task, result in results]
+        for _, result in pairs:
+            check_json(result, "the result")
+        accepted = self._store.write(lambda txn: [holding.complete(txn, *pair) for pair in pairs])
+        for ticket, _ in pairs:
+            self._ledger.discard(ticket)
+        return accepted
+
+    def fail(
+        self,
+        task: Task | str,
+        error: str | BaseException,
+        *,
+        token: str | None = None,
+        final: bool = False,
+    ) -> bool:
+        """Record a failed attempt. The task is tried again if it has retries left, unless `final`.
+
+        Otherwise it is FAILED, with the text in `result["error"]`. An exception's traceback is
+        kept with the attempt, and a FinalError is final.
+        """
+        ticket = self._ledger.ticket(task, token)
+        failure = holding.Failure.of(error, final)
+        return self._finish(ticket, lambda txn: holding.fail(txn, ticket, failure))
+
+    def release(self, task: Task | str, delay: float = 0, *, token: str | None = None) -> bool:
+        """Give the task back, to be claimed after `delay` seconds. It costs no attempt."""
+        ticket = self._ledger.ticket(task, token)
+        check_seconds(delay, "delay")
+        return self._finish(ticket, lambda txn: holding.release(txn, ticket, delay))
+
+    def _finish(self, ticket: Ticket, verb: Callable[[Transaction], bool]) -> bool:
+        accepted = self._store.write(verb)
+        self._ledger.discard(ticket)
+        return accepted
+
+    # Anyone's verbs. An unknown id raises NotFound. False means that the status did not allow it.
+
+    def hold(self, task_id: str, reason: str) -> bool:
+        """Park an unfinished task as HELD. A claim on it ends, at no cost in attempts."""
+        return self._store.write(lambda txn: steering.hold(txn, task_id, reason))
+
+    def resume(self, task_id: str, note: str | None = None, *, author: str | None = None) -> bool:
+        """Return a HELD task to the backlog, with a note for its next holder."""
+        return self._store.write(lambda txn: steering.resume(txn, task_id, note, author))
+
+    def cancel(self, task_id: str) -> bool:
+        """End an unfinished task as CANCELLED. Its holder's result will be refused."""
+        return self._store.write(lambda txn: steering.cancel(txn, task_id))
+
+    def cancel_many(
+        self,
+        *,
+        parent_id: str | None = None,
+        agent_id: str | None = None,
+        run_id: str | None = None,
+    ) -> list[str]:
+        """Cancel the tasks below a parent, or held by an agent or a run. Returns their ids."""
+        if parent_id is agent_id is run_id is None:
+            raise InvalidInput("say what to cancel, with parent_id, agent_id or run_id")
+        return self._store.write(lambda txn: steering.cancel_many(txn, parent_id, agent_id, run_id))
+
+    def retry(self, task_id: str) -> bool:
+        """Revive a FAILED or CANCELLED task, with all its retries."""
+        return self._store.write(lambda txn: steering.retry(txn, task_id))
+
+    def add_note(self, task_id: str, text: str, author: str | None = None) -> None:
+        """Append a note to a task of any status."""
+        self._store.write(lambda txn: steering.add_note(txn, task_id, text, author))
+
+    def update(
+        self,
+        task_id: str,
+        *,
+        priority: int | None = None,
+        description: str | None = None,
+        depends_on: Names | None = None,
+    ) -> Task:
+        """Change a PENDING or HELD task, and return it. Any other raises InvalidState."""
+        given = {
+            "priority": priority,
+            "description": description,
+            "depends_on": None if depends_on is None else names(depends_on),
+        }
+        changes = {name: value for name, value in given.items() if value is not None}
+        return self._store.write(lambda txn: steering.update(txn, task_id, changes))
+
+    # Reading
+
+    def get(self, task_id: str) -> Task | None:
+        return self._store.read(lambda view: view.task(task_id))
+
+    def dependency_results(self, task: Task) -> dict[str, Any]:
+        """By id, the results of the COMPLETED tasks that `task` waits for, children included."""
+        parent = task.after_children_of
+        others = [*map(self.get, task.depends_on)]
+        others += finding.tasks(self._store, parent_id=parent) if parent else []
+        return {t.task_id: t.result for t in others if t and t.status is TaskStatus.COMPLETED}
+
+    def get_pending(self, types: Names | None = None, *, labels: Names = ()) -> list[Task]:
+        """What can be claimed now, lapsed claims included, most urgent first."""
+        self._store.sweep()
+        return finding.claimable(
+            self._store, None if types is None else names(types), names(labels)
+        )
+
+    def get_by_type(self, task_type: str) -> list[Task]:
+        self._store.sweep()
+        return list(finding.tasks(self._store, types=[task_type]))
+
+    def get_results_by_parent(self, parent_id: str) -> list[Any]:
+        """The results of the parent's COMPLETED children, in posting order."""
+        return [t.result for t in self.iter_tasks(status=TaskStatus.COMPLETED, parent_id=parent_id)]
+
+    def list_all(self) -> list[Task]:
+        """Every task, in posting order."""
+        self._store.sweep()
+        return list(finding.tasks(self._store))
+
+    def iter_tasks(
+        self,
+        *,
+        status: Names | None = None,
+        types: Names | None = None,
+        labels: Names = (),
+        parent_id: str | None = None,
+        assignee: str | None = None,
+        after: int = 0,
+        newest_first: bool = False,
+    ) -> Iterator[Task]:
+        """Stream the tasks that pass all filters, in posting order, as they were at the start.
+
+        To go on from a task, in either direction, pass its `sequence` as `after`.
+        """
+        statuses = None if status is None else set(map(finding.status_of, names(status)))
+        kinds = None if types is None else names(types)
+        finding.notice_strays(self._store)
+        return finding.tasks(
+            self._store, statuses, kinds, names(labels), parent_id, assignee, after, newest_first
+        )
+
+    def counts(self, parent_id: str | None = None) -> dict[TaskStatus, int]:
+        """How many tasks have each status, on the board or among a parent's children."""
+        counts = self._store.read(lambda view: view.index.counts(term(parent_id)))
+        return dict(zip(STATUSES, counts, strict=True))
+
+    def history(self, task_id: str) -> list[Change]:
+        """Each change to the task that the journal still has, oldest first."""
+        return self._store.read(lambda view: listing.history(view, task_id))
+
+    def why(self, task_id: str) -> str:
+        """What keeps the task from running, in words. Raises NotFound."""
+        return self._store.read(lambda view: outlook.why(view, steering.require(view, task_id)))
+
+    def is_drained(
+        self, agent_id: str, types: Names | None = None, *, labels: Names | None = None
+    ) -> bool:
+        """Whether nothing is left for this agent: every unfinished task it could take is stuck."""
+        claimant = Claimant.of(agent_id, types, labels, self.claim_timeout)
+        if not self._store.read(lambda view: outlook.is_drained(view, claimant)):
+            return False
+        finding.notice_strays(self._store)
+        return self._store.read(lambda view: outlook.is_drained(view, claimant))
+
+    def wait(
+        self,
+        task_ids: Names | None = None,
+        timeout: float | None = None,
+        *,
+        parent_id: str | None = None,
+    ) -> list[Task]:
+        """Block until each task has ended or is stuck, and return them.
+
+        Without `task_ids`, that is the children of `parent_id`, or else the whole board.
+        Raises WaitTimeout after `timeout` seconds, and NotFound for an unknown id.
+        """
+        if timeout is not None:
+            check_seconds(timeout, "timeout")
+        if task_ids is None:
+            finding.notice_strays(self._store)
+            waiting.for_children(self._store, term(parent_id), timeout)
+            return list(finding.tasks(self._store, parent_id=parent_id))
+        if parent_id is not None:
+            raise InvalidInput("wait for task_ids or for a parent_id, not both")
+        ids = names(task_ids)
+        finding.each(self._store, ids)
+        waiting.for_tasks(self._store, ids, timeout)
+        return finding.each(self._store, ids)
+
+    # Upkeep
+
+    def prune(self, older_than: float | timedelta, *, archive: bool = False) -> Pruned:
+        """Remove tasks that ended more than `older_than` seconds ago, and messages and history
+        as old, in short steps. What an unfinished task or job still needs is kept.
+
+        With `archive`, the tasks are first written to a JSON Lines file in `archive/`.
+        """
+        age = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
+        cutoff = self._store.system.time() - check_seconds(age, "older_than")
+        return retention.prune(self._store, cutoff, archive)
+
+    def quarantined(self) -> list[QuarantinedFile]:
+        """The files in `quarantine/`, each with its reason, oldest first."""
+        with self._store.faults():
+            return quarantine.contents(self._store.directory)
+
+
+def store_of(board: TaskBoard) -> Store:
+    """The way in for the rest of this package. It is not part of the public interface."""
+    return board._store
+
+
+def _after_fork() -> None:
+    for board in list(_boards):
+        board._ledger = Ledger()
+
+
+os.register_at_fork(after_in_child=_after_fork)

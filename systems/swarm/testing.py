@@ -1,0 +1,33 @@
+"""Help for testing programs that use a board."""
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from swarm.task_board import TaskBoard
+
+
+class FakeClock:
+    """A clock that moves only when told to. Pass it to a board as `clock`."""
+
+    def __init__(self, now: float | None = None) -> None:
+        self.now = time.time() if now is None else now
+
+    def __call__(self) -> float:
+        return self.now
+
+    def advance(self, seconds: float) -> None:
+        self.now += seconds
+
+
+@contextmanager
+def temporary_board(
+    *, claim_timeout: float = 900.0, clock: Callable[[], float] | None = None
+) -> Iterator[TaskBoard]:
+    """A board that never syncs, in a directory that is deleted afterwards."""
+    with (
+        tempfile.TemporaryDirectory(prefix="swarm-") as folder,
+        TaskBoard(folder, claim_timeout=claim_timeout, durability="process", clock=clock) as board,
+    ):
+        yield board

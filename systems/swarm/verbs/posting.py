@@ -1,0 +1,110 @@
+"""Putting tasks on the board, and keeping their graph sound."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from swarm.errors import DependencyError, DuplicateTask, InvalidInput
+from swarm.storage.index import CHILDREN, Index
+from swarm.storage.rows import id_term, slot, term
+from swarm.storage.transaction import Transaction
+from swarm.task import Task, evolve, fingerprint, revalidated
+
+_NAMED_IN_A_CYCLE = 20
+
+
+def prepare(tasks: Iterable[Task]) -> list[Task]:
+    """Do the checking that needs no lock."""
+    if isinstance(tasks, Task):
+        raise InvalidInput("a list of tasks is needed here; for one task, pass [task]")
+    prepared = []
+    for task in tasks:
+        if not isinstance(task, Task):
+            raise InvalidInput(f"only a Task can be posted, not a {type(task).__name__}")
+        task = revalidated(task)
+        prepared.append(evolve(task, fingerprint=fingerprint(task), revision=0))
+    return prepared
+
+
+def post(txn: Transaction, tasks: Sequence[Task], skip_existing: bool = False) -> list[Task]:
+    """Add the prepared tasks that are new, and return those."""
+    added = []
+    for task in tasks:
+        row = txn.index.find(task.task_id)
+        if row and row.task_id != task.task_id:
+            raise DuplicateTask(
+                f"the id {task.task_id!r} and the used id {row.task_id!r} would be one file on "
+                "macOS and Windows; choose another"
+            )
+        existing = txn.load(task.task_id, row)
+        if not isinstance(existing, Task):
+            added.append(txn.add(task))
+        elif not skip_existing and not _is_same(task, existing):
+            raise DuplicateTask(
+                f"a different task already has the id {task.task_id!r}; choose another id, or "
+                "change that task with update()"
+            )
+    # A repeat syncs too: the first poster may have died before its sync, or not have asked for one.
+    txn.durable |= bool(tasks)
+    check_graph(txn, added)
+    return added
+
+
+def _is_same(task: Task, existing: Task) -> bool:
+    return task.fingerprint in (existing.fingerprint, fingerprint(existing))
+
+
+def check_graph(txn: Transaction, tasks: Sequence[Task]) -> None:
+    """Refuse, among tasks just staged, a dependency that is unknown or that closes a cycle."""
+    waiting = [task for task in tasks if task.depends_on or task.after_children_of]
+    for task in waiting:
+        for other in task.depends_on:
+            if not txn.locate(other) and not txn.task(other):
+                raise DependencyError(
+                    f"{task.task_id!r} depends on {other!r}, which is not on the board; post that "
+                    "first, or in the same batch",
+                    [task.task_id, other],
+                )
+        parent = task.after_children_of
+        if parent and not any(txn.index.counts(term(parent))) and not txn.task(parent):
+            raise DependencyError(
+                f"{task.task_id!r} waits for the children of {parent!r}, which has none and is "
+                "not a task; post them first, or in the same batch",
+                [task.task_id, parent],
+            )
+    if waiting and (cycle := _find_cycle(txn.index, [slot(task.sequence) for task in waiting])):
+        ids = [txn.index.listed_row(v).task_id for v in cycle if not v.startswith(CHILDREN)]
+        shown = ids[:_NAMED_IN_A_CYCLE] + ["..."] * (len(ids) > _NAMED_IN_A_CYCLE)
+        raise DependencyError(
+            f"these tasks wait for each other in a cycle: {' -> '.join([*shown, ids[0]])}; "
+            "remove one of the dependencies",
+            ids,
+        )
+
+
+def _find_cycle(index: Index, starts: list[str]) -> list[str] | None:
+    """Search towards dependents, of which a new task has few: a long chain costs nothing.
+
+    A vertex is a task's slot, or the node for a parent's children.
+    """
+
+    def dependents(vertex: str) -> Iterator[str]:
+        if vertex.startswith(CHILDREN):
+            return iter(index.dependents(vertex))
+        row = index.listed_row(vertex)
+        return iter(
+            index.dependents(id_term(row.task_id)) + [CHILDREN + row.parent] * bool(row.parent)
+        )
+
+    cleared: set[str] = set()
+    for start in starts:
+        path = {} if start in cleared else {start: dependents(start)}
+        while path:
+            tip = next(reversed(path))
+            vertex = next(path[tip], None)
+            if vertex is None:
+                cleared.add(path.popitem()[0])
+            elif vertex in path:
+                vertices = list(path)
+                return vertices[vertices.index(vertex) :][::-1]
+            elif vertex not in cleared:
+                path[vertex] = dependents(vertex)
+    return None
