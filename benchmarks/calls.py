@@ -1,9 +1,11 @@
 """Single calls, against five other queues.
 
 One process posts the tasks one by one; then 2 or 16 processes claim and complete them one by one.
-The rate counts both phases. Unsynced, the SQLite queues run with `synchronous=OFF`; synced, with
-`synchronous=FULL`, at which they sync every call. swarm syncs posts and results but not claims: a
-claim lost in a power cut only returns its task. The best peer is the one with the best median.
+The rate counts both phases, and not start-up or each process's first three tasks.
+
+Unsynced, the SQLite queues run with `synchronous=OFF`; synced, with `synchronous=FULL`, at which
+they sync every call. swarm syncs posts and results but not claims: a claim lost in a power cut only
+returns its task. The best peer is the one with the best median.
 
 | Contender | Post; claim; complete | What it does not do |
 | --- | --- | --- |
@@ -12,7 +14,7 @@ claim lost in a power cut only returns its task. The best peer is the one with t
 | diskcache | `push`; `pull`; `set` | Keep a claim: a crash loses the task |
 | simplebroker | `write`; `read_one`; `write` | Keep a claim, unless given a further call (`move`) |
 | dirq | `add`; `lock`, `get`; `remove` | Sync, store a result, or refuse a displaced holder |
-| bare system calls | lock, append, write a file | Anything else: it is the floor, not a queue |
+| bare system calls | lock, append, write a file | The rest: it is the floor of swarm's design |
 
 dirq is spared the cost of freeing its files, because that would slow whichever contender ran next.
 """
@@ -83,7 +85,7 @@ def _rates(heats: Heats, durability: Durability, processes: int) -> Iterator[Fig
             f"{own[0].tasks:,} tasks: post {median(heat.post_rate for heat in own):,.0f}/s, "
             f"claim + complete {median(heat.drain_rate for heat in own):,.0f}/s"
         )
-        bar = Bar(RATES, f"{HEADINGS[durability]}, {processes} processes", who.name)
+        bar = Bar(RATES, f"{HEADINGS[durability]}\n{processes} processes", who.name)
         yield Figure.median(f"{setting}: {who.name}", rates[who], "tasks/s", None, note, bar)
 
 

@@ -1,5 +1,6 @@
 """One heat of single calls: a process posts, then several claim and complete."""
 
+import math
 import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -20,6 +21,9 @@ from benchmarks.measurement import require
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload([__name__, *PEER_PACKAGES])
 _PATIENCE_SECONDS = 120
+# Extra tasks that each process does before the clock starts. A forked child's first calls fault in
+# its pages, which would otherwise pass for a long wait on the lock.
+WARM_UP = 3
 
 _all_together: Barrier
 
@@ -65,45 +69,54 @@ def _join(barrier: Barrier) -> None:
     _all_together = barrier
 
 
-def _drain(contender: type[Contender], folder: Path, durability: Durability) -> _Share:
+def _drain(
+    contender: type[Contender], folder: Path, durability: Durability
+) -> tuple[_Share, _Share]:
+    """What this process did before the clock started, and after."""
     try:
         with closing(contender(folder, durability)) as queue:
+            early = _take(queue, WARM_UP)
             _all_together.wait(_PATIENCE_SECONDS)
-            share = _take_all(queue)
+            share = _take(queue)
             # Closing can mean a checkpoint, which must not hold up those still at work.
             _all_together.wait(_PATIENCE_SECONDS)
-            return share
+            return early, share
     except BaseException:
         _all_together.abort()
         raise
 
 
-def _take_all(queue: Contender) -> _Share:
+def _take(queue: Contender, limit: float = math.inf) -> _Share:
     numbers: list[int] = []
     longest = 0.0
     started = last_result = time.monotonic()
-    while True:
+    while len(numbers) < limit:
         claim = queue.claim()
         longest = max(longest, time.monotonic() - last_result)
         if claim is None:
-            return _Share(numbers, started, last_result, longest)
+            break
         receipt, work = claim
         queue.complete(receipt, answer(work))
         numbers.append(work["number"])
         last_result = time.monotonic()
+    return _Share(numbers, started, last_result, longest)
 
 
 def run_heat(
     contender: type[Contender], folder: Path, durability: Durability, tasks: int, processes: int
 ) -> Heat:
-    """Time the calls alone: the clock starts once all are connected, and stops at the last result.
+    """Time the calls alone: the clock starts once all are warm, and stops at the last result.
 
     Raises WrongOutcome unless the processes and the queue's records agree that each task was done
     once.
     """
+    extra = WARM_UP * processes
+    total = extra + tasks
     with closing(contender(folder, durability)) as queue:
+        for number in range(extra):
+            queue.post(payload(number))
         started = time.monotonic()
-        for number in range(tasks):
+        for number in range(extra, total):
             queue.post(payload(number))
         post_seconds = time.monotonic() - started
         queue.after_posting()
@@ -112,12 +125,13 @@ def run_heat(
         futures = [children.submit(_drain, contender, folder, durability) for _ in range(processes)]
     # Raise the cause, and not the broken barrier that the others saw.
     futures.sort(key=lambda future: isinstance(future.exception(), BrokenBarrierError))
-    shares = [future.result() for future in futures]
+    early, shares = zip(*(future.result() for future in futures), strict=True)
 
-    require_each_once(contender.name, (n for share in shares for n in share.numbers), tasks)
+    done = (number for share in early + shares for number in share.numbers)
+    require_each_once(contender.name, done, total)
     with closing(contender(folder, durability)) as queue:
-        finished = queue.finished(tasks)
-    require(finished == tasks, f"{contender.name} recorded {finished} of {tasks} as finished")
+        finished = queue.finished(total)
+    require(finished == total, f"{contender.name} recorded {finished} of {total} as finished")
     ended = max(share.last_result for share in shares if share.numbers)
     return Heat(
         tasks,

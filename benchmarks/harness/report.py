@@ -52,7 +52,7 @@ def _section_blocks(section: Section, images: Sequence[str]) -> Iterator[str]:
     if section.skipped is not None:
         yield f"Not run: {section.skipped}"
     if section.failed is not None:
-        yield f"**Failed:**\n\n```text\n{section.failed}\n```"
+        yield f"**Failed:**\n\n```text\n{section.failed.strip()}\n```"
     if judged := [figure for figure in section.figures if figure.target]:
         header = ["Measure", "Figure", "Spread", "Target", "Result", "Notes"]
         yield _table(header, map(_row, judged))

@@ -9,7 +9,7 @@ from benchmarks import measurement
 from benchmarks.__main__ import main
 from benchmarks.harness.checks import require_each_once
 from benchmarks.harness.contenders import Floor, Swarm, need
-from benchmarks.harness.heat import run_heat
+from benchmarks.harness.heat import WARM_UP, run_heat
 from benchmarks.harness.report import spread
 from benchmarks.harness.suite import run_suite
 from benchmarks.harness.work import payload
@@ -81,13 +81,13 @@ def test_work_not_done_exactly_once_is_refused(done, problem):
 @pytest.mark.parametrize("contender", [Swarm, Floor])
 def test_a_heat_on_real_processes_accounts_for_every_task(tmp_path, contender):
     heat = run_heat(contender, tmp_path, "process", tasks=10, processes=2)
-    assert len(list(tmp_path.glob("*.json"))) == 10
+    assert len(list(tmp_path.glob("*.json"))) == 10 + 2 * WARM_UP
     assert 0 < heat.rate < min(heat.post_rate, heat.drain_rate)
 
 
 @pytest.mark.parametrize(
     ("contender", "problem"),
-    [(Forgetful, "never done"), (Stuttering, "more than once"), (Unrecorded, "recorded 0 of 10")],
+    [(Forgetful, "never done"), (Stuttering, "more than once"), (Unrecorded, "recorded 0 of")],
 )
 def test_a_faulty_queue_gets_no_figure(tmp_path, contender, problem):
     with pytest.raises(WrongOutcome, match=problem):
