@@ -22,21 +22,23 @@ _AWKWARD = re.compile("[\x7f-\x9f\u2028\u2029]")
 
 
 def export_jsonl(tasks: Iterable[Task], file: TextIO) -> int:
-    """Write each task, whole, on a line of its own, in posting order. Returns how many.
+    """Write each task, whole, on a line of its own. Returns how many.
 
     `import_plan` restores them. Open `file` as UTF-8.
     """
-    lines = sorted((task.sequence, task.model_dump_json()) for task in tasks)
-    for _, line in lines:
-        file.write(_AWKWARD.sub(lambda found: f"\\u{ord(found[0]):04x}", line) + "\n")
-    return len(lines)
+    count = 0
+    for task in tasks:
+        line = _AWKWARD.sub(lambda found: f"\\u{ord(found[0]):04x}", task.model_dump_json())
+        file.write(line + "\n")
+        count += 1
+    return count
 
 
 def export_mermaid(tasks: Iterable[Task], file: TextIO) -> int:
     """Write a flowchart, with an arrow from each task to those that wait for it. Returns how many
     tasks it shows. A dependency that is not among `tasks` appears as a bare id.
     """
-    ordered = sorted(tasks, key=lambda task: task.sequence)
+    ordered = list(tasks)
     # Ids are users' text, and some would be Mermaid keywords, so the nodes are numbered.
     nodes = {task.task_id: f"t{number}" for number, task in enumerate(ordered)}
     families: dict[str | None, str] = {}

@@ -41,7 +41,6 @@ class Origin(NamedTuple):
 class Known(NamedTuple):
     """What is remembered of a task on the board."""
 
-    sequence: int
     task_id: str
     status: TaskStatus
     parent_id: str | None
@@ -71,13 +70,12 @@ class Register:
         self._plans: dict[str, list[tuple[Origin, Known]]] = defaultdict(list)
         for task in tasks:
             gist = hash((task.task_type, task.description))
-            known = Known(
-                task.sequence, task.task_id, task.status, task.parent_id, gist, _origin_of(task)
-            )
+            known = Known(task.task_id, task.status, task.parent_id, gist, _origin_of(task))
             self._tasks[task.task_id] = known
             if known.origin:
                 self._plans[known.origin.plan].append((known.origin, known))
         self._used_ids = {task_id.casefold() for task_id in self._tasks}
+        self.parents = {known.parent_id for known in self._tasks.values()}
         self._used_names = set(self._plans)
 
     def __contains__(self, task_id: str) -> bool:
@@ -91,7 +89,7 @@ class Register:
         plan, home = source.plan, shared_home(source.home)
         origins = [_origin(step, source.home, str(home)) for step in plan.steps]
         name = self._recognise(plan, origins, home) or _unused(_label(home), self._used_names)
-        before = sorted(self._plans.pop(name, []), key=lambda pair: pair[1].sequence)
+        before = self._plans.pop(name, [])
         matches = _match(origins, before)
         naming = Naming(name, {}, {}, {})
         for step in plan.steps:
@@ -224,10 +222,7 @@ def _report_changes(
 
 
 def _origin(step: Step, home: Path, shared: str) -> Origin:
-    try:
-        digest = _digest([step.description, step.needs, step.fields])
-    except (TypeError, RecursionError) as error:
-        raise step.place.error(f"a task may hold only JSON data: {error}") from None
+    digest = _digest([step.description, step.needs, step.fields])
     title = _digest(step.title.casefold()) if step.title else digest
     file = step.place.path.name if step.place.path.name != home.name else ""
     return Origin("", shared, file, step.key, title, digest)

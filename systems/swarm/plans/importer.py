@@ -105,13 +105,19 @@ def _new_tasks(
     new: list[tuple[Step, Task]] = []
     for source, graph in zip(sources, graphs, strict=True):
         plan, naming = source.plan, register.name_steps(source)
+        parents = register.parents | {step.parent for step in plan.steps}
         for step in plan.steps:
             depends_on = [naming.ids[key] for key in graph.waits_for[step.key]]
             depends_on += _outside(step, graph, plan, naming, register)
             if step.key in naming.new:
                 if len(new) % 1000 == 0:
                     progress("checking", len(new), total)
-                new.append((step, _task(step, _fields(step, depends_on, plan, naming))))
+                fields = _fields(step, depends_on, plan, naming)
+                name = step.fields.get("after_children_of")
+                if name and not (name in parents or name in naming.ids or name in register):
+                    plan.warn(step.place, f"{name} is outside the plan; no child of it is awaited")
+                    del fields["after_children_of"]
+                new.append((step, _task(step, fields)))
         _report_late_links(plan, graph, naming, register)
     progress("checking", total, total)
     return new
@@ -175,5 +181,5 @@ def _task(step: Step, fields: dict[str, Any]) -> Task:
         raise step.place.error(describe(error)) from None
     except InvalidInput as error:
         raise step.place.error(str(error)) from None
-    except ValueError as error:
-        raise step.place.error(f"a task may hold only JSON data: {error}") from None
+    except UnicodeEncodeError:
+        raise step.place.error("the text has half of a surrogate pair; remove it") from None

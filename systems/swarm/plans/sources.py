@@ -27,6 +27,7 @@ LARGEST_FILE = 2**30
 _SUFFIXES = {f".{name}": name for name in _LISTS}
 _SUFFIXES |= {".ndjson": "jsonl", ".yml": "yaml", ".tsv": "csv"}
 _NOT_SEARCHED = frozenset([".git", ".hg", ".venv", "venv", "node_modules", "__pycache__"])
+_NUMBERED_PLAN = re.compile(r"\d[\d.-]*-PLAN\.md")
 _TRELLIS_FILE = re.compile(r"(?:[\d_]+-)?[PEFT]-.*\.md|(?:project|epic|feature)\.md")
 
 
@@ -94,7 +95,7 @@ def _recognise(document: Document) -> str:
         return format
     if is_trellis(document):
         return "trellis"
-    if path.name.lower() != "tasks.md" and is_gsd(document):
+    if _NUMBERED_PLAN.fullmatch(path.name) or (path.stem.lower() != "tasks" and is_gsd(document)):
         return "gsd"
     if path.suffix.lower() in (".md", ".markdown") or re.search(r"(?m)^ *[-*+] \[.\]", text):
         return "checklist"
@@ -105,7 +106,7 @@ def _recognise(document: Document) -> str:
 
 def _is_gsd_file(path: Path) -> bool:
     # A spec-kit feature has a plan.md as well. A numbered one is surely ours, even if damaged.
-    if re.fullmatch(r"\d.*-PLAN\.md", path.name):
+    if _NUMBERED_PLAN.fullmatch(path.name):
         return True
     return bool(PLAN_FILE.fullmatch(path.name)) and is_gsd(_read(path))
 
@@ -136,6 +137,9 @@ def _enclosing(folder: Path, *names: str) -> Path | None:
 
 
 def _rows(document: Document, format: str, warnings: list[str]) -> Iterator[Row]:
+    # A list copied from a chat often comes inside a code fence. The lines keep their numbers.
+    if fenced := re.fullmatch(r"(?s)(\s*)```\w*(\n.*\n)```\s*", document.text):
+        document = document._replace(text=fenced[1] + fenced[2])
     if format == "csv":
         return csv_rows(document, warnings)
     if format != "yaml":

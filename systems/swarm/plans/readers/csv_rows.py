@@ -34,6 +34,9 @@ def csv_rows(document: Document, warnings: list[str]) -> Iterator[Row]:
         if cells == header:
             warnings.append(f"{place}: skipped: it repeats the header")
             continue
+        if _is_sum(cells):
+            warnings.append(f"{place}: skipped: it is a row of totals")
+            continue
         if any(cells[len(header) :]):
             raise place.error(
                 f"this row has {len(cells)} cells but the header has {len(header)}; "
@@ -43,11 +46,19 @@ def csv_rows(document: Document, warnings: list[str]) -> Iterator[Row]:
         yield Row(place, {name or f"column {n}": cell for n, (name, cell) in pairs if cell})
 
 
+def _is_sum(cells: list[str]) -> bool:
+    """Whether a row has the word Total, some figures and nothing else."""
+    label, *figures = filter(None, cells)
+    return bool(figures and re.fullmatch(r"(?i)(?:grand |sub)?totals?:?", label)) and not any(
+        re.search(r"[^\d.,\s]", figure) for figure in figures
+    )
+
+
 def _find_header(document: Document, lines: list[str]) -> tuple[int, str]:
     """The line, and the delimiter, that yield the most column names that we know."""
     best, found = 0, None
     for index, line in enumerate(islice(lines, HEADER_WITHIN_LINES)):
-        for delimiter in _DELIMITERS:
+        for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
             fields = {field_for(cell) for cell in line.split(delimiter)} - {None}
             if len(fields) > best and not _ESSENTIAL.isdisjoint(fields):
                 best, found = len(fields), (index, delimiter)

@@ -94,9 +94,9 @@ def read_outline(document: Document) -> Outline:
 
 
 def _tidy(line: str) -> str:
-    text = line.lstrip(" \t\xa0")
-    margin = line[: len(line) - len(text)].replace("\xa0", " ").expandtabs(4)
-    return (margin + re.sub(r"^([-*+#]+)[\t\xa0]", r"\1 ", text)).rstrip()
+    line = line.replace("\xa0", " ").rstrip()
+    text = line.lstrip(" \t")
+    return line[: len(line) - len(text)].expandtabs(4) + re.sub(r"^([-*+#]+)\t", r"\1 ", text)
 
 
 def _block_end(lines: list[str], start: int, place: Place) -> int:
@@ -134,7 +134,7 @@ def _heading_item(heading: re.Match[str] | None, place: Place) -> Item | None:
 
 
 def _item(text: str, place: Place, *, box: str, indent: int, optional: bool) -> Item | None:
-    found = _NUMBERED.match(text.replace("\xa0", " "))
+    found = _NUMBERED.match(text)
     if found is None:
         return None
     rest = found["rest"]

@@ -8,9 +8,11 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
+from swarm.errors import InvalidInput
 from swarm.plans.form import MADE_UP, PRIORITY_WORDS, Place, Plan, Step, describe, some_of
 from swarm.plans.readers.rows import LIST_FIELDS, TEXT_FIELDS, Row, field_for
 from swarm.task import AUTHOR_FIELDS, TaskStatus
+from swarm.text import check_json
 
 _WRITABLE = frozenset([*AUTHOR_FIELDS, "title", "status", "done", "result", "notes", "hold_reason"])
 _NUMBERS = frozenset(["priority", "timeout", "max_retries", "retry_delay", "max_lost_claims"])
@@ -37,6 +39,11 @@ def read_task_list(rows: Iterable[Row], plan: Plan) -> Plan:
     unnamed: Counter[str] = Counter()
     for row in rows:
         step = _exported(row) if _is_exported(row) else _written(row, unknown)
+        try:
+            for name, value in step.fields.items():
+                check_json(value, name)
+        except InvalidInput as error:
+            raise row.place.error(str(error)) from None
         if not step.named:
             unnamed[step.key.casefold()] += 1
             step.key += f" ({unnamed[step.key.casefold()]})"
@@ -65,10 +72,11 @@ def _exported(row: Row) -> Step:
     fields = dict(row.values)
     links = {name: fields.pop(name, None) for name in ("task_id", "parent_id", "depends_on")}
     description = fields.pop("description", "")
-    texts = [links["task_id"], links["parent_id"] or "", description]
+    families = [links["parent_id"] or "", fields.get("after_children_of") or ""]
+    texts = [links["task_id"], description, *families]
     needs = links["depends_on"] or []
     if not isinstance(needs, list) or not all(isinstance(text, str) for text in texts + needs):
-        raise row.place.error("task_id, parent_id, depends_on and description must hold text")
+        raise row.place.error("a task's ids, dependencies and description must be text")
     try:
         status = TaskStatus(fields.pop("status", TaskStatus.PENDING))
     except ValueError as error:

@@ -1,0 +1,184 @@
+import pytest
+
+from swarm.plans import import_plan
+from swarm.plans.readers.file_names import listed_files, mentioned_files
+
+TASKS = "oven/tasks.md"
+
+SPEC = """
+    ---
+    total_tasks: 99
+    ---
+    ## Phase 1: Bake
+
+    - [x] 1.1 Weigh the flour
+      - **Do**: weigh it
+      - **Files**: `src/scale.py`, `docs/` (if needed)
+    - [ ] 1.2 [P] Knead
+    - [ ] [P] 1.3 Grease the tin
+      ```
+      - [ ] 9.9 Not a step
+      ## Phase 9: Not a phase
+      ```
+    - [ ] 1.4 Explain the [P] marker
+      - **Do**: `post <<'EOF'
+    ## Summary
+    - [ ] pasted box
+    EOF
+      - **Files**: notes.txt
+    - [ ] 1.4.1 [FIX 1.4] Explain it better
+
+    ## Phase 2: Serve
+
+    - [ ] V1 [P] [VERIFY] Taste
+    - [ ] VF [P] Slice
+
+    ## Dependencies
+    Bake, then serve.
+"""
+
+SPEC_KIT = """
+    # Tasks: Oven
+    ## Phase 1: Setup
+    - [X] T001 Create src/oven/ for Node.js
+    - [~] T002 Add a timer (SKIPPED)
+    ## Phase 2: User Story 1 - Heat (Priority: P1)
+    - [ ] **T003** [P] [US1] Add the coil in `src/coil.py`, wired
+      to oven.Heat
+    - [ ] T004 [P] [US1] Add the fan in src/fan.py
+    - [ ] T004a [P] [US1] Quieten src/fan.py. Depends on T002
+    - [ ] T005 [P] [US1] Add the lamp. Depends
+      on T003\u2013T004, T077 and Phase 1 complete.
+    - [P] tasks may overlap
+    ## Phase 3: User Story 2 - Clean (Priority: P2)
+    - [ ] T006 [P] [US2] Add pyrolysis, which depends on 3 sensors
+"""
+
+KIRO = r"""
+    # Implementation Plan
+    - [-] 1. Door
+      - [x] 1.1 Hinge
+        - _Requirements: 2.1_
+      - [~] 1.2 Glass
+    - [ ]\* 1.10 Polish
+    - [ ] 2. Checkpoint
+    - [ ] 3.1 (P) Rack
+    - [ ] 3.2* (P) Tray
+"""
+
+
+def test_spec(board, write, tasks, rounds):
+    path = write(TASKS, SPEC)
+    report = import_plan(board, path)
+    assert (report.format, report.tasks, report.done) == ("spec-checklist", 7, 1)
+    assert [warning.split(": ")[0] for warning in report.warnings] == [f"{path}:18", f"{path}:28"]
+    found = tasks("oven-")
+    assert found["1.1"].description.startswith("Weigh the flour\n\n- **Do**: weigh it\n")
+    assert found["1.1"].resources == ["src/scale.py", "docs/**"]
+    assert "pasted box" in found["1.4"].description
+    assert found["1.4"].resources == ["notes.txt"]
+    assert found["1.4.1"].parent_id == "oven-phase-1"
+    assert found["V1"].labels == ["plan:oven", "VERIFY"]
+    assert rounds("oven-") == ["1.2 1.3", "1.4", "1.4.1", "V1", "VF"]
+
+
+def test_spec_kit(board, write, tasks, rounds):
+    report = import_plan(board, write(TASKS, SPEC_KIT))
+    assert (report.format, report.tasks, report.done) == ("spec-kit", 7, 1)
+    [warning] = report.warnings
+    assert ":10: T005 depends on T077, which is outside the plan" in warning
+    found = tasks("oven-")
+    assert found["T001"].resources == ["src/oven/**"]
+    assert found["T002"].status == "CANCELLED"
+    assert found["T003"].description == "Add the coil in `src/coil.py`, wired to oven.Heat"
+    assert found["T005"].depends_on == ["oven-T003", "oven-T004"]
+    assert (found["T003"].priority, found["T006"].priority) == (1, 2)
+    assert rounds("oven-") == ["T003 T004", "T004a T005", "T006"]  # T004a shares a file with T004.
+
+
+def test_kiro_parents_follow_their_children(board, write, tasks, rounds):
+    report = import_plan(board, write(TASKS, KIRO))
+    assert (report.format, report.tasks, report.done, report.warnings) == ("kiro", 7, 1, [])
+    found = tasks("oven-")
+    assert found["1.10"].parent_id == "oven-1"
+    assert [key for key, task in found.items() if "optional" in task.labels] == ["1.10", "3.2"]
+    assert rounds("oven-") == ["1.2", "1.10", "1", "2", "3.1 3.2"]
+
+
+@pytest.mark.parametrize(
+    "waves",
+    [
+        '[{"id": 0, "tasks": ["1.10", "3.1"]}, {"id": 1, "tasks": ["1.2"]}, {"tasks": ["3.2"]}]',
+        "[[1.10, 3.1], [1.2], [3.2]]",
+    ],
+)
+def test_kiro_waves(board, write, rounds, waves):
+    graph = f'\n    ## Task Dependency Graph\n    ```json\n    {{"waves": {waves}}}\n    ```\n'
+    assert import_plan(board, write(TASKS, KIRO + graph)).warnings == []
+    assert rounds("oven-") == ["1.10 3.1", "1.2", "1 2", "3.2"]
+
+
+def test_steps_as_headings(board, write, tasks):
+    text = "### Task 1.1: Mix [x]\n**Files**:\n- a.py\n\n### Task 1.2: Bake\nFor an hour.\n"
+    assert import_plan(board, write(TASKS, text)).done == 1
+    found = tasks("oven-")
+    assert found["1.1"].resources == ["a.py"]
+    assert found["1.2"].description == "Bake\n\nFor an hour."
+
+
+@pytest.mark.parametrize("box", ["x", "~"])
+def test_order_passes_through_a_finished_step(board, write, rounds, box):
+    import_plan(board, write(TASKS, f"- [ ] T1 A\n- [{box}] T2 B\n- [ ] T3 C\n"))
+    assert rounds("oven-") == ["T1", "T3"]
+
+
+@pytest.mark.parametrize("later", ["T3", "Phase 2"])
+def test_a_written_dependency_beats_the_order_of_the_list(board, write, rounds, later):
+    text = f"- [ ] T1 A, depends on {later}\n- [ ] T2 B\n## Phase 2\n- [ ] T3 C\n## Z\n- [ ] T4 D"
+    [warning] = import_plan(board, write(TASKS, text)).warnings
+    assert "T3 runs earlier than it is listed" in warning
+    assert rounds("oven-") == ["T3", "T1", "T2", "T4"]
+
+
+def test_wide_phases_are_joined_by_few_edges(board, write, rounds):
+    phases = [[f"{phase}.{n}" for n in range(100)] for phase in (1, 2)]
+    lines = (f"## Phase {p[0][0]}\n" + "".join(f"- [ ] {k} [P] Do\n" for k in p) for p in phases)
+    import_plan(board, write(TASKS, "".join(lines)))
+    assert sum(len(task.depends_on) for task in board.list_all()) < 200
+    assert [len(ids.split()) for ids in rounds()] == [100, 1, 99]
+
+
+def test_a_repeated_number_loses_no_step(board, write, rounds):
+    [warning] = import_plan(board, write(TASKS, "- [ ] 1.1 A\n- [ ] 1.1 B\n")).warnings
+    assert ":2: 1.1 is used twice" in warning
+    assert rounds("oven-") == ["1.1", "1.1-2"]
+
+
+def test_the_dialect_can_be_named(board, write, tasks):
+    assert import_plan(board, write(TASKS, "- [~] T1 A"), format="Kiro").format == "kiro"
+    assert tasks()["oven-T1"].status == "PENDING"
+
+
+@pytest.mark.parametrize(
+    ("text", "line", "reason"),
+    [
+        ("#\n- [ ] T1 A depends on T2\n- [ ] T2 B depends on T1", 2, "T1 -> T2 -> T1"),
+        ("# Shopping\n- [ ] milk", 2, "no numbered steps"),
+        ("- [ ] T1 A\n```\n- [ ] T2 B", 2, "never closed"),
+        ("- [ ] T1 A depends on T2-T99999999", 1, "spans over"),
+        ('- [ ] 1. A\n\n```\n{"waves": [\n}\n```', 5, "not valid JSON"),
+        ('- [ ] 1. A\n\n```\n{"waves": [1]}\n```', 3, "write the waves as"),
+    ],
+)
+def test_refusals(write, refused, text, line, reason):
+    refused(write(TASKS, text), line, reason)
+
+
+def test_file_names():
+    listed = r"src\a.py (new), `my notes.md`; app/(shop)/[id]/page.tsx, Makefile and lib/"
+    assert listed_files(listed) == [
+        *["src/a.py", "my notes.md", "app/(shop)/[id]/page.tsx", "Makefile", "lib/**"]
+    ]
+    assert listed_files("None (git operations only)") == []
+    prose = "See https://example.org/a.md, call pkg/repo.Scan() in ./b.go, read/write **c.css**."
+    assert mentioned_files(prose) == ["b.go", "c.css"]
