@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from swarm.errors import (
+    ClockSkew,
     DependencyError,
     DuplicateTask,
     FinalError,
@@ -15,6 +16,7 @@ from swarm.errors import (
     PermissionDenied,
     StorageError,
     SwarmError,
+    UnsafeMount,
     WaitTimeout,
 )
 from swarm.task import Task, TaskStatus, TaskType
@@ -46,6 +48,7 @@ _LAZY = {
 
 __all__ = [
     "AgentTaskRegistry",
+    "ClockSkew",
     "DependencyError",
     "DuplicateTask",
     "EventBus",
@@ -66,6 +69,7 @@ __all__ = [
     "TaskBoard",
     "TaskStatus",
     "TaskType",
+    "UnsafeMount",
     "WaitTimeout",
     "Worker",
     "agent_task_registry",

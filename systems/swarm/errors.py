@@ -71,6 +71,18 @@ class NotABoard(SwarmError):
     code = "not_a_board"
 
 
+class UnsafeMount(SwarmError):
+    """The file system is mounted in a way that would let two hosts hold one task."""
+
+    code = "unsafe_mount"
+
+
+class ClockSkew(SwarmError):
+    """This host's clock is too far from that of the shared file system."""
+
+    code = "clock_skew"
+
+
 class StorageError(SwarmError, OSError):
     """The file system failed or refused.
 

@@ -231,6 +231,12 @@ class Journal:
         file, offset = self._file(start // SPAN), start % SPAN
         self._system.write(file.fd, self._system.read(file.fd, end - start, offset), offset)
 
+    def close(self) -> None:
+        """Like `forget`, at once and with any error, for a journal that no other thread has."""
+        for file in self._files.values():
+            file.close()
+        self.forget()
+
     def forget(self) -> None:
         """Close the segments: they may have been replaced, or be about to be pruned."""
         self._files, self._padded_to = {}, 0

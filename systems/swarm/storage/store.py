@@ -16,6 +16,7 @@ from swarm.storage.directory import Directory
 from swarm.storage.faults import explain
 from swarm.storage.head import Head
 from swarm.storage.lock import BoardLock
+from swarm.storage.network import Network
 from swarm.storage.snapshot import MENDING_PATIENCE, Snapshot
 from swarm.storage.system import System
 from swarm.storage.transaction import Transaction
@@ -27,7 +28,7 @@ T = TypeVar("T")
 
 _READ_ATTEMPTS = 8
 _SWEEP_STEP, _SWEEP_PAUSE, _SWEEP_SHARE = 1000, 5.0, 0.002
-_FIRST_POLL, _SLOWEST_POLL = 0.001, 0.016
+_SLOWEST_POLL, _SLOWEST_NETWORK_POLL = 0.016, 0.1
 _log = logging.getLogger("swarm")
 _stores: "weakref.WeakSet[Store]" = weakref.WeakSet()
 
@@ -49,6 +50,8 @@ class Store:
         self._swept, self._next_sweep = 0, 0.0
         _stores.add(self)
         with self.faults():
+            mount = system.mount(self.directory.root)
+            self._network = Network(self.directory, mount, sync) if mount.is_shared else None
             self.directory.make_folder(self.directory.root)
             self.directory.notice_group()
             format.check(self.directory)
@@ -128,19 +131,19 @@ class Store:
         """Changes with every commit. Take it before looking, and hand it to `await_change`."""
         with self.faults():
             self._check_open()
-            volume = self._volume
-            return (volume if volume and not volume.shared else self._open()).glance()
+            return (self._volume or self._open()).glance()
 
     def await_change(self, version: bytes, timeout: float, eager: bool = True) -> bool:
         """Wait for a commit, at most `timeout`. Unless `eager`, look at the slowest rate only."""
         system = self.system
         deadline = system.monotonic() + timeout
-        pause = _FIRST_POLL if eager else _SLOWEST_POLL
+        slowest = _SLOWEST_NETWORK_POLL if self._network else _SLOWEST_POLL
+        pause = slowest / 16 if eager else slowest
         while (left := deadline - system.monotonic()) > 0:
             system.sleep(min(pause, left))
             if self.version() != version:
                 return True
-            pause = min(2 * pause, _SLOWEST_POLL)
+            pause = min(2 * pause, slowest)
         return False
 
     def suspects_strays(self, view: View) -> bool:
@@ -199,12 +202,12 @@ class Store:
         self.write(spoil)
 
     def _transact(self, change: Callable[[Transaction], T]) -> T:
-        volume = self._open(create=True)
         try:
             try:
-                return volume.transact(change)
+                return self._open(create=True).transact(change)
             except StalePage as error:
                 _log.warning("rebuilding the index (%s)", error)
+                volume = self._open(create=True)
                 volume.discard_index()
                 return volume.transact(change)
         except StalePage as error:
@@ -214,9 +217,11 @@ class Store:
             raise
 
     def _open(self, create: bool = False) -> Volume:
+        if self._network:
+            return self._network.volume(create)
         volume = self._volume
         if volume is None or not volume.is_current() or (create and not volume.writable):
-            volume = Volume(self.directory, self.sync, create, volume)
+            volume = Volume(self.directory, self.sync, create)
             if not self.closed:
                 self._volume = volume
         return volume

@@ -10,6 +10,8 @@ from functools import cache
 from portalocker import LockFlags
 from portalocker.portalocker import FlockLocker
 
+from swarm.storage.mounts import Mount, mount_of
+
 # The locker's own call, with plain integers: its wrapper costs three times the system call.
 _flock = FlockLocker().locker
 _EXCLUSIVE, _SHARED = int(LockFlags.EXCLUSIVE), int(LockFlags.SHARED)
@@ -38,6 +40,9 @@ class System:
     def boot_id(self) -> str:
         """A word that changes whenever unsynced writes may have been lost."""
         return _boot_id()
+
+    def mount(self, path: str) -> Mount:
+        return mount_of(path)
 
     def open(self, path: str, flags: int) -> int:
         """Never follows a link in the last component, and never blocks on a FIFO."""

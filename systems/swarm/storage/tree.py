@@ -61,6 +61,10 @@ class Pages:
         self._remember(reference, (kind, lines))
         return reference
 
+    def share_cache(self, other: "Pages") -> None:
+        """A reference names its contents, so a cached node is right in any opening of the file."""
+        self._cache = other._cache
+
     def discard(self, reference: str) -> None:
         self._cache.pop(reference, None)
 

@@ -35,11 +35,7 @@ _log = logging.getLogger("swarm")
 class Volume:
     """Methods that write are called under the lock. The others may be called by any thread."""
 
-    shared = False
-
-    def __init__(
-        self, directory: Directory, sync: bool, create: bool, previous: "Volume | None"
-    ) -> None:
+    def __init__(self, directory: Directory, sync: bool, create: bool) -> None:
         self._directory, self._system, self._sync = directory, directory.system, sync
         self._path = f"{directory.meta}/index/tree"
         self._file, self.writable = self._open(create)
@@ -63,6 +59,20 @@ class Volume:
                 return directory.open(self._path, os.O_RDONLY), False
         except FileNotFoundError:
             return None, False
+
+    def inherit(self, previous: "Volume | None") -> None:
+        """Keep what an earlier opening of the same files has learnt."""
+        if previous and previous._inode == self._inode:
+            self._pages.share_cache(previous._pages)
+            self._anchored = previous._anchored
+
+    def close(self) -> None:
+        """Only for a volume that no other thread has. What a failure loses, recovery redoes."""
+        with suppress(OSError):
+            self.journal.close()
+        if self._file:
+            with suppress(OSError):
+                self._file.close()
 
     def is_current(self) -> bool:
         """False once the index has been deleted or replaced."""
@@ -204,10 +214,7 @@ class Volume:
         head.make_room()
         sync = txn.durable and (self._sync or txn.always_sync)
         try:
-            if commit.lines:
-                self.journal.append(commit, pad=self._sync)
-            if sync:
-                self._make_durable(commit.start)
+            self._append(txn, sync)
         except OSError as error:
             outcome = self._void(commit.start) if commit.lines else False
             raise explain(error, self._directory.root, False if recovering else outcome) from error
@@ -224,6 +231,12 @@ class Volume:
             _log.warning("%s", explain(error, self._directory.root, took_effect=True))
             return False
         return True
+
+    def _append(self, txn: Transaction, sync: bool) -> None:
+        if txn.commit.lines:
+            self.journal.append(txn.commit, pad=self._sync)
+        if sync:
+            self._make_durable(txn.commit.start)
 
     def _void(self, position: int) -> bool | None:
         """Take back lines whose write or sync failed. Returns whether they took effect."""

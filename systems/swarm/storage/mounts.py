@@ -1,0 +1,145 @@
+"""What a directory is mounted on, and whether several hosts can safely share a board there."""
+
+import os
+import re
+from typing import NamedTuple
+
+from swarm.errors import UnsafeMount
+
+TRUST_VARIABLE = "SWARM_TRUST_MOUNT"
+
+_NETWORK = frozenset(
+    [
+        "9p",
+        "afs",
+        "beegfs",
+        "ceph",
+        "cifs",
+        "gfs2",
+        "gpfs",
+        "lustre",
+        "nfs",
+        "nfs4",
+        "ocfs2",
+        "panfs",
+        "smb3",
+        "smbfs",
+        "virtiofs",
+        "wekafs",
+    ]
+)
+_LOCAL_FUSE = frozenset({"fuseblk", "fuse.fuse-overlayfs", "fuse.lxcfs"})
+_LOCKLESS = frozenset({"fuse.gcsfuse", "fuse.rclone", "fuse.s3fs", "fuse.sshfs"})
+_LOCAL_LOCKS = "so its locks exclude only this host's processes"
+# By file system: an option that is unsafe, and the one to use in its place.
+_UNSAFE_ON_NFS = {
+    "nolock": "lock",
+    "nolocks": "locks",
+    "locallocks": "locks",
+    "local_lock=all": "local_lock=none",
+    "local_lock=flock": "local_lock=none",
+    "local_lock=posix": "local_lock=none",
+}
+_UNSAFE_OPTIONS = {
+    "nfs": _UNSAFE_ON_NFS,
+    "nfs4": _UNSAFE_ON_NFS,
+    "lustre": {"localflock": "flock", "noflock": "flock"},
+    "cifs": {"nobrl": "brl"},
+    "smb3": {"nobrl": "brl"},
+}
+_GLUSTER = "fuse.glusterfs"
+# Translators that cache on the client, each with the volume option that removes it.
+_GLUSTER_CACHES = {
+    "quick-read": "quick-read",
+    "md-cache": "stat-prefetch",
+    "open-behind": "open-behind",
+    "write-behind": "write-behind",
+    "io-cache": "io-cache",
+    "read-ahead": "read-ahead",
+    "nl-cache": "nl-cache",
+}
+_GLUSTER_OPTIONS = "attribute-timeout=0,entry-timeout=0,direct-io-mode=enable"
+
+
+class Mount(NamedTuple):
+    point: str
+    kind: str
+    options: frozenset[str] = frozenset()
+
+    @property
+    def is_shared(self) -> bool:
+        """A FUSE file system that we do not know is taken to be."""
+        return self.kind in _NETWORK or (
+            self.kind.startswith("fuse") and self.kind not in _LOCAL_FUSE
+        )
+
+
+def mount_of(path: str) -> Mount:
+    """`path` is absolute and free of links. It need not exist."""
+    inside = [m for m in _table() if f"{path}/".startswith(m.point.rstrip("/") + "/")]
+    # Of two mounts on one point, the later hides the earlier.
+    return max(reversed(inside), key=lambda mount: len(mount.point), default=Mount("/", "unknown"))
+
+
+def danger(mount: Mount) -> str | None:
+    """Why the mount is known to be unsafe, and what to change. None if nothing is known."""
+    for option, remedy in _UNSAFE_OPTIONS.get(mount.kind, {}).items():
+        if option in mount.options:
+            return f"it has the option {option}, {_LOCAL_LOCKS}. Mount it with {remedy}"
+    if mount.kind in _LOCKLESS:
+        return f"it passes no locks to its server, {_LOCAL_LOCKS}. Use another file system"
+    return _gluster_danger(mount) if mount.kind == _GLUSTER else None
+
+
+def require_safe(mount: Mount) -> None:
+    if os.environ.get(TRUST_VARIABLE) != "1" and (problem := danger(mount)):
+        raise UnsafeMount(
+            f"a board cannot be shared on {mount.point} ({mount.kind}): {problem}. Nothing was "
+            f"changed. If only this host will ever use the board, set {TRUST_VARIABLE}=1"
+        )
+
+
+def _gluster_danger(mount: Mount) -> str | None:
+    """Gluster's locks work, but refresh no cache. The client describes itself in `.meta`."""
+    meta = f"{mount.point}/.meta"
+    try:
+        translators = os.listdir(f"{meta}/graphs/active")
+        client = next(p for n in ("root", "master") if os.path.exists(p := f"{meta}/{n}/private"))
+        with open(client) as file:
+            settings = dict(re.findall(r"(\w+) = (\S+)", file.read()))
+    except (OSError, StopIteration):
+        return (
+            f"its settings cannot be read from {meta}, and on its defaults reads are stale. Mount "
+            "the volume's root, or test this mount with `swarm doctor` from two hosts and then "
+            f"set {TRUST_VARIABLE}=1"
+        )
+    remedies = [
+        f"run `gluster volume set VOLUME performance.{option} off`"
+        for name, option in _GLUSTER_CACHES.items()
+        if any(translator.endswith(f"-{name}") for translator in translators)
+    ]
+    timeouts = (settings.get(f"{name}_timeout", "1") for name in ("attribute", "entry"))
+    if settings.get("direct_io_mode") != "1" or any(map(float, timeouts)):
+        remedies.append(f"mount it with {_GLUSTER_OPTIONS}")
+    if not remedies:
+        return None
+    return f"it caches, so a read under the lock can be stale. To mend that, {'; '.join(remedies)}"
+
+
+def _table() -> list[Mount]:
+    try:
+        with open("/proc/self/mounts", errors="surrogateescape") as file:
+            rows = [line.split(" ")[1:4] for line in file]
+    except OSError:
+        import psutil
+
+        rows = [[p.mountpoint, p.fstype, p.opts] for p in psutil.disk_partitions(all=True)]
+    return [Mount(_unescape(point), kind, frozenset(text.split(","))) for point, kind, text in rows]
+
+
+def _unescape(point: str) -> str:
+    return (
+        re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), point)
+        if "\\" in point
+        else point
+    )
