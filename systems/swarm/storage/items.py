@@ -74,8 +74,11 @@ def numbered(item: Item, stored: object) -> Item:
     return item
 
 
-def parse(key: str, data: bytes) -> Item:
-    """Read bytes from anywhere. Raises InvalidInput, saying what is wrong with them."""
+def parse(key: str, data: bytes, any_name: bool = False) -> Item:
+    """Read bytes from anywhere. Raises InvalidInput, saying what is wrong with them.
+
+    With `any_name`, `key` only tells a task from a record.
+    """
     if not data.strip():
         raise InvalidInput("the file is empty")
     item: Item
@@ -90,11 +93,11 @@ def parse(key: str, data: bytes) -> Item:
     except UnicodeError as error:
         raise InvalidInput(f"not text in UTF-8 or UTF-16: {error}") from None
     if isinstance(item, Record):
-        if record_key(key.split("/")[1], item.name) != key:
+        if not any_name and record_key(key.split("/")[1], item.name) != key:
             raise InvalidInput(f"it holds the name {item.name!r:.80}, which is not the file's")
     elif "task_id" not in item.model_fields_set:
         raise InvalidInput("it has no task_id")
-    elif item.task_id != key:
+    elif not any_name and item.task_id != key:
         raise InvalidInput(f"it holds the task_id {item.task_id!r}, which is not the file's name")
     return item
 

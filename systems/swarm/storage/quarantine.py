@@ -3,6 +3,7 @@
 import itertools
 import json
 import logging
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,15 +30,37 @@ def evict(directory: Directory, key: str, reason: str) -> None:
     source = directory.path(key)
     if not directory.exists(source):
         return
+    target = _make_place(directory, key, key + SUFFIX, reason)
+    directory.system.rename(source, target)
+    _log.warning("quarantined %r as %r: %s", key + SUFFIX, target, reason)
+
+
+def keep(directory: Directory, source: str, data: bytes, reason: str) -> None:
+    """Put bytes from the file `source` on the disk, before they are overwritten there."""
+    target = _make_place(directory, "journal", source, reason)
+    file = directory.open(target, os.O_WRONLY | os.O_CREAT)
+    directory.system.write(file.fd, data, 0)
+    directory.system.sync(file.fd)
+    directory.system.sync_directory(os.path.dirname(target))
+    directory.system.sync_directory(directory.root)
+    _log.warning("quarantined part of %r as %r: %s", source, target, reason)
+
+
+def discard(directory: Directory, file: QuarantinedFile) -> None:
+    directory.remove(str(file.path))
+    directory.remove(f"{file.path}{REASON}")
+
+
+def _make_place(directory: Directory, key: str, source: str, reason: str) -> str:
+    """A free path, with its reason already beside it."""
     folder = f"{directory.root}/{FOLDER}"
     directory.make_folder(folder)
     stem = key.replace("/", ".").encode(errors="replace")[:200].decode(errors="ignore")
     names = (f"{folder}/{stem}{f'.{n}' if n > 1 else ''}{SUFFIX}" for n in itertools.count(1))
     target = next(name for name in names if not directory.exists(name))
-    note = {"source": key + SUFFIX, "reason": reason, "at": directory.system.time()}
+    note = {"source": source, "reason": reason, "at": directory.system.time()}
     directory.write(target + REASON, json.dumps(note, indent=2).encode() + b"\n")
-    directory.system.rename(source, target)
-    _log.warning("quarantined %r as %r: %s", key + SUFFIX, target, reason)
+    return target
 
 
 def contents(directory: Directory) -> list[QuarantinedFile]:
@@ -53,5 +76,5 @@ def _describe(directory: Directory, name: str) -> QuarantinedFile:
         return QuarantinedFile(
             name, path, str(note["source"]), str(note["reason"]), float(note["at"])
         )
-    except (ValueError, LookupError, TypeError, NotAFile):
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError, NotAFile):
         return QuarantinedFile(name, path, name, "its reason is missing", None)

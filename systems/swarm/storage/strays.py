@@ -1,6 +1,7 @@
 """Files that other programs have put on the board, and that the index does not know yet."""
 
 import logging
+import stat
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -20,13 +21,20 @@ def task_files(directory: Directory) -> list[str]:
 
 
 def record_files(directory: Directory) -> list[str]:
+    """None from a folder that is a link: what lies outside the board is not ours to move."""
+    folder = f"{directory.root}/{RECORDS}"
     return [
         f"{RECORDS}/{collection}/{name}"
-        for collection in directory.names(f"{directory.root}/{RECORDS}")
+        for collection in (directory.names(folder) if _is_folder(directory, folder) else [])
         if collection.isascii() and collection.isidentifier()
+        if _is_folder(directory, f"{folder}/{collection}")
         for name in directory.json_files(f"{RECORDS}/{collection}")
         if name.isascii() and name.isprintable()
     ]
+
+
+def _is_folder(directory: Directory, path: str) -> bool:
+    return directory.exists(path) and stat.S_ISDIR(directory.system.stat(path).st_mode)
 
 
 def unknown(view: View, names: Iterable[str]) -> list[str]:
