@@ -1,18 +1,46 @@
-"""What an agent may do. Claims are checked here, so that no process can forget to ask."""
+"""The rules of governance: what each level may do, and how outcomes move an agent between levels.
+
+Claims are checked against these inside their transaction, so that no process can forget to ask.
+"""
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any, Self
 
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from swarm.errors import InvalidInput
 from swarm.storage.transaction import Transaction
 from swarm.storage.view import View
+from swarm.text import describe
 
 STANDINGS, ACTIONS, AUDIT = "standings", "actions", "audit"
-_LEVELS = ("student", "intern", "supervised", "autonomous")
-_LEAST_LEVEL = {
-    "read": "student",
-    **dict.fromkeys(("post", "chat", "draft"), "intern"),
-    **dict.fromkeys(("create", "update"), "supervised"),
-    **dict.fromkeys(("delete", "execute", "deploy"), "autonomous"),
+
+
+class Maturity(StrEnum):
+    """How far an agent is trusted, least first. Names are read in any letter case."""
+
+    STUDENT = "student"
+    INTERN = "intern"
+    SUPERVISED = "supervised"
+    AUTONOMOUS = "autonomous"
+
+    @classmethod
+    def _missing_(cls, value: object) -> Self | None:
+        return cls.__members__.get(str(value).strip().upper())
+
+
+_LEVELS = list(Maturity)
+_LEAST_CONFIDENCE = dict(zip(Maturity, (0.0, 0.5, 0.7, 0.9), strict=True))
+# Inside each band, so that an agent's first failure does not cost it its level.
+FIRST_CONFIDENCE = dict(zip(Maturity, (0.4, 0.6, 0.8, 0.95), strict=True))
+# By (success, high impact).
+_STEPS = {(True, False): 0.01, (False, False): -0.02, (True, True): 0.05, (False, True): -0.10}
+BUILT_IN_ACTIONS = {
+    "read": Maturity.STUDENT,
+    **dict.fromkeys(("post", "chat", "draft"), Maturity.INTERN),
+    **dict.fromkeys(("create", "update"), Maturity.SUPERVISED),
+    **dict.fromkeys(("delete", "execute", "deploy"), Maturity.AUTONOMOUS),
 }
 
 
@@ -24,23 +52,127 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Decision:
+    """The answer to "may this agent do that?". It is true only if the verdict is ALLOWED."""
+
     verdict: Verdict
     reason: str
 
+    @property
+    def allowed(self) -> bool:
+        return self.verdict is Verdict.ALLOWED
+
+    def __bool__(self) -> bool:
+        return self.allowed
+
+
+class Standing(BaseModel):
+    """What governance knows of an agent. `pinned` means that a person set its level."""
+
+    model_config = ConfigDict(frozen=True, extra="allow", defer_build=True)
+
+    agent_id: str
+    maturity: Maturity
+    confidence: float = Field(ge=0, le=1)
+    pinned: bool = False
+    paused: bool = False
+    pause_reason: str | None = None
+    successes: int = 0
+    failures: int = 0
+    registered_as: Maturity | None = None
+
+
+def maturity_of(name: object) -> Maturity:
+    try:
+        return Maturity(str(name))
+    except ValueError:
+        raise InvalidInput(f"{name!r:.80} is not a level; use {', '.join(Maturity)}") from None
+
+
+def earned_level(confidence: float) -> Maturity:
+    return [level for level, least in _LEAST_CONFIDENCE.items() if confidence >= least][-1]
+
+
+def after_outcome(standing: Standing, success: bool, high_impact: bool) -> Standing:
+    # Rounded, or twenty steps of 0.01 from 0.5 could fall just short of 0.7.
+    confidence = round(min(max(standing.confidence + _STEPS[success, high_impact], 0.0), 1.0), 6)
+    return standing.model_copy(
+        update={
+            "confidence": confidence,
+            "maturity": standing.maturity if standing.pinned else earned_level(confidence),
+            "successes": standing.successes + success,
+            "failures": standing.failures + (not success),
+        }
+    )
+
+
+def standing_of(view: View, agent_id: str) -> Standing | None:
+    """None if the agent is not registered. Raises InvalidInput if a hand edit spoilt its file."""
+    data = view.record(STANDINGS, agent_id)
+    if data is None:
+        return None
+    try:
+        return Standing.model_validate(_lower_keys(data) | {"agent_id": agent_id})
+    except ValidationError as error:
+        raise InvalidInput(
+            f"the standing of {agent_id!r} cannot be read ({describe(error)}); "
+            f"mend its file in records/{STANDINGS}/, or unregister the agent"
+        ) from None
+
+
+def is_registered(view: View, agent_id: str) -> bool:
+    return view.record(STANDINGS, agent_id) is not None
+
+
+def least_level(view: View, action: str) -> Maturity | None:
+    """The lowest level that may take `action`, or None if the table lacks it."""
+    data = view.record(ACTIONS, action)
+    if data is None:
+        return BUILT_IN_ACTIONS.get(action)
+    return maturity_of(_lower_keys(data).get("maturity"))
+
 
 def decide(view: View, agent_id: str, action: str) -> Decision:
-    level = (view.record(STANDINGS, agent_id) or {}).get("maturity")
-    least = (view.record(ACTIONS, action) or {}).get("maturity", _LEAST_LEVEL.get(action))
-    if level not in _LEVELS:
-        return Decision(Verdict.BLOCKED, f"{agent_id!r} is not registered")
-    if least not in _LEVELS:
-        return Decision(Verdict.BLOCKED, f"{action!r} is not a known action")
+    """Whatever is unknown or unreadable is blocked."""
+    try:
+        standing, least = standing_of(view, agent_id), least_level(view, action)
+    except InvalidInput as error:
+        return Decision(Verdict.BLOCKED, str(error))
+    if standing is None:
+        return Decision(Verdict.BLOCKED, f"{agent_id!r} is not registered with governance")
+    if standing.paused:
+        why = f": {standing.pause_reason}" if standing.pause_reason else ""
+        return Decision(Verdict.BLOCKED, f"{agent_id!r} is paused{why}")
+    if least is None:
+        return Decision(Verdict.BLOCKED, f"{action!r} is not a known action; names match exactly")
+    level = standing.maturity
     if _LEVELS.index(level) < _LEVELS.index(least):
         return Decision(Verdict.BLOCKED, f"{action!r} needs the level {least}, not {level}")
-    if level == least == "supervised":
-        return Decision(Verdict.NEEDS_APPROVAL, f"a supervised agent needs approval to {action}")
+    if level is least is Maturity.SUPERVISED:
+        reason = f"a supervised agent needs a person's approval for {action!r}"
+        return Decision(Verdict.NEEDS_APPROVAL, reason)
     return Decision(Verdict.ALLOWED, f"the level {level} allows {action!r}")
 
 
-def audit(txn: Transaction, event: str, agent_id: str, **facts: object) -> None:
-    txn.publish([AUDIT], {"event": event, "agent_id": agent_id, **facts}, keep=True)
+def authorize(txn: Transaction, agent_id: str, action: str, **facts: object) -> Decision:
+    """Decide, and audit anything short of ALLOWED as a refusal.
+
+    Raise only once the transaction has returned, or the audit entry is forgotten with it.
+    """
+    decision = decide(txn, agent_id, action)
+    if not decision.allowed:
+        audit(txn, "refused", agent_id, action=action, reason=decision.reason, **facts)
+    return decision
+
+
+def audit(txn: Transaction, event: str, agent_id: str | None, **facts: object) -> None:
+    """Add to the audit log, which pruning spares."""
+    streams = [AUDIT] if agent_id is None else [AUDIT, audit_stream(agent_id)]
+    txn.publish(streams, {"event": event, "agent_id": agent_id, **facts}, keep=True)
+
+
+def audit_stream(agent_id: str) -> str:
+    return f"{AUDIT}:{agent_id}"
+
+
+def _lower_keys(data: dict[str, Any]) -> dict[str, Any]:
+    return {key.lower(): value for key, value in data.items()}

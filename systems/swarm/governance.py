@@ -1,0 +1,304 @@
+"""What operators do to agents: register, promote, pause, approve. permissions.py has the rules.
+
+`register` and `record_outcome` are also functions of a transaction, for the rest of the package
+to commit together with changes of its own.
+"""
+
+import getpass
+from dataclasses import dataclass
+from typing import Any
+
+from swarm import permissions, transitions
+from swarm.errors import InvalidInput, InvalidState, NotFound, PermissionDenied
+from swarm.messaging.paging import Window
+from swarm.permissions import ACTIONS, AUDIT, STANDINGS, Decision, Maturity, Standing, Verdict
+from swarm.storage.streams import Message
+from swarm.storage.transaction import Transaction
+from swarm.storage.view import View
+from swarm.task import Task, TaskStatus
+from swarm.task_board import TaskBoard, store_of
+from swarm.text import check_name, storable
+from swarm.verbs import finding, steering
+
+__all__ = ["AuditEntry", "Decision", "Governance", "Maturity", "Standing", "Verdict"]
+
+
+@dataclass(frozen=True)
+class AuditEntry:
+    """One line of the audit log. `details` has the facts of its kind of `event`."""
+
+    seq: int
+    at: float
+    event: str
+    agent_id: str | None
+    details: dict[str, Any]
+
+
+class Governance:
+    """Limits on what each agent may do, shared by every process on the board.
+
+    It guards against mistakes. The security boundary is the file permissions of the board.
+    `by` names the person who acts, for the audit log, and defaults to the user's login name.
+    Methods that change an agent raise NotFound if it is not registered.
+    """
+
+    def __init__(self, board: TaskBoard) -> None:
+        self.board = board
+
+    # Agents
+
+    def register(self, agent_id: str, maturity: str = "student") -> Standing:
+        """Enrol an agent at a starting level, from which its outcomes move it.
+
+        Repeating the call changes nothing, so a program may make it at every start. Naming
+        another level starts the agent afresh there, but undoes no pause and no `set_maturity`.
+        """
+        return store_of(self.board).write(lambda txn: register(txn, agent_id, maturity))
+
+    def unregister(self, agent_id: str, *, by: str | None = None) -> bool:
+        """Forget an agent's standing, though not its audit log. False if it had none."""
+        return store_of(self.board).write(lambda txn: unregister(txn, agent_id, _person(by)))
+
+    def get(self, agent_id: str) -> Standing | None:
+        check_name(agent_id, "an agent id")
+        return store_of(self.board).read(lambda view: permissions.standing_of(view, agent_id))
+
+    def agents(self) -> list[Standing]:
+        """Every registered agent, in order of id."""
+        return store_of(self.board).read(
+            lambda view: [_require(view, name) for name in sorted(view.records(STANDINGS))]
+        )
+
+    def record_outcome(
+        self, agent_id: str, success: bool, *, high_impact: bool = False
+    ) -> Standing:
+        """Move confidence by +0.01 or -0.02, or with `high_impact` by +0.05 or -0.10.
+
+        The level follows, unless a person has set it. A pause stays.
+        """
+        standing = store_of(self.board).write(
+            lambda txn: record_outcome(txn, agent_id, success, high_impact=high_impact)
+        )
+        if standing is None:
+            raise _unregistered(agent_id)
+        return standing
+
+    def set_maturity(
+        self, agent_id: str, maturity: str | None, *, by: str | None = None
+    ) -> Standing:
+        """Fix an agent's level, whatever its outcomes. None lets its confidence decide again."""
+        level = None if maturity is None else permissions.maturity_of(maturity)
+
+        def change(txn: Transaction) -> Standing:
+            old = _require(txn, agent_id)
+            new_level = level or permissions.earned_level(old.confidence)
+            new = old.model_copy(update={"maturity": new_level, "pinned": level is not None})
+            return _save(txn, old, new, by=_person(by))
+
+        return store_of(self.board).write(change)
+
+    def pause(self, agent_id: str, reason: str | None = None, *, by: str | None = None) -> Standing:
+        """Block every action of an agent until `resume`. Claims that it holds are left alone."""
+        return self._set_pause(agent_id, True, _reason(reason), _person(by))
+
+    def resume(self, agent_id: str, *, by: str | None = None) -> Standing:
+        return self._set_pause(agent_id, False, None, _person(by))
+
+    def _set_pause(self, agent_id: str, paused: bool, reason: str | None, by: str) -> Standing:
+        def change(txn: Transaction) -> Standing:
+            old = _require(txn, agent_id)
+            new = old.model_copy(update={"paused": paused, "pause_reason": reason})
+            if new != old:
+                event = "paused" if paused else "resumed"
+                permissions.audit(txn, event, agent_id, by=by, reason=reason)
+            return _save(txn, old, new)
+
+        return store_of(self.board).write(change)
+
+    # Actions
+
+    def check(self, agent_id: str, action: str) -> Decision:
+        """Whether the agent may take the action, and why. Asking leaves no trace."""
+        _check_names(agent_id, action)
+        return store_of(self.board).read(lambda view: permissions.decide(view, agent_id, action))
+
+    def require(self, agent_id: str, action: str) -> None:
+        """Raise PermissionDenied, and audit that, unless the action is allowed outright."""
+        if self.check(agent_id, action).allowed:
+            return
+        store = store_of(self.board)
+        decision = store.write(lambda txn: permissions.authorize(txn, agent_id, action))
+        if not decision.allowed:
+            raise PermissionDenied(f"{agent_id} may not {action}: {decision.reason}")
+
+    def define_action(self, action: str, maturity: str, *, by: str | None = None) -> None:
+        """Add an action to the table, or move one: `maturity` is the least level that may take it.
+
+        An action of the level "supervised" needs a person's approval for agents of that level.
+        """
+        check_name(action, "an action")
+        level = permissions.maturity_of(maturity).value
+
+        def change(txn: Transaction) -> None:
+            if txn.record(ACTIONS, action) != {"maturity": level}:
+                txn.put_record(ACTIONS, action, {"maturity": level})
+                facts = {"action": action, "maturity": level, "by": _person(by)}
+                permissions.audit(txn, "action_defined", None, **facts)
+
+        store_of(self.board).write(change)
+
+    def actions(self) -> dict[str, Maturity]:
+        """The table: each action, with the least level that may take it."""
+
+        def table(view: View) -> dict[str, Maturity]:
+            names = [*permissions.BUILT_IN_ACTIONS, *sorted(view.records(ACTIONS))]
+            return {name: level for name in names if (level := permissions.least_level(view, name))}
+
+        return store_of(self.board).read(table)
+
+    # Approvals
+
+    def pending_approvals(self) -> list[Task]:
+        """The tasks HELD for a person's say, in posting order. `approval.agent_id` asked."""
+        held = finding.tasks(store_of(self.board), {TaskStatus.HELD})
+        return list(filter(transitions.awaits_approval, held))
+
+    def approve(self, task_id: str, by: str | None = None, reason: str | None = None) -> Task:
+        """Return a task that awaits approval to the backlog, open to supervised agents.
+
+        Raises NotFound, InvalidState if it awaits none, and PermissionDenied if `by` is an agent.
+        """
+        return self._settle(task_id, True, _person(by), _reason(reason))
+
+    def reject(self, task_id: str, by: str | None = None, reason: str | None = None) -> Task:
+        """Cancel a task that awaits approval, with a note that says why. Raises as `approve`."""
+        return self._settle(task_id, False, _person(by), _reason(reason))
+
+    def _settle(self, task_id: str, approved: bool, by: str, reason: str | None) -> Task:
+        task = store_of(self.board).write(lambda txn: _settle(txn, task_id, approved, by, reason))
+        if task is None:
+            raise PermissionDenied(
+                f"{by!r} is a registered agent, and only a person may approve or reject a task; "
+                "give the person's name"
+            )
+        return task
+
+    def audit_log(
+        self,
+        agent_id: str | None = None,
+        *,
+        after: int | None = None,
+        before: int | None = None,
+        limit: int | None = 100,
+    ) -> list[AuditEntry]:
+        """A page of the log, oldest first: the newest entries, or those that follow `after`."""
+        window = Window(after, before, limit)
+        stream = AUDIT if agent_id is None else permissions.audit_stream(agent_id)
+        messages = store_of(self.board).read(lambda view: window.cut(window.walk(view, stream)))
+        return list(map(_entry, messages))
+
+
+def register(txn: Transaction, agent_id: str, maturity: str = "student") -> Standing:
+    """`Governance.register`, as part of a larger transaction."""
+    level = permissions.maturity_of(maturity)
+    old = permissions.standing_of(txn, check_name(agent_id, "an agent id"))
+    if old and (old.pinned or old.registered_as is level):
+        return old
+    start = {
+        "maturity": level,
+        "registered_as": level,
+        "confidence": permissions.FIRST_CONFIDENCE[level],
+    }
+    if old:
+        return _save(txn, old, old.model_copy(update=start))
+    permissions.audit(txn, "registered", agent_id, maturity=level.value)
+    return _save(txn, None, Standing.model_validate({"agent_id": agent_id, **start}))
+
+
+def unregister(txn: Transaction, agent_id: str, by: str | None = None) -> bool:
+    """`Governance.unregister`, as part of a larger transaction."""
+    removed = txn.delete_record(STANDINGS, check_name(agent_id, "an agent id"))
+    if removed:
+        permissions.audit(txn, "unregistered", agent_id, by=by)
+    return removed
+
+
+def record_outcome(
+    txn: Transaction, agent_id: str, success: bool, *, high_impact: bool = False
+) -> Standing | None:
+    """`Governance.record_outcome`, as part of a larger transaction. None for an unknown agent."""
+    if not isinstance(success, bool):
+        raise InvalidInput(f"success must be True or False, not {success!r:.80}")
+    old = permissions.standing_of(txn, check_name(agent_id, "an agent id"))
+    if old is None:
+        return None
+    return _save(txn, old, permissions.after_outcome(old, success, bool(high_impact)))
+
+
+def _save(txn: Transaction, old: Standing | None, new: Standing, by: str | None = None) -> Standing:
+    """The one place that writes a standing, so that no change of level escapes the audit."""
+    if new != old:
+        txn.put_record(STANDINGS, new.agent_id, new.model_dump(mode="json", exclude={"agent_id"}))
+    if old and (old.maturity, old.pinned) != (new.maturity, new.pinned):
+        facts = new.model_dump(mode="json", include={"maturity", "confidence", "pinned"})
+        permissions.audit(
+            txn, "level_changed", new.agent_id, previous=old.maturity.value, by=by, **facts
+        )
+    return new
+
+
+def _settle(
+    txn: Transaction, task_id: str, approved: bool, by: str, reason: str | None
+) -> Task | None:
+    """None if `by` may not, so that the refusal is committed to the audit."""
+    task = steering.require(txn, task_id)
+    if task.approval is None or not transitions.awaits_approval(task):
+        raise InvalidState(f"{task_id!r} is {task.status} and awaits no approval")
+    verb, event = ("approve", "approved") if approved else ("reject", "rejected")
+    if permissions.is_registered(txn, by):
+        why = f"only a person may {verb} a task"
+        permissions.audit(txn, "refused", by, action=verb, task_id=task_id, reason=why)
+        return None
+    facts = {"action": task.action, "task_id": task_id, "by": by, "reason": reason}
+    permissions.audit(txn, event, task.approval.agent_id, **facts)
+    settled = transitions.approve(task, by) if approved else transitions.cancel(task, txn.now)
+    assert settled
+    if reason or not approved:
+        note = f"{event}: {reason}" if reason else event
+        settled = transitions.add_note(settled, txn.now, note, by)
+    return txn.put(settled, "approve" if approved else "cancel")
+
+
+def _require(view: View, agent_id: str) -> Standing:
+    standing = permissions.standing_of(view, check_name(agent_id, "an agent id"))
+    if standing is None:
+        raise _unregistered(agent_id)
+    return standing
+
+
+def _unregistered(agent_id: str) -> NotFound:
+    return NotFound(f"{agent_id!r} is not registered with governance; register it first")
+
+
+def _check_names(agent_id: str, action: str) -> None:
+    if not (isinstance(agent_id, str) and isinstance(action, str)):
+        raise InvalidInput(f"an agent id and an action are text, not {(agent_id, action)!r:.80}")
+
+
+def _person(name: str | None) -> str:
+    if name is not None:
+        return check_name(name, "a person's name")
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return "operator"
+
+
+def _reason(text: str | None) -> str | None:
+    return storable(str(text), transitions.MAX_ERROR_LENGTH) if text else None
+
+
+def _entry(message: Message) -> AuditEntry:
+    details = dict(message.body)
+    event, agent_id = details.pop("event"), details.pop("agent_id")
+    return AuditEntry(message.seq, message.at, event, agent_id, details)

@@ -1,0 +1,126 @@
+"""Who can be written to, and what each has yet to read.
+
+A member's inbox is its own stream, and the streams of the tasks that it holds. A post to a task
+may be older than all that the task's next holder has read, so each of those has its own mark.
+"""
+
+from typing import NamedTuple
+
+from swarm import permissions
+from swarm.errors import NotFound
+from swarm.messaging.paging import check_seq
+from swarm.storage.streams import Message
+from swarm.storage.transaction import Transaction
+from swarm.storage.view import View
+from swarm.task import RUNNING
+
+MEMBERS = "members"
+_TO_TASKS = "to-tasks"
+
+
+class Mailbox(NamedTuple):
+    """Of one member: the newest number read in its own stream, and in each of its tasks'."""
+
+    name: str
+    read: int
+    tasks: dict[str, int]
+
+    @classmethod
+    def of(cls, view: View, name: str) -> "Mailbox":
+        marks = view.record(MEMBERS, name) or {}
+
+        def mark(key: str) -> int:
+            return check_seq(marks.get(key, 0), f"{key!r} in the record of the member {name!r}")
+
+        return cls(name, mark("read"), {stream: mark(stream) for stream in _held(view, name)})
+
+    def is_inherited(self, message: Message) -> bool:
+        """Whether a post to one of its tasks reaches this member only through that task."""
+        return (
+            inbox_stream(self.name) not in message.streams and message.body["sender"] != self.name
+        )
+
+    def unread(self, view: View) -> int:
+        inherited = sum(
+            self.is_inherited(message)
+            for stream, read in self.tasks.items()
+            for message in view.messages(stream, read)
+        )
+        return view.streams.count(inbox_stream(self.name), self.read) + inherited
+
+    def mark_read(self, txn: Transaction, through: int) -> None:
+        """A mark stops at the newest post of its stream, so a repeat writes nothing."""
+
+        def moved(stream: str, read: int) -> int:
+            return next(txn.streams.numbers(stream, read, through + 1, backwards=True), read)
+
+        marks = {"read": moved(inbox_stream(self.name), self.read)}
+        marks |= {stream: moved(stream, read) for stream, read in self.tasks.items()}
+        if marks != txn.record(MEMBERS, self.name):
+            txn.put_record(MEMBERS, self.name, marks)
+
+
+def inbox_stream(name: str) -> str:
+    return "inbox:" + name
+
+
+def task_streams(slot: str) -> list[str]:
+    """By slot, since an id may be used again once its task is pruned."""
+    return ["to-task:" + slot, _TO_TASKS]
+
+
+def enrol(txn: Transaction, name: str) -> None:
+    if txn.record(MEMBERS, name) is None:
+        txn.put_record(MEMBERS, name, {"read": 0})
+
+
+def known_as(view: View, name: str) -> str | None:
+    """The member that `name` means: itself, or else the same in lower case."""
+    return next((each for each in (name, name.lower()) if _is_known(view, each)), None)
+
+
+def recipient(view: View, name: str) -> str:
+    """Raises NotFound, with the nearest names, rather than let a slip of the pen lose a post."""
+    if known := known_as(view, name) or known_as(view, name.removeprefix("@")):
+        return known
+    from difflib import get_close_matches
+
+    names = {known.casefold(): known for known in everyone(view)}
+    near = [repr(names[match]) for match in get_close_matches(name.casefold(), names)]
+    advice = f"did you mean {' or '.join(near)}? " if near else ""
+    raise NotFound(
+        f"nobody on this board is called {name!r:.80}; {advice}"
+        "a name is known once it has registered, joined, posted, or had a task".replace(
+            "? a", "? A"
+        )
+    )
+
+
+def everyone(view: View) -> list[str]:
+    return sorted({*view.records(MEMBERS), *view.records(permissions.STANDINGS), *_holders(view)})
+
+
+def _is_known(view: View, name: str) -> bool:
+    return (
+        view.record(MEMBERS, name) is not None
+        or permissions.is_registered(view, name)
+        or name in _holders(view)
+    )
+
+
+def _holders(view: View) -> list[str]:
+    tasks = (view.task_at(view.index.listed_row(slot)) for slot in view.index.claims())
+    return [task.claimed_by for task in tasks if task and task.claimed_by]
+
+
+def _held(view: View, name: str) -> list[str]:
+    """The streams of the tasks that `name` holds. Only tasks that have posts are opened."""
+    if not view.streams.count(_TO_TASKS):
+        return []
+    held = []
+    for slot in view.index.claims():
+        stream = task_streams(slot)[0]
+        task = view.task_at(view.index.listed_row(slot)) if view.streams.count(stream) else None
+        if task and task.status in RUNNING and task.claimed_by == name:
+            held.append(stream)
+    return held

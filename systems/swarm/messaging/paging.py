@@ -1,0 +1,70 @@
+"""Reading by sequence number: one page of a stream, and waiting until there is one."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import TypeVar
+
+from swarm.errors import InvalidInput
+from swarm.storage.store import Store
+from swarm.storage.streams import Message
+from swarm.storage.view import View
+from swarm.text import check_seconds
+
+T = TypeVar("T")
+
+_MAX_SEQ = 2**40 - 1
+
+
+def check_seq(value: int, what: str) -> int:
+    if type(value) is not int or not 0 <= value <= _MAX_SEQ:
+        raise InvalidInput(f"{what} must be a sequence number, 0 or more, not {value!r:.80}")
+    return value
+
+
+def check_limit(limit: int | None) -> None:
+    if limit is not None and (type(limit) is not int or not 1 <= limit <= _MAX_SEQ):
+        raise InvalidInput(f"limit must be 1 or more, or None for all, not {limit!r:.80}")
+
+
+def check_wait(seconds: float | None, what: str) -> float:
+    """None and infinity both mean for ever."""
+    return math.inf if seconds is None or seconds == math.inf else check_seconds(seconds, what)
+
+
+@dataclass(frozen=True)
+class Window:
+    """The first `limit` messages above `after`, or without it, the last. All are below `before`."""
+
+    after: int | None
+    before: int | None
+    limit: int | None
+
+    def __post_init__(self) -> None:
+        check_seq(0 if self.after is None else self.after, "after")
+        check_seq(0 if self.before is None else self.before, "before")
+        check_limit(self.limit)
+
+    @property
+    def backwards(self) -> bool:
+        return self.after is None
+
+    def walk(self, view: View, stream: str, floor: int = 0) -> Iterator[Message]:
+        """A stream's messages above `floor`, from the end at which the page begins."""
+        return view.messages(stream, max(self.after or 0, floor), self.before, self.backwards)
+
+    def cut(self, walked: Iterable[Message]) -> list[Message]:
+        """The page, oldest first."""
+        page = list(islice(walked, self.limit))
+        return page[::-1] if self.backwards else page
+
+
+def wait_for(store: Store, look: Callable[[], list[T]], seconds: float) -> list[T]:
+    """Call `look` now and after each commit, until it finds something or the time is up."""
+    deadline = store.system.monotonic() + seconds
+    while True:
+        version = store.version()
+        found = look()
+        if found or not store.await_change(version, deadline - store.system.monotonic()):
+            return found

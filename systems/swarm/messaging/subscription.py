@@ -1,0 +1,173 @@
+"""A subscription is a cursor over the journal. Nothing is queued for it, so it slows nobody."""
+
+from collections import deque
+from types import TracebackType
+from typing import NamedTuple, Self
+
+from swarm.errors import InvalidInput, InvalidState
+from swarm.messaging.paging import check_seq, check_wait
+from swarm.messaging.topics import BusRecord, FellBehind, Page, Selection
+from swarm.storage.store import Store
+from swarm.storage.transaction import Transaction
+from swarm.storage.view import View
+
+SUBSCRIBERS = "subscribers"
+_BUFFERED = 100
+_CLOSING_SECONDS = 0.1  # how soon a waiting reader notices `close`
+_FIRST_POLL, _SLOWEST_POLL = 0.001, 0.016
+
+
+class Place(NamedTuple):
+    """Where a reader is. It has no claim on what was pruned up to `forgone`."""
+
+    after: int
+    forgone: int
+
+    @classmethod
+    def start(cls, view: View, selection: Selection, after: int | None) -> "Place":
+        """None is the present, and 0 the oldest record that is kept."""
+        if after is None:
+            return cls(view.head.seq, 0)
+        return cls(after, 0 if after else selection.pruned_through(view, 0))
+
+    @classmethod
+    def saved(cls, view: View, name: str) -> "Place | None":
+        data = view.record(SUBSCRIBERS, name)
+        if data is None:
+            return None
+        return cls(*(check_seq(data.get(key, 0), f"{key!r} of {name!r}") for key in cls._fields))
+
+    def save(self, txn: Transaction, name: str) -> None:
+        """It never moves back, though two processes share the name."""
+        old = Place.saved(txn, name)
+        new = Place(*map(max, self, old)) if old else self
+        if new != old:
+            txn.put_record(SUBSCRIBERS, name, new._asdict())
+
+
+class Subscription:
+    """Records in order, for `for` and `async for`. `EventBus.subscribe` makes one.
+
+    It has one reader at a time, though any thread may `close` it. If records were pruned before it
+    reached them, it raises FellBehind once, and can then be read on from the oldest that is kept.
+    """
+
+    def __init__(
+        self, store: Store, selection: Selection, place: Place, name: str | None, timeout: float
+    ) -> None:
+        self.name = name
+        self._store, self._selection, self._timeout = store, selection, timeout
+        self._fetched, self._forgone = place
+        self._delivered = place.after
+        self._buffer: deque[BusRecord] = deque()
+        self._version: bytes | None = None  # of the board, when all of it had been fetched
+        self._closed = False
+
+    def get(self, timeout: float | None = None) -> BusRecord | None:
+        """The next record, or None if `timeout` seconds pass or the subscription is closed."""
+        store = self._store
+        deadline = store.system.monotonic() + check_wait(timeout, "timeout")
+        looked = False
+        while not (self._closed or self._buffer):
+            left = deadline - store.system.monotonic()
+            if self._version is None or (not looked and self._version != store.version()):
+                self._take(self._fetch())
+            elif left <= 0:
+                break
+            elif store.await_change(self._version, min(left, _CLOSING_SECONDS)):
+                self._version = None
+            looked = True
+        return self._deliver()
+
+    def ack(self, record: BusRecord | int | None = None) -> None:
+        """Record that all is handled up to `record`, by default the last one delivered.
+
+        The next subscription of this name begins after it.
+        """
+        name = self.name
+        if name is None:
+            raise InvalidState("only a named subscription keeps its place; subscribe with name=")
+        seq = record.seq if isinstance(record, BusRecord) else record
+        place = Place(self._delivered if seq is None else check_seq(seq, "record"), self._forgone)
+        if place.after > self._delivered:
+            raise InvalidInput(f"record {place.after} has not been delivered to {name!r} yet")
+        self._store.write(lambda txn: place.save(txn, name))
+
+    def close(self) -> None:
+        """End the iteration. Nothing is acknowledged by this."""
+        self._closed = True
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> BusRecord:
+        record = self.get(self._timeout)
+        if record is None:
+            raise StopIteration
+        return record
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> BusRecord:
+        """Waits without a thread. Cancelling it loses no record, as `_fetch` changes nothing."""
+        import asyncio
+
+        store, pause = self._store, _FIRST_POLL
+        deadline = store.system.monotonic() + self._timeout
+        while not (self._closed or self._buffer):
+            if self._version is None or self._version != store.version():
+                self._take(await asyncio.to_thread(self._fetch))
+            left = deadline - store.system.monotonic()
+            if self._version is not None and not self._buffer:
+                if left <= 0:
+                    break
+                await asyncio.sleep(min(pause, left))
+                pause = min(2 * pause, _SLOWEST_POLL)
+        record = self._deliver()
+        if record is None:
+            raise StopAsyncIteration
+        return record
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self.close()
+
+    def _fetch(self) -> tuple[Page, bytes | None] | FellBehind:
+        version, after = self._store.version(), self._fetched
+
+        def step(view: View) -> tuple[Page, bytes | None]:
+            self._selection.check_kept(view, max(after, self._forgone))
+            page = self._selection.step(view, after, _BUFFERED)
+            return page, version if page.after >= view.head.seq else None
+
+        try:
+            return self._store.read(step)
+        except FellBehind as loss:
+            return loss
+
+    def _take(self, fetched: tuple[Page, bytes | None] | FellBehind) -> None:
+        if isinstance(fetched, FellBehind):
+            self._forgone = fetched.through
+            raise fetched
+        (records, self._fetched), self._version = fetched
+        self._buffer.extend(records)
+
+    def _deliver(self) -> BusRecord | None:
+        if self._closed or not self._buffer:
+            return None
+        record = self._buffer.popleft()
+        self._delivered = record.seq
+        return record
