@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from swarm.context import current_task
     from swarm.coordinator import SwarmCoordinator, reduce_results
     from swarm.governance import Governance
-    from swarm.messaging import EventBus, SocialLayer
+    from swarm.messaging import EventBus, FellBehind, SocialLayer
     from swarm.registry import AgentTaskRegistry, agent_task_registry, register_agent_task
     from swarm.worker import Worker
 
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 _LAZY = {
     "AgentTaskRegistry": "registry",
     "EventBus": "messaging",
+    "FellBehind": "messaging",
     "Governance": "governance",
     "SocialLayer": "messaging",
     "SwarmAgent": "agent",
@@ -52,6 +53,7 @@ __all__ = [
     "DependencyError",
     "DuplicateTask",
     "EventBus",
+    "FellBehind",
     "FinalError",
     "Governance",
     "InvalidInput",

@@ -113,6 +113,9 @@ class AsyncTaskBoard:
     why = _threaded(TaskBoard.why)
     is_drained = _threaded(TaskBoard.is_drained)
     prune = _threaded(TaskBoard.prune)
+    check = _threaded(TaskBoard.check)
+    restore = _threaded(TaskBoard.restore)
+    backup = _threaded(TaskBoard.backup)
     quarantined = _threaded(TaskBoard.quarantined)
 
     async def iter_tasks(self, **filters: Any) -> AsyncIterator[Task]:

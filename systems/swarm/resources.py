@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 _ALTERNATIVES = re.compile(r"\[[^/]*\]|\{[^/]*\}")
+_ALTERNATIVE_PATHS = re.compile(r"(?<![^/])[^/{]*\{[^}]*/.*")
 
 
 def is_pattern(resource: str) -> bool:
@@ -23,12 +24,15 @@ def overlap(first: str, second: str) -> bool:
 
 
 def _lies_in(inner: tuple[str, ...], folder: tuple[str, ...]) -> bool:
-    return inner[: len(folder)] == folder and not any(map(is_pattern, folder))
+    if len(inner) < len(folder) or any(map(is_pattern, folder)):
+        return False
+    return all(a != "**" and _segments_meet(a, b) for a, b in zip(inner, folder, strict=False))
 
 
 @lru_cache(maxsize=4096)
 def _segments(resource: str) -> tuple[str, ...]:
-    path = _ALTERNATIVES.sub("*", posixpath.normpath(resource.replace("\\", "/")))
+    path = posixpath.normpath(resource.replace("\\", "/"))
+    path = _ALTERNATIVES.sub("*", _ALTERNATIVE_PATHS.sub("**", path))
     segments = () if path == "." else tuple(path.split("/"))
     return (*segments, "**") if resource.endswith("/") else segments
 

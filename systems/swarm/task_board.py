@@ -28,6 +28,7 @@ from swarm.verbs.holding import Ledger, Ticket
 
 if TYPE_CHECKING:
     from swarm.aio import AsyncTaskBoard
+    from swarm.storage.repair import CheckReport
 
 Durability = Literal["power", "process"]
 Names = str | Iterable[str]
@@ -223,7 +224,7 @@ class TaskBoard:
         pairs = [(self._ledger.ticket(task, None), result) for task, result in results]
         for _, result in pairs:
             check_json(result, "the result")
-        accepted = self._store.write(lambda txn: [holding.complete(txn, *pair) for pair in pairs])
+        accepted = self._store.write(lambda txn: holding.complete_all(txn, pairs))
         for ticket, _ in pairs:
             self._ledger.discard(ticket)
         return accepted
@@ -420,6 +421,32 @@ class TaskBoard:
         age = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
         cutoff = self._store.system.time() - check_seconds(age, "older_than")
         return retention.prune(self._store, cutoff, archive)
+
+    def check(self, repair: bool = False) -> "CheckReport":
+        """Compare the journal, the index and every file, while workers go on.
+
+        With `repair`, also take in hand edits, restore files and rebuild the index. Nothing is
+        deleted: what cannot stay goes to quarantine.
+        """
+        from swarm.storage.repair import check
+
+        return check(self._store, repair)
+
+    def restore(self, name: str) -> Task | None:
+        """Put a mended file back from quarantine, and return its task, or None for a record.
+
+        Raises NotFound, InvalidInput if it is still damaged, DuplicateTask, or InvalidState if
+        the board has a later revision.
+        """
+        from swarm.storage.repair import restore
+
+        return restore(self._store, name)
+
+    def backup(self, destination: str | os.PathLike[str]) -> Path:
+        """Copy the board, as it is at one commit, to a new or empty directory. Workers go on."""
+        from swarm.storage.backup import backup
+
+        return backup(self._store, destination)
 
     def quarantined(self) -> list[QuarantinedFile]:
         """The files in `quarantine/`, each with its reason, oldest first."""

@@ -7,14 +7,16 @@ Keys in the tree, beside those of schedule.py (b, g, q, w) and streams.py (e, f,
     d<node> <slot>     who waits for a node   u<slot> <node>     what a task waits for
     s<status><slot>    tasks of a rare status, with running ones under one code
     r<key>             a record's position and checksum
+    a<agent>           a name that a task has carried; it outlives the task, until a rebuild
     ~<name>            a note of the engine's own
 
 A *node* is a task's id, or `*<parent>` for all the children of a parent.
 """
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
+from urllib.parse import quote, unquote
 
 from swarm.storage.rows import (
     CODE,
@@ -26,23 +28,27 @@ from swarm.storage.rows import (
     Row,
     id_term,
     id_text,
-    parse_row,
+    make_row,
     slot,
     term,
 )
-from swarm.storage.schedule import Schedule, milliseconds
+from swarm.storage.schedule import BLOCKED, NOWHERE, TIMER, Schedule, milliseconds
 from swarm.storage.tree import END, StalePage, Tree
 from swarm.task import Task, TaskStatus
 from swarm.transitions import due_at
 
 CHILDREN = "*"
 _SPILL_LINES = 4096
+_CACHED_ROWS = 1024
+_COUNTS = " ".join(["%d"] * len(STATUSES))
 _CLAIMS = "s" + CODE[TaskStatus.CLAIMED]
 _LISTS = {
     code: _CLAIMS if code in RUNNING_CODES else "s" + code
     for code in CODE.values()
     if code not in (PENDING, COMPLETED)
 }
+
+_Change = tuple[str, Row | None, Row | None]  # a task's id, and its row before and after
 
 
 class Stored(NamedTuple):
@@ -57,13 +63,13 @@ class Index:
         self.tree = tree
         self.schedule = Schedule(tree)
         self.moved = False  # whether the schedule has changed, though no task has
-        self._recent: Row | None = None  # a change reads one row several times
+        self._rows: dict[str, Row] = {}  # a change reads one row several times
 
     def row(self, slot: str) -> Row | None:
-        if self._recent and self._recent.slot == slot:
-            return self._recent
-        value = self.tree.get("t" + slot)
-        self._recent = row = parse_row(slot, value) if value else None
+        row = self._rows.get(slot)
+        if row is None and (value := self.tree.get("t" + slot)):
+            row = make_row(slot, *value.split(" "))
+            self._remember(row)
         return row
 
     def listed_row(self, slot: str) -> Row:
@@ -95,7 +101,7 @@ class Index:
             tree.items_backwards(prefix, after or END) if backwards else tree.items(prefix, after)
         )
         for key, value in items:
-            yield parse_row(key, value) if prefix == "t" else self.listed_row(key)
+            yield make_row(key, *value.split(" ")) if prefix == "t" else self.listed_row(key)
 
     def claims(self, with_resources: bool = False) -> list[str]:
         """The slots of the running tasks."""
@@ -121,48 +127,44 @@ class Index:
         row = self.row_of(node)
         return row is not None and row.status == COMPLETED
 
+    def knows_agent(self, name: str) -> bool:
+        """Whether a task has been assigned to this name, or claimed under it."""
+        return self.tree.get("a" + term(name)) is not None
+
+    def agents(self) -> Iterator[str]:
+        """The names that `knows_agent` knows, cut to 60 characters."""
+        return (unquote(name) for _, name in self.tree.items("a"))
+
     def put(self, task: Task, position: int, crc: str, old: Row | None) -> None:
         """Make the index describe `task`. `old` is its present row, freshly read."""
-        tree, key = self.tree, slot(task.sequence)
-        links, unmet = "", "0"
-        if task.depends_on or task.after_children_of or (old and old.links):
-            links, unmet = self._link(task, key, old)
-        status = CODE[task.status]
-        due = 0.0 if status in ENDED_CODES else due_at(task)
-        due_text = milliseconds(due) if due else ""
-        assignee, action = term(task.assignee), term(task.action)
-        resource = term(task.resources[0]) if task.resources else ""
-        place = self.schedule.place_for(status, unmet, due_text)
-        row = Row(
-            key,
-            self.schedule.gate_for(assignee, action, resource) if place is None else place,
-            unmet,
-            status,
-            str(position),
-            crc,
-            due_text,
-            f"{task.priority:03d}",
-            term(task.task_type),
-            term(task.parent_id),
-            assignee,
-            action,
-            ",".join(sorted(set(map(term, task.labels)))) if task.labels else "",
-            resource,
-            links,
-            old.name if old else id_text(task.task_id),
-        )
-        if old is None:
-            tree.add("i" + id_term(task.task_id), key)
-        self._replace(old, row)
-        self._account(task.task_id, old, row)
+        self._account([self._put(task, position, crc, old)])
+
+    def add(self, tasks: Iterable[tuple[Task, int, str]]) -> None:
+        """`put` for new tasks that wait for nothing, each with its position and checksum."""
+        self._account([self._put(task, position, crc, None) for task, position, crc in tasks])
+
+    def advance(self, tasks: Iterable[tuple[Task, int, str, Row]]) -> None:
+        """`put` for tasks in which nothing that the author set has changed. It is much cheaper."""
+        changes: list[_Change] = []
+        agents = set()
+        for task, position, crc, old in tasks:
+            status, due = _state(task)
+            place = self._place(status, old.unmet, due, old.assignee, old.action, old.resource)
+            row = make_row(old.slot, place, old.unmet, status, str(position), crc, due, *old[7:])
+            self._replace(old, row)
+            changes.append((task.task_id, old, row))
+            if old.status not in RUNNING_CODES:
+                agents.add(task.claimed_by)
+        self._meet(agents)
+        self._account(changes)
 
     def remove(self, old: Row) -> None:
         self._unlink(old)
         self.tree.remove("i" + id_term(old.task_id))
         self.tree.remove("t" + old.slot)
         self.schedule.leave(old)
-        self._recent = None
-        self._account(old.task_id, old, None)
+        self._rows.pop(old.slot, None)
+        self._account([(old.task_id, old, None)])
 
     def wake(self, now: float) -> None:
         """Move the tasks whose timers have run out into their lanes."""
@@ -198,6 +200,39 @@ class Index:
         if len(self.tree.added) + len(self.tree.removed) > _SPILL_LINES:
             self.tree.spill()
 
+    def _put(self, task: Task, position: int, crc: str, old: Row | None) -> _Change:
+        key = slot(task.sequence)
+        links, unmet = "", "0"
+        if task.depends_on or task.after_children_of or (old and old.links):
+            links, unmet = self._link(task, key, old)
+        status, due = _state(task)
+        assignee, action = term(task.assignee), term(task.action)
+        resource = term(task.resources[0]) if task.resources else ""
+        row = make_row(
+            key,
+            self._place(status, unmet, due, assignee, action, resource),
+            unmet,
+            status,
+            str(position),
+            crc,
+            due,
+            f"{task.priority:03d}",
+            term(task.task_type),
+            term(task.parent_id),
+            assignee,
+            action,
+            ",".join(sorted(set(map(term, task.labels)))) if task.labels else "",
+            resource,
+            links,
+            old.name if old else id_text(task.task_id),
+        )
+        if old is None:
+            self.tree.add("i" + id_term(task.task_id), key)
+        if assignee or task.claimed_by:
+            self._meet((task.assignee, task.claimed_by))
+        self._replace(old, row)
+        return task.task_id, old, row
+
     def _replace(self, old: Row | None, row: Row) -> None:
         self.keep_small()
         if old:
@@ -206,7 +241,12 @@ class Index:
         else:
             self.tree.add("t" + row.slot, " ".join(row[1:]))
         self.schedule.enter(row)
-        self._recent = row
+        self._remember(row)
+
+    def _remember(self, row: Row) -> None:
+        if len(self._rows) >= _CACHED_ROWS:
+            self._rows.clear()
+        self._rows[row.slot] = row
 
     def _link(self, task: Task, key: str, old: Row | None) -> tuple[str, str]:
         """Record what `task` waits for. Returns its `links` and `unmet`."""
@@ -231,54 +271,81 @@ class Index:
             self.tree.remove(f"d{node} {row.slot}")
             self.tree.remove(f"u{row.slot} {node}")
 
-    def _account(self, task_id: str, old: Row | None, new: Row | None) -> None:
-        """Carry a change of one row to the lists, the counts and the tasks that wait for it."""
+    def _account(self, changes: list[_Change]) -> None:
+        """Carry changes of rows to the lists, the counts and the tasks that wait for them."""
         tree = self.tree
-        if old and old.status in _LISTS:
-            tree.remove(_LISTS[old.status] + old.slot)
-        if new and new.status in _LISTS:
-            tree.add(_LISTS[new.status] + new.slot, new.resource)
-        before, left = (old.status, old.parent) if old else (None, "")
-        after, joined = (new.status, new.parent) if new else (None, "")
-        if before != after:
-            self._count("", before, after)
-            if COMPLETED in (before, after):
-                self._settle(id_term(task_id), after == COMPLETED)
-        if left == joined:
-            if joined and before != after:
-                self._count(joined, before, after)
-            return
-        if old and left:
-            tree.remove(f"m{left} {old.slot}")
-            self._count(left, before, None)
-        if new and joined:
-            tree.add(f"m{joined} {new.slot}")
-            self._count(joined, None, after)
+        shifts: dict[tuple[str, str | None, str | None], int] = {}
+        settled = []
+        for task_id, old, new in changes:
+            before, left = (old.status, old.parent) if old else (None, "")
+            after, joined = (new.status, new.parent) if new else (None, "")
+            if old and before in _LISTS:
+                tree.remove(_LISTS[before] + old.slot)
+            if new and after in _LISTS:
+                tree.add(_LISTS[after] + new.slot, new.resource)
+            moves: list[tuple[str, str | None, str | None]] = []
+            if before != after:
+                moves.append(("", before, after))
+                if COMPLETED in (before, after):
+                    settled.append((task_id, after == COMPLETED))
+                if joined and left == joined:
+                    moves.append((joined, before, after))
+            if left != joined:
+                if old and left:
+                    tree.remove(f"m{left} {old.slot}")
+                    moves.append((left, before, None))
+                if new and joined:
+                    tree.add(f"m{joined} {new.slot}")
+                    moves.append((joined, None, after))
+            for move in moves:
+                shifts[move] = shifts.get(move, 0) + 1
+        for (parent, before, after), number in shifts.items():
+            self._count(parent, before, after, number)
+        if settled and tree.first("d", "d" + END):
+            for task_id, met in settled:
+                self._settle(id_term(task_id), met)
 
-    def _count(self, parent: str, before: str | None, after: str | None) -> None:
-        value = self.tree.get("n" + parent)
-        counts = value.split(" ") if value else ["0"] * len(STATUSES)
-        was_met = parent and _all_complete(list(map(int, counts)))
+    def _count(self, parent: str, before: str | None, after: str | None, number: int) -> None:
+        counts = self.counts(parent)
+        was_met = _all_complete(counts)
         if before:
-            counts[int(before)] = str(int(counts[int(before)]) - 1)
+            counts[int(before)] -= number
         if after:
-            counts[int(after)] = str(int(counts[int(after)]) + 1)
-        if after or set(counts) != {"0"}:
-            self.tree.put("n" + parent, " ".join(counts))
+            counts[int(after)] += number
+        if any(counts):
+            self.tree.put("n" + parent, _COUNTS % tuple(counts))
         else:
             self.tree.remove("n" + parent)
-        if parent and was_met != _all_complete(list(map(int, counts))):
+        if parent and was_met != _all_complete(counts):
             self._settle(CHILDREN + parent, not was_met)
 
     def _settle(self, node: str, met: bool) -> None:
-        schedule = self.schedule
         for key in self.dependents(node):
             row = self.listed_row(key)
             unmet = str(int(row.unmet) + (-1 if met else 1))
-            place = schedule.place_for(row.status, unmet, row.due)
-            if place is None:
-                place = schedule.gate_for(row.assignee, row.action, row.resource)
+            place = self._place(row.status, unmet, row.due, row.assignee, row.action, row.resource)
             self._replace(row, row._replace(place=place, unmet=unmet))
+
+    def _place(
+        self, status: str, unmet: str, due: str, assignee: str, action: str, resource: str
+    ) -> str:
+        if status != PENDING:
+            return TIMER if status in RUNNING_CODES else NOWHERE
+        if unmet != "0":
+            return BLOCKED
+        return TIMER if due else self.schedule.gate_for(assignee, action, resource)
+
+    def _meet(self, names: Iterable[str | None]) -> None:
+        for name in names:
+            if name and not self.knows_agent(name):
+                self.tree.add("a" + term(name), quote(name[:60]))
+
+
+def _state(task: Task) -> tuple[str, str]:
+    """A row's `status` and `due`."""
+    status = CODE[task.status]
+    due = 0.0 if status in ENDED_CODES else due_at(task)
+    return status, milliseconds(due) if due else ""
 
 
 def _all_complete(counts: list[int]) -> bool:

@@ -1,9 +1,15 @@
 """The board's one write lock: `flock` on `.board/lock`, under a lock for this process's threads.
 
-`flock` has no timeout and polling for it is unfair, so a contended caller lets a helper thread
-wait in the kernel's queue. The lock is never stolen, and its file never replaced.
+The lock is never stolen, and its file never replaced. `flock` has no timeout, so a caller that must
+wait lets a helper thread block in the kernel's queue.
+
+Handing the lock over after every transaction costs much of the throughput, since each newcomer
+starts with cold caches. So waiters queue at a second lock, `.board/turn`, and whoever gets through
+may come back to the first, without queueing again, for a turn of a few milliseconds. The turnstile
+serves speed and fairness alone: exclusion never rests on it.
 """
 
+import errno
 import os
 import threading
 from contextlib import suppress
@@ -13,45 +19,45 @@ from swarm.errors import LockTimeout
 from swarm.storage.directory import Directory, NotAFile
 from swarm.storage.system import File
 
+_TURN, _GLANCE, _IMPATIENCE = 0.002, 0.0004, 0.1  # seconds
 _NOTE_SIZE = 128
 _HELPER_IDLE_SECONDS = 2.0
 
 
 class BoardLock:
-    def __init__(self, directory: Directory) -> None:
-        self._directory, self._system = directory, directory.system
+    """Without `turns` there is no turnstile, whose extra calls are dear across a network."""
+
+    def __init__(self, directory: Directory, turns: bool) -> None:
+        self._directory, self._system, self._turns = directory, directory.system, turns
         self._path = f"{directory.meta}/lock"
         self._threads = threading.Lock()
         self._handle: _Handle | None = None
+        self._turnstile: _Handle | None = None
+        self._turn_ends = 0.0
         self._note = f"process {os.getpid()} on {os.uname().nodename}".ljust(_NOTE_SIZE).encode()
 
     def acquire(self, timeout: float) -> None:
         system = self._system
         deadline = system.monotonic() + timeout
-        if not self._threads.acquire(True, min(timeout, threading.TIMEOUT_MAX)):
+        if not self._threads.acquire(False) and not self._threads.acquire(True, _capped(timeout)):
             raise self._timeout(timeout)
         try:
             while True:
-                handle = self._handle = self._handle or self._open()
-                if not handle.acquire(deadline):
+                handle = self._handle = self._handle or self._open(self._path)
+                if not self._take(handle, deadline):
                     raise self._timeout(timeout)
-                try:
-                    if self._is_current(handle):
-                        break
-                except BaseException:
-                    self._unlock()
-                    raise
+                if self._is_current(handle):
+                    break
                 self._unlock()  # `.board/` was deleted: everyone moves to the new file
-                self._handle = None
+                self._handle = self._turnstile = None
+            with suppress(OSError):  # the note only serves another's error message
+                system.write(handle.file.fd, self._note, 0)
         except BaseException:
-            self._threads.release()
-            raise
-        try:
-            system.write(handle.file.fd, self._note, 0)
-        except OSError:
-            pass  # the note only serves another's error message
-        except BaseException:
-            self.release()
+            try:
+                if self._handle and not self._handle.give_up():
+                    self._handle = None
+            finally:
+                self._threads.release()
             raise
 
     def release(self) -> None:
@@ -62,19 +68,41 @@ class BoardLock:
 
     def abandon(self) -> None:
         """In a forked child: close the parent's descriptor, which unlocking would free for both."""
-        if self._handle:
-            self._handle.file.close()
+        for handle in filter(None, (self._handle, self._turnstile)):
+            handle.file.close()
+
+    def _take(self, handle: "_Handle", deadline: float) -> bool:
+        system = self._system
+        now = system.monotonic()
+        if not self._turns or now >= deadline:
+            return handle.acquire(deadline)
+        if now < self._turn_ends and handle.acquire(0):
+            return True
+        path = f"{self._directory.meta}/turn"
+        if not (turnstile := self._turnstile) or turnstile.file.fd < 0:
+            turnstile = self._turnstile = self._open(path)
+        while not turnstile.acquire(min(system.monotonic() + _IMPATIENCE, deadline)):
+            if handle.acquire(0):  # whoever has the turnstile may be suspended
+                return True
+            if system.monotonic() >= deadline:
+                return False
+        try:
+            # Asleep in the kernel's queue, we would be woken by each unlock and cut the turn short.
+            overdue = min(system.monotonic() + 2 * _TURN, deadline)
+            while not (taken := handle.acquire(0)) and system.monotonic() < overdue:
+                system.sleep(_GLANCE)
+            taken = taken or handle.acquire(deadline)
+        finally:
+            turnstile.release()
+        self._turn_ends = system.monotonic() + _TURN
+        return taken
 
     def _unlock(self) -> None:
-        assert self._handle
-        try:
-            self._system.unlock(self._handle.file.fd)
-        except OSError:
-            self._handle.file.close()  # which frees it too
+        if self._handle and not self._handle.release():
             self._handle = None
 
-    def _open(self) -> "_Handle":
-        return _Handle(self._directory.open(self._path, os.O_RDWR | os.O_CREAT))
+    def _open(self, path: str) -> "_Handle":
+        return _Handle(self._directory.open(path, os.O_RDWR | os.O_CREAT))
 
     def _is_current(self, handle: "_Handle") -> bool:
         try:
@@ -121,22 +149,33 @@ class _Handle:
 
     def acquire(self, deadline: float) -> bool:
         system = self._system
+        if self.file.fd < 0:
+            raise OSError(errno.ENOLCK, "the lock file was closed after a failure to unlock it")
         if not self._waiting and system.try_lock(self.file.fd):
             return True
         if deadline <= system.monotonic():
             return False
         try:
             self._ask()
-            patience = min(max(deadline - system.monotonic(), 0), threading.TIMEOUT_MAX)
-            answer = self._answers.get(timeout=patience)
+            answer = self._answers.get(timeout=_capped(deadline - system.monotonic()))
         except Empty:
-            self._give_up()
+            self.give_up()
             return False
         except BaseException:
-            self._give_up()
+            self.give_up()
             raise
         if isinstance(answer, OSError):
             raise answer
+        return True
+
+    def release(self) -> bool:
+        """False if the handle is of no further use."""
+        try:
+            self._system.unlock(self.file.fd)
+        except (OSError, ValueError):  # ValueError: it is closed already
+            with suppress(OSError):
+                self.file.close()  # which frees the lock too
+            return False
         return True
 
     def _ask(self) -> None:
@@ -149,13 +188,15 @@ class _Handle:
                 self._waiting = True
                 self._requests.put(None)
 
-    def _give_up(self) -> None:
+    def give_up(self) -> bool:
+        """Like `release`, whether the lock is held, still awaited, or granted in this instant."""
         with self._state:
             self._wanted = False
-            if not self._waiting:  # granted in the same instant
-                with suppress(Empty):
-                    self._answers.get_nowait()
-                self._system.unlock(self.file.fd)
+            if self._waiting:
+                return True
+            with suppress(Empty):
+                self._answers.get_nowait()
+            return self.release()
 
     def _serve(self) -> None:
         while True:
@@ -179,3 +220,7 @@ class _Handle:
                     with suppress(OSError):
                         self._system.unlock(self.file.fd)
                 self._waiting = self._wanted = False
+
+
+def _capped(seconds: float) -> float:
+    return min(max(seconds, 0), threading.TIMEOUT_MAX)

@@ -82,7 +82,7 @@ def _take_in(txn: Transaction, names: list[str]) -> None:
 
 def _salvage(txn: Transaction, start: int, stop: int) -> None:
     """The other lines of a commit with a damaged one still count, if the index has them."""
-    retention._carry(txn, list(txn.journal.entries(start, stop)))
+    retention.carry(txn, list(txn.journal.entries(start, stop)))
 
 
 def _blank(txn: Transaction, start: int, stop: int) -> None:

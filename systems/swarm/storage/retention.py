@@ -121,7 +121,7 @@ def _shorten_journal(store: Store, cutoff: float) -> tuple[int, int]:
                 [lost, *(e.seq for e in step if e.kind == "task" and e.verb not in _BOOKKEEPING)]
             )
             if live := store.read(partial(_live, entries=step)):
-                store.write(partial(_carry, entries=live))
+                store.write(partial(carry, entries=live))
         # This entry also keeps the numbering going when nothing else is left in the journal.
         store.write(partial(_raise_floor, stream=CHANGES, seq=lost))
         store.write(partial(_drop_segment, segment=segment))
@@ -165,7 +165,7 @@ def _raise_floor(txn: Transaction, stream: str, seq: int) -> None:
     txn.durable = txn.always_sync = True
 
 
-def _carry(txn: Transaction, entries: list[Entry]) -> None:
+def carry(txn: Transaction, entries: list[Entry]) -> None:
     for entry in _live(txn, entries):
         if entry.kind in ("task", "record"):
             if item := txn.load(entry.key, txn.locate(entry.key)):

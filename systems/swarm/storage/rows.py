@@ -67,7 +67,7 @@ class Row(NamedTuple):
 
     @property
     def task_id(self) -> str:
-        return unquote(self.name)
+        return unquote(self.name) if "%" in self.name else self.name
 
     @property
     def sequence(self) -> int:
@@ -78,5 +78,6 @@ class Row(NamedTuple):
         return int(self.at)
 
 
-def parse_row(slot: str, value: str) -> Row:
-    return tuple.__new__(Row, (slot, *value.split(" ")))
+def make_row(*fields: str) -> Row:
+    """`Row(*fields)` at half the cost."""
+    return tuple.__new__(Row, fields)

@@ -12,9 +12,11 @@ A claim compares the fronts of the lanes that suit it, behind the gates that are
 """
 
 from collections.abc import Iterator, Sequence
+from heapq import merge
+from itertools import islice
 from typing import NamedTuple
 
-from swarm.storage.rows import PENDING, RUNNING_CODES, Row
+from swarm.storage.rows import Row
 from swarm.storage.tree import END, Tree
 
 NOWHERE, BLOCKED, TIMER, OPEN = "", "b", "w", "q"
@@ -24,6 +26,7 @@ _GATED = "g"
 # moved there by the first claim that finds them in the way, which then costs one read each.
 _EAGER_GATES = 8
 _DUE_DIGITS = 15
+RANK_LENGTH = 13
 
 
 class Gate(NamedTuple):
@@ -48,12 +51,6 @@ def label_lane(label: str) -> str:
 class Schedule:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
-
-    def place_for(self, status: str, unmet: str, due: str) -> str | None:
-        """None means ready: `gate_for` says where."""
-        if status == PENDING:
-            return BLOCKED if unmet != "0" else TIMER if due else None
-        return TIMER if status in RUNNING_CODES else NOWHERE
 
     def gate_for(self, assignee: str, action: str, resource: str, *, insist: bool = False) -> str:
         if resource and not insist:
@@ -96,6 +93,16 @@ class Schedule:
                 if line := self._tree.first(low, prefix + (best or END)):
                     best = line[len(prefix) :]
         return best
+
+    def fronts(
+        self, gates: Sequence[str], lanes: Sequence[str], after: str, most: int
+    ) -> list[str]:
+        """The next few of what `front` gives."""
+        if most == 1:
+            front = self.front(gates, lanes, after)
+            return [front] if front else []
+        runs = (self._tree.items(f"{gate} {lane} ", after) for gate in gates for lane in lanes)
+        return ["\t".join(item) for item in islice(merge(*runs), most)]
 
     def first_due(self, now: float) -> str | None:
         """The slot of a task whose timer has run out."""

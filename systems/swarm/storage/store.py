@@ -44,14 +44,14 @@ class Store:
         self.system, self.sync, self.lock_timeout = system, sync, lock_timeout
         self.directory = Directory(path, system)
         self.closed = False
-        self._lock = BoardLock(self.directory)
         self._volume: Volume | None = None
         self._image: tuple[object, Head] | None = None
         self._swept, self._next_sweep = 0, 0.0
-        _stores.add(self)
         with self.faults():
             mount = system.mount(self.directory.root)
             self._network = Network(self.directory, mount, sync) if mount.is_shared else None
+            self._lock = self._new_lock()
+            _stores.add(self)
             self.directory.make_folder(self.directory.root)
             self.directory.notice_group()
             format.check(self.directory)
@@ -60,7 +60,7 @@ class Store:
     def close(self) -> None:
         """Descriptors close as soon as the calls under way have let go of them."""
         self.closed = True
-        self._lock, self._volume, self._image = BoardLock(self.directory), None, None
+        self._lock, self._volume, self._image = self._new_lock(), None, None
 
     @contextmanager
     def faults(self) -> Iterator[None]:
@@ -234,6 +234,9 @@ class Store:
             self._image = state, volume.imagine(afresh)
         return Snapshot(self, volume.journal, self._image[1])
 
+    def _new_lock(self) -> BoardLock:
+        return BoardLock(self.directory, turns=self._network is None)
+
     def _check_open(self) -> None:
         if self.closed:
             raise InvalidState("this board object is closed; open another with TaskBoard(path)")
@@ -246,7 +249,7 @@ class Store:
 
     def _after_fork(self) -> None:
         self._lock.abandon()
-        self._lock, self._volume = BoardLock(self.directory), None
+        self._lock, self._volume = self._new_lock(), None
 
 
 def _steps(names: list[str]) -> Iterator[list[str]]:

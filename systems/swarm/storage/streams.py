@@ -69,6 +69,9 @@ class Streams:
         seq, position = (self._tree.get("f" + name) or "0 0").split(" ")
         return int(seq), int(position)
 
+    def floors(self) -> list[tuple[int, int]]:
+        return [self.floor(name) for name, _ in self._tree.items("f")]
+
     def set_floor(self, name: str, seq: int, position: int) -> None:
         self._tree.put("f" + name, f"{seq} {position}")
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from swarm.errors import InvalidInput
 from swarm.storage.directory import RECORDS, Directory
 from swarm.storage.head import Head
 from swarm.storage.index import Index, Stored
@@ -40,6 +41,8 @@ class View(ABC):
         """`sequence` is a hint that saves a look-up."""
         row = self.index.row(slot(sequence)) if sequence else None
         if row is None or row.name != task_id:
+            if not isinstance(task_id, str):
+                raise InvalidInput(f"a task's id is needed, not a {type(task_id).__name__}")
             if not is_safe_id(task_id):
                 return None
             row = self.index.find(task_id)
@@ -78,6 +81,12 @@ class View(ABC):
     def pruned_through(self, stream: str) -> int:
         """The newest number pruned among the messages that named `stream` first, or 0."""
         return self.streams.floor(term(stream))[0]
+
+    def pruned_streams(self, after: int) -> dict[str, int]:
+        """`pruned_through` for each stream where that is above `after`."""
+        entries = (self.journal.entry(at) for seq, at in self.streams.floors() if seq > after)
+        floors = [from_json(entry.data) for entry in entries if entry]
+        return {floor["stream"]: floor["through"] for floor in floors}
 
 
 def read_message(entry: Entry) -> Message:

@@ -11,7 +11,7 @@ from swarm.permissions import Decision, Verdict
 from swarm.resources import is_pattern, overlap
 from swarm.storage import presence
 from swarm.storage.rows import PENDING, RUNNING_CODES, Row, slot, term
-from swarm.storage.schedule import ALL, OPEN, TIMER, Gate, label_lane, type_lane
+from swarm.storage.schedule import ALL, OPEN, RANK_LENGTH, TIMER, Gate, label_lane, type_lane
 from swarm.storage.transaction import Transaction
 from swarm.storage.view import View
 from swarm.task import RUNNING, Task, TaskStatus
@@ -20,6 +20,8 @@ from swarm.text import check_name
 PATROL_SECONDS = 0.25
 _PATROL_SECONDS_PER_CLAIM = 0.0005  # keeps patrols to a twentieth of the time, however many claims
 _FEW_CLAIMS = 8
+_STEP = 64
+_UNDER = "^"  # marks the gate of tasks that overlap a resource, and do not need all of it
 _log = logging.getLogger("swarm")
 
 
@@ -106,7 +108,8 @@ def claim(txn: Transaction, task_id: str, claimant: Claimant) -> Task | Decision
         facts = {"action": task.action, "task_id": task_id, "reason": decision.reason}
         permissions.audit(txn, "refused", claimant.agent_id, **facts)
         return decision
-    return search.try_claim(task)
+    won = search.try_claim(task)
+    return won and txn.put(won, "claim")
 
 
 def is_abandoned(view: View, task: Task) -> bool:
@@ -143,25 +146,42 @@ class _Search:
         index.wake(txn.now)
         claimed: list[Task] = []
         gates, lanes, rank = self._open_gates(), claimant.lanes(), ""
-        while len(claimed) < limit and (front := self._front(gates, lanes, rank)):
-            rank = front[: front.index("\t")]
-            row = index.listed_row(rank[3:])
-            task = self._read(row) if claimant.wants(row) else None
-            if task is None:
-                continue
-            if index.listed_row(row.slot).at != row.at:  # a hand edit: its place may have changed
+        while fronts := self._fronts(gates, lanes, rank, min(limit - len(claimed), _STEP)):
+            rank = fronts[-1][:RANK_LENGTH]
+            rows = [index.listed_row(front[3:RANK_LENGTH]) for front in fronts]
+            won, edited = self._try_all([row for row in rows if claimant.wants(row)])
+            claimed += won
+            if len(claimed) >= limit:
+                break
+            if edited:
                 index.wake(txn.now)
-                gates, rank, self._holders = self._open_gates(), "", None
-            elif won := self.try_claim(task):
-                claimed.append(won)
-                if won.resources and len(claimed) < limit:
-                    gates = self._open_gates()
+                rank, self._holders = "", None
+            if edited or any(task.resources for task in won):
+                gates = self._open_gates()
         if self._unreadable and not claimed:
             raise self._unreadable
         return claimed
 
+    def _try_all(self, rows: list[Row]) -> tuple[list[Task], bool]:
+        """Also says whether it stopped at a task that has changed, and so may stand elsewhere."""
+        txn = self._txn
+        if len(rows) > 1:
+            txn.preload(rows)
+        won: list[Task] = []
+        claimed: list[Task] = []
+        for row in rows:
+            task = self._read(row)
+            if task and self._index.listed_row(row.slot).at != row.at:
+                return claimed + txn.advance(won, "claim"), True
+            if task and (task := self.try_claim(task)):
+                won.append(task)
+                if task.resources:  # the next task must see them taken
+                    claimed += txn.advance(won, "claim")
+                    won = []
+        return claimed + txn.advance(won, "claim"), False
+
     def try_claim(self, task: Task) -> Task | None:
-        """Claim a task that is unblocked and that the claimant wants, if nothing else forbids."""
+        """The claimed state, yet to be stored, of a wanted and unblocked task, if it can be had."""
         txn, claimant = self._txn, self._claimant
         if transitions.due_at(task) > txn.now:
             self._index.move(self._index.listed_row(slot(task.sequence)), TIMER)
@@ -192,7 +212,7 @@ class _Search:
                         txn, holder, f"its claim lapsed, and {task.task_id!r} needed its resources"
                     )
             self._holders = None
-        return txn.put(won, "claim")
+        return won
 
     def decision(self, action: str) -> Decision:
         if action not in self._decisions:
@@ -202,13 +222,13 @@ class _Search:
     def _is_unblocked(self, task: Task) -> bool:
         return self._index.listed_row(slot(task.sequence)).unmet == "0"
 
-    def _front(self, gates: list[str], lanes: list[str], rank: str) -> str | None:
+    def _fronts(self, gates: list[str], lanes: list[str], rank: str, most: int) -> list[str]:
         schedule, types = self._index.schedule, self._claimant.types
         if len(lanes) > 2 and types:  # the first of all tasks may spare us comparing many lanes
-            front = schedule.front(gates, [ALL], rank)
-            if front is None or front.partition("\t")[2] in types:
-                return front
-        return schedule.front(gates, lanes, rank)
+            fronts = schedule.fronts(gates, [ALL], rank, most)
+            if not fronts or any(front[RANK_LENGTH + 1 :] in types for front in fronts):
+                return fronts
+        return schedule.fronts(gates, lanes, rank, most)
 
     def _read(self, row: Row) -> Task | None:
         """One file that cannot be read does not stop the claims of the others."""
@@ -230,7 +250,7 @@ class _Search:
         front = self._index.schedule.front([gate.key], [ALL], "")
         if not front or not (gate.action or (gate.resource and self._live_holders())):
             return False
-        task = self._read(self._index.listed_row(front[3 : front.index("\t")]))
+        task = self._read(self._index.listed_row(front[3:RANK_LENGTH]))
         if task is None:
             return False
         action = task.action
@@ -242,7 +262,8 @@ class _Search:
             return True
         held = [resource for holder in self._live_holders() for resource in holder.resources]
         needed = [resource for resource in task.resources if term(resource) == gate.resource]
-        return any(term(h) == gate.resource or any(overlap(n, h) for n in needed) for h in held)
+        named = gate.resource.removeprefix(_UNDER)
+        return any(term(h) == named or any(overlap(n, h) for n in needed) for h in held)
 
     def _park_if_in_the_way(self, task: Task) -> bool:
         """Move a task whose resources are taken behind the gate of the broader of the two."""
@@ -252,10 +273,9 @@ class _Search:
                 broader = (
                     held if not is_pattern(wanted) and is_pattern(held) else min(found, key=len)
                 )
+                name = term(broader) if broader == wanted else _UNDER + term(broader)
                 row = self._index.listed_row(slot(task.sequence))
-                gate = self._index.schedule.gate_for(
-                    row.assignee, row.action, term(broader), insist=True
-                )
+                gate = self._index.schedule.gate_for(row.assignee, row.action, name, insist=True)
                 self._index.move(row, gate)
                 self._txn.forget(task.task_id)
                 return True

@@ -4,52 +4,64 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from swarm.errors import DependencyError, DuplicateTask, InvalidInput
 from swarm.storage.index import CHILDREN, Index
-from swarm.storage.rows import id_term, slot, term
+from swarm.storage.rows import Row, id_term, slot, term
 from swarm.storage.transaction import Transaction
-from swarm.task import Task, evolve, fingerprint, revalidated
+from swarm.task import Task, fingerprint, revalidated
 
 _NAMED_IN_A_CYCLE = 20
+_STEP = 64
 
 
 def prepare(tasks: Iterable[Task]) -> list[Task]:
     """Do the checking that needs no lock."""
     if isinstance(tasks, Task):
         raise InvalidInput("a list of tasks is needed here; for one task, pass [task]")
-    prepared = []
-    for task in tasks:
+    given = list(tasks)
+    for task in given:
         if not isinstance(task, Task):
             raise InvalidInput(f"only a Task can be posted, not a {type(task).__name__}")
-        task = revalidated(task)
-        prepared.append(evolve(task, fingerprint=fingerprint(task), revision=0))
-    return prepared
+    copies = [revalidated(task) for task in given]
+    for task in copies:
+        task.__dict__.update(fingerprint=fingerprint(task), revision=0)
+    return copies
 
 
 def post(txn: Transaction, tasks: Sequence[Task], skip_existing: bool = False) -> list[Task]:
     """Add the prepared tasks that are new, and return those."""
-    added = []
+    added: list[Task] = []
+    plain: dict[str, Task] = {}  # new tasks that wait for nothing, to be added together
     for task in tasks:
-        row = txn.index.find(task.task_id)
-        if row and row.task_id != task.task_id:
-            raise DuplicateTask(
-                f"the id {task.task_id!r} and the used id {row.task_id!r} would be one file on "
-                "macOS and Windows; choose another"
-            )
-        existing = txn.load(task.task_id, row)
-        if not isinstance(existing, Task):
-            added.append(txn.add(task))
-        elif not skip_existing and not _is_same(task, existing):
-            raise DuplicateTask(
-                f"a different task already has the id {task.task_id!r}; choose another id, or "
-                "change that task with update()"
-            )
+        node, waits = id_term(task.task_id), task.depends_on or task.after_children_of
+        if plain and (waits or node in plain or len(plain) >= _STEP):
+            added += txn.add_all(list(plain.values()))
+            plain = {}
+        if _is_new(txn, task, txn.index.row_of(node), skip_existing):
+            if waits:
+                added.append(txn.add(task))
+            else:
+                plain[node] = task
+    added += txn.add_all(list(plain.values()))
     # A repeat syncs too: the first poster may have died before its sync, or not have asked for one.
     txn.durable |= bool(tasks)
     check_graph(txn, added)
     return added
 
 
-def _is_same(task: Task, existing: Task) -> bool:
-    return task.fingerprint in (existing.fingerprint, fingerprint(existing))
+def _is_new(txn: Transaction, task: Task, row: Row | None, skip_existing: bool) -> bool:
+    if row and row.task_id != task.task_id:
+        raise DuplicateTask(
+            f"the id {task.task_id!r} and the used id {row.task_id!r} would be one file on "
+            "macOS and Windows; choose another"
+        )
+    existing = txn.load(task.task_id, row)
+    if not isinstance(existing, Task):
+        return True
+    if not skip_existing and task.fingerprint not in (existing.fingerprint, fingerprint(existing)):
+        raise DuplicateTask(
+            f"a different task already has the id {task.task_id!r}; choose another id, or "
+            "change that task with update()"
+        )
+    return False
 
 
 def check_graph(txn: Transaction, tasks: Sequence[Task]) -> None:
