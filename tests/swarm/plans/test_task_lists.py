@@ -157,6 +157,7 @@ REFUSALS = [
     ("yaml", "- id: a\n- id: [b\n", 3, "invalid YAML"),
     ("yaml", "- {id: a, payload: {x: !!binary aGk=}}", 1, "bytes, which is not JSON"),
     ("yaml", "- {id: a, payload: {1: x}}", 1, "keys must be strings"),
+    ("yaml", "- id: a\n  timeout: !!float", 1, "invalid YAML value"),
 ]
 
 

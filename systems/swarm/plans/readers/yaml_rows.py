@@ -104,7 +104,7 @@ def _row(node: yaml.Node, loader: _Loader, document: Document) -> Row:
             name = str(key.value)
             read = _verbatim if field_for(name) in VERBATIM_FIELDS else _construct
             values[name] = read(value, loader)
-    except (ValueError, KeyError, RecursionError) as error:
+    except (ValueError, LookupError, RecursionError) as error:
         raise place.error(f"invalid YAML value: {error}") from None
     return Row(place, values)
 
