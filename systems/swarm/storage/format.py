@@ -8,6 +8,7 @@ from swarm.storage.directory import Directory, NotAFile
 from swarm.text import decode_text
 
 VERSION = 1
+_TASK_START = b'{\n  "task_id"'  # a power cut may leave any part of it
 
 
 def is_board(directory: Directory) -> bool:
@@ -60,7 +61,7 @@ def _stranger(directory: Directory) -> str | None:
         try:
             fields = json.loads(decode_text(data))
         except (ValueError, RecursionError):
-            if b'"task_id"' not in data and data[:1] not in (b"", b"\0"):
+            if b'"task_id"' not in data and not _TASK_START.startswith(data.partition(b"\0")[0]):
                 garbage = name
             continue
         if not isinstance(fields, dict) or not {"task_id", "task_type"} <= set(

@@ -16,6 +16,7 @@ from swarm.storage.rows import Row
 from swarm.task import Task, dump, evolve, is_safe_id
 from swarm.text import check_json, check_size, decode_text, describe
 
+SECTOR = 512  # the least that a disk writes whole
 _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,79}").fullmatch
 
 
@@ -137,7 +138,7 @@ def judge(key: str, found: Found, known: Item | None) -> Verdict:
 def is_spliced(data: bytes, versions: Sequence[bytes]) -> bool:
     """Whether an interrupted write explains `data`: a few runs, each zeros or part of a version."""
     at = 0
-    for _ in range(len(data) // 512 + 3):
+    for _ in range(len(data) // SECTOR + 3):
         rest = data[at:]
         runs = [_common_run(rest, version[at:]) for version in versions]
         at += max([*runs, len(rest) - len(rest.lstrip(b"\0"))])

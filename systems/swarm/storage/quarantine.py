@@ -32,6 +32,7 @@ def evict(directory: Directory, key: str, reason: str) -> None:
         return
     target = _make_place(directory, key, key + SUFFIX, reason)
     directory.system.rename(source, target)
+    directory.system.sync_directory(os.path.dirname(target))  # before its old name is used again
     _log.warning("quarantined %r as %r: %s", key + SUFFIX, target, reason)
 
 
@@ -42,7 +43,6 @@ def keep(directory: Directory, source: str, data: bytes, reason: str) -> None:
     directory.system.write(file.fd, data, 0)
     directory.system.sync(file.fd)
     directory.system.sync_directory(os.path.dirname(target))
-    directory.system.sync_directory(directory.root)
     _log.warning("quarantined part of %r as %r: %s", source, target, reason)
 
 
@@ -55,6 +55,7 @@ def _make_place(directory: Directory, key: str, source: str, reason: str) -> str
     """A free path, with its reason already beside it."""
     folder = f"{directory.root}/{FOLDER}"
     directory.make_folder(folder)
+    directory.system.sync_directory(directory.root)
     stem = key.replace("/", ".").encode(errors="replace")[:200].decode(errors="ignore")
     names = (f"{folder}/{stem}{f'.{n}' if n > 1 else ''}{SUFFIX}" for n in itertools.count(1))
     target = next(name for name in names if not directory.exists(name))

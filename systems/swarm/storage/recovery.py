@@ -8,24 +8,29 @@
 Only the latest entry of each key matters, and every step can be repeated.
 """
 
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 
 from pydantic_core import from_json
 
 from swarm.errors import InvalidInput
 from swarm.storage import items
+from swarm.storage.directory import RECORDS
 from swarm.storage.head import Head
 from swarm.storage.index import Stored
-from swarm.storage.items import Found, Verdict, checksum
+from swarm.storage.items import Found, Item, Verdict, checksum
 from swarm.storage.journal import SPAN, START, Entry, Journal
 from swarm.storage.rows import Row, term
 from swarm.storage.transaction import REMOVALS, Transaction
+from swarm.storage.tree import StalePage
 from swarm.storage.view import read_message
-from swarm.task import RUNNING, Task, dump
+from swarm.task import RUNNING, Task, TaskStatus, dump, evolve
 
 _VERSIONS_COMPARED = 64
 _FIRST_UNSYNCED_FIELD = b'\n  "attempts":'
+_LEFT_BY_CLAIMS = RUNNING | {TaskStatus.PENDING}
+_SPLICED = "it may be a splice of versions, as after a power cut; restore it if it is an edit"
 
 
 class Replay:
@@ -37,7 +42,13 @@ class Replay:
         self._files: dict[str, int] = {}
         self._floors: dict[str, int] = {}
         self._messages: dict[int, int] = {}
+        self._holes: list[range] = []
+        reached, seq = start, 0
         for entry in journal.committed(start):
+            # Damage, or unsynced lines that a power cut took while it spared later ones.
+            if entry.seq != seq + 1 and reached < min(entry.position, self._applied):
+                self._holes.append(range(reached, entry.position))
+            reached, seq = entry.end, entry.seq
             if entry.position >= self._applied:
                 if entry.seq <= head.seq:
                     continue
@@ -53,7 +64,10 @@ class Replay:
         head.position = max(head.position, segments[-1] * SPAN if segments else START)
 
     def run(self, txn: Transaction) -> None:
+        """Raises StalePage if the index rests on entries that the journal has lost."""
         journal, streams = txn.journal, txn.streams
+        if self._holes and any(at in hole for at in _indexed(txn) for hole in self._holes):
+            raise StalePage("the journal has lost entries that were indexed")
         for position in self._files.values():
             if position >= self._applied and (entry := journal.entry(position)):
                 _index(txn, entry)
@@ -69,6 +83,11 @@ class Replay:
             if entry := journal.entry(position):
                 _trim(txn, name, entry)
         txn.dirty = True
+
+
+def _indexed(txn: Transaction) -> Iterator[int]:
+    records = map(txn.index.record, txn.index.record_keys(RECORDS))
+    return (stored.position for stored in chain(txn.index.rows(), records) if stored)
 
 
 def _trim(txn: Transaction, name: str, entry: Entry) -> None:
@@ -95,7 +114,10 @@ def _index(txn: Transaction, entry: Entry) -> None:
 
 
 def _mend(txn: Transaction, key: str, position: int) -> None:
-    stored, found = txn.locate(key), txn.find(key)
+    stored = txn.locate(key)
+    if stored and stored.position != position:
+        raise StalePage(f"the journal's latest entry for {key!r} is not the one indexed")
+    found = txn.find(key)
     if stored is None:
         _finish_removal(txn, key, found, position)
     elif not isinstance(found, bytes) or checksum(found) != stored.crc:
@@ -107,54 +129,82 @@ def _finish_removal(txn: Transaction, key: str, found: Found, position: int) -> 
     entry = txn.journal.entry(position)
     if not entry or entry.verb not in ("prune", "delete") or not isinstance(found, bytes):
         return
-    if items.is_spliced(found, _versions(txn, key, entry.prev)):
+    past = _Past(txn.journal, key, entry.prev)
+    item = _parsed(key, found)
+    if (
+        items.is_spliced(found, past.versions)
+        or (item and dump(item) in past.versions)
+        or (isinstance(item, Task) and item.sequence == from_json(entry.data)["sequence"])
+    ):
         txn.overwrite(key, None)
-        return
-    with suppress(InvalidInput):
-        item = items.parse(key, found)
-        if isinstance(item, Task) and item.sequence == from_json(entry.data)["sequence"]:
-            txn.overwrite(key, None)
 
 
 def _mend_file(txn: Transaction, key: str, found: Found, stored: Row | Stored) -> None:
     known = items.committed(txn.journal, key, stored.position)
     verdict = items.judge(key, found, known)
     if known and verdict.outcome != "same":
-        versions = _versions(txn, key, stored.position)
-        torn = isinstance(found, bytes) and _is_torn(found, verdict, versions)
-        if torn and verdict.outcome == "edit" and found not in versions:
-            verdict = Verdict("restore", known, "it is a splice of versions, as after a power cut")
-        elif torn or found is None or _is_earlier(key, found, versions):
+        past = _Past(txn.journal, key, stored.position)
+        if verdict.outcome == "edit" and isinstance(found, bytes) and found not in past.versions:
+            if past.may_have_torn(found, verdict.item):
+                verdict = Verdict("restore", known, _SPLICED)
+        elif found is None or (isinstance(found, bytes) and past.explains(found)):
             # The journal holds all that this file did, so nothing is kept in quarantine.
-            txn.reindex(key, known, stored.position, checksum(versions[0]), stored)
-            txn.overwrite(key, versions[0])
+            txn.reindex(key, known, stored.position, checksum(past.versions[0]), stored)
+            txn.overwrite(key, past.versions[0])
             return
     txn.enforce(key, found, verdict)
 
 
-def _versions(txn: Transaction, key: str, position: int) -> list[bytes]:
-    """What the board has written to a file, newest first."""
-    entries = islice(txn.journal.versions(position), _VERSIONS_COMPARED)
-    return [dump(items.load(key, e.data)) for e in entries if e.verb not in REMOVALS]
+class _Past:
+    """What the board has written to one file, as far back as the journal tells."""
+
+    def __init__(self, journal: Journal, key: str, position: int) -> None:
+        entries = list(islice(journal.versions(position), _VERSIONS_COMPARED))
+        self._key = key
+        self._states = [
+            (e.verb, items.load(key, e.data)) for e in entries if e.verb not in REMOVALS
+        ]
+        self._is_whole = (
+            not self._states or not entries[-1].prev or self._states[-1][1].revision < 2
+        )
+        self.versions = [dump(item) for _, item in self._states]  # newest first
+
+    def explains(self, found: bytes) -> bool:
+        """Whether the file is one that a writer was about to replace, or had begun to."""
+        if items.is_spliced(found, self.versions):
+            return True
+        item = _parsed(self._key, found)
+        return item is not None and any(
+            dump(_as_adopted(item, state) if verb == "adopt" else item) == version
+            for (verb, state), version in zip(self._states, self.versions, strict=True)
+        )
+
+    def may_have_torn(self, found: bytes, item: Item | None) -> bool:
+        """Whether a power cut could have made this valid file, which would pass for an edit."""
+        latest, known = self.versions[0], self._states[0][1]
+        if items.is_spliced(found, self.versions):
+            return True
+        if isinstance(item, Task) and item.revision > known.revision:
+            # A claim that the journal lost may have left the end of the file, but not the start.
+            start = found.partition(_FIRST_UNSYNCED_FIELD)[0]
+            if item.status not in _LEFT_BY_CLAIMS or latest.startswith(start):
+                return False
+            return not self._is_whole or items.is_spliced(start, self.versions)
+        # The latest version's last sector, behind those of versions that are no longer known.
+        tail = (len(latest) - 1) // items.SECTOR * items.SECTOR
+        return not self._is_whole and tail > 0 and found[tail:] == latest[tail:]
 
 
-def _is_torn(found: bytes, verdict: Verdict, versions: list[bytes]) -> bool:
-    if items.is_spliced(found, versions):
-        return True
-    # An unsynced claim may have left the end of the file, but not the start.
-    if (
-        verdict.outcome == "edit"
-        and isinstance(verdict.item, Task)
-        and verdict.item.status in RUNNING
-    ):
-        start = found.partition(_FIRST_UNSYNCED_FIELD)[0]
-        return not versions[0].startswith(start) and items.is_spliced(start, versions)
-    return False
+def _as_adopted(item: Item, adopted: Item) -> Item:
+    """With the fields that the board filled in when it took the file in."""
+    if not isinstance(item, Task):
+        return item
+    filled = ["sequence", "fingerprint", "revision", *{"created_at"} - item.model_fields_set]
+    return evolve(item, **{name: getattr(adopted, name) for name in filled})
 
 
-def _is_earlier(key: str, found: Found, versions: list[bytes]) -> bool:
-    """Whether the file is an earlier state, formatted by hand, that a writer did not replace."""
+def _parsed(key: str, found: bytes) -> Item | None:
     try:
-        return isinstance(found, bytes) and dump(items.parse(key, found)) in versions[1:]
+        return items.parse(key, found)
     except InvalidInput:
-        return False
+        return None

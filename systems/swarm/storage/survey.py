@@ -213,8 +213,9 @@ def _index_messages(journal: Journal, latest: dict[tuple[str, str], int], index:
 
 
 def _comparable(tree: Tree) -> set[tuple[str, str]]:
-    """Without the engine's notes, and the ordinals of messages, which only count as differences."""
-    return {(key, "" if key[0] == "e" else value) for key, value in tree.items("") if key[0] != "~"}
+    """Without what depends on the past: notes, names once seen, and the ordinals of messages."""
+    lines = tree.items("")
+    return {(key, "" if key[0] == "e" else value) for key, value in lines if key[0] not in "~a"}
 
 
 def _compare_files(

@@ -1,0 +1,53 @@
+"""Each operation fails in turn, once and lastingly, with each error that it can give."""
+
+import errno
+import os
+from random import Random
+
+from swarm import StorageError
+from tests.swarm.safety.machine import CHANGES, FAULTS, sample
+from tests.swarm.safety.oracle import assert_between, assert_works, state_of
+from tests.swarm.safety.scenarios import Stage, every_scenario
+
+WORDS = {False: "did not take effect", True: "took effect", None: "may or may not"}
+
+
+@every_scenario
+def test_a_fault_at_any_step_is_reported_truly_and_work_resumes(scenario, scratch, monkeypatch):
+    stage = Stage(scenario, scratch, monkeypatch)
+    random = Random(scenario.name)
+    cases = [
+        (number, code, lasting)
+        for number, step in enumerate(stage.steps)
+        for code, sources in FAULTS.items()
+        if step.name in sources
+        for lasting in (False, True)
+    ]
+    writing = [case for case in cases if stage.steps[case[0]].name in CHANGES]
+    looking = [case for case in cases if stage.steps[case[0]].name not in CHANGES]
+    for number, code, lasting in sample(writing, 7, random) + sample(looking, 5, random):
+        print(f"{errno.errorcode[code]} at {stage.steps[number]}, step {number}, {lasting=}")
+        machine, act = stage.ready()
+        machine.fail_at(number, code, lasting)
+        try:
+            act()
+            took_effect = True
+        except StorageError as error:
+            took_effect = error.took_effect
+            assert error.errno == code
+            assert os.strerror(code) in str(error)
+            assert WORDS[took_effect] in str(error)
+        machine.hook = None
+        with stage.board or stage.open() as board:  # the same object carries on
+            board.counts()
+            state = stage.inspect(board)
+            # A claim passes over a file that it cannot read, and may take fewer tasks.
+            exact = scenario.atomic and scenario.name != "claim_many"
+            assert_between(state, stage.before, stage.after, exact)
+            if exact and took_effect is not None:
+                assert state == (stage.after if took_effect else stage.before)
+            stage.assert_no_good_file_quarantined(board)
+            if not scenario.atomic:
+                scenario.act(board)
+                assert state_of(board) == stage.after
+            assert_works(board)
