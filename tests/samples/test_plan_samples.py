@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -51,3 +53,34 @@ def test_no_open_task_is_stuck(board, name):
     while task := board.claim_next("agent"):
         assert board.complete(task, {})
     assert {task.status for task in board.list_all()} <= {"COMPLETED", "CANCELLED"}
+
+
+HANDLER = """
+import time
+
+def work(task):
+    started = time.monotonic_ns()
+    time.sleep(0.02)  # The work itself: long enough for a task started too soon to overlap it.
+    return {"started": started, "ended": time.monotonic_ns()}
+"""
+
+
+@pytest.mark.parametrize("name", ["kiro/cc-sdd/tasks.md", "trellis/smarthole"])
+def test_worker_processes_drain_it_in_a_valid_order(board, tmp_path, name):
+    report = import_plan(board, ROOT / name)
+    (tmp_path / "handler.py").write_text(HANDLER)
+    command = [sys.executable, "-m", "swarm.worker", board.storage_path, "--drain"]
+    command += ["--handler", "task=handler:work", "--durability", "process"]
+    workers = [subprocess.Popen(command, cwd=tmp_path) for _ in range(3)]
+    try:
+        assert [worker.wait(timeout=60) for worker in workers] == [0, 0, 0]
+    finally:
+        for worker in workers:
+            worker.kill()
+
+    ran = {task.task_id: task for task in board.list_all() if task.result}
+    assert len(ran) == report.tasks - report.done
+    pairs = [(ran[key], task) for task in ran.values() for key in task.depends_on if key in ran]
+    assert pairs
+    for earlier, later in pairs:
+        assert earlier.result["ended"] <= later.result["started"]
