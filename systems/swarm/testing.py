@@ -5,6 +5,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from swarm.agent import SwarmAgent
+from swarm.handlers import Handlers
+from swarm.task import Task
 from swarm.task_board import TaskBoard
 
 
@@ -31,3 +34,13 @@ def temporary_board(
         TaskBoard(folder, claim_timeout=claim_timeout, durability="process", clock=clock) as board,
     ):
         yield board
+
+
+def run_inline(board: TaskBoard, handlers: Handlers, *, agent_id: str = "inline") -> list[Task]:
+    """Run handlers in this thread until nothing is ready, follow-ups and dependents included.
+
+    Returns each task as it stood after each of its runs. Delays and backoff are not waited for:
+    advance the board's FakeClock and call again.
+    """
+    agent = SwarmAgent(agent_id, board, handlers=handlers)
+    return list(iter(agent.work_cycle, None))

@@ -27,23 +27,36 @@ class Presence:
         self._directory = directory
         self._path = _path(directory, self.run_id)
         system = directory.system
-        about = {
+        self._size = 0
+        self._about: dict[str, object] = {
             "run_id": self.run_id,
             "agent_id": agent_id,
             "host": os.uname().nodename,
             "pid": os.getpid(),
+            "pid_space": pid_space(),
             "started_at": system.time(),
         }
         # Locked before it has its name, so that no one can take it for a dead run's.
         self._file: File = directory.open(self._path + ".new", os.O_RDWR | os.O_CREAT)
         system.wait_lock(self._file.fd)
-        system.write(self._file.fd, json.dumps(about, indent=2).encode() + b"\n", 0)
+        self.announce()
         system.rename(self._path + ".new", self._path)
         _present.add(self)
 
     def fileno(self) -> int:
         """A process that is passed this descriptor keeps the run alive for as long as it has it."""
         return self._file.fd
+
+    def announce(self, **facts: object) -> None:
+        """Add to what `runs` reports. The file never shrinks, so that this is a single write."""
+        self._about |= facts
+        data = json.dumps(self._about, indent=2).encode().ljust(self._size - 1) + b"\n"
+        self._directory.system.write(self._file.fd, data, 0)
+        self._size = len(data)
+
+    def is_intact(self) -> bool:
+        """False once the file is deleted, when others take the run for dead."""
+        return self._directory.exists(self._path)
 
     def close(self) -> None:
         if self._file.fd >= 0:
@@ -58,6 +71,14 @@ class Presence:
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
         self.close()
+
+
+def pid_space() -> str:
+    """Containers can share a host name and still number their processes apart."""
+    try:
+        return os.readlink("/proc/self/ns/pid")
+    except OSError:
+        return ""
 
 
 def is_run_id(text: str) -> bool:
@@ -90,6 +111,22 @@ def runs(directory: Directory) -> list[dict[str, Any]]:
             if isinstance(about, dict):
                 alive.append(about)
     return alive
+
+
+def being_stopped(directory: Directory) -> set[str]:
+    """The tasks whose claims have ended, while a live run says that their handlers have not.
+
+    Each comes with a time limit, so that a suspended run keeps no one waiting.
+    """
+    now = directory.system.true_time()
+    announced = (run.get("stopping") for run in runs(directory))
+    return {
+        task_id
+        for stopping in announced
+        if isinstance(stopping, dict)
+        for task_id, until in stopping.items()
+        if isinstance(until, float) and until > now
+    }
 
 
 def clear(directory: Directory, run_id: str) -> None:

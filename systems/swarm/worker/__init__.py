@@ -1,0 +1,23 @@
+"""The worker: a supervisor that alone talks to the board, and the processes that run handlers.
+
+supervisor ── claims, renews and finishes in batches; enforces limits (supervisor.py, desk.py)
+├── runner ── calls handlers, and can be killed at any moment (runner.py; its handle, pool.py)
+├── runner
+└── warden ── waits for the supervisor's death, and clears up after it (warden.py)
+"""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from swarm.worker.runtime import Worker
+
+__all__ = ["Worker"]
+
+if not TYPE_CHECKING:  # loaded when first used, so that reading a log does not load the runtime
+
+    def __getattr__(name: str) -> object:
+        if name != "Worker":
+            raise AttributeError(f"module 'swarm.worker' has no attribute {name!r}")
+        from swarm.worker.runtime import Worker
+
+        return Worker

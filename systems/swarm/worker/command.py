@@ -1,0 +1,182 @@
+"""`python -m swarm.worker`: flags in, a Worker out."""
+
+import argparse
+import gc
+import logging
+import os
+import re
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from functools import reduce
+from importlib import import_module
+from typing import Any
+
+from swarm.errors import InvalidInput, NotFound, SwarmError
+from swarm.handlers import Handler
+from swarm.task_board import TaskBoard
+from swarm.transitions import DEFAULT_CLAIM_TIMEOUT
+from swarm.worker.output import log_to_stderr
+from swarm.worker.runtime import DEFAULT_BATCH, DEFAULT_GRACE, Worker
+
+_EXAMPLES = """\
+examples:
+  %(prog)s board --handler resize=images:resize --processes 4
+  %(prog)s board --exec './review.sh --strict' --types review --drain
+
+A first SIGTERM or Ctrl-C finishes what is held; a second releases it and exits.
+"""
+_log = logging.getLogger("swarm.worker")
+
+
+def main(argv: Sequence[str] | None = None, prog: str = "python -m swarm.worker") -> int:
+    """Returns the exit code: 0, 1 if the worker failed, or 2 if the arguments cannot be used."""
+    try:
+        options = _parser(prog).parse_args(argv)
+    except SystemExit as request:
+        return int(request.code or 0)
+    log_to_stderr(options.log_format, options.log_level)
+    try:
+        worker = _worker(options)
+        gc.freeze()  # collections then pass over what is loaded, and forks go on sharing it
+        with worker.board:
+            worker.run(drain=options.drain, max_tasks=options.max_tasks)
+    except SwarmError as error:
+        _log.error("%s", error, extra={"event": "error"})
+        return 2 if isinstance(error, InvalidInput | NotFound) else 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def _worker(options: argparse.Namespace) -> Worker:
+    if not (options.handler or options.agent or options.run_commands or options.exec is not None):
+        raise InvalidInput("say what to run, with --handler, --exec, --run-commands or --agent")
+    if options.agent and options.agent_id not in (None, options.agent):
+        raise InvalidInput("--agent NAME works under that name; leave out --agent-id")
+    handlers = _load_handlers(options.handler)
+    board = TaskBoard(
+        options.board, claim_timeout=options.claim_timeout, durability=options.durability
+    )
+    if options.agent:
+        from swarm.agents import agent_handlers
+
+        handlers = {**agent_handlers(board, options.agent), **handlers}
+    return Worker(
+        board,
+        handlers,
+        agent_id=options.agent or options.agent_id,
+        program=options.exec,
+        run_commands=options.run_commands,
+        types=options.types,
+        labels=options.labels or (),
+        processes=options.processes,
+        concurrency=options.concurrency,
+        batch=options.batch,
+        timeout=options.timeout,
+        grace=options.grace,
+        max_memory=options.max_memory,
+    )
+
+
+def _load_handlers(specs: Sequence[str]) -> dict[str, Callable[..., Any]]:
+    """Import each `TYPE=MODULE:FUNCTION`, looking in the current directory first."""
+    if specs and os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    handlers = {}
+    for spec in specs:
+        kind, _, target = spec.rpartition("=")
+        module, _, function = target.partition(":")
+        if not (kind and module and function):
+            raise InvalidInput(f"--handler {spec!r} is not of the form TYPE=MODULE:FUNCTION")
+        if kind in handlers:
+            raise InvalidInput(f"--handler names the type {kind!r} twice; keep one")
+        handlers[kind] = _load(spec, module, function)
+        Handler(handlers[kind], kind)  # refused now, before a board is made
+    return handlers
+
+
+def _load(spec: str, module_name: str, function: str) -> Any:
+    try:
+        module = import_module(module_name)
+    except (Exception, SystemExit) as error:
+        advice = ""
+        if isinstance(error, ModuleNotFoundError) and module_name.startswith(error.name or "?"):
+            advice = f"; name a module (no path, no .py) that is installed or in {os.getcwd()}"
+        elif not isinstance(error, SyntaxError):
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            advice = f" ({place.filename}, line {place.lineno})"
+        raise InvalidInput(
+            f"--handler {spec}: cannot import {module_name!r}: "
+            f"{type(error).__name__}: {error}{advice}"
+        ) from None
+    try:
+        return reduce(getattr, function.split("."), module)
+    except AttributeError:
+        where = getattr(module, "__file__", None) or module_name
+        raise InvalidInput(f"--handler {spec}: {where} has no {function!r}") from None
+
+
+def _size(text: str) -> int:
+    found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) *(?:([KMGT])i?B?)?", text.strip(), re.IGNORECASE)
+    if not found:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size; write it like 500M or 2G")
+    return int(float(found[1]) * 1024 ** " KMGT".index((found[2] or "M").upper()))
+
+
+def _words(text: str) -> list[str]:
+    words = [word.strip() for word in text.split(",")]
+    if not all(words):
+        raise argparse.ArgumentTypeError(f"{text!r} has an empty name; write it like a,b")
+    return words
+
+
+def _parser(prog: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog=prog,
+        description="Run a board's tasks in supervised processes.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("board", metavar="BOARD", help="the board's directory")
+
+    def group(title: str) -> Callable[..., object]:
+        add = parser.add_argument_group(title).add_argument
+
+        def flag(name: str, value: str | None, text: str, **more: Any) -> None:
+            text += " (default: %(default)s)" if more.get("default") else ""
+            more |= {"metavar": value} if value else {"action": "store_true"}
+            add(name, help=text, **more)
+
+        return flag
+
+    many: dict[str, Any] = {"action": "extend", "type": _words}
+    flag = group("what to run")
+    flag("--handler", "TYPE=MODULE:FUNCTION", "may be repeated", action="append", default=[])
+    flag("--exec", "'PROGRAM ARGS'", "run this for each task, with the task as JSON on stdin")
+    flag("--run-commands", None, "run the argv that a task carries")
+    flag("--agent", "NAME", "work as this model-backed agent")
+    flag = group("what to claim")
+    flag("--agent-id", "ID", "the name on its claims (default: HOST-PID)")
+    flag("--types", "A,B", "only these task types", **many)
+    flag("--labels", "A,B", "only tasks with all these labels", **many)
+    flag("--max-tasks", "N", "exit after this many tasks", type=int)
+    flag("--drain", None, "exit once nothing that it could run is left or held by another")
+    flag = group("how much at once")
+    flag("--processes", "N", "processes that run handlers", type=int, default=1)
+    flag("--concurrency", "N", "coroutines or threads in each process", type=int, default=1)
+    flag("--batch", "N", "most quick tasks claimed at once", type=int, default=DEFAULT_BATCH)
+    flag = group("limits")
+    flag("--timeout", "S", "for tasks with no timeout of their own", type=float)
+    flag("--grace", "S", "from asking to stop until killing", type=float, default=DEFAULT_GRACE)
+    flag("--max-memory", "SIZE", "for each process, such as 500M or 2G", type=_size)
+    flag = group("the board")
+    lapse = "a claim lapses this long after its last heartbeat"
+    flag("--claim-timeout", "S", lapse, type=float, default=DEFAULT_CLAIM_TIMEOUT)
+    flag("--durability", "MODE", "%(choices)s", choices=("power", "process"), default="power")
+    flag = group("the log, on stderr")
+    flag("--log-format", "FORMAT", "%(choices)s", choices=("text", "json"), default="text")
+    levels = ("debug", "info", "warning", "error")
+    flag("--log-level", "LEVEL", "%(choices)s", choices=levels, default="info", type=str.lower)
+    return parser

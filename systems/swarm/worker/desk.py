@@ -1,0 +1,273 @@
+"""The supervisor's dealings with the board. All that is due goes into one transaction."""
+
+import errno
+import logging
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from swarm import transitions
+from swarm.errors import InvalidInput, LockTimeout, StorageError
+from swarm.handlers import Success, settle
+from swarm.storage import presence
+from swarm.storage.rows import Row
+from swarm.storage.store import Store
+from swarm.storage.transaction import Transaction
+from swarm.storage.view import View
+from swarm.task import Task, TaskStatus, evolve
+from swarm.verbs import claiming, finding, holding, outlook
+from swarm.verbs.claiming import PATROL_SECONDS, Claimant
+from swarm.verbs.holding import Failure, Ticket
+from swarm.worker.jobs import Ending, Job, Loss, Untouched
+from swarm.worker.pace import Pace
+
+# The longest that a stalled writer keeps the supervisor from enforcing its limits.
+_PATIENCE = 0.2
+_FIRST_COMPLAINT, _NEXT_COMPLAINT = 1.0, 30.0
+_PASSING = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ESTALE}
+_LOGGED_SINGLY = 8
+_MAX_REMEMBERED = 200_000
+_log = logging.getLogger("swarm.worker")
+
+
+@dataclass
+class _Receipt:
+    accepted: list[bool] = field(default_factory=list)
+    claimed: list[Task] = field(default_factory=list)
+    suspects_strays: bool = False
+    until_due: float = math.inf
+
+
+class Desk:
+    """Endings are kept until the board has them, however long it is locked or full.
+
+    `suits` is for what the index cannot tell: whether this worker can run a task of the right type.
+    """
+
+    def __init__(
+        self, store: Store, claimant: Claimant, suits: Callable[[Task], bool] | None, pace: Pace
+    ) -> None:
+        self.endings: list[tuple[Ticket, Ending]] = []
+        self.oldest_ending = 0.0
+        self.resume_at = 0.0  # after a fault, the board is left alone until then
+        self._store, self._claimant, self._suits, self._pace = store, claimant, suits, pace
+        self._unsuitable: set[tuple[str, str]] = set()
+        self._version, self._look_at = b"", 0.0
+        self._trouble_since: float | None = None
+        self._complain_at = 0.0
+
+    def end(self, ticket: Ticket, ending: Ending) -> None:
+        if not self.endings:
+            self.oldest_ending = time.monotonic()
+        self.endings.append((ticket, ending))
+
+    def may_have_work(self, now: float) -> bool:
+        if now >= self._look_at:
+            return True
+        try:
+            return self._store.version() != self._version
+        except StorageError:
+            return True  # the exchange will report it
+
+    def exchange(self, renewals: Sequence[Job], wanted: int, start: bool) -> list[Task] | None:
+        """Store the endings, renew, and claim up to `wanted`. None if the board is unavailable.
+
+        With `start`, the tasks are marked IN_PROGRESS at once.
+        """
+        with self._enduring():
+            version = self._store.version() if wanted else b""
+            if self._trouble_since is not None and wanted and (self.endings or renewals):
+                self._commit(renewals, 0, start)  # the fault may lie in the claiming alone
+            receipt = self._commit(renewals, wanted, start)
+            if self._trouble_since is not None and self._complain_at:
+                _log.info("the board is available again", extra={"event": "board_available"})
+            self._trouble_since, self._complain_at, self._look_at = None, 0.0, 0.0
+            if len(receipt.claimed) < wanted:
+                self._pace.reset()
+                pause = min(PATROL_SECONDS, max(receipt.until_due, 0.001))
+                self._version, self._look_at = version, time.monotonic() + pause
+            if wanted and not receipt.claimed:
+                store = self._store
+                if store.sweep() if receipt.suspects_strays else store.sweep_now_and_then():
+                    self._look_at = 0.0
+            return receipt.claimed
+        return None
+
+    def lost(self, jobs: Iterable[Job]) -> list[Job]:
+        """The jobs whose claims were ended by someone else."""
+
+        def is_lost(view: View, job: Job) -> bool:
+            task = view.task(job.ticket.task_id, job.ticket.sequence)
+            # A handler or program that finished its own task still shows its token there.
+            return not task or (
+                task.claim_token != job.ticket.token
+                or task.status in (TaskStatus.CANCELLED, TaskStatus.PENDING, TaskStatus.HELD)
+            )
+
+        jobs = list(jobs)
+        with self._enduring():
+            return self._store.read(lambda view: [job for job in jobs if is_lost(view, job)])
+        return []
+
+    def is_drained(self) -> bool:
+        def ask(view: View) -> bool:
+            return outlook.is_drained(view, self._choosy(view))
+
+        with self._enduring():
+            if self._store.read(ask):
+                finding.notice_strays(self._store)
+                return self._store.read(ask)
+        return False
+
+    def being_stopped(self) -> set[str] | None:
+        """The tasks that some worker is still trying to stop. None if there is no telling."""
+        with self._enduring(), self._store.faults():
+            return presence.being_stopped(self._store.directory)
+        return None
+
+    def attempt(self, chore: Callable[[], object]) -> None:
+        """Do something that touches the board's files, and can wait if that fails."""
+        with self._enduring(), self._store.faults():
+            chore()
+
+    def _commit(self, renewals: Sequence[Job], wanted: int, start: bool) -> _Receipt:
+        receipt = _Receipt()
+
+        def change(txn: Transaction) -> None:
+            receipt.accepted, receipt.claimed = [], []
+            for ticket, ending in self.endings:
+                receipt.accepted.append(_end(txn, ticket, ending))
+            for job in renewals:
+                _renew(txn, job)
+            if wanted:
+                claimed = claiming.claim_next(txn, self._choosy(txn), wanted, bool(self.endings))
+                if start:
+                    claimed = [txn.put(transitions.start(t, txn.now), "start") for t in claimed]
+                receipt.claimed = claimed
+                if len(claimed) < wanted:
+                    due = txn.index.schedule.next_due()
+                    receipt.until_due = math.inf if due is None else due - txn.now
+                    receipt.suspects_strays = self._store.suspects_strays(txn)
+
+        while True:
+            began = time.monotonic()
+            try:
+                self._store.write(change, _PATIENCE)
+                break
+            except InvalidInput as error:
+                self._fail_instead(len(receipt.accepted), error)
+            except StorageError as error:
+                if error.took_effect is not False:  # we may hold these without knowing
+                    self.endings += [(Ticket.of(task), Untouched()) for task in receipt.claimed]
+                raise
+        if count := len(self.endings) + len(receipt.claimed):
+            self._pace.committed(time.monotonic() - began, count)
+        _log_endings(self.endings, receipt.accepted)
+        self.endings = []
+        for job in renewals:
+            job.renewed, job.progress, job.is_started = began, None, job.began is not None
+        return receipt
+
+    def _fail_instead(self, place: int, error: InvalidInput) -> None:
+        """A result or a follow-up that the board refuses fails its own task, and no other."""
+        if place >= len(self.endings) or not isinstance(self.endings[place][1], Success):
+            raise error
+        self.endings[place] = self.endings[place][0], Failure(f"{type(error).__name__}: {error}")
+
+    def _choosy(self, view: View) -> Claimant:
+        if self._suits is None:
+            return self._claimant
+        suits, unsuitable = self._suits, self._unsuitable
+        if len(unsuitable) > _MAX_REMEMBERED:
+            unsuitable.clear()
+
+        def accepts(row: Row) -> bool:
+            if (row.slot, row.at) in unsuitable:
+                return False
+            task = view.task_at(row)
+            if task and not suits(task):
+                unsuitable.add((row.slot, row.at))
+                return False
+            return True
+
+        choosy = _Choosy(*self._claimant)
+        choosy.accepts = accepts
+        return choosy
+
+    @contextmanager
+    def _enduring(self) -> Iterator[None]:
+        """Swallow a fault that time can mend, and log it now and then."""
+        began = time.monotonic()
+        try:
+            yield
+        except (LockTimeout, StorageError) as error:
+            is_locked = isinstance(error, LockTimeout)
+            if not is_locked and error.errno not in _PASSING:
+                raise
+            now = time.monotonic()
+            self.resume_at = now + (0.01 if is_locked else PATROL_SECONDS)
+            since = self._trouble_since = self._trouble_since or began
+            if now >= self._complain_at and (not is_locked or now - since >= _FIRST_COMPLAINT):
+                self._complain_at = now + _NEXT_COMPLAINT
+                _log.warning(
+                    "the board has been unavailable for %.0f s; keeping %d results and trying "
+                    "again: %s",
+                    *(now - since, len(self.endings), error),
+                    extra={"event": "board_unavailable"},
+                )
+
+
+class _Choosy(Claimant):
+    accepts: Callable[[Row], bool]
+
+    def wants(self, row: Row) -> bool:
+        return super().wants(row) and self.accepts(row)
+
+
+def _end(txn: Transaction, ticket: Ticket, ending: Ending) -> bool:
+    if not isinstance(ending, (Loss, Untouched)):
+        return settle(txn, ticket, ending)
+    task = holding.held(txn, ticket)
+    if task and isinstance(ending, Loss):
+        claiming._lose(txn, task, ending.cause)
+    elif task:
+        txn.put(evolve(transitions.release(task, txn.now, 0), attempts=task.attempts), "release")
+    return task is not None
+
+
+def _renew(txn: Transaction, job: Job) -> None:
+    is_starting = job.began is not None and not job.is_started
+    if is_starting:
+        holding.start(txn, job.ticket)
+    if job.progress or not is_starting:
+        holding.heartbeat(txn, job.ticket, job.progress)
+
+
+def _log_endings(endings: list[tuple[Ticket, Ending]], accepted: list[bool]) -> None:
+    completed = []
+    for (ticket, ending), was_accepted in zip(endings, accepted, strict=True):
+        task_id = ticket.task_id
+        if isinstance(ending, Success) and was_accepted:
+            completed.append(task_id)
+        elif isinstance(ending, Untouched):
+            pass
+        elif not was_accepted:
+            tell(logging.WARNING, "refused", task_id, "was no longer ours: its outcome is refused")
+        elif isinstance(ending, Failure):
+            tell(logging.WARNING, "failed", task_id, f"failed: {ending.error:.2000}")
+        elif isinstance(ending, Loss):
+            tell(logging.WARNING, "lost", task_id, f"lost its claim: {ending.cause}")
+        else:
+            tell(logging.INFO, "released", task_id, "was released")
+    if len(completed) > _LOGGED_SINGLY:
+        facts = {"event": "completed", "task_ids": completed}
+        _log.info("%d tasks completed", len(completed), extra=facts)
+    else:
+        for task_id in completed:
+            tell(logging.INFO, "completed", task_id, "completed")
+
+
+def tell(level: int, event: str, task_id: str, what: str) -> None:
+    _log.log(level, "task %s %s", task_id, what, extra={"event": event, "task_ids": [task_id]})

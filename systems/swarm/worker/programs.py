@@ -1,0 +1,109 @@
+"""Handlers that run a program: the operator's, or a task's own. No shell is ever involved."""
+
+import logging
+import os
+import selectors
+import signal
+import subprocess
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from swarm.context import current_task
+from swarm.errors import SwarmError
+from swarm.task import Task
+from swarm.worker.logs import LogWriter
+from swarm.worker.pool import describe_exit
+
+MAX_OUTPUT_BYTES = 16 * 1024
+_ERROR_BYTES = 1000
+_CHUNK = 1 << 16
+_POLL_SECONDS = 0.1
+_LAST_READS = 64
+_log = logging.getLogger("swarm.worker")
+
+
+class ProgramFailed(SwarmError):
+    code = "program_failed"
+
+
+def run_own_command(task: Task) -> dict[str, Any]:
+    assert task.argv
+    return run_program(task.argv, task)
+
+
+def run_program(argv: Sequence[str], task: Task) -> dict[str, Any]:
+    context = current_task()
+    environment = os.environ | {
+        "SWARM_BOARD": str(context.board.storage_path),
+        "SWARM_TASK_ID": task.task_id,
+        "SWARM_CLAIM_TOKEN": task.claim_token or "",
+        "SWARM_AGENT": task.claimed_by or "",
+    }
+    log: LogWriter | None = LogWriter(context.board, task)
+    pipe = subprocess.PIPE
+    try:
+        process = subprocess.Popen(
+            argv, bufsize=0, stdin=pipe, stdout=pipe, stderr=pipe, env=environment, process_group=0
+        )
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise ProgramFailed(f"cannot run {argv[0]!r:.200}: {reason}") from None
+
+    def terminate() -> None:
+        if process.returncode is None:
+            _signal_group(process, signal.SIGTERM)
+
+    output = everything = b""
+    with process:
+        context._on_cancel(terminate)
+        for is_stdout, data in _converse(process, task.to_json().encode()):
+            output = (output + data)[-MAX_OUTPUT_BYTES:] if is_stdout else output
+            everything = (everything + data)[-_ERROR_BYTES:]
+            try:
+                if log:
+                    log.write(data)
+            except OSError as error:
+                log = None
+                _log.warning("the log of task %s ends here: %s", task.task_id, error)
+    if process.returncode:
+        last_words = everything.decode(errors="replace").strip()
+        what = f"{argv[0]} {describe_exit(process.returncode)}: {last_words}"
+        raise ProgramFailed(what.removesuffix(": "))
+    return {"exit_code": 0, "output": output.decode(errors="replace")}
+
+
+def _converse(process: "subprocess.Popen[bytes]", data: bytes) -> Iterator[tuple[bool, bytes]]:
+    """Feed it `data` and yield its output until it exits. What it leaves running is killed."""
+    assert process.stdin and process.stdout and process.stderr
+    unsent, last_reads = memoryview(data), _LAST_READS
+    with selectors.DefaultSelector() as selector:
+        os.set_blocking(process.stdin.fileno(), False)
+        selector.register(process.stdin, selectors.EVENT_WRITE)
+        selector.register(process.stdout, selectors.EVENT_READ)
+        selector.register(process.stderr, selectors.EVENT_READ)
+        while selector.get_map() and last_reads:
+            has_exited = process.poll() is not None
+            ready = selector.select(0 if has_exited else _POLL_SECONDS)
+            if has_exited:  # a process that it left behind may hold the pipes, and go on writing
+                last_reads = last_reads - 1 if ready else 0
+            for key, _ in ready:
+                if key.fileobj is process.stdin:
+                    try:
+                        unsent = unsent[os.write(key.fd, unsent[:_CHUNK]) :]
+                    except BrokenPipeError:
+                        unsent = unsent[:0]
+                    if not unsent:
+                        selector.unregister(process.stdin)
+                        process.stdin.close()
+                elif chunk := os.read(key.fd, _CHUNK):
+                    yield key.fileobj is process.stdout, chunk
+                else:
+                    selector.unregister(key.fileobj)
+    process.wait()
+    _signal_group(process, signal.SIGKILL)
+
+
+def _signal_group(process: "subprocess.Popen[bytes]", number: int) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, number)

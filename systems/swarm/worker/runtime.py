@@ -1,0 +1,184 @@
+"""The public Worker."""
+
+import logging
+import os
+import shlex
+import signal
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+from swarm.errors import InvalidInput, InvalidState, SwarmError
+from swarm.handlers import Handler, Handlers, bind
+from swarm.task_board import TaskBoard
+from swarm.text import check_name, check_seconds
+from swarm.verbs.claiming import names
+from swarm.worker.settings import Routes, Settings
+from swarm.worker.supervisor import Orders, Supervisor
+
+DEFAULT_BATCH, DEFAULT_GRACE = 128, 2.0
+_MAX_PROCESSES, _MAX_CONCURRENCY, _MAX_BATCH = 1024, 10_000, 10_000
+_log = logging.getLogger("swarm.worker")
+
+
+class Worker:
+    """Runs a board's tasks in supervised processes. `python -m swarm.worker` is one of these.
+
+    The processes are forks, so any callable can be a handler, closures too, but what it changes in
+    memory stays in its own process. A task may run more than once, and one result is accepted.
+
+    Args:
+        board: Its `claim_timeout` and `durability` are the worker's.
+        handlers: From task type to a function, plain or async, that returns JSON data.
+        agent_id: The name on its claims; by default the host's name and the process id.
+        program: A command line to run for each task that has no handler.
+        run_commands: Whether to run the `argv` that a task carries.
+        types: The task types to claim: by default the handlers', or all if it runs programs.
+        labels: Claim only tasks with all of these.
+        processes: How many processes run handlers.
+        concurrency: How many tasks each of those runs at once, as coroutines or threads.
+        batch: The most tasks claimed at once for each slot. Only quick tasks are batched.
+        timeout: Seconds allowed to a task that has no `timeout` of its own.
+        grace: Seconds between telling a handler to stop and killing its process.
+        max_memory: Resident bytes allowed to each process, with those that it starts.
+    """
+
+    def __init__(
+        self,
+        board: TaskBoard,
+        handlers: Handlers | None = None,
+        *,
+        agent_id: str | None = None,
+        program: str | Sequence[str] | None = None,
+        run_commands: bool = False,
+        types: str | Iterable[str] | None = None,
+        labels: str | Iterable[str] = (),
+        processes: int = 1,
+        concurrency: int = 1,
+        batch: int = DEFAULT_BATCH,
+        timeout: float | None = None,
+        grace: float = DEFAULT_GRACE,
+        max_memory: int | None = None,
+    ) -> None:
+        if not isinstance(board, TaskBoard):
+            raise InvalidInput(f"a TaskBoard is needed, not {board!r:.80}; use TaskBoard(path)")
+        if agent_id is None:
+            agent_id = f"{os.uname().nodename}-{os.getpid()}"
+        self.board, self.agent_id = board, check_name(agent_id, "an agent id")
+        routes = _routes(handlers, program, run_commands)
+        self._settings = Settings(
+            agent_id=self.agent_id,
+            routes=routes,
+            types=_types(routes, types),
+            labels=names(labels),
+            processes=_count(processes, "processes", _MAX_PROCESSES),
+            concurrency=_count(concurrency, "concurrency", _MAX_CONCURRENCY),
+            batch=_count(batch, "batch", _MAX_BATCH),
+            timeout=None if timeout is None else check_seconds(timeout, "timeout", zero=False),
+            grace=check_seconds(grace, "grace"),
+            max_memory=None if max_memory is None else _count(max_memory, "max_memory"),
+        )
+        self._orders = Orders()
+        self._running = threading.Lock()
+
+    def run(self, *, drain: bool = False, max_tasks: int | None = None) -> int:
+        """Work until stopped, and return how many tasks were run.
+
+        With `drain`, also return once nothing that it could run is left or held by another. In the
+        main thread, a first SIGTERM or SIGINT acts as `stop()`, and a second as `stop(now=True)`.
+        """
+        if max_tasks is not None:
+            _count(max_tasks, "max_tasks")
+        if not self._running.acquire(blocking=False):
+            raise InvalidState("this worker is already running; make another, or add processes")
+        try:
+            with self._obeying_signals(), self.board.presence(self.agent_id) as presence:
+                facts = {"event": "started", "run_id": presence.run_id}
+                _log.info("%s is working %s", self.agent_id, self.board.storage_path, extra=facts)
+                supervisor = Supervisor(self.board, self._settings, presence, self._orders)
+                ran = supervisor.run(drain, max_tasks)
+        except SwarmError:
+            raise
+        except OSError as error:
+            raise SwarmError(
+                f"the worker cannot go on: {error.strerror or error}; use fewer processes, or "
+                "raise the limits that `ulimit -a` shows"
+            ) from error
+        finally:
+            self._orders = Orders()
+            self._running.release()
+        _log.info("stopped after %d tasks", ran, extra={"event": "stopped"})
+        return ran
+
+    def stop(self, *, now: bool = False) -> None:
+        """Have `run` return once what is held has finished, or, with `now`, kill and release it.
+
+        It does not wait, and any thread may call it. If `run` has not begun, it returns at once.
+        """
+        self._orders.give(abort=now)
+
+    @contextmanager
+    def _obeying_signals(self) -> Iterator[None]:
+        def obey(*_: object) -> None:
+            self.stop(now=self._orders.finish)
+
+        is_main = threading.current_thread() is threading.main_thread()
+        numbers = (signal.SIGTERM, signal.SIGINT) if is_main else ()
+        before = {number: signal.signal(number, obey) for number in numbers}
+        try:
+            yield
+        finally:
+            for number, handler in before.items():
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+
+def _routes(
+    handlers: Handlers | None, program: str | Sequence[str] | None, run_commands: bool
+) -> Routes:
+    by_type = bind(handlers)
+    if program is None and not run_commands:
+        if not by_type:
+            raise InvalidInput("a worker needs handlers, a program, or run_commands=True")
+        return Routes(by_type=by_type, program=None, commands=None)
+    from swarm.worker.programs import run_own_command, run_program
+
+    return Routes(
+        by_type=by_type,
+        program=None if program is None else Handler(partial(run_program, _argv(program)), "*"),
+        commands=Handler(run_own_command, "*") if run_commands else None,
+    )
+
+
+def _argv(program: str | Sequence[str]) -> list[str]:
+    from shutil import which
+
+    try:
+        argv = shlex.split(program) if isinstance(program, str) else list(map(os.fspath, program))
+    except ValueError as error:
+        raise InvalidInput(f"cannot split the command {program!r} into words: {error}") from None
+    if not argv:
+        raise InvalidInput("the command is empty; name a program")
+    if which(argv[0]) is None:
+        raise InvalidInput(
+            f"cannot run {argv[0]!r}: it is not on the PATH, or is not an executable file"
+        )
+    return argv
+
+
+def _types(routes: Routes, given: str | Iterable[str] | None) -> list[str] | None:
+    if given is None:
+        return None if routes.has_programs else list(routes.by_type)
+    types = [check_name(name, "a task type") for name in names(given)]
+    if not types:
+        raise InvalidInput("types is empty, so nothing could be claimed; leave it out")
+    if not routes.has_programs and (missing := [t for t in types if t not in routes.by_type]):
+        raise InvalidInput(f"there is no handler for the type {missing[0]!r}; add one")
+    return types
+
+
+def _count(value: int, what: str, most: int | None = None) -> int:
+    if isinstance(value, int) and 1 <= value <= (most or value):
+        return value
+    span = f"from 1 to {most:,}" if most else "1 or more"
+    raise InvalidInput(f"{what} must be a whole number, {span}, not {value!r}")
