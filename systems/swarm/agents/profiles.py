@@ -1,0 +1,94 @@
+"""Reading agents and their parts from a board."""
+
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+
+from swarm.agents.parts import AgentProfile, Definition, Model, Part, Personality, Role
+from swarm.errors import InvalidState, NotFound
+from swarm.storage.view import View
+from swarm.task_board import TaskBoard, store_of
+from swarm.text import describe
+
+D = TypeVar("D", bound=Definition)
+P = TypeVar("P", bound=Part)
+
+AGENTS = "agents"
+PART_TYPES: tuple[type[Part], ...] = (Personality, Role, Model)
+
+
+@dataclass(frozen=True)
+class Agent:
+    """A profile together with the parts that it names."""
+
+    profile: AgentProfile
+    personality: Personality
+    role: Role
+    model: Model
+
+    @property
+    def name(self) -> str:
+        return self.profile.name
+
+    def to_dict(self) -> dict[str, Any]:
+        """As JSON data: the profile, with each part in full."""
+        parts = (self.personality, self.role, self.model)
+        return self.profile.to_record() | {part.kind: part.to_record() for part in parts}
+
+
+def get_agent(board: TaskBoard, name: str) -> Agent:
+    """Raises NotFound, with near matches."""
+    return store_of(board).read(lambda view: require_agent(view, name))
+
+
+def list_agents(board: TaskBoard) -> list[AgentProfile]:
+    """Every agent, by name."""
+    return store_of(board).read(lambda view: read_all(view, AgentProfile, AGENTS))
+
+
+def require_agent(view: View, name: str) -> Agent:
+    if profile := read(view, AgentProfile, AGENTS, name):
+        return assemble(view, profile)
+    raise NotFound(f"there is no agent {name!r}{suggestion(name, list(view.records(AGENTS)))}")
+
+
+def assemble(view: View, profile: AgentProfile) -> Agent:
+    def part(kind: type[P]) -> P:
+        name = getattr(profile, kind.kind)
+        if found := read(view, kind, kind.collection, name):
+            return found
+        raise InvalidState(f"the {kind.kind} {name!r} of {profile.name!r} is gone; create it again")
+
+    return Agent(profile, part(Personality), part(Role), part(Model))
+
+
+def users_of(view: View, kind: type[Part], name: str) -> list[str]:
+    return sorted(
+        agent for agent, data in view.records(AGENTS).items() if data.get(kind.kind) == name
+    )
+
+
+def read(view: View, kind: type[D], collection: str, name: str) -> D | None:
+    data = view.record(collection, name)
+    return None if data is None else _decode(kind, collection, name, data)
+
+
+def read_all(view: View, kind: type[D], collection: str) -> list[D]:
+    records = view.records(collection)
+    return [_decode(kind, collection, name, records[name]) for name in sorted(records)]
+
+
+def _decode(kind: type[D], collection: str, name: str, data: dict[str, Any]) -> D:
+    try:
+        return kind.from_record(data)
+    except ValidationError as error:
+        raise InvalidState(
+            f"the file of {name!r} in records/{collection}/ needs mending: {describe(error)}"
+        ) from None
+
+
+def suggestion(name: str, known: list[str]) -> str:
+    near = get_close_matches(name, known)
+    return f"; did you mean {' or '.join(map(repr, near))}?" if near else ""

@@ -1,0 +1,115 @@
+"""Whether an agent can be made of these parts, with these settings."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from swarm.agents.errors import Problem
+from swarm.agents.parts import AgentProfile, AgentRequest, Model, Part, Personality, Role
+from swarm.agents.profiles import AGENTS, PART_TYPES, read, suggestion
+from swarm.permissions import is_registered
+from swarm.storage.view import View
+from swarm.task_board import TaskBoard, store_of
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A request with the parts that the services found for it, or None where one found nothing."""
+
+    request: AgentRequest
+    personality: Personality | None
+    role: Role | None
+    model: Model | None
+
+
+class ValidationService:
+    """To add rules of your own, extend `validate` and pass the subclass to `create_agent`."""
+
+    def __init__(self, board: TaskBoard) -> None:
+        self.board = board
+
+    def validate(self, draft: Draft) -> list[Problem]:
+        """Everything that is wrong with the draft. It changes nothing."""
+        problems = store_of(self.board).read(lambda view: list(conflicts(view, draft)))
+        problems += misfits(draft.request, draft.personality, draft.role, draft.model)
+        if draft.model and not draft.model.available:
+            message = f"{draft.model.name!r} is marked unavailable"
+            problems.append(Problem("model", "model", "unavailable", message))
+        return problems
+
+
+def conflicts(view: View, draft: Draft) -> Iterator[Problem]:
+    """The rules that depend on the board, and so are checked again as the agent is committed."""
+    name = draft.request.name
+    if view.record(AGENTS, name) is not None:
+        message = f"the agent {name!r} exists already; delete it, or choose another name"
+        yield Problem("validation", "name", "name_taken", message)
+    elif is_registered(view, name):
+        message = f"governance knows an agent {name!r}; unregister it, or choose another name"
+        yield Problem("validation", "name", "name_taken", message)
+    for kind in PART_TYPES:
+        part: Part | None = getattr(draft, kind.kind)
+        wanted = draft.request.part_name(kind)
+        if part is None:
+            near = suggestion(wanted, list(view.records(kind.collection)))
+            message = f"there is no {kind.kind} {wanted!r}{near}"
+            yield Problem(kind.kind, kind.kind, "not_found", message)
+        elif read(view, kind, kind.collection, wanted) not in (None, part):
+            message = (
+                f"a different {kind.kind} is called {wanted!r}; refer to that one by its name, "
+                "or give this one another"
+            )
+            yield Problem(kind.kind, f"{kind.kind}.name", "name_taken", message)
+
+
+def misfits(
+    settings: AgentRequest | AgentProfile,
+    personality: Personality | None,
+    role: Role | None,
+    model: Model | None,
+) -> Iterator[Problem]:
+    """The rules that need only the parts. Those that need a missing part are passed over."""
+    if role and personality:
+        yield from _traits(personality, role)
+    if role:
+        yield from _role_settings(settings, role)
+    if model:
+        yield from _model_settings(settings, model)
+    if role and model and (lacking := sorted(set(role.modalities) - set(model.modalities))):
+        message = f"the role {role.name!r} needs a model that handles {', '.join(lacking)}"
+        yield Problem("model", "model.modalities", "unsupported", message)
+
+
+def _traits(personality: Personality, role: Role) -> Iterator[Problem]:
+    for trait, (low, high) in role.trait_bounds.items():
+        score = personality.scores.get(trait)
+        own_field = score is not None and trait not in personality.traits
+        field = f"personality.{trait}" if own_field else f"personality.traits.{trait}"
+        needs = f"the role {role.name!r} needs {trait} from {low:g} to {high:g}"
+        if score is None:
+            yield Problem("personality", field, "missing", f"{needs}, and it is not set")
+        elif not low <= score <= high:
+            yield Problem("personality", field, "out_of_bounds", f"{needs}, not {score:g}")
+
+
+def _role_settings(settings: AgentRequest | AgentProfile, role: Role) -> Iterator[Problem]:
+    for capability in settings.capabilities or ():
+        if capability not in role.capabilities:
+            message = f"the role {role.name!r} takes {role.capabilities}, and not {capability!r}"
+            yield Problem("role", "capabilities", "unsupported", message)
+    low, high = role.temperature_bounds
+    if settings.temperature is not None and not low <= settings.temperature <= high:
+        message = f"the role {role.name!r} allows {low:g} to {high:g}, not {settings.temperature:g}"
+        yield Problem("role", "temperature", "out_of_bounds", message)
+
+
+def _model_settings(settings: AgentRequest | AgentProfile, model: Model) -> Iterator[Problem]:
+    reply = settings.max_tokens or model.output_limit
+    if reply > model.output_limit:
+        message = f"{model.name!r} writes at most {model.output_limit} tokens, not {reply}"
+        yield Problem("model", "max_tokens", "out_of_bounds", message)
+    elif reply >= model.context_limit:
+        message = (
+            f"a reply of {reply} tokens leaves no room for a prompt in the {model.context_limit} "
+            f"of {model.name!r}; set a lower max_tokens"
+        )
+        yield Problem("model", "max_tokens", "out_of_bounds", message)
