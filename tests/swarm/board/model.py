@@ -1,0 +1,287 @@
+"""What a board should do, as plainly as it can be said: one dict, scanned for every answer.
+
+It imports nothing from swarm, so that the two cannot share a mistake.
+"""
+
+from dataclasses import dataclass, field
+
+RUNNING = {"CLAIMED", "IN_PROGRESS"}
+ENDED = {"COMPLETED", "FAILED", "CANCELLED"}
+
+# Each resource that the tests use, with the things that it stands for.
+RESOURCES = {
+    "src/**": {"a", "b", "c"},
+    "src/db/**": {"a", "b"},
+    "src/db/a.py": {"a"},
+    "src/db/b.py": {"b"},
+    "src/c.py": {"c"},
+    "gpu:*": {0, 1},
+    "gpu:0": {0},
+    "gpu:1": {1},
+}
+
+
+class Refused(Exception):
+    """The board should raise the error of this name, and change nothing."""
+
+
+@dataclass
+class Job:
+    task_id: str
+    task_type: str
+    description: str = ""
+    priority: int = 5
+    parent_id: str | None = None
+    depends_on: list = field(default_factory=list)
+    after_children_of: str | None = None
+    run_at: float | None = None
+    resources: list = field(default_factory=list)
+    assignee: str | None = None
+    labels: list = field(default_factory=list)
+    max_retries: int = 0
+    max_lost_claims: int = 3
+
+    status: str = "PENDING"
+    claimed_by: str | None = None
+    claim_token: object = None
+    claimed_at: float | None = None
+    claim_timeout: float | None = None
+    not_before: float | None = None
+    finished_at: float | None = None
+    hold_reason: str | None = None
+    failures: int = 0
+    lost_claims: int = 0
+    result: object = None
+    notes: list = field(default_factory=list)
+    attempts: list = field(default_factory=list)
+
+    def things(self):
+        return {thing for resource in self.resources for thing in RESOURCES[resource]}
+
+
+class Model:
+    def __init__(self, clock):
+        self.clock = clock
+        self.jobs = {}
+        self.as_posted = {}
+
+    # Questions
+
+    def children(self, parent_id):
+        return [job for job in self.jobs.values() if job.parent_id == parent_id]
+
+    def awaited(self, job):
+        found = [self.jobs[other] for other in job.depends_on if other in self.jobs]
+        return found + (self.children(job.after_children_of) if job.after_children_of else [])
+
+    def is_blocked(self, job):
+        return any(other.status != "COMPLETED" for other in self.awaited(job))
+
+    def is_stuck(self, job):
+        return job.status == "HELD" or (
+            job.status == "PENDING"
+            and any(
+                other.status in ("FAILED", "CANCELLED") or self.is_stuck(other)
+                for other in self.awaited(job)
+            )
+        )
+
+    def is_settled(self, job):
+        return job.status in ENDED or self.is_stuck(job)
+
+    def has_lapsed(self, job):
+        return job.status in RUNNING and job.claimed_at + job.claim_timeout <= self.clock()
+
+    def rivals(self, job):
+        running = [other for other in self.jobs.values() if other.status in RUNNING]
+        return [other for other in running if other is not job and other.things() & job.things()]
+
+    def is_ready(self, job):
+        if job.status == "PENDING":
+            is_free = max(job.run_at or 0, job.not_before or 0) <= self.clock()
+        else:
+            is_free = self.has_lapsed(job) and job.lost_claims + 1 < job.max_lost_claims
+        return is_free and not self.is_blocked(job) and all(map(self.has_lapsed, self.rivals(job)))
+
+    def matching(self, types=None, labels=()):
+        return [
+            job
+            for job in self.jobs.values()
+            if (types is None or job.task_type in types) and set(labels) <= set(job.labels)
+        ]
+
+    def in_line(self, types=None, labels=()):
+        return sorted(self.matching(types, labels), key=lambda job: job.priority)
+
+    def is_drained(self, agent, types, labels):
+        mine = [job for job in self.matching(types, labels) if job.assignee in (None, agent)]
+        return all(map(self.is_settled, mine))
+
+    def prunable(self, older_than):
+        """The ids that pruning must remove, and those that it may."""
+        old = [
+            job
+            for job in self.jobs.values()
+            if job.status in ENDED and job.finished_at <= self.clock() - older_than
+        ]
+        unfinished = [job for job in self.jobs.values() if job.status not in ENDED]
+        revivable = [job for job in self.jobs.values() if job.status != "COMPLETED"]
+        needed = {other.task_id for job in unfinished for other in self.awaited(job)}
+        useful = {other.task_id for job in revivable for other in self.awaited(job)}
+        under_way = {job.parent_id for job in unfinished} - {None}
+        may = [job for job in old if job.task_id not in needed and job.parent_id not in under_way]
+        ids = {job.task_id for job in may}
+        return ids - useful - under_way, ids
+
+    # Posting
+
+    def post(self, specs):
+        added = []
+        for spec in specs:
+            task_id, job = spec["task_id"], Job(**spec)
+            if task_id not in self.jobs:
+                self.jobs[task_id], self.as_posted[task_id] = job, Job(**spec)
+                added.append(job)
+            elif job != self.as_posted[task_id] and not self._says_the_same(job):
+                raise Refused("DuplicateTask")
+        self._check_graph(added)
+
+    def _says_the_same(self, job):
+        names = list(vars(job))
+        present = self.jobs[job.task_id]
+        return all(getattr(job, n) == getattr(present, n) for n in names[: names.index("status")])
+
+    def _check_graph(self, jobs):
+        for job in jobs:
+            parent = job.after_children_of
+            if not set(job.depends_on) <= set(self.jobs) or (
+                parent and parent not in self.jobs and not self.children(parent)
+            ):
+                raise Refused("DependencyError")
+            behind, seen = self.awaited(job), set()
+            while behind:
+                other = behind.pop()
+                if other is job:
+                    raise Refused("DependencyError")
+                if other.task_id not in seen:
+                    seen.add(other.task_id)
+                    behind += self.awaited(other)
+
+    # Claiming
+
+    def claim_next(self, agent, timeout, types, labels):
+        for job in self.in_line(types, labels):
+            if self.claim(job.task_id, agent, timeout):
+                return job
+        return None
+
+    def claim(self, task_id, agent, timeout):
+        job = self.jobs.get(task_id)
+        if job is None or job.assignee not in (None, agent):
+            return None
+        if self.has_lapsed(job):
+            self._lose(job)
+        if not self.is_ready(job):
+            return None
+        for rival in self.rivals(job):
+            self._lose(rival)
+        job.status, job.claimed_by, job.claim_token = "CLAIMED", agent, object()
+        job.claimed_at, job.claim_timeout = self.clock(), timeout
+        return job
+
+    def _lose(self, job):
+        job.lost_claims += 1
+        self._move(job, "FAILED" if job.lost_claims >= job.max_lost_claims else "PENDING", "lost")
+
+    def _move(self, job, status, outcome=None):
+        if job.status in RUNNING:
+            job.attempts.append((job.claimed_by, outcome))
+        job.status, job.claim_token, job.hold_reason = status, None, None
+        job.finished_at = self.clock() if status in ENDED else None
+        if status not in ENDED:
+            job.claimed_by = job.claimed_at = job.claim_timeout = None
+
+    # The holder's verbs, for the job that `held` gave
+
+    def held(self, task_id, token):
+        job = self.jobs.get(task_id)
+        return job if job and job.claim_token == token else None
+
+    def start(self, job):
+        job.status, job.claimed_at = "IN_PROGRESS", self.clock()
+
+    def heartbeat(self, job):
+        job.claimed_at = self.clock()
+
+    def complete(self, job, result, follow_ups):
+        self._move(job, "COMPLETED", "completed")
+        job.result = result
+        self.post(follow_ups)
+
+    def fail(self, job, error, final):
+        job.failures += 1
+        if final or job.failures > job.max_retries:
+            self._move(job, "FAILED", "failed")
+            job.result = {"error": error}
+        else:
+            self._move(job, "PENDING", "failed")
+
+    def release(self, job, delay):
+        self._move(job, "PENDING", "released")
+        job.not_before = self.clock() + delay if delay else None
+
+    # Anyone's verbs
+
+    def find(self, task_id):
+        if task_id not in self.jobs:
+            raise Refused("NotFound")
+        return self.jobs[task_id]
+
+    def hold(self, task_id, reason):
+        job = self.find(task_id)
+        if allowed := job.status in {"PENDING", *RUNNING}:
+            self._move(job, "HELD", "held")
+            job.hold_reason = reason
+        return allowed
+
+    def resume(self, task_id, note):
+        job = self.find(task_id)
+        if allowed := job.status == "HELD":
+            self._move(job, "PENDING")
+            job.notes.append(note)
+        return allowed
+
+    def cancel(self, task_id):
+        job = self.find(task_id)
+        if allowed := job.status not in ENDED:
+            self._move(job, "CANCELLED", "cancelled")
+        return allowed
+
+    def cancel_held_by(self, agent):
+        held = [j for j in self.jobs.values() if j.status in RUNNING and j.claimed_by == agent]
+        return {job.task_id for job in held if self.cancel(job.task_id)}
+
+    def cancel_below(self, parent_id):
+        family = {parent_id}
+        while more := {j.task_id for j in self.jobs.values() if j.parent_id in family} - family:
+            family |= more
+        return {task_id for task_id in family - {parent_id} if self.cancel(task_id)}
+
+    def retry(self, task_id):
+        job = self.find(task_id)
+        if allowed := job.status in ("FAILED", "CANCELLED"):
+            self._move(job, "PENDING")
+            job.failures = job.lost_claims = 0
+            job.result = job.not_before = None
+        return allowed
+
+    def add_note(self, task_id, text):
+        self.find(task_id).notes.append(text)
+
+    def update(self, task_id, changes):
+        job = self.find(task_id)
+        if job.status not in ("PENDING", "HELD"):
+            raise Refused("InvalidState")
+        vars(job).update(changes)
+        if "depends_on" in changes:
+            self._check_graph([job])
