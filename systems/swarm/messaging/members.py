@@ -16,6 +16,7 @@ from swarm.task import RUNNING
 
 MEMBERS = "members"
 _TO_TASKS = "to-tasks"
+_HOW_TO_BE_KNOWN = "a name is known once it has registered, joined, posted, or had a task"
 
 
 class Mailbox(NamedTuple):
@@ -87,30 +88,22 @@ def recipient(view: View, name: str) -> str:
 
     names = {known.casefold(): known for known in everyone(view)}
     near = [repr(names[match]) for match in get_close_matches(name.casefold(), names)]
-    advice = f"did you mean {' or '.join(near)}? " if near else ""
-    raise NotFound(
-        f"nobody on this board is called {name!r:.80}; {advice}"
-        "a name is known once it has registered, joined, posted, or had a task".replace(
-            "? a", "? A"
-        )
-    )
+    advice = f"did you mean {' or '.join(near)}?" if near else _HOW_TO_BE_KNOWN
+    raise NotFound(f"nobody on this board is called {name!r:.80}; {advice}")
 
 
 def everyone(view: View) -> list[str]:
-    return sorted({*view.records(MEMBERS), *view.records(permissions.STANDINGS), *_holders(view)})
+    index = view.index
+    workers = filter(index.knows_agent, index.agents())  # less the names that it had to cut short
+    return sorted({*view.records(MEMBERS), *view.records(permissions.STANDINGS), *workers})
 
 
 def _is_known(view: View, name: str) -> bool:
     return (
-        view.record(MEMBERS, name) is not None
+        view.index.knows_agent(name)
+        or view.record(MEMBERS, name) is not None
         or permissions.is_registered(view, name)
-        or name in _holders(view)
     )
-
-
-def _holders(view: View) -> list[str]:
-    tasks = (view.task_at(view.index.listed_row(slot)) for slot in view.index.claims())
-    return [task.claimed_by for task in tasks if task and task.claimed_by]
 
 
 def _held(view: View, name: str) -> list[str]:

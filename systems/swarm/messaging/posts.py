@@ -131,13 +131,11 @@ def send(txn: Transaction, post: Post) -> Post | Decision:
     members.enrol(txn, post.sender)
     if post.to is not None:
         post = replace(post, to=members.recipient(txn, post.to))
-    others: list[str | None] = []
+    answered: list[str | None] = []
     if post.reply_to is not None:
         parent = require(txn, post.reply_to)
-        others = [] if post.is_directed else [parent.sender]
+        answered = [] if post.is_directed else [parent.sender, parent.to]
         post = _as_reply(post, parent)
-        if others and parent.to_task is None:
-            others.append(parent.to)
     streams = [_DIRECTED] if post.is_directed else topics.streams_of(topic_of(post.channel))
     if post.to_task is not None:
         task = steering.require(txn, post.to_task)
@@ -147,7 +145,7 @@ def send(txn: Transaction, post: Post) -> Post | Decision:
         post = replace(post, to=task.claimed_by if task.status in RUNNING else None)
         streams += members.task_streams(slot(task.sequence))
     post = replace(post, mentions=_mentions(txn, post.content))
-    reached = [post.to, *(name for name in (*post.mentions, *others) if name != post.sender)]
+    reached = [post.to, *(name for name in (*post.mentions, *answered) if name != post.sender)]
     streams += [members.inbox_stream(name) for name in reached if name]
     if post.thread:
         streams.append(thread_stream(post.thread))

@@ -169,7 +169,7 @@ class SocialLayer:
         store_of(self.board).write(lambda txn: members.enrol(txn, name))
 
     def members(self) -> list[str]:
-        """Every name that can be written to, in order."""
+        """The names that can be written to, in order."""
         return store_of(self.board).read(members.everyone)
 
 

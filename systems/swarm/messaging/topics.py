@@ -13,8 +13,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pydantic_core import from_json
-
 from swarm.errors import InvalidInput, SwarmError
 from swarm.storage import listing
 from swarm.storage.listing import CHANGES, Change
@@ -84,11 +82,7 @@ class Selection:
     """Some topics and patterns, in which `*` stands for any text."""
 
     def __init__(self, topics: Topics) -> None:
-        given = (
-            list(topics)
-            if isinstance(topics, Iterable) and not isinstance(topics, str)
-            else [topics]
-        )
+        given = [topics] if isinstance(topics, str) else list(topics)
         if not given:
             raise InvalidInput('name at least one topic, or "*" for all')
         self.names = sorted({check_name(name, "a topic") for name in given})
@@ -128,7 +122,7 @@ class Selection:
         elif next(view.streams.numbers(_BUS), after + 1) > after:  # pruning goes oldest first
             floors += (
                 seq
-                for stream, seq in _pruned_streams(view, after).items()
+                for stream, seq in view.pruned_streams(after).items()
                 if stream.startswith(_TOPIC) and self._matches(stream.removeprefix(_TOPIC))
             )
         return max((seq for seq in floors if seq > after), default=0)
@@ -160,10 +154,3 @@ def _changes(view: View, after: int) -> Iterator[tuple[int, Change]]:
     while after < view.head.seq:
         changes, after = listing.changes(view, after, _CHANGES_STEP)
         yield from ((change.seq, change) for change in changes)
-
-
-def _pruned_streams(view: View, after: int) -> dict[str, int]:
-    marks = (map(int, value.split(" ")) for _, value in view.head.tree.items("f"))
-    entries = (view.journal.entry(position) for seq, position in marks if seq > after)
-    floors = [from_json(entry.data) for entry in entries if entry]
-    return {floor["stream"]: floor["through"] for floor in floors}
