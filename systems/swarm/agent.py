@@ -117,7 +117,7 @@ class SwarmAgent:
         return self.task_board.get(task.task_id) or task
 
     def _claim(self, types: list[str] | None, wait: float) -> Task | None:
-        run_id = self._presence and self._presence.run_id
+        run_id = self._presence.run_id if self._presence else None
         return self.task_board.claim_next(self.agent_id, types, wait, run_id=run_id)
 
     def _work_on(self, task: Task) -> None:

@@ -27,7 +27,7 @@ def pair() -> tuple[socket.socket, socket.socket]:
     return ours, theirs
 
 
-def pack(message: object) -> bytes:
+def pack(message: Any) -> bytes:
     data = marshal.dumps(message)
     return NUMBER.pack(len(data)) + data
 

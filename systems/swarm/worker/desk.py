@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import TypeGuard
 
 from swarm import transitions
 from swarm.errors import InvalidInput, LockTimeout, StorageError
@@ -134,10 +135,15 @@ class Desk:
 
     def _commit(self, renewals: Sequence[Job], wanted: int, start: bool) -> _Receipt:
         receipt = _Receipt()
+        # Plain results go first, and together, which is cheaper.
+        self.endings.sort(key=lambda pair: not _is_plain(pair[1]))
+        results = [(ticket, end.result) for ticket, end in self.endings if _is_plain(end)]
 
         def change(txn: Transaction) -> None:
             receipt.accepted, receipt.claimed = [], []
-            for ticket, ending in self.endings:
+            if results:
+                receipt.accepted = holding.complete_all(txn, results)
+            for ticket, ending in self.endings[len(results) :]:
                 receipt.accepted.append(_end(txn, ticket, ending))
             for job in renewals:
                 _renew(txn, job)
@@ -157,7 +163,10 @@ class Desk:
                 self._store.write(change, _PATIENCE)
                 break
             except InvalidInput as error:
-                self._fail_instead(len(receipt.accepted), error)
+                if len(receipt.accepted) < len(results):
+                    results = []  # one by one, to find which it was
+                else:
+                    self._fail_instead(len(receipt.accepted), error)
             except StorageError as error:
                 if error.took_effect is not False:  # we may hold these without knowing
                     self.endings += [(Ticket.of(task), Untouched()) for task in receipt.claimed]
@@ -224,6 +233,10 @@ class _Choosy(Claimant):
 
     def wants(self, row: Row) -> bool:
         return super().wants(row) and self.accepts(row)
+
+
+def _is_plain(ending: Ending) -> TypeGuard[Success]:
+    return isinstance(ending, Success) and not ending.follow_ups
 
 
 def _end(txn: Transaction, ticket: Ticket, ending: Ending) -> bool:

@@ -30,7 +30,7 @@ class Child:
     def __init__(self, life: Callable[[Links], object], slots: int, is_extra: bool) -> None:
         self.slots, self.is_extra = slots, is_extra
         self.jobs: dict[int, Job] = {}
-        self.is_gone = self.has_worked = False
+        self.is_gone = self.has_reported = False
         self.link, work = channel.pair()
         self._permits, self._their_permits = channel.pair()
         self._interrupts, interrupts = channel.pair()
@@ -48,7 +48,6 @@ class Child:
         return self.slots * batch - count
 
     def give(self, jobs: list[Job]) -> None:
-        self.has_worked = True
         self.jobs.update((job.number, job) for job in jobs)
         self._unsent += channel.pack([(job.number, dump(job.task)) for job in jobs])
         self._unpermitted += b"".join(NUMBER.pack(job.number) for job in jobs)
@@ -69,8 +68,10 @@ class Child:
 
     def reports(self, everything: bool = False) -> Iterator[Report]:
         try:
-            while self._reader.fill() and everything:
-                pass
+            while self._reader.fill():
+                self.has_reported = True
+                if not everything:
+                    break
         except EOFError:
             self.is_gone = True
         return map(read_report, self._reader.messages())
@@ -196,7 +197,7 @@ class Pool:
             deadline = time.monotonic() + _EXIT_SECONDS
             while not all(child.has_exited() for child in idle) and time.monotonic() < deadline:
                 time.sleep(0.001)
-            self.end([c for c in self.children if c.has_worked or not c.has_exited()])
+            self.end([c for c in self.children if c.jobs or c.has_reported or not c.has_exited()])
             for child in list(self.children):
                 self.remove(child)
         finally:

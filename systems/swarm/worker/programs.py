@@ -11,8 +11,9 @@ from typing import Any
 
 from swarm.context import current_task
 from swarm.errors import SwarmError
+from swarm.storage.logs import LogWriter
 from swarm.task import Task
-from swarm.worker.logs import LogWriter
+from swarm.task_board import store_of
 from swarm.worker.pool import describe_exit
 
 MAX_OUTPUT_BYTES = 16 * 1024
@@ -40,7 +41,7 @@ def run_program(argv: Sequence[str], task: Task) -> dict[str, Any]:
         "SWARM_CLAIM_TOKEN": task.claim_token or "",
         "SWARM_AGENT": task.claimed_by or "",
     }
-    log: LogWriter | None = LogWriter(context.board, task)
+    log: LogWriter | None = LogWriter(store_of(context.board).directory, task)
     pipe = subprocess.PIPE
     try:
         process = subprocess.Popen(

@@ -14,12 +14,13 @@ from selectors import EVENT_READ
 
 from swarm.errors import SwarmError
 from swarm.handlers import Deferral
+from swarm.storage import logs
 from swarm.storage.presence import Presence
 from swarm.task import Progress, Task
 from swarm.task_board import TaskBoard, store_of
 from swarm.verbs.claiming import Claimant
 from swarm.verbs.holding import Failure, Ticket
-from swarm.worker import channel, family, logs
+from swarm.worker import channel, family
 from swarm.worker.desk import Desk, tell
 from swarm.worker.jobs import Ending, Job, Loss, Untouched
 from swarm.worker.pace import Pace
@@ -239,7 +240,7 @@ class Supervisor:
         self._pool.end([child])
         fate = child.fate()
         _log.warning("process %d %s", child.pid, fate, extra={"event": "crashed"})
-        if not child.has_worked:
+        if not (child.jobs or child.has_reported):
             now = time.monotonic()
             recent = [at for at in self._idle_deaths if now - at < _IDLE_DEATH_SECONDS]
             self._idle_deaths = [*recent, now]
@@ -298,6 +299,7 @@ class Supervisor:
                 self._stop(child, job, Failure(f"TimeoutError: timed out after {limit:g} s"))
 
     def _stop(self, child: Child, job: Job, verdict: Ending) -> None:
+        self._give_back(child.recall())  # nothing new should begin in a process that may be killed
         if job.verdict is None:
             job.kill_at = time.monotonic() + self._settings.grace
         job.verdict = verdict
@@ -332,7 +334,7 @@ class Supervisor:
             self._enforce_memory(self._settings.max_memory)
         if self._routes.has_programs and now >= self._next_log_sweep:
             self._next_log_sweep = now + _LOG_SWEEP_SECONDS
-            desk.attempt(lambda: logs.sweep(self._board))
+            desk.attempt(lambda: logs.sweep(store_of(self._board)))
         desk.attempt(self._check_presence)
 
     def _enforce_memory(self, limit: int) -> None:
