@@ -1,0 +1,1 @@
+"""`python -m swarm.demo [FOLDER]`: a real job on real workers, with two accidents on the way."""

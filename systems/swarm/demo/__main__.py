@@ -1,0 +1,5 @@
+import sys
+
+from swarm.demo.show import main
+
+sys.exit(main())

@@ -1,0 +1,73 @@
+"""The job itself: counting what Python modules are made of."""
+
+import ast
+import os
+import time
+import warnings
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from urllib.parse import quote_from_bytes, unquote_to_bytes
+
+from swarm.task import Task
+
+MEASURES = ("modules", "lines", "classes", "functions", "imports", "syntax nodes", "unparsable")
+
+_NOT_SOURCE = {"site-packages", "dist-packages", "node_modules", "__pycache__"}
+_KINDS: dict[type[ast.AST], str] = {
+    ast.ClassDef: "classes",
+    ast.FunctionDef: "functions",
+    ast.AsyncFunctionDef: "functions",
+    ast.Import: "imports",
+    ast.ImportFrom: "imports",
+}
+_STALL_SECONDS = 60
+
+
+def find_modules(folder: Path) -> list[Path]:
+    """The `.py` files below `folder`, less those in hidden folders and installed packages."""
+    found = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if name not in _NOT_SOURCE and name[0] != "."]
+        found += [Path(parent, name) for name in names if name.lower().endswith(".py")]
+    return sorted(filter(Path.is_file, found))
+
+
+def analyse(path: Path) -> dict[str, int]:
+    """A module that cannot be read or parsed is counted as such, and is no error."""
+    counts = Counter(modules=1)
+    try:
+        source = path.read_bytes()
+        counts["lines"] = len(source.splitlines())
+        with warnings.catch_warnings(action="ignore"):
+            nodes = Counter(map(type, ast.walk(ast.parse(source))))
+    except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
+        counts["unparsable"] = 1
+    else:
+        counts["syntax nodes"] = nodes.total()
+        for kind, measure in _KINDS.items():
+            counts[measure] += nodes[kind]
+    return dict(counts)
+
+
+def add_up(results: Iterable[dict[str, int]]) -> Counter[str]:
+    totals: Counter[str] = Counter()
+    for result in results:
+        totals.update(result)
+    return totals
+
+
+def payload_for(path: Path, stall: bool) -> dict[str, object]:
+    """The path is quoted because a file's name need not be text, and JSON must be."""
+    return {"path": quote_from_bytes(bytes(path)), "stall": stall}
+
+
+def path_of(task: Task) -> Path:
+    return Path(os.fsdecode(unquote_to_bytes(task.payload["path"])))
+
+
+def handle(task: Task) -> dict[str, int]:
+    """The workers' handler. One task stalls its first holder, who is thus killed in mid-task."""
+    if task.payload["stall"] and not task.lost_claims:
+        time.sleep(_STALL_SECONDS)
+    return analyse(path_of(task))

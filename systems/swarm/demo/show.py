@@ -1,0 +1,145 @@
+"""The demo as the terminal shows it."""
+
+import argparse
+import logging
+import signal
+import sysconfig
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rich import box
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from swarm import SwarmError, Task, TaskBoard
+from swarm.demo import census
+from swarm.demo.job import WORKERS, Crew, Job, crew_of
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """0 if the workers' totals equal a count made by this process alone."""
+    parser = argparse.ArgumentParser(
+        prog="python -m swarm.demo",
+        description="Analyse Python modules on several workers, through a kill and a damaged file.",
+    )
+    parser.add_argument(
+        "folder", nargs="?", default=sysconfig.get_path("stdlib"), help="default: %(default)s"
+    )
+    folder = Path(parser.parse_args(arguments).folder).expanduser().absolute()
+    if not (modules := census.find_modules(folder)):
+        parser.error(f"there are no Python modules in {str(folder)!r}; name a folder that has some")
+    logging.getLogger("swarm").setLevel(logging.ERROR)  # the show tells of the damage itself
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the workers are ended too
+    show = Show(Console(highlight=False, markup=False, emoji=False), folder)
+    try:
+        return show.compare(show.on_workers(modules), show.alone(modules))
+    except SwarmError as error:
+        show.say("failed", str(error), "red")
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+class Show:
+    def __init__(self, console: Console, folder: Path) -> None:
+        self._console, self._folder = console, folder
+        self._began = time.monotonic()
+
+    def say(self, word: str, news: str, colour: str = "cyan") -> None:
+        line = Table.grid(padding=(0, 2))
+        clock = f"{time.monotonic() - self._began:5.1f} s"
+        line.add_row(Text(clock, "dim"), Text(f"{word:8}", f"bold {colour}"), Text(news))
+        line.columns[0].no_wrap = line.columns[1].no_wrap = True
+        line.columns[2].overflow = "fold"
+        self._console.print(line)
+
+    def on_workers(self, modules: list[Path]) -> Counter[str]:
+        with (
+            tempfile.TemporaryDirectory(prefix="swarm-demo-") as place,
+            TaskBoard(place) as board,
+        ):
+            job = Job(board, modules)
+            self.say("map", f"{len(modules):,} modules in {_legible(self._folder)}")
+            self.say("board", f"a JSON file for each in {_legible(Path(place))}")
+            with crew_of(board) as crew:
+                self.say("start", f"{len(crew)} x python -m swarm.worker: {', '.join(crew)}")
+                self._watch(job, crew, len(modules))
+            shares = job.shares()
+            self.say("reduce", ", ".join(f"{name} did {shares[name]:,}" for name in WORKERS))
+            return job.totals()
+
+    def alone(self, modules: list[Path]) -> Counter[str]:
+        self.say("check", "counting again in one process, without a board")
+        with self._bar() as bar:
+            return census.add_up(map(census.analyse, bar.track(modules, description="alone")))
+
+    def compare(self, together: Counter[str], alone: Counter[str]) -> int:
+        table = Table("", f"{len(WORKERS)} workers", "one process", "", box=box.SIMPLE_HEAD)
+        table.columns[1].justify = table.columns[2].justify = "right"
+        for name in census.MEASURES:
+            same = together[name] == alone[name]
+            mark = Text("same", "green") if same else Text("DIFFERS", "bold red")
+            table.add_row(name, f"{together[name]:,}", f"{alone[name]:,}", mark)
+        self._console.print(table)
+        if together != alone:
+            self._console.print("The totals differ.", style="bold red")
+            return 1
+        verdict = "The totals are equal: nothing was lost, and nothing was counted twice."
+        self._console.print(verdict, style="bold green")
+        return 0
+
+    def _watch(self, job: Job, crew: Crew, total: int) -> None:
+        bar, accidents = self._bar(), self._accidents(job, crew)
+        row = bar.add_task("workers", total=total)
+        with Live(console=self._console, transient=True, refresh_per_second=12) as live:
+            for completed in job.ticks(crew):
+                next(accidents, None)
+                bar.update(row, completed=completed)
+                live.update(Group(Text(), bar, self._desks(crew, job.running())))
+
+    def _accidents(self, job: Job, crew: Crew) -> Iterator[None]:
+        """Goes as far as it can at each tick. The good news is read from the board."""
+        while not ((task := job.stalled()) and task.claimed_by):
+            yield
+        self.say("damage", f"cut {job.damage_a_file()} in half", "red")
+        victim, name = crew[task.claimed_by], self._name(task)
+        victim.kill()
+        killed = time.time()
+        self.say("kill -9", f"{task.claimed_by} (process {victim.pid}), holding {name}", "red")
+        while not ((task := job.stalled()) and task.lost_claims and task.started_at):
+            yield
+        delay = task.started_at - killed
+        self.say("rescue", f"{task.claimed_by} took over {name} after {delay:.2f} s", "green")
+        while not (kept := job.board.quarantined()):
+            yield
+        news = f"{kept[0].source} is back from the journal, and the half is in quarantine/"
+        self.say("restore", news, "green")
+
+    def _desks(self, crew: Crew, running: dict[str | None, Task]) -> Table:
+        desks = Table.grid(padding=(0, 1))
+        desks.add_column(width=7, style="bold")
+        desks.add_column(no_wrap=True)
+        for name, worker in crew.items():
+            if worker.returncode is not None:
+                doing = Text("killed", "red") if worker.returncode else Text("finished", "green")
+            else:
+                doing = Text(self._name(running[name]) if name in running else "...", "dim")
+            desks.add_row(name, doing)
+        return desks
+
+    def _bar(self) -> Progress:
+        columns = "{task.description:7}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+        return Progress(*columns, console=self._console, transient=True)
+
+    def _name(self, task: Task) -> str:
+        return _legible(census.path_of(task).relative_to(self._folder))
+
+
+def _legible(path: Path) -> str:
+    return "".join(sign if sign.isprintable() else "?" for sign in str(path))
