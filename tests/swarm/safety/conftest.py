@@ -13,3 +13,15 @@ def scratch():
     memory = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
     with tempfile.TemporaryDirectory(prefix="swarm-test-", dir=memory) as folder:
         yield Path(folder).resolve()
+
+
+@pytest.fixture
+def seeded(scratch):
+    """The small board that the scenarios begin with."""
+    from tests.swarm.safety.machine import Machine
+    from tests.swarm.safety.oracle import open_board
+    from tests.swarm.safety.scenarios import seed
+
+    with open_board(scratch, Machine(), "process") as board:
+        seed(board)
+        yield board

@@ -16,7 +16,7 @@ from swarm.storage.system import System
 
 NOW = 1_800_000_000.0
 SECTOR = 512
-# `make chaos` sets this. Without it, the matrices take a seeded sample where they are large.
+# `make crash-matrix` sets this. Without it, the matrices take a seeded sample where they are large.
 EXHAUSTIVE = os.environ.get("SWARM_EXHAUSTIVE") == "1"
 
 CHANGES = {"create", "write", "truncate", "sync", "sync_directory", "mkdir", "rename", "unlink"}
@@ -47,7 +47,7 @@ class Machine(System):
     def __init__(self, boot=0, now=NOW):
         super().__init__(lambda: self.now)
         self.boot, self.now, self.hook = boot, now, None
-        self.paths = {}
+        self.paths, self._slept = {}, 0.0
 
     def record(self):
         steps = []
@@ -86,6 +86,13 @@ class Machine(System):
 
     def true_time(self):
         return self.now
+
+    def monotonic(self):
+        """It moves only in a sleep, so that every run takes the same steps."""
+        return self._slept
+
+    def sleep(self, seconds):
+        self._slept += seconds
 
     def boot_id(self):
         return f"boot-{self.boot}"

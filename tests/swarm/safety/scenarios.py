@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from swarm import Task
+from swarm import EventBus, Governance, SocialLayer, Task
 from swarm.storage import volume
 from swarm.task_board import store_of
 from tests.swarm.safety.machine import NOW, Killed, Machine, read_image, write_image
@@ -88,7 +88,7 @@ def _is_archived(board, state):
     return all(name in state or f'"{name}"'.encode() in archived for name in ("done", "failed"))
 
 
-def _edit(path, **changes):
+def edit(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
@@ -109,7 +109,7 @@ def _move_in(path):
 def _spoil_much(path):
     _damage(path)
     _move_in(path)
-    _edit(path / "held.json", description="edited")
+    edit(path / "held.json", description="edited")
     (path / "done.json").unlink()
 
 
@@ -143,6 +143,41 @@ def _tear_files(path):
     (path / "waiting.json").write_bytes((path / "waiting.json").read_bytes()[:200])
     (path / "done.json").write_bytes(bytes(700))
     (path / "held.json").unlink()
+
+
+def _subscribe(board):
+    return EventBus(board).subscribe("builds", name="reader")
+
+
+def _acknowledge(board):
+    subscription = _subscribe(board)
+    subscription.ack(subscription.get(timeout=0))
+
+
+def _publish(board):
+    return EventBus(board).publish("builds", {"ok": True})
+
+
+def _write_to_ada(board):
+    return SocialLayer(board).post("grace", "how is it going?", "question", to="ada")
+
+
+def _register(board):
+    return Governance(board).register("bob", "supervised")
+
+
+def _offer_guarded_task(board):
+    _register(board)
+    board.post(task("guarded", "guarded", action="create"))
+
+
+def _claim_guarded_task(board):
+    return board.claim("guarded", "bob")
+
+
+def _await_approval(board):
+    _offer_guarded_task(board)
+    _claim_guarded_task(board)
 
 
 def _recovery(name, spoil, **options):
@@ -199,6 +234,24 @@ SCENARIOS = [
     Scenario("update", lambda b: b.update("waiting", priority=7)),
     Scenario("put_record", _write(lambda txn: txn.put_record("others", "Two", {"n": 2}))),
     Scenario("delete_record", _write(lambda txn: txn.delete_record("things", "one"))),
+    Scenario("bus_publish", _publish),
+    Scenario("bus_subscribe", _subscribe),
+    Scenario("bus_ack", _acknowledge, lambda b: (_subscribe(b), _publish(b))),
+    Scenario("bus_unsubscribe", lambda b: EventBus(b).unsubscribe("reader"), _subscribe),
+    Scenario("social_post", _write_to_ada),
+    Scenario("social_join", lambda b: SocialLayer(b).join("grace")),
+    Scenario("social_mark_read", lambda b: SocialLayer(b).mark_read("ada"), _write_to_ada),
+    Scenario("register", _register),
+    Scenario("unregister", lambda b: Governance(b).unregister("bob", by="grace"), _register),
+    Scenario("record_outcome", lambda b: Governance(b).record_outcome("bob", False), _register),
+    Scenario(
+        "set_maturity", lambda b: Governance(b).set_maturity("bob", "intern", by="grace"), _register
+    ),
+    Scenario("pause", lambda b: Governance(b).pause("bob", by="grace"), _register),
+    Scenario("define_action", lambda b: Governance(b).define_action("sing", "intern", by="grace")),
+    Scenario("ask_approval", _claim_guarded_task, _offer_guarded_task),
+    Scenario("approve", lambda b: Governance(b).approve("guarded", "grace"), _await_approval),
+    Scenario("reject", lambda b: Governance(b).reject("guarded", "grace"), _await_approval),
     Scenario(
         "prune",
         lambda b: b.prune(10, archive=True),
@@ -218,7 +271,7 @@ SCENARIOS = [
     Scenario(
         "take_in_an_edit",
         lambda b: b.add_note("held", "seen"),
-        spoil=lambda path: _edit(path / "held.json", description="edited"),
+        spoil=lambda path: edit(path / "held.json", description="edited"),
     ),
     Scenario("adopt", lambda b: b.list_all(), spoil=_move_in, synced=False),
     Scenario(

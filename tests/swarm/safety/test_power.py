@@ -1,4 +1,4 @@
-"""The power fails at each step, and whatever was not synced is dropped, zeroed, torn or reordered."""
+"""The power fails at each step, and what was not synced is dropped, zeroed, torn or reordered."""
 
 from random import Random
 

@@ -1,0 +1,9 @@
+# CHAOS_FLAGS='--seed 7 --kills 200' is passed on; see `python -m tests.chaos.run --help`.
+.PHONY: chaos crash-matrix
+
+chaos: $(DEV)
+	$(BIN)/python -m tests.chaos.run $(CHAOS_FLAGS)
+
+# Every case of the crash, power-loss, fault and damage tests, of which `make test` takes a sample.
+crash-matrix: $(DEV)
+	SWARM_EXHAUSTIVE=1 $(BIN)/pytest -q -n auto --timeout 3600 tests/swarm/safety
