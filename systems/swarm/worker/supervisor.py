@@ -300,6 +300,8 @@ class Supervisor:
 
     def _stop(self, child: Child, job: Job, verdict: Ending) -> None:
         self._give_back(child.recall())  # nothing new should begin in a process that may be killed
+        if job.number not in child.jobs:
+            return
         if job.verdict is None:
             job.kill_at = time.monotonic() + self._settings.grace
         job.verdict = verdict
@@ -320,8 +322,14 @@ class Supervisor:
         """The checks that cost too much for every tick."""
         desk = self._desk
         running = {job: child for child in self._pool.children for job in child.jobs.values()}
-        settled = [job for job in running if not job.is_lost and now - job.claimed >= _TICK]
-        for job in desk.lost(settled) if settled else ():
+        # A batch of quick tasks is over before it is worth asking about.
+        lasting = [
+            job
+            for job in running
+            if not job.is_lost
+            and (now - (job.began or now) >= _TICK or now - job.claimed >= _NOTICE_SECONDS)
+        ]
+        for job in desk.lost(lasting) if lasting else ():
             tell(logging.INFO, "interrupted", job.task.task_id, "is no longer ours: stopping it")
             job.is_lost = True
             self._stop(running[job], job, Deferral())

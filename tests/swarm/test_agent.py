@@ -1,0 +1,198 @@
+import asyncio
+import os
+import signal
+import time
+from functools import partial
+
+import pytest
+from pydantic import BaseModel
+
+from swarm import (
+    FinalError,
+    InvalidInput,
+    InvalidState,
+    SwarmAgent,
+    Task,
+    TaskBoard,
+    TaskStatus,
+    agent_task_registry,
+    current_task,
+)
+from swarm.context import RetryLater
+from tests.support import until
+
+
+class Size(BaseModel):
+    width: int
+
+
+def cycle(board, handler, **fields):
+    board.post(Task(task_id="t", task_type="work", **fields))
+    return SwarmAgent("ada", board, handlers={"work": handler}).work_cycle()
+
+
+def raising(error):
+    def handler(task):
+        raise error
+
+    return handler
+
+
+def test_capabilities_default_to_the_handlers_types_or_to_all(board):
+    board.post_many(Task(task_id=kind, task_type=kind) for kind in "abc")
+    assert SwarmAgent("x", board, handlers={"c": repr}).claim_next_task().task_id == "c"
+    assert SwarmAgent("x", board, capabilities=[]).claim_next_task() is None
+    assert SwarmAgent("x", board, capabilities=["b"]).claim_next_task().task_id == "b"
+    assert SwarmAgent("x", board).claim_next_task().task_id == "a"
+
+
+def test_work_cycle_claims_only_what_it_has_a_handler_for(board):
+    board.post(Task(task_id="t", task_type="a"))
+    assert SwarmAgent("x", board, ["a", "b"], {"b": repr}).work_cycle() is None
+    with pytest.raises(InvalidState, match="no handler"):
+        SwarmAgent("x", board, ["a"]).work_cycle()
+    assert board.get("t").revision == 1
+
+
+def test_the_steps_can_be_taken_one_by_one(board):
+    def handler(task):
+        current_task().follow_up(Task(task_id="next", task_type="work"))
+        return board.get(task.task_id).status.value
+
+    board.post(Task(task_id="t", task_type="work"))
+    agent = SwarmAgent("ada", board, handlers={"work": handler})
+    task = agent.claim_next_task()
+    assert agent.execute_task(task) == "IN_PROGRESS"
+    assert board.get("next") is None
+    assert agent.complete_task(task, {"done": True})
+    assert agent.fail_task(agent.claim_next_task(), "too hard")
+    assert [t.result for t in board.list_all()] == [{"done": True}, {"error": "too hard"}]
+
+
+def test_a_displaced_agent_runs_and_stores_nothing(board, clock):
+    board.post(Task(task_type="work"))
+    ran = []
+    agent = SwarmAgent("ada", board, handlers={"work": ran.append})
+    task = agent.claim_next_task()
+    clock.advance(1000)
+    assert board.claim_next("ada")
+    with pytest.raises(InvalidState, match="lost"):
+        agent.execute_task(task)
+    assert not agent.complete_task(task, 1)
+    assert not ran
+
+
+@pytest.mark.parametrize(
+    ("handler", "status", "failures"),
+    [
+        (raising(ValueError("no")), TaskStatus.PENDING, 1),
+        (raising(SystemExit(1)), TaskStatus.PENDING, 1),
+        (raising(FinalError("never")), TaskStatus.FAILED, 1),
+        (raising(RetryLater(60)), TaskStatus.PENDING, 0),
+        (lambda task: {1}, TaskStatus.PENDING, 1),
+    ],
+)
+def test_what_a_handler_raises_decides_the_outcome(board, handler, status, failures):
+    task = cycle(board, handler, max_retries=1)
+    assert (task.status, task.failures) == (status, failures)
+    assert board.claim_next("ada") is None
+
+
+def test_ctrl_c_releases_the_task(board):
+    with pytest.raises(KeyboardInterrupt):
+        cycle(board, raising(KeyboardInterrupt()))
+    assert board.claim_next("ada").failures == 0
+
+
+def payload_only(size: "Size"):
+    return size.width
+
+
+async def with_task(task: "Unresolvable", size: "Size", factor=1):  # noqa: F821
+    return size.width * factor
+
+
+@pytest.mark.parametrize(
+    "handler", [payload_only, with_task, partial(with_task, factor=1), lambda t, width=3: width]
+)
+def test_handlers_come_in_several_shapes(board, handler):
+    assert cycle(board, handler, payload={"width": "3"}).result == 3
+
+
+def test_a_function_that_cannot_take_a_task_is_refused(board):
+    with pytest.raises(InvalidInput, match="cannot be called with a task"):
+        SwarmAgent("ada", board, handlers={"work": lambda: None})
+
+
+def test_an_async_handler_is_in_the_registry_even_under_a_running_loop(board):
+    async def handler(task):
+        return [current_task().task.task_id, agent_task_registry.get_all_running_agents()]
+
+    async def main():
+        return cycle(board, handler)
+
+    assert asyncio.run(main()).result == ["t", {"ada": ["t"]}]
+    assert agent_task_registry.get_task("t") is None
+
+
+def test_the_claim_is_renewed_and_progress_stored_while_a_handler_runs(tmp_path):
+    def handler(task):
+        current_task().progress(0.1)
+        current_task().progress(0.9, "nearly")
+        until(lambda: board.get("t").progress.message == "nearly")
+        until(lambda: board.get("t").claimed_at > task.claimed_at + 0.3)
+        with pytest.raises(InvalidInput, match="0 to 1"):
+            current_task().progress(90)
+
+    with TaskBoard(tmp_path, claim_timeout=0.3, durability="process") as board:
+        assert cycle(board, handler).status is TaskStatus.COMPLETED
+
+
+def test_cancellation_reaches_plain_and_async_handlers(board):
+    seen = []
+
+    def plain(task):
+        board.cancel(task.task_id)
+        seen.append(current_task().wait_cancelled(60) and current_task().cancelled)
+
+    async def coroutine(task):
+        board.cancel(task.task_id)
+        try:
+            await asyncio.sleep(60)
+        except asyncio.CancelledError:
+            seen.append(True)
+            raise
+
+    for handler in (plain, coroutine):
+        assert cycle(board, handler).status is TaskStatus.CANCELLED
+        board.retry("t")
+    assert seen == [True, True]
+
+
+def test_a_handler_that_overruns_its_timeout_fails(board):
+    task = cycle(board, lambda task: current_task().wait_cancelled(60), timeout=0.01)
+    assert task.result == {"error": "TimeoutError: timed out after 0.01 s"}
+
+
+def test_with_presence_the_claims_end_with_the_process(live_board):
+    live_board.post(Task(task_id="t", task_type="work"))
+    if not (pid := os.fork()):
+        try:
+            agent = SwarmAgent("ada", live_board, presence=True)
+            agent.claim_next_task()
+            time.sleep(60)
+        finally:
+            os._exit(0)
+    try:
+        until(lambda: [worker.task_ids for worker in live_board.workers()] == [["t"]])
+        assert live_board.claim_next("bob") is None
+    finally:
+        os.kill(pid, signal.SIGKILL)
+        os.waitpid(pid, 0)
+    assert live_board.claim_next("bob", wait=60).lost_claims == 1
+
+
+def test_there_is_no_current_task_outside_a_handler(board):
+    cycle(board, lambda task: None)
+    with pytest.raises(InvalidState, match="inside a handler"):
+        current_task()

@@ -1,0 +1,77 @@
+import pytest
+
+from swarm import TaskStatus
+from swarm.worker.pace import Pace
+from tests.support import until
+
+
+def commits(rig, ids, verb):
+    """The changes of one commit have one time."""
+    return {c.at for task_id in ids for c in rig.board.history(task_id) if c.verb == verb}
+
+
+def test_quick_tasks_share_commits_unless_told_not_to(rig):
+    ids = rig.post_quick(300)
+    rig.drain("quick", "--processes", 2)
+    assert len(commits(rig, ids, "complete")) < 150
+    assert all(len(rig.runs(task_id)) == 1 for task_id in ids)
+    ids = rig.post_quick(20, "single")
+    rig.drain("quick", "--batch", 1)
+    assert len(commits(rig, ids, "claim")) == 20
+
+
+def test_a_slow_task_keeps_neither_results_nor_tasks_waiting(rig):
+    before = rig.post_quick(40, "before")
+    rig.post("gated")
+    after = rig.post_quick(40, "after")
+    rig.start("quick gated")
+    rig.board.wait(before, timeout=60)
+    until(lambda: rig.board.counts()[TaskStatus.PENDING] == len(after))
+    assert not any(rig.outcomes(task_id) or rig.runs(task_id) for task_id in after)
+    rig.open_gate()
+    rig.board.wait(after, timeout=60)
+    assert all(len(rig.runs(task_id)) == 1 for task_id in after)
+
+
+@pytest.mark.parametrize("flags", [[], ["--concurrency", 4]])
+def test_a_task_that_kills_its_process_fails_alone(rig, flags):
+    mates = rig.post_quick(40, "before")
+    rig.post("crash")
+    mates += rig.post_quick(40, "after")
+    rig.drain("quick crash", *flags)
+    assert "3 times" in rig.board.get("crash").result["error"]
+    assert "SIGKILL" in rig.board.get("crash").result["error"]
+    assert len(rig.runs("crash")) == 3
+    for task in map(rig.board.get, mates):
+        assert task.status is TaskStatus.COMPLETED
+        assert task.lost_claims <= bool(flags)
+
+
+def test_a_task_that_has_lost_a_claim_gets_a_process_to_itself(rig):
+    rig.post("meet", "suspect", payload={"count": 3})
+    with rig.board.presence("dead") as run:
+        rig.board.claim_next("dead", run_id=run.run_id)
+    rig.post("meet", "a", payload={"count": 3})
+    rig.post("meet", "b", payload={"count": 3})
+    rig.drain("meet", "--concurrency", 3)
+    assert rig.runs("a") == rig.runs("b") != rig.runs("suspect")
+
+
+def sizes(pace, seconds, rounds):
+    for _ in range(rounds):
+        pace.ran(seconds)
+        pace.resize()
+        yield pace.size
+
+
+def test_the_batch_doubles_for_quick_tasks_and_collapses_for_slow_ones():
+    pace = Pace(limit=10)
+    assert list(sizes(pace, 0.0001, 5)) == [2, 4, 8, 10, 10]
+    assert list(sizes(pace, 0.1, 2)) == [1, 1]
+
+
+def test_dear_commits_make_for_larger_batches():
+    near, far = Pace(limit=100), Pace(limit=100)
+    near.committed(0.0005, tasks=1)
+    far.committed(0.05, tasks=1)
+    assert (max(sizes(near, 0.05, 6)), max(sizes(far, 0.05, 6))) == (1, 10)
