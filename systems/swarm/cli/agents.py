@@ -1,0 +1,187 @@
+"""Agents: those backed by a model, and the standing of any agent with governance."""
+
+from dataclasses import asdict
+
+import click
+
+from swarm import agents as service
+from swarm.cli import inputs, wording
+from swarm.cli.call import Call, command, command_group, plural
+from swarm.cli.inputs import all_option, limit_option
+from swarm.desk import briefing, fitting
+from swarm.desk.fitting import PAGE, REPLY_BYTES, Data
+from swarm.errors import NotFound
+from swarm.governance import Governance, Maturity, Standing
+
+agents = command_group("agents", "Create model-backed agents, and set what any agent may do.")
+_name = click.argument("name")
+_LEVELS = [level.value for level in Maturity]
+
+
+@command("swarm agents create reviewer.toml", group=agents)
+@click.argument("file", type=click.Path(readable=False))
+def create(call: Call, file: str) -> None:
+    """Create a model-backed agent from a TOML or JSON file, all or nothing."""
+    agent = service.create_agent(call.board, file, exist_ok=True)
+    call.reply(fitting.fields(agent.to_dict(), REPLY_BYTES), agent.name)
+
+
+@command("swarm agents list", group=agents)
+@all_option
+def list_(call: Call, everything: bool) -> None:
+    """List the agents that were created or registered."""
+    profiles = {profile.name: profile for profile in service.list_agents(call.board)}
+    standings = {each.agent_id: each for each in Governance(call.board).agents()}
+
+    def row(name: str) -> Data:
+        profile, standing = profiles.get(name), standings.get(name)
+        return {
+            "name": name,
+            "maturity": standing and standing.maturity,
+            "paused": bool(standing and standing.paused),
+            "role": profile and profile.role,
+            "model": profile and profile.model,
+        }
+
+    rows, more = briefing.page(map(row, sorted(profiles | standings)), everything=everything)
+    cells = [
+        [
+            each["name"],
+            "paused" if each["paused"] else each["maturity"],
+            each["role"],
+            each["model"],
+        ]
+        for each in rows
+    ]
+    data = {"agents": rows} | wording.way_to_all(more)
+    wording.reply_with_table(call, data, ("NAME", "LEVEL", "ROLE", "MODEL"), cells, "No agents.")
+
+
+@command("swarm agents show reviewer", group=agents)
+@_name
+@inputs.full_option
+def show(call: Call, name: str, full: bool) -> None:
+    """Show an agent's definition and its standing."""
+    standing = Governance(call.board).get(name)
+    whole: Data = {"name": name, "standing": standing and standing.model_dump(mode="json")}
+    try:
+        whole |= service.get_agent(call.board, name).to_dict()
+    except NotFound:
+        if standing is None:
+            raise
+    data = whole if full else fitting.fields(whole, REPLY_BYTES)
+    if data is not whole:
+        data["more"] = "add --full for all of it"
+    call.reply(data, "\n".join(wording.entry(*pair) for pair in data.items()))
+
+
+@command(
+    'swarm agents chat reviewer "Is this lock safe?"',
+    "git diff | swarm agents chat reviewer - --conversation login",
+    group=agents,
+)
+@_name
+@click.argument("text", required=False)
+@inputs.file_option
+@click.option("--conversation", metavar="ID", help="Go on with this one, or begin it.")
+def chat(
+    call: Call, name: str, text: str | None, file: str | None, conversation: str | None
+) -> None:
+    """Send an agent a message, and print the reply as it comes."""
+    printed = False
+
+    def stream(piece: str) -> None:
+        nonlocal printed
+        printed = True
+        print(fitting.visible(piece), end="", flush=True)
+
+    message = inputs.required_text(text, file, "the message")
+    try:
+        execution = service.execute_agent_chat_sync(
+            call.board,
+            name,
+            message,
+            conversation_id=conversation,
+            on_text=None if call.json else stream,
+        )
+    finally:
+        if printed:
+            print()
+    call.reply(execution.model_dump(mode="json", exclude={"message"}), "")
+    if not call.json and conversation is None:
+        call.warn(f"to go on, add --conversation {execution.conversation_id}")
+
+
+@command("swarm agents cancel reviewer", group=agents)
+@_name
+@click.option("--execution", metavar="ID", help="Only this one.")
+def cancel(call: Call, name: str, execution: str | None) -> None:
+    """Stop the replies that an agent is writing, in any process."""
+    service.get_agent(call.board, name)
+    ids = service.cancel_executions(call.board, agent_id=name, execution_id=execution)
+    call.reply({"execution_ids": ids}, f"Asked {plural(len(ids), 'execution')} to stop")
+
+
+@command("swarm agents delete reviewer", group=agents)
+@_name
+def delete(call: Call, name: str) -> None:
+    """Remove an agent and its standing. Its conversations and audit log stay."""
+    if not (service.delete_agent(call.board, name) or Governance(call.board).unregister(name)):
+        raise NotFound(f"there is no agent {name!r}; `swarm agents list` has the names")
+    call.reply({"name": name}, f"Deleted {name}")
+
+
+@command("swarm agents register ada --maturity supervised", group=agents)
+@_name
+@click.option("--maturity", type=click.Choice(_LEVELS, False), default="student", show_default=True)
+def register(call: Call, name: str, maturity: str) -> None:
+    """Put any agent under governance, at a level that its outcomes then move."""
+    _reply(call, Governance(call.board).register(name, maturity))
+
+
+@command("swarm agents level ada autonomous", group=agents)
+@_name
+@click.argument("maturity", type=click.Choice([*_LEVELS, "earned"], False))
+def level(call: Call, name: str, maturity: str) -> None:
+    """Fix an agent's level. With "earned", its outcomes decide again."""
+    _reply(
+        call, Governance(call.board).set_maturity(name, None if maturity == "earned" else maturity)
+    )
+
+
+@command('swarm agents pause ada --reason "Deleted the wrong branch"', group=agents)
+@_name
+@click.option("--reason", metavar="TEXT", help="For the agent and the audit log.")
+def pause(call: Call, name: str, reason: str | None) -> None:
+    """Block every governed action of an agent."""
+    _reply(call, Governance(call.board).pause(name, reason))
+
+
+@command("swarm agents resume ada", group=agents)
+@_name
+def resume(call: Call, name: str) -> None:
+    """End an agent's pause."""
+    _reply(call, Governance(call.board).resume(name))
+
+
+@command("swarm agents audit", "swarm agents audit ada --limit 500", group=agents)
+@click.argument("name", required=False)
+@limit_option
+def audit(call: Call, name: str | None, limit: int | None) -> None:
+    """Show the latest refusals, approvals and changes of level."""
+    entries = Governance(call.board).audit_log(name, limit=(limit or PAGE) + 1)
+    found = (fitting.fields(asdict(entry), 1000) for entry in reversed(entries))
+    rows, more = briefing.page(found, limit)
+    data: Data = {"entries": rows[::-1]}
+    if more:
+        data["more"] = "there are earlier entries: add --limit N"
+    cells = [
+        [wording.moment(row["at"]), row["event"], row["agent_id"], fitting.encode(row["details"])]
+        for row in data["entries"]
+    ]
+    wording.reply_with_table(call, data, ("WHEN", "EVENT", "AGENT", "DETAILS"), cells, "Nothing.")
+
+
+def _reply(call: Call, standing: Standing) -> None:
+    text = f"{standing.agent_id} is {standing.maturity}" + ", and paused" * standing.paused
+    call.reply(standing.model_dump(mode="json"), text)

@@ -1,0 +1,161 @@
+"""One call of the command: its board, its agent, and the form of its reply.
+
+A command is a function of a `Call`, under the decorator `command`. It answers with `call.reply`,
+fails by raising a SwarmError, and may return an exit code.
+"""
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from functools import wraps
+from typing import Any
+
+import click
+
+from swarm.desk import claims, fitting, location, mail
+from swarm.desk.fitting import Data
+from swarm.errors import SwarmError
+from swarm.task_board import TaskBoard
+
+JSON_VERSION = 1
+
+
+class Call:
+    def __init__(self, json: bool = False) -> None:
+        self.json = json
+        self.board_option: str | None = None
+        self.claim_timeout = claims.CLAIM_TIMEOUT
+        self.reader: str | None = None  # the agent whose unread messages the reply mentions
+        self._board: TaskBoard | None = None
+
+    @property
+    def board(self) -> TaskBoard:
+        """Opened at first use. Raises NoBoard: it is never created here."""
+        if self._board is None:
+            path = location.find(self.board_option).path
+            self._board = TaskBoard(path, claim_timeout=self.claim_timeout)
+        return self._board
+
+    @property
+    def for_a_person(self) -> bool:
+        return not self.json and sys.stdout.isatty()
+
+    def agent(self, given: str | None) -> str:
+        """The name to act under. The reply mentions its unread messages."""
+        self.reader = location.default_agent() if given is None else given
+        return self.reader
+
+    def run_id(self) -> str | None:
+        """The `swarm run` that this call is inside."""
+        return claims.live_run(self.board, os.environ.get(location.RUN_VARIABLE))
+
+    def reply(self, data: Data, text: str) -> None:
+        """Print `data` under --json, and otherwise `text`, in which users' words are safe."""
+        if self.json:
+            unread = self._unread()
+            self.envelope("data", data | {"unread": unread} if unread else data)
+            return
+        if text:
+            print(fitting.visible(text), flush=True)
+        if notice := self.unread_notice():
+            self.warn(notice)  # apart from stdout, which a script may be capturing
+
+    def envelope(self, kind: str, body: object) -> None:
+        print(fitting.encode({"version": JSON_VERSION, kind: body}), flush=True)
+
+    def warn(self, message: str) -> None:
+        print(f"swarm: {fitting.visible(message)}", file=sys.stderr, flush=True)
+
+    def unread_notice(self) -> str | None:
+        if not (count := self._unread()):
+            return None
+        command = shell("swarm", "messages", "inbox", "--agent", self.reader or "")
+        return f"{plural(count, 'unread message')}: {fitting.clip(command, 120)}"
+
+    def close(self) -> None:
+        if self._board is not None:
+            self._board.close()
+
+    def _unread(self) -> int:
+        if self.reader and self._board is not None:
+            with suppress(SwarmError):  # The reply matters more: it may carry a claim's token.
+                return mail.unread(self._board, self.reader)
+        return 0
+
+
+class _Command(click.Command):
+    """Its epilog is a list of examples, a line each."""
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        if self.epilog:
+            with formatter.section("Examples"):
+                formatter.write("".join(f"  {line}\n" for line in self.epilog.splitlines()))
+
+
+def command(
+    *examples: str, group: click.Group | None = None, **settings: Any
+) -> Callable[[Callable[..., int | None]], click.Command]:
+    """Make a command that takes --board and --json. `settings` are those of click's Context."""
+
+    def decorate(function: Callable[..., int | None]) -> click.Command:
+        @wraps(function)
+        def callback(**options: Any) -> int | None:
+            return function(click.get_current_context().ensure_object(Call), **options)
+
+        name, epilog = function.__name__.rstrip("_"), "\n".join(examples)
+        made = click.command(name, _Command, epilog=epilog, context_settings=settings)(callback)
+        made.params += common_options()
+        if group is not None:
+            group.add_command(made)
+        return made
+
+    return decorate
+
+
+def command_group(name: str, help: str) -> click.Group:
+    return click.Group(name, help=help, params=[*common_options()])
+
+
+def common_options() -> list[click.Option]:
+    """They are taken before a command's name and after it."""
+
+    def set_board(ctx: click.Context, _: click.Parameter, path: str | None) -> None:
+        if path == "":
+            raise click.BadParameter("the path is empty")
+        if path is not None:
+            ctx.ensure_object(Call).board_option = path
+
+    def set_json(ctx: click.Context, _: click.Parameter, given: bool) -> None:
+        call, outer = ctx.ensure_object(Call), ctx.meta.get("swarm.json", False)
+        ctx.meta["swarm.json"] = given or outer
+        if given or not isinstance(ctx.command, click.Group):
+            call.json = given or outer  # corrects the guess, if "--json" was another's argument
+
+    return [
+        click.Option(
+            ["--board"],
+            type=click.Path(readable=False),
+            callback=set_board,
+            expose_value=False,
+            help="The board. Default: $SWARM_BOARD, else found from this folder.",
+        ),
+        click.Option(
+            ["--json"],
+            is_flag=True,
+            callback=set_json,
+            expose_value=False,
+            help="Reply with JSON only.",
+        ),
+    ]
+
+
+def shell(*words: str) -> str:
+    """A command line to copy."""
+    from shlex import join
+
+    return join(words)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,133 @@
+"""What commands take: ids, lengths of time, and text from an argument, a file or stdin."""
+
+import json
+import re
+import sys
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+import click
+
+from swarm.cli.call import Call
+from swarm.errors import InvalidInput, SwarmError
+from swarm.storage.directory import SUFFIX
+from swarm.task_board import store_of
+from swarm.text import MAX_BYTES, MAX_DEPTH, decode_text
+
+_Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+_UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_COMPLETIONS = 200
+
+
+def seconds(text: str | float) -> float:
+    """The type of an option that takes 90, 1.5s, 30m, 4h, 7d or 2w."""
+    found = re.fullmatch(r"(\d{1,10}(?:\.\d*)?|\.\d+) ?([smhdw]?)", str(text).strip().lower())
+    if not found:
+        raise ValueError(f"{text!r:.80} is not a length of time; write it like 90, 30m, 4h or 7d")
+    return float(found[1]) * _UNITS[found[2]]
+
+
+def _complete_id(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
+    with suppress(SwarmError):
+        names = store_of(ctx.ensure_object(Call).board).directory.json_files()
+        ids = (name.removesuffix(SUFFIX) for name in names if name.startswith(start))
+        return sorted(islice(filter(str.isprintable, ids), _COMPLETIONS))
+    return []
+
+
+def id_argument(name: str = "task_id", metavar: str = "ID", **settings: Any) -> _Decorator:
+    return click.argument(name, metavar=metavar, shell_complete=_complete_id, **settings)
+
+
+def time_option(*names: str, **settings: Any) -> _Decorator:
+    return click.option(*names, type=seconds, metavar="TIME", **settings)
+
+
+agent_option = click.option(
+    "--agent",
+    metavar="NAME",
+    help="Who you are. Default: $SWARM_AGENT, else the worktree's name, else the user's.",
+)
+file_option = click.option(
+    "--file", "-f", type=click.Path(readable=False), help="Read the text from a file; - is stdin."
+)
+full_option = click.option("--full", is_flag=True, help="Cut nothing, however long.")
+all_option = click.option("--all", "everything", is_flag=True, help="Show all, however many.")
+parent_option = click.option("--parent", "parent_id", metavar="ID", help="Only its children.")
+limit_option = click.option(
+    "--limit", "-n", type=click.IntRange(1, 10**9), metavar="N", help="Show this many."
+)
+after_option = click.option(
+    "--after",
+    type=click.IntRange(0, 2**40 - 1),
+    default=0,
+    metavar="N",
+    help="Go on from an earlier page.",
+)
+
+
+def token_option(required: bool = True) -> _Decorator:
+    return click.option("--token", required=required, help="The token that `swarm claim` gave.")
+
+
+def split(values: Iterable[str]) -> list[str]:
+    """The names given by repeating an option, or with commas."""
+    return [name.strip() for value in values for name in value.split(",") if name.strip()]
+
+
+def text_of(given: str | None, file: str | None, what: str) -> str | None:
+    """The text of an argument or of a file, if either is given. "-" stands for stdin."""
+    if given is not None and file is not None:
+        raise InvalidInput(f"give {what} as text or in a file, not both")
+    if file is None and given != "-":
+        return given
+    return read_file(file if file is not None else "-")
+
+
+def required_text(given: str | None, file: str | None, what: str) -> str:
+    text = text_of(given, file, what)
+    if text is None or not text.strip():
+        raise InvalidInput(f"{what} is missing; give it as text, as - for stdin, or with --file")
+    return text
+
+
+def read_file(path: str) -> str:
+    """Text as any editor saves it, with plain line ends and none at its end."""
+    name = "stdin" if path == "-" else path
+    try:
+        if path != "-":
+            with open(path, "rb") as file:
+                data = file.read(MAX_BYTES + 1)
+        else:
+            data = sys.stdin.buffer.read(MAX_BYTES + 1) if sys.stdin else b""
+        if len(data) > MAX_BYTES:
+            raise InvalidInput(f"{name} is over the limit of 16 MiB; store its path instead")
+        return re.sub("\r\n?", "\n", decode_text(data)).rstrip("\n")
+    except OSError as error:
+        raise InvalidInput(f"cannot read {name}: {error.strerror}") from None
+    except UnicodeError:
+        raise InvalidInput(f"{name} is not text in UTF-8 or UTF-16; save it as UTF-8") from None
+
+
+def json_of(text: str, what: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise InvalidInput(f"{what} is not valid JSON: {error}") from None
+    except RecursionError:
+        raise InvalidInput(f"{what} is nested over {MAX_DEPTH} levels deep; flatten it") from None
+
+
+def result_of(text: str) -> Any:
+    """JSON if it is that, and otherwise text. What was plainly meant as JSON has to be valid."""
+    if re.match(r"""\s*(\[\s*)*\{\s*["']""", text):
+        return json_of(text, "the result")
+    with suppress(InvalidInput):
+        value = json_of(text, "the result")
+        # As numbers, the commit 1234e56 and the version 1.10 would not come back as they went in.
+        if not isinstance(value, float) or (repr(value) == text.strip()):
+            return value
+    return text

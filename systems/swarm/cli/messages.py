@@ -1,0 +1,125 @@
+"""Messages between agents and people."""
+
+from dataclasses import asdict
+
+import click
+
+from swarm.cli import inputs, wording
+from swarm.cli.call import Call, command, command_group
+from swarm.cli.inputs import after_option, agent_option, full_option, limit_option, time_option
+from swarm.desk import mail
+from swarm.desk.fitting import PAGE, Data
+from swarm.errors import NotFound
+from swarm.messaging import Post, PostType, SocialLayer
+
+messages = command_group("messages", "Send and read messages.")
+_seq_argument = click.argument("seq", metavar="NUMBER", type=int)
+
+
+@command(
+    'swarm messages send "The schema has changed" --to ada',
+    'swarm messages send "Skip the docs" --to-task fix-parser',
+    'swarm messages send "Is CI down, @ada?" --channel builds --type question',
+    group=messages,
+)
+@click.argument("text", required=False)
+@inputs.file_option
+@agent_option
+@click.option("--to", metavar="NAME", help="Only to this agent or person.")
+@click.option("--to-task", metavar="ID", help="To whoever holds this task, now or later.")
+@click.option("--channel", metavar="NAME", help="In this channel.")
+@click.option("--reply-to", type=int, metavar="NUMBER", help="In answer to that message.")
+@click.option("--type", "post_type", default="status", help=f"One of {', '.join(PostType)}.")
+def send(
+    call: Call,
+    text: str | None,
+    file: str | None,
+    agent: str | None,
+    to: str | None,
+    to_task: str | None,
+    channel: str | None,
+    reply_to: int | None,
+    post_type: str,
+) -> None:
+    """Send a message, by default to the public feed, and print its number."""
+    content = inputs.required_text(text, file, "the message")
+    post = SocialLayer(call.board).post(
+        call.agent(agent), content, post_type, to, reply_to, channel=channel, to_task=to_task
+    )
+    call.reply(mail.receipt(post), str(post.seq))
+
+
+@command("swarm messages inbox --agent ada", "swarm messages inbox --wait 10m", group=messages)
+@agent_option
+@click.option("--peek", is_flag=True, help="Leave them unread.")
+@click.option("--all", "everything", is_flag=True, help="Show the latest, read or not.")
+@time_option("--wait", default=0, help="Wait this long for a message.")
+@limit_option
+@full_option
+def inbox(
+    call: Call,
+    agent: str | None,
+    peek: bool,
+    everything: bool,
+    wait: float,
+    limit: int | None,
+    full: bool,
+) -> None:
+    """Show your unread messages, and mark them as read."""
+    name = call.agent(agent)
+    call.reader = None  # `more` speaks for the messages that remain.
+    size = (limit or PAGE) + 1
+    posts = SocialLayer(call.board).inbox(name, unread=not everything, limit=size, wait=wait)
+    if everything:
+        _show(call, posts, limit, full, newest=True, more="add --limit N")
+    else:
+        shown = _show(call, posts, limit, full, newest=False, more="read these, then ask again")
+        if not peek:
+            mail.acknowledge(call.board, name, shown)
+
+
+@command("swarm messages feed", "swarm messages feed --channel '*' --after 120", group=messages)
+@click.option("--channel", metavar="NAME", help="This channel, or * for all that is public.")
+@after_option
+@limit_option
+@full_option
+def feed(call: Call, channel: str | None, after: int, limit: int | None, full: bool) -> None:
+    """Show the latest public messages."""
+    size = (limit or PAGE) + 1
+    posts = SocialLayer(call.board).feed(channel, after=after or None, limit=size)
+    _show(call, posts, limit, full, newest=not after, more="add --limit N or --after NUMBER")
+
+
+@command("swarm messages thread 120", group=messages)
+@_seq_argument
+@after_option
+@limit_option
+@full_option
+def thread(call: Call, seq: int, after: int, limit: int | None, full: bool) -> None:
+    """Show the conversation that a message belongs to."""
+    posts = SocialLayer(call.board).thread(seq, after=after, limit=(limit or PAGE) + 1)
+    _show(call, posts, limit, full, newest=False, more="add --after and the last number shown")
+
+
+@command("swarm messages show 120", group=messages)
+@_seq_argument
+def show(call: Call, seq: int) -> None:
+    """Show one message whole."""
+    post = SocialLayer(call.board).get(seq)
+    if post is None:
+        raise NotFound(f"no message has the number {seq}; it may have been pruned")
+    call.reply(asdict(post), wording.post(asdict(post)))
+
+
+def _show(
+    call: Call, posts: list[Post], limit: int | None, full: bool, newest: bool, more: str
+) -> list[Data]:
+    """Reply with the first or the `newest` of `posts`, and return the ones shown."""
+    step = -1 if newest else 1
+    shown = mail.page(posts[::step][: limit or PAGE], full or bool(limit))[::step]
+    hints = [f"There are more: {more}."] * (len(shown) < len(posts))
+    hints += filter(None, [mail.way_to_whole(shown)])
+    data: Data = {"messages": shown} | ({"more": " ".join(hints)} if hints else {})
+    empty = "No messages." * call.for_a_person
+    call.reply(data, "\n".join([*map(wording.post, shown), *hints]) or empty)
+    return shown

@@ -1,0 +1,122 @@
+"""The commands that last: a program with its claims kept, a worker, and the MCP server."""
+
+import os
+import signal
+import sys
+from collections.abc import Callable
+from importlib.util import find_spec
+
+import click
+
+from swarm.cli.call import Call, command, plural
+from swarm.cli.inputs import agent_option
+from swarm.desk import location
+from swarm.desk.keeper import Keeper
+from swarm.errors import InvalidInput, SwarmError
+
+_STOPS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+_FROM_THE_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
+_PR_SET_PDEATHSIG = 1
+
+
+@command(
+    "swarm run --agent ada -- my-coding-agent",
+    "swarm run -- ./drain.sh",
+    allow_interspersed_args=False,
+)
+@agent_option
+@click.argument("program", nargs=-1, required=True, type=click.UNPROCESSED)
+def run(call: Call, agent: str | None, program: tuple[str, ...]) -> int:
+    """Run a program, and keep the claims made inside it for as long as it lives.
+
+    They are renewed while it runs and freed when it ends. The output and the exit code are the
+    program's own.
+    """
+    name = call.agent(agent)
+    keeper = Keeper(call.board, name)
+    environment = os.environ | {
+        location.BOARD_VARIABLE: str(call.board.storage_path),
+        location.AGENT_VARIABLE: name,
+        location.RUN_VARIABLE: keeper.run_id,
+    }
+    crash = None
+    try:
+        status, was_stopped = _supervise(program, environment, keeper.start)
+        if status and not was_stopped:
+            how = f"exited with {status}" if status > 0 else f"died of signal {-status}"
+            crash = f"the program of {name} {how}"
+    finally:
+        if freed := keeper.close(crash):
+            call.warn(f"freed {plural(len(freed), 'unfinished task')}: {' '.join(freed[:10])}")
+    return status if status >= 0 else 128 - status
+
+
+def _supervise(
+    program: tuple[str, ...], environment: dict[str, str], started: Callable[[], None]
+) -> tuple[int, bool]:
+    """The program's return code, and whether it was asked to stop."""
+    import subprocess
+
+    child: subprocess.Popen[bytes] | None = None
+    received: list[int] = []
+
+    def forward(number: int, _: object) -> None:
+        received.append(number)
+        # A terminal sends its signals to the program too, which may take a second as "abort".
+        if child and not (number in _FROM_THE_KEYBOARD and _is_in_the_foreground()):
+            child.send_signal(number)
+
+    heeded = [number for number in _STOPS if signal.getsignal(number) != signal.SIG_IGN]
+    previous = {number: signal.signal(number, forward) for number in heeded}
+    try:
+        try:
+            child = subprocess.Popen(program, env=environment, preexec_fn=_stop_with_parent())
+        except OSError as error:
+            raise InvalidInput(f"cannot run {program[0]!r}: {error.strerror}") from None
+        for number in received[:1]:
+            child.send_signal(number)
+        started()  # Threads begin after the fork, which they would make unsafe.
+        return child.wait(), bool(received)
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+
+def _stop_with_parent() -> Callable[[], object] | None:
+    """If we are killed, the program's claims go to others, so on Linux it is told to stop."""
+    if sys.platform != "linux":
+        return None
+    import ctypes
+
+    prctl = ctypes.CDLL(None).prctl
+    return lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGTERM)
+
+
+def _is_in_the_foreground() -> bool:
+    try:
+        with open("/dev/tty", "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
+
+
+@command(ignore_unknown_options=True, help_option_names=[])
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
+def worker(call: Call, arguments: tuple[str, ...]) -> int:
+    """Work on tasks with handlers, a program or a model."""
+    from swarm.worker.command import main
+
+    asks_for_help = bool({"-h", "--help"} & set(arguments))
+    board = [] if asks_for_help else [str(location.find(call.board_option).path)]
+    return main([*board, *arguments], prog="swarm worker")
+
+
+@command("swarm mcp", "swarm mcp --agent ada --board ~/boards/website")
+@agent_option
+def mcp(call: Call, agent: str | None) -> None:
+    """Serve the board to a coding agent over MCP, on stdin and stdout."""
+    if find_spec("mcp") is None:
+        raise SwarmError("the MCP server needs the extra `mcp`: pip install 'swarm-board[mcp]'")
+    from swarm.mcp.server import serve
+
+    serve(call.board_option, call.agent(agent))

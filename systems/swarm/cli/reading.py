@@ -1,0 +1,205 @@
+"""Looking at tasks, and waiting for them."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import click
+
+from swarm.cli import inputs, wording
+from swarm.cli.call import Call, command, plural
+from swarm.cli.inputs import after_option, full_option, id_argument, limit_option, time_option
+from swarm.desk import briefing, claims, fitting, pulse
+from swarm.desk.fitting import PAGE, REPLY_BYTES, Data
+from swarm.errors import InvalidInput
+from swarm.storage import listing
+from swarm.storage.listing import Change
+from swarm.task import TaskStatus
+from swarm.task_board import TaskBoard, store_of
+from swarm.text import MAX_BYTES
+
+_EVERYTHING = 10**9
+_DEEPEST_INDENT = 20
+
+
+@command(
+    "swarm list --status failed,held",
+    "swarm list --ready --type code",
+    "swarm list --all --full --json",
+)
+@click.option("--status", "-s", multiple=True, help="Only this status. Repeat for several.")
+@click.option("--ready", is_flag=True, help="Only what can be claimed now, most urgent first.")
+@click.option("--type", "-t", "types", multiple=True, help="Only this type. Repeat for several.")
+@click.option("--label", "-l", "labels", multiple=True, help="Only tasks with this label.")
+@inputs.parent_option
+@click.option("--assignee", metavar="NAME", help="Only those reserved for this agent.")
+@click.option("--claimed-by", metavar="NAME", help="Only those that it holds or finished.")
+@click.option("--search", metavar="TEXT", help="Only those with this in the id or description.")
+@click.option("--newest-first", is_flag=True, help="Reverse the order.")
+@after_option
+@limit_option
+@inputs.all_option
+@click.option("--full", is_flag=True, help="With --json, give each task whole.")
+def list_(
+    call: Call,
+    status: tuple[str, ...],
+    limit: int | None,
+    everything: bool,
+    full: bool,
+    **filters: Any,
+) -> None:
+    """List tasks, oldest first."""
+    tasks = briefing.listing(call.board, status=inputs.split(status), **filters)
+    if full and call.json:
+        found, limit = (task.model_dump(mode="json") for task in tasks), limit or PAGE
+    else:
+        found = (briefing.row(task) for task in tasks)
+    rows, more = briefing.page(found, limit, everything)
+    data: Data = {"tasks": rows}
+    if more:
+        data["more"] = "there are more: add --all"
+        if not filters["ready"]:
+            data["after"] = rows[-1]["sequence"]
+            data["more"] += f", or --after {data['after']} for the next page"
+    columns = ("task_id", "status", "priority", "task_type", "claimed_by", "description")
+    cells = [[row[name] for name in columns] for row in rows]
+    headings = ("ID", "STATUS", "PRI", "TYPE", "AGENT", "DESCRIPTION")
+    wording.reply_with_table(call, data, headings, cells, "No tasks.")
+
+
+@command("swarm show ID", "swarm show ID --full --json | jq .data.notes")
+@id_argument()
+@full_option
+@inputs.token_option(required=False)
+def show(call: Call, task_id: str, full: bool, token: str | None) -> None:
+    """Show a task, and what keeps it from running."""
+    if token is not None:
+        call.reader = claims.renew(call.board, task_id, token).claimed_by
+    data = wording.with_way_to_more(briefing.describe(call.board, task_id, full))
+    call.reply(data, wording.brief(data, token=False))
+
+
+@command("swarm tree", "swarm tree release")
+@id_argument(metavar="[ID]", required=False)
+@inputs.all_option
+def tree(call: Call, task_id: str | None, everything: bool) -> None:
+    """Draw each task above those that it waits for."""
+    rows, more = briefing.page(pulse.tree(call.board, task_id), everything=everything)
+    data: Data = {"tasks": rows}
+    if more:
+        data["more"] = "there are more: add --all, or name a task"
+    cells, stems = [], list[str]()
+    for row in rows:
+        depth, last = row["depth"], row["last"]
+        stems[max(depth - 1, 0) :] = ["   " if last else "│  "] * bool(depth)
+        branch = "".join(stems[:-1][:_DEEPEST_INDENT]) + ("└─ " if last else "├─ ") * bool(depth)
+        words = "(see above)" if row["repeat"] else row["description"]
+        cells.append([branch + row["task_id"], row["status"], words])
+    wording.reply_with_table(call, data, ("ID", "STATUS", "DESCRIPTION"), cells, "No tasks.")
+
+
+@command("swarm wait fix-parser --timeout 1h && make release", "swarm wait --parent job-7")
+@id_argument("task_ids", "[ID]...", nargs=-1)
+@inputs.parent_option
+@time_option("--timeout", help="Give up after this long, with exit code 3.")
+def wait(
+    call: Call, task_ids: tuple[str, ...], parent_id: str | None, timeout: float | None
+) -> int:
+    """Wait until tasks have ended or are stuck; by default, all tasks.
+
+    Exits with 0 if all were completed, and otherwise with 1.
+    """
+    if parent_id is not None and not any(call.board.counts(parent_id).values()):
+        briefing.require(call.board, parent_id)
+    tasks = call.board.wait(task_ids or None, timeout, parent_id=parent_id)
+    others = [task for task in tasks if task.status is not TaskStatus.COMPLETED]
+    rows, more = briefing.page(map(briefing.row, others or tasks))
+    data: Data = {"total": len(tasks), "completed": len(tasks) - len(others), "tasks": rows}
+    lines = [f"{data['completed']:,} of {plural(len(tasks), 'task')} completed"]
+    if others:
+        lines += wording.lines([row["task_id"], row["status"], row["description"]] for row in rows)
+    if more:
+        data["more"] = "For the rest: swarm list --all"
+        lines += [data["more"]] * bool(others)
+    call.reply(data, "\n".join(lines))
+    return int(bool(others))
+
+
+@command("swarm log --follow", "swarm log ID", "swarm log ID --output")
+@id_argument(metavar="[ID]", required=False)
+@limit_option
+@click.option("--follow", "-f", is_flag=True, help="Go on printing changes as they happen.")
+@click.option("--output", is_flag=True, help="Print what the task's program wrote instead.")
+@full_option
+def log(
+    call: Call, task_id: str | None, limit: int | None, follow: bool, output: bool, full: bool
+) -> None:
+    """Show the latest changes to the board, or to one task."""
+    board = call.board
+    if task_id is not None:
+        briefing.require(board, task_id)
+    if output:
+        if task_id is None or follow:
+            raise InvalidInput("--output needs a task's id, and cannot be followed")
+        _print_output(call, task_id, full)
+        return
+    start = store_of(board).read(lambda view: view.head.seq)
+    limit = _EVERYTHING if full else limit
+    if task_id is None:
+        changes = pulse.recent_changes(board, (limit or PAGE) + 1)
+    else:
+        changes = [change for change in board.history(task_id) if change.verb != "heartbeat"]
+    start = max([start, *(change.seq for change in changes[-1:])])
+    rows, more = briefing.page(map(_change, reversed(changes)), limit)
+    data: Data = {"changes": rows[::-1]}
+    if more and not follow:
+        data["more"] = "there are earlier changes: add --limit N, or --full"
+    headings = ("WHEN", "CHANGE", "ID", "STATUS", "AGENT")
+    wording.reply_with_table(call, data, headings, _cells(data["changes"]), "No changes.")
+    for rows in _follow(board, start, task_id) if follow else ():
+        call.reply({"changes": rows}, "\n".join(wording.lines(_cells(rows))))
+
+
+def _follow(board: TaskBoard, after: int, task_id: str | None) -> Iterator[list[Data]]:
+    store = store_of(board)
+    while True:
+        version = store.version()
+        changes, after = store.read(partial(listing.changes, after=after, limit=PAGE))
+        wanted = [c for c in changes if c.verb != "heartbeat" and task_id in (None, c.task_id)]
+        if wanted:
+            yield list(map(_change, wanted))
+        if not changes:
+            store.await_change(version, 1.0, eager=False)
+
+
+def _change(change: Change) -> Data:
+    task = change.task
+    by_holder = change.verb in ("claim", "start", "complete", "fail", "release", "lose")
+    return {
+        "seq": change.seq,
+        "at": round(change.at, 3),
+        "verb": change.verb,
+        "task_id": change.task_id,
+        "status": change.status,
+        "agent_id": fitting.clip(briefing.last_holder(task), 80) if task and by_holder else None,
+    }
+
+
+def _cells(changes: list[Data]) -> list[list[object]]:
+    return [
+        [wording.moment(row["at"]), row["verb"], row["task_id"], row["status"], row["agent_id"]]
+        for row in changes
+    ]
+
+
+def _print_output(call: Call, task_id: str, full: bool) -> None:
+    from swarm.worker.logs import read_log
+
+    whole = read_log(call.board, task_id, MAX_BYTES if full else 2 * REPLY_BYTES)
+    text = whole if full else fitting.tail(whole, REPLY_BYTES)
+    data: Data = {"task_id": task_id, "output": text}
+    if text != whole:
+        data["more"] = "this is only its end: add --full"
+    call.reply(data, text.removesuffix("\n"))
+    if text != whole and not call.json:
+        call.warn(data["more"])

@@ -1,0 +1,201 @@
+"""The table of commands, and the one place where a failure becomes a message and an exit code."""
+
+import gc
+import io
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from itertools import takewhile
+
+import click
+from pydantic import ValidationError
+
+from swarm.cli.call import Call, common_options
+from swarm.desk import fitting
+from swarm.desk.errors import AlreadyClaimed, ClaimLost, NothingLeft, NothingReady, as_swarm_error
+from swarm.errors import (
+    InvalidInput,
+    LockTimeout,
+    NotABoard,
+    NotFound,
+    StorageError,
+    SwarmError,
+    WaitTimeout,
+)
+
+# By section of the help, each module's commands. A module is imported only when it is used. Its
+# attribute is the command's name, with an underscore after it where Python has taken the name.
+_SECTIONS = {
+    "Set up": {"setup": "init where completion"},
+    "Plan": {"planning": "add edit", "plans": "import export"},
+    "Work": {
+        "loop": "claim done fail release note heartbeat context",
+        "programs": "run worker mcp",
+    },
+    "Steer": {"steering": "hold resume cancel retry approve reject"},
+    "Watch": {
+        "reading": "list show tree wait log",
+        "status": "status workers",
+        "dashboard": "dashboard",
+    },
+    "Talk": {"messages": "messages", "agents": "agents"},
+    "Look after the board": {"upkeep": "check prune backup quarantine", "doctor": "doctor"},
+}
+_MODULES = {
+    name: module
+    for modules in _SECTIONS.values()
+    for module, names in modules.items()
+    for name in names.split()
+}
+_EXIT_CODES: dict[type[SwarmError], int] = {
+    InvalidInput: 2,
+    NotABoard: 2,
+    NothingReady: 3,
+    WaitTimeout: 3,
+    NothingLeft: 4,
+    ClaimLost: 5,
+    AlreadyClaimed: 5,
+    NotFound: 6,
+    LockTimeout: 7,
+    StorageError: 7,
+}
+_NEXT_STEPS = {
+    "nothing_ready": "Try again later, or add --wait 10m",
+    "claim_lost": "Stop work on it; `swarm context` shows what you hold, `swarm claim` gets more",
+    "already_claimed": "`swarm claim` without an id takes the next free task",
+    "board_busy": "Try again",
+}
+_IN_A_SANDBOX = (
+    "In a sandbox, allow writes to that path, or set SWARM_BOARD to one that allows them"
+)
+_INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
+_MESSAGE_BYTES = 4000
+
+_HELP = """A task board in a directory: many workers, one backlog, no server.
+
+\b
+  swarm init
+  swarm add "Fix the parser" --type code
+  swarm claim --agent ada
+  swarm done ID --token TOKEN --result "Fixed in 4f2a"
+"""
+_EPILOG = """`swarm COMMAND --help` has examples.
+
+Exit codes: 0 done, 1 other failure, 2 bad input, 3 nothing ready yet, 4 nothing left, 5 claim lost
+or held by another, 6 not found, 7 board busy or unwritable.
+"""
+
+
+class _Root(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        module = vars(import_module(f"swarm.cli.{_MODULES[cmd_name]}"))
+        command: click.Command = module.get(f"{cmd_name}_") or module[cmd_name]
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in _MODULES and not ctx.resilient_parsing:
+            from difflib import get_close_matches
+
+            near = " or ".join(get_close_matches(args[0].lower(), _MODULES, 2))
+            ctx.fail(f"No such command {args[0]!r}." + f" Did you mean {near}?" * bool(near))
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, modules in _SECTIONS.items():
+            rows = [
+                (name.ljust(10), command.get_short_help_str(formatter.width - 14))
+                for name in " ".join(modules.values()).split()
+                if (command := self.get_command(ctx, name))
+            ]
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
+
+root = click.version_option(package_name="swarm-board", message="swarm %(version)s")(
+    _Root(
+        "swarm",
+        params=[*common_options()],
+        help=_HELP,
+        epilog=_EPILOG,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, by default this process's own, and return its exit code."""
+    if arguments is None:
+        arguments = sys.argv[1:]
+        _prepare_process()
+    # Known before parsing, so that a failure to parse is reported in the right form too.
+    call = Call(json="--json" in takewhile("--".__ne__, arguments))
+    try:
+        return _run(call, arguments)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
+        return _PIPE_CLOSED
+    finally:
+        call.close()
+
+
+def _prepare_process() -> None:
+    gc.freeze()  # What is loaded stays until exit, and collecting it then takes a tenth of a claim.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+
+
+def _run(call: Call, arguments: Sequence[str]) -> int:
+    try:
+        if "_SWARM_COMPLETE" in os.environ:
+            root.main(arguments, "swarm", obj=call)
+        with root.make_context("swarm", list(arguments), obj=call) as context:
+            code = root.invoke(context)
+        sys.stdout.flush()
+        return code if isinstance(code, int) else 0
+    except click.exceptions.Exit as stop:
+        return stop.exit_code
+    except click.ClickException as error:
+        if isinstance(error, click.exceptions.NoArgsIsHelpError) and not call.json:
+            error.show()
+            return error.exit_code
+        usage = error.ctx if isinstance(error, click.UsageError) else None
+        hint = f"See `{usage.command_path} --help`" if usage else None
+        code = InvalidInput.code if error.exit_code == 2 else SwarmError.code
+        return _report(call, code, error.format_message(), hint, error.exit_code)
+    except (SwarmError, ValidationError, UnicodeError) as error:
+        return _report_error(call, as_swarm_error(error))
+    except (KeyboardInterrupt, click.Abort):
+        return _report(call, "interrupted", "interrupted", None, _INTERRUPTED)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        return _report(call, SwarmError.code, str(error), None, 1)
+
+
+def _report_error(call: Call, error: SwarmError) -> int:
+    codes = (_EXIT_CODES[kind] for kind in type(error).__mro__ if kind in _EXIT_CODES)
+    hint = _NEXT_STEPS.get(error.code)
+    if isinstance(error, StorageError) and "write access" in str(error):
+        hint = _IN_A_SANDBOX
+    return _report(call, error.code, str(error), hint, next(codes, 1))
+
+
+def _report(call: Call, code: str, message: str, hint: str | None, exit_code: int) -> int:
+    message = fitting.clip(message, _MESSAGE_BYTES)
+    if hint:
+        message = f"{message if message.endswith('?') else message.rstrip('.') + '.'} {hint}."
+    if unread := call.unread_notice():
+        message = f"{message}\n{unread}"
+    if call.json:
+        call.envelope("error", {"code": code, "message": message})
+    else:
+        call.warn(message)
+    return exit_code

@@ -1,0 +1,79 @@
+"""Drawing for people. Only this module knows rich, which is slow to load.
+
+Users' words reach rich as `Text` alone, so that they are never read as markup.
+"""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress import Progress
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from swarm.cli import wording
+from swarm.desk import fitting
+
+Section = tuple[Sequence[str], Sequence[Sequence[object]]]
+
+_STYLES = {
+    "CLAIMED": "cyan",
+    "IN_PROGRESS": "cyan",
+    "HELD": "yellow",
+    "COMPLETED": "green",
+    "FAILED": "red",
+    "CANCELLED": "dim",
+}
+
+
+def console(stderr: bool = False) -> Console:
+    plain = bool(os.environ.get("NO_COLOR"))  # rich itself would keep bold and dim
+    return Console(
+        stderr=stderr, markup=False, highlight=False, color_system=None if plain else "auto"
+    )
+
+
+def text(words: str) -> Text:
+    return Text(fitting.visible(words))
+
+
+def table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> Table:
+    """The last column gives way on a narrow screen. The others stay whole, to be copied."""
+    drawn = Table(box=None, pad_edge=False, header_style="bold")
+    for at, heading in enumerate(headings, 1):
+        drawn.add_column(heading, no_wrap=at < len(headings), overflow="fold")
+    for row in rows:
+        pairs = zip(headings, wording.cells(row), strict=True)
+        drawn.add_row(*(Text(cell, _STYLES.get(cell, "") * (h == "STATUS")) for h, cell in pairs))
+    return drawn
+
+
+def overview(done: int, total: int, summary: str, sections: Sequence[Section]) -> RenderableType:
+    parts: list[RenderableType] = [text(summary)]
+    if total:
+        bar = Table.grid()  # A bar does not end its own line.
+        bar.add_row(ProgressBar(total, done, width=60))
+        parts.insert(0, bar)
+    for headings, rows in sections:
+        parts += [Text(), table(headings, rows)] if rows else []
+    return Group(*parts)
+
+
+@contextmanager
+def live() -> Iterator[Callable[[RenderableType], None]]:
+    """Yields a function that draws over the last drawing."""
+    with Live(console=console(), auto_refresh=False) as display:
+        yield lambda drawing: display.update(drawing, refresh=True)
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, int, int], None]]:
+    """Yields a function of stage, done and total. The bar is on stderr, and goes at the end."""
+    with Progress(console=console(stderr=True), transient=True, redirect_stdout=False) as bar:
+        job = bar.add_task("", total=None)
+        yield lambda stage, done, total: bar.update(
+            job, description=stage, completed=done, total=total or None
+        )

@@ -1,0 +1,126 @@
+"""The board at a glance."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+import click
+
+from swarm.cli import wording
+from swarm.cli.call import Call, command, plural
+from swarm.cli.inputs import all_option, parent_option, time_option
+from swarm.desk import briefing, fitting, pulse
+from swarm.desk.fitting import Data
+from swarm.errors import WaitTimeout
+from swarm.task import RUNNING, TaskStatus
+
+if TYPE_CHECKING:
+    from swarm.cli.screen import Section
+
+
+@command("swarm status", "swarm status --watch --drain")
+@parent_option
+@click.option("--watch", "-w", is_flag=True, help="Keep it up to date until Ctrl-C.")
+@click.option("--drain", is_flag=True, help="Watch until every task has ended or is stuck.")
+@time_option("--interval", default=1, help="Between updates. Default: 1s.")
+def status(call: Call, parent_id: str | None, watch: bool, drain: bool, interval: float) -> None:
+    """Show progress, rate, time left, what is running and what needs you."""
+    if watch or drain:
+        with suppress(KeyboardInterrupt):
+            _show(call, _watch(call, parent_id, drain, max(interval, 0.05)), brief=True)
+    else:
+        _show(call, iter([pulse.status(call.board, parent_id)]), brief=False)
+
+
+@command("swarm workers")
+@all_option
+def workers(call: Call, everything: bool) -> None:
+    """List the live workers and runs, and what they hold."""
+    found = (asdict(worker) for worker in call.board.workers())
+    cut = (w | {"task_ids": fitting.first(w["task_ids"], 500)} for w in found)
+    rows, more = briefing.page(found if everything else cut, everything=everything)
+    cells = [
+        [
+            *(row["run_id"], row["agent_id"], f"{row['host']}:{row['pid']}"),
+            None if row["cpu_percent"] is None else f"{row['cpu_percent']:.0f}%",
+            None if row["memory_bytes"] is None else f"{row['memory_bytes'] / 2**20:.0f} MiB",
+            " ".join(row["task_ids"]),
+        ]
+        for row in rows
+    ]
+    headings = ("RUN", "AGENT", "WHERE", "CPU", "MEMORY", "HOLDS")
+    data = {"workers": rows} | wording.way_to_all(more)
+    wording.reply_with_table(call, data, headings, cells, "No worker is alive.")
+
+
+def _watch(call: Call, parent_id: str | None, drain: bool, interval: float) -> Iterator[Data]:
+    while True:
+        state = pulse.status(call.board, parent_id)
+        if drain and not any(state["counts"][name] for name in RUNNING):
+            with suppress(WaitTimeout):
+                call.board.wait(timeout=0, parent_id=parent_id)
+                yield pulse.status(call.board, parent_id)
+                return
+        yield state
+        time.sleep(interval)
+
+
+def _show(call: Call, states: Iterator[Data], brief: bool) -> None:
+    """A pipe that watches gets a line for each change in the counts."""
+    if call.for_a_person:
+        from swarm.cli import screen
+
+        drawings = (
+            screen.overview(s["ended"], s["total"], "\n".join(_summary(s)), _sections(s))
+            for s in states
+        )
+        if not brief:
+            screen.console().print(next(drawings))
+            return
+        with screen.live() as draw:
+            for drawing in drawings:
+                draw(drawing)
+        return
+    counts = None
+    for state in states:
+        if state["counts"] != counts:
+            counts, lines = state["counts"], _summary(state)
+            if not brief:
+                lines += [line for _, rows in _sections(state) for line in wording.lines(rows)]
+            call.reply(state, ("; " if brief else "\n").join(lines))
+
+
+def _summary(state: Data) -> list[str]:
+    total, ended, counts = state["total"], state["ended"], state["counts"]
+    if not total:
+        return ["No tasks."]
+    pace = [f"{ended:,} of {plural(total, 'task')} ended ({100 * ended // total}%)"]
+    if rate := state["tasks_per_minute"]:
+        pace.append(f"{rate:,.1f} a minute" if rate >= 1 else f"{60 * rate:.1f} an hour")
+    if state["seconds_left"] is not None:
+        pace.append(f"about {wording.duration(state['seconds_left'])} left")
+    lines = [", ".join(pace), ", ".join(f"{n:,} {name}" for name, n in counts.items() if n)]
+    if state["quarantined"]:
+        lines.append(f"{plural(state['quarantined'], 'file')} set aside: swarm quarantine list")
+    listed = (*RUNNING, TaskStatus.HELD, TaskStatus.FAILED)
+    if sum(counts[name] for name in listed) > len(state["running"]) + len(state["attention"]):
+        state["more"] = "Not all are shown: swarm list --status claimed,in_progress,held,failed"
+        lines.append(state["more"])
+    return lines
+
+
+def _sections(state: Data) -> list["Section"]:
+    running = [
+        [
+            *(row["task_id"], row["status"], row["claimed_by"]),
+            *(wording.duration(row["quiet_seconds"]), row["description"]),
+        ]
+        for row in state["running"]
+    ]
+    attention = [[row["task_id"], row["status"], row["why"]] for row in state["attention"]]
+    return [
+        (("RUNNING", "STATUS", "AGENT", "QUIET", "DESCRIPTION"), running),
+        (("NEEDS YOU", "STATUS", "WHY"), attention),
+    ]

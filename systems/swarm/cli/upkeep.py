@@ -1,0 +1,84 @@
+"""Looking after the board's files."""
+
+from dataclasses import asdict
+
+import click
+
+from swarm.cli import wording
+from swarm.cli.call import Call, command, command_group, plural
+from swarm.cli.inputs import all_option, time_option
+from swarm.desk import briefing, fitting
+from swarm.desk.fitting import REPLY_BYTES, Data
+
+quarantine = command_group("quarantine", "List damaged files, and put mended ones back.")
+
+
+@command("swarm check", "swarm check --repair")
+@click.option("--repair", is_flag=True, help="Put right what can be. Nothing is deleted.")
+@all_option
+def check(call: Call, repair: bool, everything: bool) -> int:
+    """Compare the journal, the index and every file.
+
+    Exits with 1 if a problem remains.
+    """
+    report = call.board.check(repair)
+    data: Data = {"ok": report.ok, "tasks": report.tasks, "quarantined": report.quarantined}
+    lines = []
+    for name, problems in (("repaired", report.repaired), ("problems", report.problems)):
+        rows = [asdict(problem) for problem in problems]
+        data[name] = rows if everything else fitting.first(rows, REPLY_BYTES // 2)
+        for row in data[name]:
+            outcome = "Repaired" if name == "repaired" else row["remedy"]
+            lines.append(wording.entry(row["path"], f"{row['description']}\n{outcome}"))
+        if len(data[name]) < len(rows):
+            data["more"] = "Not all are shown: add --all"
+    lines += [data["more"]] if "more" in data else []
+    lines.append(
+        f"{plural(report.tasks, 'task')}, {plural(len(report.problems), 'problem')}, "
+        f"{len(report.repaired):,} repaired, {report.quarantined:,} in quarantine"
+    )
+    call.reply(data, "\n".join(lines))
+    return int(not report.ok)
+
+
+@command("swarm prune --older-than 7d --archive")
+@time_option("--older-than", required=True, help="Such as 12h or 7d.")
+@click.option("--archive", is_flag=True, help="First write the tasks to a file in archive/.")
+def prune(call: Call, older_than: float, archive: bool) -> None:
+    """Remove old finished tasks, messages and history."""
+    pruned = call.board.prune(older_than, archive=archive)
+    text = f"Removed {plural(pruned.tasks, 'task')} and {plural(pruned.messages, 'message')}"
+    call.reply(asdict(pruned), text + f"; the tasks are in {pruned.archive}" * bool(pruned.archive))
+
+
+@command("swarm backup ~/backups/board-monday")
+@click.argument("destination", type=click.Path(readable=False))
+def backup(call: Call, destination: str) -> None:
+    """Copy the board to a new folder, while workers go on."""
+    path = call.board.backup(destination)
+    call.reply({"path": str(path)}, f"Copied the board to {path}")
+
+
+@command("swarm quarantine list", group=quarantine)
+@all_option
+def list_(call: Call, everything: bool) -> None:
+    """List the files that were set aside, newest first, and why."""
+    files = (
+        asdict(file) | {"path": str(file.path), "reason": fitting.clip(file.reason, 1000)}
+        for file in reversed(call.board.quarantined())
+    )
+    rows, more = briefing.page(files, everything=everything)
+    data = {"files": rows} | wording.way_to_all(more)
+    cells = [[row["name"], wording.moment(row["at"]), row["reason"]] for row in rows]
+    wording.reply_with_table(call, data, ("NAME", "WHEN", "WHY"), cells, "Nothing is set aside.")
+
+
+@command(
+    '$EDITOR "$(swarm where)/quarantine/ID.json" && swarm quarantine restore ID.json',
+    group=quarantine,
+)
+@click.argument("name")
+def restore(call: Call, name: str) -> None:
+    """Put a file back on the board, once you have mended it."""
+    task = call.board.restore(name)
+    call.reply({"name": name} | (briefing.outcome(task) if task else {}), f"Restored {name}")

@@ -1,0 +1,1 @@
+"""The MCP server behind `swarm mcp`. It needs the extra `mcp`."""

@@ -1,0 +1,157 @@
+"""The tools over the protocol: their schemas, their threads, and their errors."""
+
+import asyncio
+import logging
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from importlib.metadata import version
+from typing import Any
+
+from mcp import types
+from mcp.server import Server, ServerRequestContext
+from mcp.server.stdio import stdio_server
+from pydantic import ValidationError
+
+from swarm.desk import fitting, mail
+from swarm.desk.errors import as_swarm_error
+from swarm.desk.fitting import Data
+from swarm.errors import InvalidInput, SwarmError
+from swarm.mcp.tools import READ_ONLY, TOOLS, Desk
+from swarm.verbs import waiting
+
+_INSTRUCTIONS = (
+    "A task board shared with other agents. Call claim, do the work, then done, fail or release "
+    "with the claim_token. Your claim needs no renewing. If you have lost track, call context."
+)
+_NEXT_STEPS = {
+    "nothing_ready": "Call claim again with wait.",
+    "nothing_left": "Stop claiming, or call add.",
+    "claim_lost": "Stop work on it. Call context to see what you hold, or claim for more.",
+    "already_claimed": "Call claim without task_id.",
+    "not_found": "Check the name; call list for the ids of tasks.",
+    "no_board": "Run `swarm init` in the project or ask the user to, then call again.",
+    "board_busy": "Call again.",
+    "invalid_state": "Call show to see where the task stands, or claim another.",
+}
+_THREADS = 128  # A claim that waits takes one, and must not hold up other callers.
+_MESSAGE_BYTES = 2000
+_log = logging.getLogger("swarm")
+
+
+def serve(board_option: str | None, agent_id: str) -> None:
+    """Answer on stdin and stdout until the client hangs up, then give back what is held."""
+
+    async def run(server: Server[Any]) -> None:
+        # Clients also stop a server by a signal, which is no fault of the tasks that it holds.
+        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, stop, number)
+        async with stdio_server() as (incoming, outgoing):
+            await server.run(incoming, outgoing, server.create_initialization_options())
+
+    def stop(number: int) -> None:
+        desk.close()
+        os._exit(128 + number)  # The thread that reads stdin cannot be interrupted.
+
+    with closing(Desk(board_option, agent_id)) as desk:
+        try:
+            _log.debug("serving %s as run %s", desk.board, desk.run_id)
+        except SwarmError as error:
+            _log.warning("%s", error)
+        with open_server(desk) as server:
+            asyncio.run(run(server))
+
+
+@contextmanager
+def open_server(desk: Desk) -> Iterator[Server[Any]]:
+    """The block ends once the calls under way have."""
+    threads = ThreadPoolExecutor(_THREADS, "swarm-tool")
+
+    async def list_tools(
+        _: ServerRequestContext[Any], params: types.PaginatedRequestParams | None
+    ) -> types.ListToolsResult:
+        return types.ListToolsResult(tools=list(map(_declaration, TOOLS)))
+
+    async def call_tool(
+        _: ServerRequestContext[Any], params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        abandoned = threading.Event()
+        job = threads.submit(_answer, desk, params.name, params.arguments or {}, abandoned)
+        try:
+            data = await asyncio.wrap_future(job)
+        except asyncio.CancelledError:
+            abandoned.set()
+            if params.name == "claim":
+                job.add_done_callback(lambda job: _give_back(desk, job))
+            raise
+        text = types.TextContent(type="text", text=fitting.encode(data))
+        return types.CallToolResult(content=[text], is_error="error" in data)
+
+    with threads:
+        yield Server(
+            "swarm",
+            version=version("swarm-board"),
+            instructions=_INSTRUCTIONS,
+            on_list_tools=list_tools,
+            on_call_tool=call_tool,
+        )
+
+
+def _answer(desk: Desk, name: str, arguments: Data, abandoned: threading.Event) -> Data:
+    waiting.abandoned.set(abandoned)
+    tool = None
+    try:
+        if name not in TOOLS:
+            raise InvalidInput(f"there is no tool {name!r:.80}; there are {', '.join(TOOLS)}")
+        tool = TOOLS[name].model_validate(arguments)
+        data = tool.run(desk)
+    except (SwarmError, ValidationError, UnicodeError) as error:
+        data = {"error": _explain(as_swarm_error(error))}
+    with suppress(SwarmError):  # The reply matters more: it may carry a claim's token.
+        if tool and (reader := tool.reader(desk)) and (unread := mail.unread(desk.board, reader)):
+            data |= {"unread": unread, "next": "call message to read them"}
+    return data
+
+
+def _explain(error: SwarmError) -> Data:
+    usual = "Correct it and call again." if isinstance(error, InvalidInput) else "Tell the user."
+    return {
+        "code": error.code,
+        "message": fitting.clip(str(error), _MESSAGE_BYTES),
+        "next": _NEXT_STEPS.get(error.code, usual),
+    }
+
+
+def _give_back(desk: Desk, job: Future[Data]) -> None:
+    """The claim of a cancelled call is known to nobody, and would be renewed for ever."""
+    if not job.cancelled() and not job.exception() and "claim_token" in (task := job.result()):
+        desk.board.release(task["task_id"], token=task["claim_token"])
+
+
+def _declaration(name: str) -> types.Tool:
+    schema = TOOLS[name].model_json_schema()
+    description = schema.pop("description")
+    declared = types.Tool(
+        name=name, description=description, input_schema=_lean(schema, schema.get("$defs", {}))
+    )
+    if name in READ_ONLY:
+        declared.annotations = types.ToolAnnotations(read_only_hint=True)
+    return declared
+
+
+def _lean(schema: Data, definitions: Data) -> Data:
+    """Without titles, references and unions with null, which cost tokens and trip some clients."""
+    if "$ref" in schema:
+        return _lean(definitions[schema["$ref"].rpartition("/")[2]], definitions)
+    if "anyOf" in schema:
+        schema = schema["anyOf"][0] | schema
+    lean = {key: schema[key] for key in ("type", "description", "required") if key in schema}
+    if "items" in schema:
+        lean["items"] = _lean(schema["items"], definitions)
+    if "properties" in schema:
+        properties = schema["properties"].items()
+        lean["properties"] = {name: _lean(each, definitions) for name, each in properties}
+    return lean
