@@ -65,8 +65,10 @@ class Show:
             TaskBoard(place) as board,
         ):
             job = Job(board, modules)
-            self.say("map", f"{len(modules):,} modules in {_legible(self._folder)}")
-            self.say("board", f"a JSON file for each in {_legible(Path(place))}")
+            self.say(
+                "map", f"{_legible(self._folder)}: a task for each module, {len(modules):,} in all"
+            )
+            self.say("board", f"a JSON file for each task in {_legible(Path(place))}")
             with crew_of(board) as crew:
                 self.say("start", f"{len(crew)} x python -m swarm.worker: {', '.join(crew)}")
                 self._watch(job, crew, len(modules))
@@ -118,7 +120,7 @@ class Show:
         self.say("rescue", f"{task.claimed_by} took over {name} after {delay:.2f} s", "green")
         while not (kept := job.board.quarantined()):
             yield
-        news = f"{kept[0].source} is back from the journal, and the half is in quarantine/"
+        news = f"{kept[0].source} is back from the journal; its half is kept"
         self.say("restore", news, "green")
 
     def _desks(self, crew: Crew, running: dict[str | None, Task]) -> Table:

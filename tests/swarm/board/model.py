@@ -130,8 +130,9 @@ class Model:
         useful = {other.task_id for job in revivable for other in self.awaited(job)}
         under_way = {job.parent_id for job in unfinished} - {None}
         may = [job for job in old if job.task_id not in needed and job.parent_id not in under_way]
-        ids = {job.task_id for job in may}
-        return ids - useful - under_way, ids
+        recent = {job.parent_id for job in self.jobs.values() if job not in old} - {None}
+        must = {job.task_id for job in may if job.parent_id not in recent} - useful - under_way
+        return must, {job.task_id for job in may}
 
     # Posting
 

@@ -53,6 +53,13 @@ def test_a_stale_editor_buffer_loses_and_is_kept(board):
     assert "revision" in kept.reason
 
 
+def test_a_deleted_file_comes_back(board):
+    board.post(job("t"))
+    file_of(board, "t").unlink()
+    assert ids(board.list_all()) == ["t"]
+    assert file_of(board, "t").exists()
+
+
 def test_a_file_saved_in_another_encoding_is_not_damage(board):
     board.post(job("t", description="naïve"))
     path = file_of(board, "t")

@@ -2,13 +2,14 @@
 
 import copy
 import os
+import random
 import shutil
 import tempfile
 from collections import Counter
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
@@ -17,6 +18,7 @@ from swarm import Task, TaskBoard
 from swarm.testing import FakeClock
 from tests.swarm.board.model import ENDED, RESOURCES, RUNNING, Model, Refused
 
+EXAMPLES = int(os.environ.get("MODEL_EXAMPLES", 12))
 START = 1_800_000_000.0
 TIMEOUTS = (10.0, 30.0)
 IDS = [f"t{number}" for number in range(24)]
@@ -28,7 +30,6 @@ PARENTS = ["job", "t0", "t1"]
 UNCOMPARED = {"notes", "attempts", "not_before", "claim_token", "result"}
 
 agents = st.sampled_from(AGENTS)
-boards = st.sampled_from(range(len(TIMEOUTS)))
 picks = st.integers(0, 30)
 some_types = st.none() | st.lists(st.sampled_from(TYPES), max_size=3, unique=True)
 some_labels = st.sampled_from([[], [], [], ["red"], ["big"], LABELS])
@@ -344,7 +345,32 @@ class BoardAgainstModel(RuleBasedStateMachine):
         assert board.quarantined() == []
 
 
+@settings(max_examples=EXAMPLES // 3 + 1)
+@given(st.integers())
+def test_a_crowd_that_fights_over_resources(seed):
+    """The machine's many verbs seldom build long queues for a resource, so this does only that."""
+    chance, machine = random.Random(seed), BoardAgainstModel()
+    try:
+        for _ in range(3):
+            crowd = [
+                {
+                    "task_type": chance.choice(TYPES),
+                    "priority": chance.choice([4, 5, 5]),
+                    "resources": chance.sample(list(RESOURCES), chance.randint(1, 2)),
+                }
+                for _ in range(8)
+            ]
+            machine.post_many(crowd)
+            for _ in range(30):
+                types = chance.choice([None, TYPES[:1], TYPES[1:]])
+                machine.claim_many(chance.choice(AGENTS), chance.choice([1, 1, 3]), types, [])
+                machine.time_passes(chance.choice([0, 0, 0, 10]))
+                if machine.claims and chance.random() < 0.7:
+                    machine.release(chance.randrange(20), chance.choice([0, 0, 10]))
+            machine.the_board_is_the_model()
+    finally:
+        machine.teardown()
+
+
 TestBoardAgainstModel = BoardAgainstModel.TestCase
-TestBoardAgainstModel.settings = settings(
-    max_examples=int(os.environ.get("MODEL_EXAMPLES", 12)), stateful_step_count=50
-)
+TestBoardAgainstModel.settings = settings(max_examples=EXAMPLES, stateful_step_count=50)
