@@ -80,11 +80,13 @@ def create_agent(
     with _step("commit", wanted.name):
         if exist_ok and not malformed and (same := store.read(lambda view: _twin(view, draft))):
             return same
-        outcome = problems or store.write(lambda txn: _commit(txn, draft, existed, exist_ok))
-    if isinstance(outcome, Agent):
-        return outcome
+        if not problems:
+            outcome = store.write(lambda txn: _commit(txn, draft, existed, exist_ok))
+            if isinstance(outcome, Agent):
+                return outcome
+            problems = outcome
     subject = "the agent" if "name" in spoilt else repr(wanted.name)
-    raise InvalidAgent.of(f"{subject} was not created", outcome)
+    raise InvalidAgent.of(f"{subject} was not created", problems)
 
 
 def delete_agent(board: TaskBoard, name: str) -> bool:

@@ -11,7 +11,13 @@ from typing import TypeVar
 from swarm import governance, permissions
 from swarm.agents import running
 from swarm.agents.client import ChatClient, ChatRequest, default_client
-from swarm.agents.errors import ExecutionCancelled, ExecutionError, ModelUnavailable, RateLimited
+from swarm.agents.errors import (
+    ExecutionCancelled,
+    ExecutionError,
+    ModelUnavailable,
+    PromptTooLong,
+    RateLimited,
+)
 from swarm.agents.profiles import AGENTS, Agent, read, require_agent
 from swarm.agents.prompt import MAX_TEXT, chat_prompt
 from swarm.agents.records import EPISODES, Episode, Execution, executions_of
@@ -29,6 +35,7 @@ from swarm.transitions import MAX_ERROR_LENGTH
 T = TypeVar("T")
 
 _ACTION = "chat"
+_BLAMELESS = (ExecutionCancelled, PromptTooLong, RateLimited)
 _BEAT = 0.1  # seconds between updates, and between looks for a cancellation
 
 
@@ -186,6 +193,8 @@ class Run:
             running.begin(txn, record, life.run_id, self._title)
 
         try:
+            with self._store.faults():
+                life.announce(execution_id=record.execution_id)
             self._store.write(begin)
         except BaseException:
             life.close()
@@ -265,7 +274,7 @@ class Run:
         def close(txn: Transaction) -> None:
             self._publish(txn, closed.text[self._published :])
             running.end(txn, closed)
-            if closed.task_id and not isinstance(error, (ExecutionCancelled, RateLimited)):
+            if closed.task_id and not isinstance(error, _BLAMELESS):
                 governance.record_outcome(txn, agent.name, error is None)
 
         with life:

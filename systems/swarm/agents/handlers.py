@@ -12,6 +12,7 @@ from swarm.agents.execution import Run, admit
 from swarm.agents.profiles import get_agent
 from swarm.agents.prompt import room, task_message
 from swarm.agents.records import Execution
+from swarm.context import RetryLater
 from swarm.errors import FinalError, InvalidInput, InvalidState, NotFound, PermissionDenied
 from swarm.task import Task
 from swarm.task_board import TaskBoard
@@ -38,19 +39,19 @@ def agent_handlers(
     return dict.fromkeys(agent.profile.capabilities, worker.handle)
 
 
-def vote_of(text: str, choices: object = None) -> str | None:
+def vote_of(text: str, choices: object = None) -> Any:
     """What a reply stands for: the first of `choices` that it names, or without any, its words
     in one spelling. None abstains."""
     said = _plain(text)
     if not isinstance(choices, list) or not choices:
         return said[:_LONGEST_VOTE] or None
     mentions = [
-        (found.start(), -len(found[0]), str(choice))
-        for choice in choices
+        (found.start(), -len(found[0]), number)
+        for number, choice in enumerate(choices)
         if (word := _plain(str(choice)))
         and (found := re.search(rf"(?<!\w)(?<!\d\.){re.escape(word)}(?!\w|\.\d)", said))
     ]
-    return min(mentions)[2] if mentions else None
+    return choices[min(mentions)[2]] if mentions else None
 
 
 def _plain(text: str) -> str:
@@ -63,8 +64,6 @@ class _AgentWorker:
         self._resting_until = 0.0
 
     async def handle(self, task: Task) -> dict[str, Any]:
-        from swarm.context import RetryLater
-
         # While it rests, the agent calls nothing and gives tasks back slowly: at full speed it
         # would put off the whole backlog, for every other worker too.
         if self._rest_left():

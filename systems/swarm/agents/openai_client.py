@@ -8,6 +8,7 @@ from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 
+import httpx2
 import openai
 import openai.resources.chat  # or the first request would import it, on the event loop
 from openai.types.chat import ChatCompletionChunk
@@ -17,6 +18,7 @@ from swarm.agents.errors import BrokenStream, ModelError, PromptTooLong, RateLim
 from swarm.agents.parts import Model
 
 _NO_KEY = "unused"  # given none, the client would send OPENAI_API_KEY to whatever the endpoint is
+_TRUST = httpx2.create_ssl_context()  # once: it costs more than all the rest of a request
 _OVERFLOWS = ("context_length_exceeded", "exceed_context_size", "maximum context length")
 
 
@@ -28,7 +30,11 @@ class OpenAIClient:
         began = finished = False
         try:
             async with openai.AsyncOpenAI(
-                base_url=model.endpoint, api_key=key, timeout=None, max_retries=0
+                base_url=model.endpoint,
+                api_key=key,
+                timeout=None,
+                max_retries=0,
+                http_client=openai.DefaultAsyncHttpxClient(verify=_TRUST),
             ) as client:
                 events = await client.chat.completions.create(**_arguments(request))
                 began = True
@@ -84,7 +90,9 @@ def _chunk(event: ChatCompletionChunk) -> Chunk:
 def _explain(error: openai.APIError, model: Model, key: str, began: bool) -> ModelError:
     where, said = model.endpoint, str(error.__cause__ or "") or error.message
     if isinstance(error, openai.APIStatusError):
-        said = error.message
+        # The client's message leaves out a body that is not in OpenAI's own form.
+        in_form = isinstance(error.body, dict) and error.body.get("message")
+        said = error.message if in_form or not error.body else f"{error.message} - {error.body}"
     if model.api_key_env:  # some endpoints quote the key that they refuse
         said = said.replace(key, f"${model.api_key_env}")
     said = said[:1000]
@@ -96,7 +104,7 @@ def _explain(error: openai.APIError, model: Model, key: str, began: bool) -> Mod
     if error.status_code == 429 and error.code != "insufficient_quota":
         pause = _retry_after(error.response.headers)
         return RateLimited(f"{where} is limiting the rate; try again later ({said})", pause)
-    if any(sign in error.message for sign in _OVERFLOWS):
+    if any(sign in str(error.body) for sign in _OVERFLOWS):
         return PromptTooLong(
             f"the prompt is too long for {where}; shorten the message, and check the "
             f"context_limit of {model.name!r} ({said})"

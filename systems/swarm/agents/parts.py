@@ -182,7 +182,8 @@ def _form(value: object) -> str:
     return "named" if isinstance(value, str) else "defined"
 
 
-_EITHER, _Named = Discriminator(_form), Annotated[Name, Tag("named")]
+_EITHER = Discriminator(_form)
+_Named = Annotated[Name, Tag("named")]
 
 
 class AgentRequest(Definition):

@@ -1,0 +1,91 @@
+"""A small chat-completions server on loopback, which plays back scripted replies."""
+
+import json
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+CUT = object()  # drop the connection in the middle of the body
+HANG = object()  # say nothing more until the test ends
+
+
+def says(text):
+    return {"model": "tiny-1", "choices": [{"index": 0, "delta": {"content": text}}]}
+
+
+STOP = {"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]}
+USAGE = {"choices": [], "usage": {"prompt_tokens": 31, "completion_tokens": 7}}
+
+
+def reply(*pieces):
+    return [*map(says, pieces), STOP, USAGE, b"[DONE]"]
+
+
+@dataclass
+class Refusal:
+    status: int
+    error: dict
+    headers: dict = field(default_factory=dict)
+
+
+class Endpoint(ThreadingHTTPServer):
+    """`script` has a Refusal or a list of steps for each request. An Event is a step to wait at."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.script, self.requests, self.headers = [], [], []
+        self.over = threading.Event()
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def stop(self):
+        self.over.set()
+        self.shutdown()
+        self.server_close()
+
+    def said(self, request=-1):
+        return [message["content"] for message in self.requests[request]["messages"]]
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
+    def do_POST(self):
+        server = self.server
+        server.headers.append(self.headers)
+        server.requests.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        self.close_connection = True
+        steps = server.script.pop(0) if server.script else reply("Hello", " there.")
+        with suppress(ConnectionError):
+            self.refuse(steps) if isinstance(steps, Refusal) else self.play(steps)
+
+    def begin(self, status, headers):
+        self.send_response(status)
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+
+    def refuse(self, refusal):
+        body = json.dumps({"error": refusal.error}).encode()
+        self.begin(refusal.status, {"Content-Length": len(body), **refusal.headers})
+        self.wfile.write(body)
+
+    def play(self, steps):
+        self.begin(200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"})
+        for step in steps:
+            if step is HANG:
+                self.server.over.wait(60)
+            if step is HANG or step is CUT:
+                return
+            if isinstance(step, threading.Event):
+                step.wait(60)
+                continue
+            data = b"data: %s\n\n" % (
+                step if isinstance(step, bytes) else json.dumps(step).encode()
+            )
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+        self.wfile.write(b"0\r\n\r\n")
+
+    def log_message(self, *_):
+        pass

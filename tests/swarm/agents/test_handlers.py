@@ -1,0 +1,117 @@
+import asyncio
+import subprocess
+import sys
+
+import pytest
+
+from swarm import FinalError, Governance, InvalidState, PermissionDenied, SwarmCoordinator, Task
+from swarm.agents import BrokenStream, agent_handlers, get_episode
+from swarm.agents.handlers import vote_of
+from swarm.agents.prompt import estimate_tokens
+from swarm.context import RetryLater
+from tests.swarm.agents.endpoint import CUT, Refusal, reply
+
+
+def handle(handlers, description="Well?", **fields):
+    task = Task(task_type="question", description=description, **fields)
+    return asyncio.run(handlers["question"](task))
+
+
+def outcomes(board):
+    standing = Governance(board).get("ada")
+    return standing.successes, standing.failures
+
+
+def test_a_worker_answers_through_a_rate_limit_and_the_votes_are_counted(
+    live_board, hire, endpoint
+):
+    hire(live_board)
+    endpoint.script = [
+        Refusal(429, {}, {"Retry-After": "0"}),
+        *map(reply, ["No.", "**Yes**, it is.", "I would say yes"]),
+    ]
+    coordinator = SwarmCoordinator(live_board)
+    job = coordinator.map("question", "Is it safe?", [{"choices": ["yes", "no"]}] * 3)
+    other = live_board.post(Task(task_type="other"))
+    worker = ["-m", "swarm.worker", live_board.storage_path, "--agent", "ada", "--drain"]
+    subprocess.run([sys.executable, *worker], check=True, timeout=100)
+    assert coordinator.reduce(job, "majority_vote")["vote"] == "yes"
+    attempts = [a.outcome for task in live_board.iter_tasks(parent_id=job) for a in task.attempts]
+    assert sorted(attempts) == ["completed"] * 3 + ["released"]
+    assert outcomes(live_board) == (3, 0)
+    assert live_board.get(other).status == "PENDING"
+
+
+def test_an_agent_that_cannot_work_fails_at_the_start(board, hire):
+    hire(board, "pupil", maturity="student")
+    hire(board, "idle", capabilities=[])
+    with pytest.raises(PermissionDenied, match="no agent 'nobody'"):
+        agent_handlers(board, "nobody")
+    with pytest.raises(PermissionDenied, match="needs the level intern"):
+        agent_handlers(board, "pupil")
+    with pytest.raises(InvalidState, match="no task types"):
+        agent_handlers(board, "idle")
+
+
+def test_results_of_dependencies_are_in_the_prompt_and_cut_to_fit(board, hire, endpoint):
+    hire(board, model={"context_limit": 1500})
+    for name, result in {"small": {"answer": 42}, "large": f"begin {'x' * 50_000} end"}.items():
+        board.post(Task(task_id=name, task_type="t"))
+        board.complete(board.claim(name, "someone"), result)
+    handlers = agent_handlers(board, "ada")
+    result = handle(handlers, "Sum up.", depends_on=["small", "large"], payload={"tone": "dry"})
+    for words in ('{"answer": 42}', "begin", "characters cut", "end", "Sum up.", "tone: dry"):
+        assert words in endpoint.said()[1]
+    assert sum(map(estimate_tokens, endpoint.said())) <= 1500 - 1024
+    assert (result["text"], result["vote"]) == ("Hello there.", "hello there")
+    assert get_episode(board, result["conversation_id"]).title == "Sum up."
+
+
+def test_a_failure_counts_against_the_agent_but_an_oversized_task_does_not(board, hire, endpoint):
+    hire(board)
+    handlers = agent_handlers(board, "ada")
+    endpoint.script = [[CUT]]
+    with pytest.raises(BrokenStream):
+        handle(handlers)
+    with pytest.raises(FinalError, match="too long"):
+        handle(handlers, "word " * 20_000)
+    assert outcomes(board) == (0, 1)
+
+
+def test_after_a_rate_limit_the_endpoint_is_left_in_peace(board, hire, endpoint):
+    hire(board)
+    handlers = agent_handlers(board, "ada")
+    endpoint.script = [Refusal(429, {}, {"Retry-After": "600"})]
+    with pytest.raises(RetryLater) as caught:
+        handle(handlers)
+    assert caught.value.delay == 600
+    with pytest.raises(RetryLater):
+        handle(handlers)
+    assert len(endpoint.requests) == 1
+    assert outcomes(board) == (0, 0)
+
+
+def test_an_agent_paused_at_work_gives_its_task_back(board, hire, endpoint):
+    hire(board)
+    handlers = agent_handlers(board, "ada")
+    Governance(board).pause("ada")
+    with pytest.raises(RetryLater):
+        handle(handlers)
+    assert endpoint.requests == []
+    assert Governance(board).audit_log("ada")[-1].event == "refused"
+
+
+@pytest.mark.parametrize(
+    ("text", "choices", "vote"),
+    [
+        (' "Paris."\n', None, "paris"),
+        ("-1.5", None, "-1.5"),
+        ("", None, None),
+        ("Nothing is known, so YES; not no.", ["no", "Yes"], "Yes"),
+        ("New York City", ["New York", "New York City"], "New York City"),
+        ("Not 1.5 or 15, but 5.", [1, 5], 5),
+        ("Perhaps", ["yes", "no"], None),
+    ],
+)
+def test_votes(text, choices, vote):
+    assert vote_of(text, choices) == vote
