@@ -204,7 +204,7 @@ class Task(BaseModel):
             task = cls.model_validate_json(data, context=_STORED)
         except ValidationError:
             task = None
-        if task is None or task.__pydantic_extra__:
+        if task is None or _has_miscased_field(task):
             task = cls.model_validate(_tidy(data), context=_STORED)
         check_data(task)
         return task
@@ -213,6 +213,11 @@ class Task(BaseModel):
 _FIELDS = list(Task.model_fields)
 AUTHOR_FIELDS = tuple(_FIELDS[: _FIELDS.index("created_at")])
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
+
+
+def _has_miscased_field(task: Task) -> bool:
+    extra = task.__pydantic_extra__
+    return bool(extra and any(name.lower() in _FIELDS for name in extra))
 
 
 def _tidy(data: str | bytes) -> object:
@@ -250,7 +255,7 @@ def load(data: bytes) -> Task:
         task: Task = Task.__pydantic_validator__.validate_json(data, context=_STORED)
     except ValidationError:
         return Task.from_json(data)
-    return Task.from_json(data) if task.__pydantic_extra__ else task
+    return Task.from_json(data) if _has_miscased_field(task) else task
 
 
 def to_line(value: object) -> bytes:
@@ -284,8 +289,7 @@ def fingerprint(task: Task) -> str:
 
 
 _DEFAULTS = [
-    (name, Task.model_fields[name].get_default(call_default_factory=True))
-    for name in AUTHOR_FIELDS
+    (name, Task.model_fields[name].get_default(call_default_factory=True)) for name in AUTHOR_FIELDS
 ]
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from swarm.errors import InvalidInput, PermissionDenied
 from swarm.permissions import Decision
-from swarm.storage import listing, quarantine, retention
+from swarm.storage import listing, logs, quarantine, retention
 from swarm.storage.listing import Change
 from swarm.storage.presence import Presence
 from swarm.storage.quarantine import QuarantinedFile
@@ -28,6 +28,7 @@ from swarm.verbs.holding import Ledger, Ticket
 
 if TYPE_CHECKING:
     from swarm.aio import AsyncTaskBoard
+    from swarm.roster import WorkerInfo
     from swarm.storage.repair import CheckReport
 
 Durability = Literal["power", "process"]
@@ -375,6 +376,12 @@ class TaskBoard:
         """What keeps the task from running, in words. Raises NotFound."""
         return self._store.read(lambda view: outlook.why(view, steering.require(view, task_id)))
 
+    def workers(self) -> "list[WorkerInfo]":
+        """Who is alive, where, holding what, with CPU and memory. Takes a tenth of a second."""
+        from swarm.roster import workers
+
+        return workers(self._store)
+
     def is_drained(
         self, agent_id: str, types: Names | None = None, *, labels: Names | None = None
     ) -> bool:
@@ -420,7 +427,9 @@ class TaskBoard:
         """
         age = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
         cutoff = self._store.system.time() - check_seconds(age, "older_than")
-        return retention.prune(self._store, cutoff, archive)
+        pruned = retention.prune(self._store, cutoff, archive)
+        logs.sweep(self._store)
+        return pruned
 
     def check(self, repair: bool = False) -> "CheckReport":
         """Compare the journal, the index and every file, while workers go on.

@@ -105,6 +105,11 @@ def release(task: Task, now: float, delay: float) -> Task:
     return _pending(task, attempts=attempts, not_before=now + delay if delay else None)
 
 
+def unclaim(task: Task) -> Task:
+    """Give back a task that was claimed ahead and never begun. It leaves no attempt."""
+    return _pending(task)
+
+
 def lose(task: Task, now: float, cause: str) -> Task:
     """End a claim that lapsed, or whose holder died. It costs no retry, but has its own limit."""
     cause = storable(cause, MAX_ERROR_LENGTH)

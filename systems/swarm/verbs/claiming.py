@@ -16,6 +16,7 @@ from swarm.storage.transaction import Transaction
 from swarm.storage.view import View
 from swarm.task import RUNNING, Task, TaskStatus
 from swarm.text import check_name
+from swarm.verbs import holding
 
 PATROL_SECONDS = 0.25
 _PATROL_SECONDS_PER_CLAIM = 0.0005  # keeps patrols to a twentieth of the time, however many claims
@@ -190,7 +191,7 @@ class _Search:
         if verdict is Verdict.BLOCKED or (task.resources and self._park_if_in_the_way(task)):
             return None
         if task.status in RUNNING:
-            task = _lose(txn, task, "its claim lapsed")
+            task = holding.end_lost(txn, task, "its claim lapsed")
             self._holders = None
             if task.status is not TaskStatus.PENDING or not self._is_unblocked(task):
                 return None
@@ -208,7 +209,7 @@ class _Search:
         if task.resources:
             for holder in self._all_holders():
                 if clash(task, holder):
-                    _lose(
+                    holding.end_lost(
                         txn, holder, f"its claim lapsed, and {task.task_id!r} needed its resources"
                     )
             self._holders = None
@@ -328,9 +329,7 @@ def _end_if_dead(txn: Transaction, task: Task) -> Task:
     if not _has_died(txn, task):
         return task
     presence.clear(txn.directory, task.run_id or "")
-    return _lose(txn, task, f"its worker {task.claimed_by} died")
+    return holding.end_lost(txn, task, f"its worker {task.claimed_by} died")
 
 
-def _lose(txn: Transaction, task: Task, cause: str) -> Task:
-    lost = transitions.lose(task, txn.now, cause)
-    return txn.put(lost, "fail" if lost.status is TaskStatus.FAILED else "lose")
+_lose = holding.end_lost

@@ -11,7 +11,7 @@ from swarm.errors import FinalError, InvalidInput
 from swarm.storage.rows import slot
 from swarm.storage.transaction import Transaction
 from swarm.storage.view import View
-from swarm.task import Progress, Task
+from swarm.task import Progress, Task, TaskStatus
 from swarm.verbs import posting
 
 _chance = random.SystemRandom().random  # forked workers must not share their jitter
@@ -137,3 +137,21 @@ def release(txn: Transaction, ticket: Ticket, delay: float = 0.0) -> bool:
     if task := held(txn, ticket):
         txn.put(transitions.release(task, txn.now, delay), "release")
     return task is not None
+
+
+def unclaim(txn: Transaction, ticket: Ticket) -> bool:
+    if task := held(txn, ticket):
+        txn.put(transitions.unclaim(task), "release")
+    return task is not None
+
+
+def lose(txn: Transaction, ticket: Ticket, cause: str) -> bool:
+    """For a supervisor whose handler's process has died."""
+    if task := held(txn, ticket):
+        end_lost(txn, task, cause)
+    return task is not None
+
+
+def end_lost(txn: Transaction, task: Task, cause: str) -> Task:
+    lost = transitions.lose(task, txn.now, cause)
+    return txn.put(lost, "fail" if lost.status is TaskStatus.FAILED else "lose")
