@@ -1,0 +1,12 @@
+# These mount GlusterFS, so they need root and FUSE. On Debian they install what is missing.
+.PHONY: test-cluster bench-cluster gluster
+
+test-cluster: $(DEV) gluster
+	$(BIN)/pytest -q tests/cluster
+
+bench-cluster: $(DEV) gluster
+	$(BIN)/python -m benchmarks --only cluster --out build/bench-cluster
+
+gluster:
+	@command -v glusterd >/dev/null && command -v ip >/dev/null || { apt-get update -qq && \
+		DEBIAN_FRONTEND=noninteractive apt-get install -y -qq glusterfs-server glusterfs-client iproute2; }

@@ -1,0 +1,197 @@
+"""Whether a directory is fit for a board: what its mount says, and what it really does.
+
+The tests use files of their own in a hidden folder, so they are safe on a board in use.
+"""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from swarm.errors import NotFound, SwarmError, WaitTimeout
+from swarm.storage import mounts
+from swarm.storage.directory import Directory
+from swarm.storage.faults import explain
+from swarm.storage.network import MAX_SKEW, clock_skew
+from swarm.storage.system import File, System
+from swarm.task import new_id
+from swarm.text import check_seconds
+
+_FOLDER = ".doctor"
+_INCREMENTS = 50
+_TIMINGS = 9
+_POLL = 0.02
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    ok: bool
+    detail: str
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    path: str
+    mount_point: str
+    file_system: str
+    shared: bool
+    findings: list[Finding]
+
+    @property
+    def ok(self) -> bool:
+        return all(finding.ok for finding in self.findings)
+
+
+def diagnose(
+    path: str | os.PathLike[str], *, pair: bool = False, timeout: float = 60.0
+) -> Diagnosis:
+    """Test the directory `path` from this host.
+
+    With `pair`, also meet a second host that makes the same call within `timeout` seconds, and
+    test with it that locks exclude, that reads are fresh and that the clocks agree. Raises
+    WaitTimeout if none comes.
+    """
+    check_seconds(timeout, "timeout", zero=False)
+    if not Path(path).is_dir():
+        raise NotFound(
+            f"{os.fspath(path)} is not a directory; name the board's, or one on its mount"
+        )
+    directory = Directory(Path(path), System())
+    mount, folder = directory.system.mount(directory.root), f"{directory.root}/{_FOLDER}"
+    problem = mounts.danger(mount)
+    findings = [Finding("options", problem is None, problem or "none is known to be unsafe")]
+    try:
+        directory.notice_group()
+        findings += _alone(directory, f"{folder}/{new_id()}.probe")
+        if pair and findings[1].ok:
+            findings += _Meeting(directory, folder, timeout).findings()
+    except SwarmError:
+        raise
+    except OSError as error:
+        raise explain(error, directory.root) from error
+    finally:
+        with suppress(OSError):
+            os.rmdir(folder)
+    return Diagnosis(directory.root, mount.point, mount.kind, mount.is_shared, findings)
+
+
+def _alone(directory: Directory, path: str) -> Iterator[Finding]:
+    system = directory.system
+    first, second = (directory.open(path, os.O_RDWR | os.O_CREAT) for _ in range(2))
+    try:
+        try:
+            excludes = system.try_lock(first.fd) and not system.try_lock(second.fd)
+            system.unlock(first.fd)
+        except OSError as error:
+            yield Finding("locks", False, f"locking fails: {error.strerror}. Mount it with locks")
+            return
+        yield Finding(
+            "locks", excludes, "they exclude on this host" if excludes else "two can hold one"
+        )
+        if not excludes:
+            return
+        skew = clock_skew(directory, path)
+        yield Finding("clock", abs(skew) <= MAX_SKEW, f"{skew:+.1f} s from the file system's")
+        locking, syncing = zip(*(_time(system, first) for _ in range(_TIMINGS)), strict=True)
+        speed = f"{median(locking):.2f} ms to lock and unlock, {median(syncing):.2f} ms to sync"
+        yield Finding("speed", True, speed)
+    finally:
+        first.close()
+        second.close()
+        directory.remove(path)
+
+
+def _time(system: System, file: File) -> tuple[float, float]:
+    began = system.monotonic()
+    system.wait_lock(file.fd)
+    system.unlock(file.fd)
+    locked = system.monotonic()
+    system.write(file.fd, b"0", 0)
+    system.sync(file.fd)
+    return 1000 * (locked - began), 1000 * (system.monotonic() - locked)
+
+
+class _Meeting:
+    """Two hosts in step. They speak by new files, which a stale cache can delay but not falsify."""
+
+    def __init__(self, directory: Directory, folder: str, timeout: float) -> None:
+        self._directory, self._system = directory, directory.system
+        self._folder, self._timeout = folder, timeout
+        self._me, self._other = new_id(), ""
+
+    def findings(self) -> Iterator[Finding]:
+        host = self._exchange("hello", os.uname().nodename)
+        shared = f"{self._folder}/{min(self._me, self._other)}"
+        lock = self._directory.open(f"{shared}.lock", os.O_RDWR | os.O_CREAT)
+        try:
+            if not self._excludes(lock):
+                yield Finding("exclusion", False, f"this host and {host} held one lock at once")
+                return
+            yield Finding("exclusion", True, f"a lock held here or on {host} keeps the other out")
+            mine = self._count(lock, f"{shared}.count")
+            theirs = self._exchange("counted", mine)
+        finally:
+            lock.close()
+            for kind in ("lock", "count") if self._me < self._other else ():
+                self._directory.remove(f"{shared}.{kind}")
+        lost = 2 * _INCREMENTS - len({*mine["written"], *theirs["written"]})
+        yield Finding(
+            "freshness", not lost, f"{lost} of {2 * _INCREMENTS} locked increments were lost"
+        )
+        apart = max(mine["ahead"], theirs["ahead"])
+        yield Finding("clocks", apart <= MAX_SKEW, f"{apart:.1f} s apart from {host}")
+
+    def _excludes(self, lock: File) -> bool:
+        """Both try at once, and hold on until both have tried."""
+        won = self._system.try_lock(lock.fd)
+        both = self._exchange("tried", won) and won
+        self._system.unlock(lock.fd)
+        return not both
+
+    def _count(self, lock: File, path: str) -> dict[str, Any]:
+        """Increment a counter as a board would. A time from the future shows a clock's lead."""
+        directory, system = self._directory, self._system
+        written, ahead = [], 0.0
+        self._exchange("ready", True)
+        for _ in range(_INCREMENTS):
+            system.wait_lock(lock.fd)
+            count = 0
+            with suppress(ValueError):  # absent, or garbled by a cache, which then shows as a loss
+                count, then = json.loads(directory.read(path) or b"")
+                ahead = max(ahead, then - system.time())
+            directory.write(path, json.dumps([count + 1, system.time()]).ljust(40).encode())
+            system.unlock(lock.fd)
+            written.append(count + 1)
+            system.sleep(_POLL / 4)  # the other's turn
+        return {"written": written, "ahead": ahead}
+
+    def _exchange(self, step: str, said: object) -> Any:
+        """Say something, and return what the other says at this step. The reader deletes it."""
+        directory, system = self._directory, self._system
+        mine = f"{self._folder}/{self._me}.{step}"
+        directory.write(f"{mine}.new", json.dumps(said).encode())
+        system.rename(f"{mine}.new", mine)
+        deadline = system.monotonic() + self._timeout
+        try:
+            while system.monotonic() < deadline:
+                for name in directory.names(self._folder):
+                    sender, _, kind = name.partition(".")
+                    if kind == step and sender != self._me and self._other in ("", sender):
+                        with suppress(ValueError):
+                            heard = json.loads(directory.read(f"{self._folder}/{name}") or b"")
+                            directory.remove(f"{self._folder}/{name}")
+                            self._other = sender
+                            return heard
+                system.sleep(_POLL)
+            raise WaitTimeout(
+                f"no second host answered within {self._timeout:g} s; "
+                "run `swarm doctor --pair` on two hosts at once, on the same directory"
+            )
+        except BaseException:
+            directory.remove(mine)
+            raise
