@@ -4,6 +4,7 @@ A missed target is a result. The exit status is 1 only if a measurement failed.
 """
 
 import argparse
+import compileall
 import datetime
 import shlex
 import shutil
@@ -15,6 +16,7 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
+import swarm
 from benchmarks import measurement
 from benchmarks.harness import machine
 from benchmarks.harness.plots import draw_charts
@@ -87,4 +89,8 @@ def main(arguments: Sequence[str]) -> int:
 if __name__ == "__main__":
     # Unwind on SIGTERM too, so that no worker is left behind.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # pip compiled the peers. Under PYTHONDONTWRITEBYTECODE, an editable install would be compiled
+    # anew by every program that is timed.
+    for source in (swarm.__file__, __file__):
+        compileall.compile_dir(Path(source).parent, quiet=1)
     sys.exit(main(sys.argv[1:]))

@@ -24,7 +24,7 @@ TASK_SECONDS = 0.1
 
 
 def _contention(run: Run, durability: Durability) -> Iterator[Figure]:
-    tasks, crowd, rounds = run.size((2000, 64, 3), quick=(100, 8, 1))
+    tasks, crowd, rounds = run.size((1500, 64, 3), quick=(100, 8, 1))
 
     def rate(processes: int) -> float:
         return run_heat(Swarm, run.directory(), durability, tasks, processes).drain_rate

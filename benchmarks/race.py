@@ -1,11 +1,13 @@
 """Real workers, against Huey's tasks and consumer.
 
 Post the tasks, start the worker program with two processes, and stop the clock when the last result
-is stored. Start-up is included. Both run the same function on the same payload. The programs are
-`python -m swarm.worker --processes 2 --drain` and `huey_consumer -k process -w 2 -q`.
+is stored. Start-up is included. Both run the same function on the same payload, and log only
+warnings. The programs are `python -m swarm.worker --processes 2 --drain` and
+`huey_consumer -k process -w 2`.
 
-Huey on SQLite has no batch post, so it posts singly in both comparisons. It deletes a task as it
-hands it out, so a worker that is killed loses the task.
+swarm's worker claims and finishes quick tasks in batches, as it does by default. Huey on SQLite has
+no batches, so it posts singly in both comparisons. It deletes a task as it hands it out, so a
+worker that is killed loses the task.
 """
 
 import time
@@ -25,6 +27,11 @@ from benchmarks.measurement import Bar, Chart, Figure, Run, at_least, in_turns, 
 from swarm import TaskBoard
 
 BATCH, SINGLY, HUEY = "swarm, one batch", "swarm, single posts", "Huey on SQLite"
+HEADLINE = Chart(
+    "headline",
+    "Tasks a second, from first post to last result",
+    "Two worker processes, start-up included",
+)
 
 
 @dataclass(frozen=True)
@@ -68,7 +75,7 @@ def _swarm(run: Run, durability: Durability, tasks: int, *, batch: bool) -> Lap:
                 for number in range(tasks):
                     board.post(boards.task(number))
 
-        flags = ("--processes", "2", "--drain")
+        flags = ("--processes", "2", "--drain", "--log-level", "warning")
         workers = swarm_worker(board.storage_path, run.directory(), durability, *flags)
         return _lap("swarm", tasks, post, workers, partial(boards.completed, board))
 
@@ -93,19 +100,14 @@ def _huey(run: Run, durability: Durability, tasks: int) -> Lap:
 
 def measure(run: Run) -> Iterator[Figure]:
     need("huey")
-    tasks, rounds = run.size((5000, 3), quick=(200, 1))
-    chart = Chart(
-        "headline",
-        "Tasks a second, from first post to last result",
-        f"{tasks:,} tasks on 2 worker processes, start-up included",
-    )
     for durability in DURABILITIES:
+        tasks = run.size({"process": 5000, "power": 2500}[durability], quick=200)
         trials: dict[str, Callable[[], Lap]] = {
             BATCH: partial(_swarm, run, durability, tasks, batch=True),
             SINGLY: partial(_swarm, run, durability, tasks, batch=False),
             HUEY: partial(_huey, run, durability, tasks),
         }
-        laps = in_turns(trials, rounds)
+        laps = in_turns(trials, run.size(3, quick=1))
         rates = {who: [tasks / lap.seconds for lap in laps[who]] for who in laps}
         for who, target in ((BATCH, at_least(2)), (SINGLY, None)):
             yield Figure.ratio(f'"{durability}": {who}, over Huey', rates[who], rates[HUEY], target)
@@ -115,5 +117,5 @@ def measure(run: Run) -> Iterator[Figure]:
                 f"start {median(lap.start for lap in own):.2f} s, "
                 f"drain {median(lap.drain for lap in own):.2f} s"
             )
-            bar = Bar(chart, HEADINGS[durability], who)
+            bar = Bar(HEADLINE, f"{HEADINGS[durability]}\n{tasks:,} tasks", who)
             yield Figure.median(f'"{durability}": {who}', rates[who], "tasks/s", None, note, bar)
