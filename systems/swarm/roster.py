@@ -36,6 +36,8 @@ def workers(store: Store) -> list[WorkerInfo]:
     """Oldest first. Takes a tenth of a second if any is on this host, to sample its CPU."""
     with store.faults():
         runs = [run for run in presence.runs(store.directory) if _is_whole(run)]
+    # A model's reply holds a presence lock too, inside its worker or a chat.
+    runs = [run for run in runs if "execution_id" not in run]
     if not runs:
         return []
     held = store.read(_holdings)

@@ -21,20 +21,29 @@ from swarm.worker.runtime import DEFAULT_BATCH, DEFAULT_GRACE, Worker
 
 _EXAMPLES = """\
 examples:
-  %(prog)s board --handler resize=images:resize --processes 4
-  %(prog)s board --exec './review.sh --strict' --types review --drain
+  %(prog)s {board}--handler resize=images:resize --processes 4
+  %(prog)s {board}--exec './review.sh --strict' --types review --drain
 
 A first SIGTERM or Ctrl-C finishes what is held; a second releases it and exits.
 """
 _log = logging.getLogger("swarm.worker")
 
 
-def main(argv: Sequence[str] | None = None, prog: str = "python -m swarm.worker") -> int:
-    """Returns the exit code: 0, 1 if the worker failed, or 2 if the arguments cannot be used."""
+def main(
+    argv: Sequence[str] | None = None,
+    prog: str = "python -m swarm.worker",
+    board: Callable[[], str] | None = None,
+) -> int:
+    """Returns the exit code: 0, 1 if the worker failed, or 2 if the arguments cannot be used.
+
+    A caller that finds the board itself passes `board`, which takes the place of that argument.
+    """
     try:
-        options = _parser(prog).parse_args(argv)
+        options = _parser(prog, takes_board=board is None).parse_args(argv)
     except SystemExit as request:
         return int(request.code or 0)
+    if board:
+        options.board = board()
     log_to_stderr(options.log_format, options.log_level)
     try:
         worker = _worker(options)
@@ -131,15 +140,16 @@ def _words(text: str) -> list[str]:
     return words
 
 
-def _parser(prog: str) -> argparse.ArgumentParser:
+def _parser(prog: str, takes_board: bool) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog=prog,
         description="Run a board's tasks in supervised processes.",
-        epilog=_EXAMPLES,
+        epilog=_EXAMPLES.format(board="BOARD " if takes_board else ""),
         formatter_class=argparse.RawDescriptionHelpFormatter,
         allow_abbrev=False,
     )
-    parser.add_argument("board", metavar="BOARD", help="the board's directory")
+    if takes_board:
+        parser.add_argument("board", metavar="BOARD", help="the board's directory")
 
     def group(title: str) -> Callable[..., object]:
         add = parser.add_argument_group(title).add_argument

@@ -2,7 +2,6 @@
 
 import errno
 import logging
-import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,7 +16,7 @@ from swarm.storage.rows import Row
 from swarm.storage.store import Store
 from swarm.storage.transaction import Transaction
 from swarm.storage.view import View
-from swarm.task import Task, TaskStatus, evolve
+from swarm.task import Task, TaskStatus
 from swarm.verbs import claiming, finding, holding, outlook
 from swarm.verbs.claiming import PATROL_SECONDS, Claimant
 from swarm.verbs.holding import Failure, Ticket
@@ -26,6 +25,7 @@ from swarm.worker.pace import Pace
 
 # The longest that a stalled writer keeps the supervisor from enforcing its limits.
 _PATIENCE = 0.2
+_QUIET_SECONDS = 0.75  # with no claim to patrol, only a file that is moved in can bring work
 _FIRST_COMPLAINT, _NEXT_COMPLAINT = 1.0, 30.0
 _PASSING = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ESTALE}
 _LOGGED_SINGLY = 8
@@ -38,7 +38,7 @@ class _Receipt:
     accepted: list[bool] = field(default_factory=list)
     claimed: list[Task] = field(default_factory=list)
     suspects_strays: bool = False
-    until_due: float = math.inf
+    pause: float = 0.0  # until it is worth claiming again, though nothing is committed
 
 
 class Desk:
@@ -87,8 +87,8 @@ class Desk:
             self._trouble_since, self._complain_at, self._look_at = None, 0.0, 0.0
             if len(receipt.claimed) < wanted:
                 self._pace.reset()
-                pause = min(PATROL_SECONDS, max(receipt.until_due, 0.001))
-                self._version, self._look_at = version, time.monotonic() + pause
+                self._version = version
+                self._look_at = time.monotonic() + max(receipt.pause, 0.001)
             if wanted and not receipt.claimed:
                 store = self._store
                 if store.sweep() if receipt.suspects_strays else store.sweep_now_and_then():
@@ -154,7 +154,8 @@ class Desk:
                 receipt.claimed = claimed
                 if len(claimed) < wanted:
                     due = txn.index.schedule.next_due()
-                    receipt.until_due = math.inf if due is None else due - txn.now
+                    pause = PATROL_SECONDS if txn.index.claims() else _QUIET_SECONDS
+                    receipt.pause = pause if due is None else min(pause, due - txn.now)
                     receipt.suspects_strays = self._store.suspects_strays(txn)
 
         while True:
@@ -240,14 +241,11 @@ def _is_plain(ending: Ending) -> TypeGuard[Success]:
 
 
 def _end(txn: Transaction, ticket: Ticket, ending: Ending) -> bool:
-    if not isinstance(ending, (Loss, Untouched)):
-        return settle(txn, ticket, ending)
-    task = holding.held(txn, ticket)
-    if task and isinstance(ending, Loss):
-        claiming._lose(txn, task, ending.cause)
-    elif task:
-        txn.put(evolve(transitions.release(task, txn.now, 0), attempts=task.attempts), "release")
-    return task is not None
+    if isinstance(ending, Loss):
+        return holding.lose(txn, ticket, ending.cause)
+    if isinstance(ending, Untouched):
+        return holding.unclaim(txn, ticket)
+    return settle(txn, ticket, ending)
 
 
 def _renew(txn: Transaction, job: Job) -> None:

@@ -121,10 +121,7 @@ class Supervisor:
                 self._exchange(is_hungry)
                 if drain and self._holds_nothing() and desk.is_drained():
                     return
-            elif is_hungry:
-                poll = min(max((now - self._last_busy) / 4, _FIRST_POLL), _SLOWEST_POLL)
-                due = min(due, now + poll)
-            self._listen(min(due, self._next_tick) - time.monotonic())
+            self._listen(min(due, self._next_tick), for_work=is_hungry and due == math.inf)
 
     def _jobs(self) -> Iterator[Job]:
         yield from self._waiting
@@ -189,12 +186,21 @@ class Supervisor:
 
     # Hearing from the runners
 
-    def _listen(self, timeout: float) -> None:
+    def _listen(self, until: float, for_work: bool) -> None:
+        """Wait for a runner or an order, and, `for_work`, for a change on the board."""
+        now, select = time.monotonic(), self._pool.selector.select
         for child in self._pool.children:
             if not child.is_flushed:
                 child.flush()
-                timeout = min(timeout, _FIRST_POLL)
-        for key, _ in self._pool.selector.select(timeout):
+                until = min(until, now + _FIRST_POLL)
+        pause = min(max((now - self._last_busy) / 4, _FIRST_POLL), _SLOWEST_POLL)
+        # All that an idle worker does is in this loop.
+        while not (events := select(min(until - now, pause if for_work else math.inf))):
+            now = time.monotonic()
+            if now >= until or (for_work and self._desk.may_have_work(now)):
+                return
+            pause = min(2 * pause, _SLOWEST_POLL)
+        for key, _ in events:
             if isinstance(key.data, Child):
                 self._hear(key.data)
             elif key.data is self._pool.warden:
