@@ -8,12 +8,12 @@ end: the journal always holds the latest state of everything on the board.
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 
 from swarm.storage.index import CHILDREN
 from swarm.storage.journal import SPAN, Entry, one_line
-from swarm.storage.listing import CHANGES
+from swarm.storage.listing import CHANGES, walk
 from swarm.storage.rows import COMPLETED, ENDED_CODES, Row, id_term, term
 from swarm.storage.store import Store
 from swarm.storage.transaction import KEEP, REMOVALS, Transaction
@@ -39,17 +39,29 @@ class Pruned:
 
 def prune(store: Store, cutoff: float, archive: bool) -> Pruned:
     path = f"{store.directory.root}/{ARCHIVE}/{int(store.system.time())}-{new_id()}.jsonl"
+
+    @cache
+    def is_young(parent: str) -> bool:
+        """A job goes whole or not at all, or a reduce would silently get a part of it."""
+        children = walk(store, lambda row: True, parent=parent, backwards=True)
+        return any(_ended_at(child) > cutoff for _, child in children)
+
     # Newest first, so that a failed task has gone by the time its dependencies are weighed.
     tasks, cursor = 0, ""
     while rows := store.read(partial(_rows, before=cursor)):
         cursor = rows[-1].slot
-        if slots := [row.slot for row in rows if row.status in ENDED_CODES]:
+        ended = [row for row in rows if row.status in ENDED_CODES]
+        if slots := [row.slot for row in ended if not (row.parent and is_young(row.parent))]:
             step = partial(_drop_tasks, slots=slots, cutoff=cutoff, archive=path if archive else "")
             tasks += store.write(step)
     with store.faults():
         messages, segments = _shorten_journal(store, cutoff)
     store.write(_compact_index)
     return Pruned(tasks, messages, segments, path if archive and tasks else None)
+
+
+def _ended_at(task: Task) -> float:
+    return task.finished_at or task.created_at
 
 
 def _rows(view: View, before: str) -> list[Row]:
@@ -61,7 +73,7 @@ def _drop_tasks(txn: Transaction, slots: list[str], cutoff: float, archive: str)
     for slot in slots:
         row = txn.index.row(slot)
         task = txn.task_at(row) if row and not _is_needed(txn, row) else None
-        if task and task.status in ENDED and (task.finished_at or task.created_at) <= cutoff:
+        if task and task.status in ENDED and _ended_at(task) <= cutoff:
             txn.remove(task.task_id, "prune")
             dropped.append(task)
     if dropped and archive:

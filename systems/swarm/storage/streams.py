@@ -76,7 +76,9 @@ class Streams:
         self._tree.put("f" + name, f"{seq} {position}")
 
     def _last_ordinal(self, stream: str) -> int:
-        return int(next(self._tree.items_backwards(_prefix(stream)), ("", "0"))[1])
+        prefix = _prefix(stream)
+        line = self._tree.last(prefix, prefix + END)
+        return int(line.partition("\t")[2]) if line else 0
 
 
 def _prefix(stream: str) -> str:

@@ -149,6 +149,23 @@ class Tree:
             low = following[: following.index("\t")]
         return best
 
+    def last(self, low: str, high: str) -> str | None:
+        """The last line with `low <= key < high`."""
+        at = bisect_left(self.added, high)
+        best = None
+        if at and self.added[at - 1] >= low:
+            best = low = self.added[at - 1]
+        while high > low:
+            lines, start = self._leaf_before(high)
+            for at in range(bisect_left(lines, high) - 1, -1, -1):
+                line = lines[at]
+                if line < low:
+                    return best
+                if line[: line.index("\t")] not in self.removed:
+                    return line
+            high = start
+        return best
+
     def items(self, prefix: str, after: str = "") -> Iterator[tuple[str, str]]:
         """The keys under `prefix`, less it, with their values. The tree may change meanwhile."""
         low, high = prefix + after + " " * bool(after), prefix + END
@@ -161,13 +178,8 @@ class Tree:
     def items_backwards(self, prefix: str, before: str = END) -> Iterator[tuple[str, str]]:
         high = prefix + before
         while high > prefix:
-            kind, lines = self.pages.read(self.root) if self.root else (_LEAF, [])
-            start = prefix
-            while kind == _BRANCH:
-                at = max(bisect_left(lines, high) - 1, 0)
-                key, _, reference = lines[at].partition("\t")
-                start = max(start, key) if at else start
-                kind, lines = self.pages.read(reference)
+            lines, start = self._leaf_before(high)
+            start = max(start, prefix)
             yield from reversed(self._between(lines, start, high, len(prefix)))
             high = start
 
@@ -200,6 +212,17 @@ class Tree:
                 following = lines[at]
             kind, lines = read(lines[at - 1].partition("\t")[2])
         return lines, following
+
+    def _leaf_before(self, key: str) -> tuple[list[str], str]:
+        """The leaf that has the lines just below `key`, and the least key that belongs in it."""
+        kind, lines = self.pages.read(self.root) if self.root else (_LEAF, [])
+        start = ""
+        while kind == _BRANCH:
+            at = max(bisect_left(lines, key) - 1, 0)
+            first, _, reference = lines[at].partition("\t")
+            start = first if at else start
+            kind, lines = self.pages.read(reference)
+        return lines, start
 
     def _merge(self, reference: str, keys: list[str], changes: dict[str, str | None]) -> list[str]:
         """Apply the changes to `keys` below one node. Returns the branch lines that replace it."""
