@@ -53,6 +53,7 @@ class Unrecorded(Floor):
 @pytest.fixture
 def offer(monkeypatch):
     """Replace the suite's measurements with those given as name=(measure[, prepare])."""
+    monkeypatch.setattr("os.sync", lambda: None)  # It would wait for every other test's files.
 
     def install(**modules):
         monkeypatch.setattr(measurement, "names", lambda: list(modules))
