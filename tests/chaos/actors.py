@@ -1,4 +1,4 @@
-"""The processes of a chaos run. Each writes down what the board has told it, and runs until killed."""
+"""The processes of a chaos run. Each writes down what the board tells it, until it is killed."""
 
 import itertools
 import json

@@ -1,13 +1,15 @@
 """Make the index and the files agree with the journal again. One procedure serves three cases.
 
 - A writer died: replay what lies beyond the head.
-- The machine restarted, so unsynced files may be torn: replay all since the last restart.
+- The machine restarted, so unsynced files may be torn: replay all since the last restart,
+  and look at each unfinished task.
 - The index is missing or damaged: replay everything into an empty one, then take in the files
   that the journal does not know (strays.py).
 
 Only the latest entry of each key matters, and every step can be repeated.
 """
 
+import os
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, islice
@@ -21,7 +23,7 @@ from swarm.storage.head import Head
 from swarm.storage.index import Stored
 from swarm.storage.items import Found, Item, Verdict, checksum
 from swarm.storage.journal import SPAN, START, Entry, Journal
-from swarm.storage.rows import Row, term
+from swarm.storage.rows import ENDED_CODES, Row, term
 from swarm.storage.transaction import REMOVALS, Transaction
 from swarm.storage.tree import StalePage
 from swarm.storage.view import read_message
@@ -29,6 +31,7 @@ from swarm.task import RUNNING, Task, TaskStatus, dump, evolve
 
 _VERSIONS_COMPARED = 64
 _FIRST_UNSYNCED_FIELD = b'\n  "attempts":'
+_OPENING = len(b'{\n  "task_id": ')
 _LEFT_BY_CLAIMS = RUNNING | {TaskStatus.PENDING}
 _SPLICED = "it may be a splice of versions, as after a power cut; restore it if it is an edit"
 
@@ -36,9 +39,12 @@ _SPLICED = "it may be a splice of versions, as after a power cut; restore it if 
 class Replay:
     """The journal from `start` on, reduced to the position of each key's latest entry."""
 
-    def __init__(self, journal: Journal, head: Head, start: int) -> None:
-        """Also moves `head` to the end of the last whole commit."""
-        self._applied = head.position
+    def __init__(
+        self, journal: Journal, head: Head, start: int, restarted: bool = False, dry: bool = False
+    ) -> None:
+        """Also moves `head` to the end of the last whole commit. If `dry`, nothing is written."""
+        self._applied, self._restarted, self._dry = head.position, restarted, dry
+        self._emptied: set[str] = set()
         self._files: dict[str, int] = {}
         self._floors: dict[str, int] = {}
         self._messages: dict[int, int] = {}
@@ -71,10 +77,13 @@ class Replay:
         for position in self._files.values():
             if position >= self._applied and (entry := journal.entry(position)):
                 _index(txn, entry)
-        for key, position in self._files.items():
+        for key, position in self._suspects(txn).items():
             with suppress(PermissionError):  # mended when it can next be read
-                _mend(txn, key, position)
+                self._mend(txn, key, position)
             txn.forget(key)
+        for folder in self._emptied:
+            if not self._dry and txn.directory.exists(folder):
+                txn.directory.system.sync_directory(folder)
         for _, position in sorted(self._messages.items()):
             if entry := journal.entry(position):
                 streams.add(read_message(entry), position)
@@ -83,6 +92,63 @@ class Replay:
             if entry := journal.entry(position):
                 _trim(txn, name, entry)
         txn.dirty = True
+
+    def _suspects(self, txn: Transaction) -> dict[str, int]:
+        """A claim that a power cut took from the journal may have torn any unfinished task."""
+        rows = txn.index.rows() if self._restarted else ()
+        unfinished = {row.task_id: row.position for row in rows if row.status not in ENDED_CODES}
+        return unfinished | self._files
+
+    def _mend(self, txn: Transaction, key: str, position: int) -> None:
+        stored = txn.locate(key)
+        if stored and stored.position != position:
+            raise StalePage(f"the journal's latest entry for {key!r} is not the one indexed")
+        found = txn.find(key)
+        if stored is None:
+            self._finish_removal(txn, key, found, position)
+        elif not isinstance(found, bytes) or checksum(found) != stored.crc:
+            self._mend_file(txn, key, found, stored)
+
+    def _finish_removal(self, txn: Transaction, key: str, found: Found, position: int) -> None:
+        """Delete the file, unless it is a newcomer under the old name or belongs in quarantine."""
+        if found is None:  # whoever deleted it may have died before syncing its folder
+            self._emptied.add(os.path.dirname(txn.directory.path(key)))
+        entry = txn.journal.entry(position) if isinstance(found, bytes) else None
+        if not entry or entry.verb not in ("prune", "delete") or not isinstance(found, bytes):
+            return
+        item = _parsed(key, found)
+        if _Past(txn.journal, key, entry.prev).explains(found) or (
+            isinstance(item, Task) and item.sequence == from_json(entry.data)["sequence"]
+        ):
+            txn.overwrite(key, None)
+
+    def _mend_file(self, txn: Transaction, key: str, found: Found, stored: Row | Stored) -> None:
+        known = items.committed(txn.journal, key, stored.position)
+        verdict = items.judge(key, found, known)
+        if known and verdict.outcome != "same":
+            past = _Past(txn.journal, key, stored.position)
+            if (
+                verdict.outcome == "edit"
+                and isinstance(found, bytes)
+                and found not in past.versions
+            ):
+                if past.may_have_torn(found, verdict.item):
+                    verdict = Verdict("restore", known, _SPLICED)
+            elif found is None or (isinstance(found, bytes) and past.explains(found)):
+                # The journal holds all that this file did, so nothing is kept in quarantine.
+                self._rewrite(txn, key, known, stored)
+                return
+        # An entry made in memory could not be read back: a reader weighs the file itself.
+        if not (self._dry and verdict.outcome == "restore"):
+            txn.enforce(key, found, verdict)
+            txn.durable |= self._restarted
+
+    def _rewrite(self, txn: Transaction, key: str, known: Item, stored: Row | Stored) -> None:
+        data = dump(known)
+        txn.reindex(key, known, stored.position, checksum(data), stored)
+        txn.overwrite(key, data)
+        if self._restarted and not self._dry:
+            txn.carry(key, known)  # so that the next restart checks this file again
 
 
 def _indexed(txn: Transaction) -> Iterator[int]:
@@ -113,48 +179,6 @@ def _index(txn: Transaction, entry: Entry) -> None:
         txn.reindex(key, item, entry.position, checksum(dump(item)), stored)
 
 
-def _mend(txn: Transaction, key: str, position: int) -> None:
-    stored = txn.locate(key)
-    if stored and stored.position != position:
-        raise StalePage(f"the journal's latest entry for {key!r} is not the one indexed")
-    found = txn.find(key)
-    if stored is None:
-        _finish_removal(txn, key, found, position)
-    elif not isinstance(found, bytes) or checksum(found) != stored.crc:
-        _mend_file(txn, key, found, stored)
-
-
-def _finish_removal(txn: Transaction, key: str, found: Found, position: int) -> None:
-    """Delete the file, unless it is a newcomer under the old name or belongs in quarantine."""
-    entry = txn.journal.entry(position)
-    if not entry or entry.verb not in ("prune", "delete") or not isinstance(found, bytes):
-        return
-    past = _Past(txn.journal, key, entry.prev)
-    item = _parsed(key, found)
-    if (
-        items.is_spliced(found, past.versions)
-        or (item and dump(item) in past.versions)
-        or (isinstance(item, Task) and item.sequence == from_json(entry.data)["sequence"])
-    ):
-        txn.overwrite(key, None)
-
-
-def _mend_file(txn: Transaction, key: str, found: Found, stored: Row | Stored) -> None:
-    known = items.committed(txn.journal, key, stored.position)
-    verdict = items.judge(key, found, known)
-    if known and verdict.outcome != "same":
-        past = _Past(txn.journal, key, stored.position)
-        if verdict.outcome == "edit" and isinstance(found, bytes) and found not in past.versions:
-            if past.may_have_torn(found, verdict.item):
-                verdict = Verdict("restore", known, _SPLICED)
-        elif found is None or (isinstance(found, bytes) and past.explains(found)):
-            # The journal holds all that this file did, so nothing is kept in quarantine.
-            txn.reindex(key, known, stored.position, checksum(past.versions[0]), stored)
-            txn.overwrite(key, past.versions[0])
-            return
-    txn.enforce(key, found, verdict)
-
-
 class _Past:
     """What the board has written to one file, as far back as the journal tells."""
 
@@ -180,19 +204,27 @@ class _Past:
         )
 
     def may_have_torn(self, found: bytes, item: Item | None) -> bool:
-        """Whether a power cut could have made this valid file, which would pass for an edit."""
-        latest, known = self.versions[0], self._states[0][1]
+        """Whether a power cut could have made this valid file, which would pass for an edit.
+
+        Its end is then that of the latest version, or of a later one that the journal has lost.
+        """
+        assert item
+        latest = self.versions[0]
         if items.is_spliced(found, self.versions):
             return True
-        if isinstance(item, Task) and item.revision > known.revision:
-            # A claim that the journal lost may have left the end of the file, but not the start.
-            start = found.partition(_FIRST_UNSYNCED_FIELD)[0]
-            if item.status not in _LEFT_BY_CLAIMS or latest.startswith(start):
-                return False
-            return not self._is_whole or items.is_spliced(start, self.versions)
-        # The latest version's last sector, behind those of versions that are no longer known.
         tail = (len(latest) - 1) // items.SECTOR * items.SECTOR
-        return not self._is_whole and tail > 0 and found[tail:] == latest[tail:]
+        is_later = item.revision > self._states[0][1].revision
+        if not is_later and not (tail and found[tail:] == latest[tail:]):
+            return False
+        if found[:_OPENING] == latest[:_OPENING] and dump(item) != found:
+            return True  # laid out by the board, yet not what it writes: names may be mangled
+        # A lost claim changes nothing in the first part of a file, where the acknowledged is.
+        start = found.partition(_FIRST_UNSYNCED_FIELD)[0]
+        if latest.startswith(start):
+            return False
+        if is_later and not (isinstance(item, Task) and item.status in _LEFT_BY_CLAIMS):
+            return False
+        return not self._is_whole or items.is_spliced(start, self.versions)
 
 
 def _as_adopted(item: Item, adopted: Item) -> Item:
