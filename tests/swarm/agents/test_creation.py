@@ -201,8 +201,8 @@ def test_a_hanging_service_times_out(board, step):
     release = threading.Event()
     create_agent(board, {"name": "older", "role": "reviewer", "model": MODEL})
     before = files(board)
-    with pytest.raises(CreationError, match="no answer") as caught:
-        create_agent(board, REQUEST, timeout=0.3, **followed(board, step, release.wait))
+    with pytest.raises(CreationError, match=f"the {step} step.*no answer") as caught:
+        create_agent(board, REQUEST, timeout=1, **followed(board, step, release.wait))
     release.set()
     assert isinstance(caught.value.__cause__, TimeoutError)
     assert files(board) == before

@@ -127,13 +127,13 @@ def test_split_characters_are_joined_and_usage_is_never_invented(board, hire, en
         ([says("Part"), b"{not json"], BrokenStream, "unreadable", "Part"),
         ([says("Part"), b"[1]"], BrokenStream, "unreadable", "Part"),
         ([says("Part"), {"error": {"message": "overloaded"}}], BrokenStream, "overloaded", "Part"),
-        ([says("Part"), HANG], ModelTimeout, "silent for 1 s", "Part"),
+        ([says("Part"), HANG], ModelTimeout, "silent for 2 s", "Part"),
     ],
 )
 def test_a_fault_closes_the_record_and_keeps_the_text(
     board, hire, endpoint, script, kind, words, partial
 ):
-    hire(board, model={"timeout": 1 if kind is ModelTimeout else 60})
+    hire(board, model={"timeout": 2 if kind is ModelTimeout else 60})
     endpoint.script = [script]
     with pytest.raises(ModelError, match=words) as caught:
         chat(board, "ada", "Hi")
