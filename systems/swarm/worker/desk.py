@@ -89,12 +89,16 @@ class Desk:
                 self._pace.reset()
                 self._version = version
                 self._look_at = time.monotonic() + max(receipt.pause, 0.001)
-            if wanted and not receipt.claimed:
-                store = self._store
-                if store.sweep() if receipt.suspects_strays else store.sweep_now_and_then():
-                    self._look_at = 0.0
+            if receipt.suspects_strays and not receipt.claimed and self._store.sweep():
+                self._look_at = 0.0
             return receipt.claimed
         return None
+
+    def pass_time(self) -> None:
+        """Look for files that were moved in unnoticed. On a large board that takes a while."""
+        with self._enduring():
+            if self._store.sweep_now_and_then():
+                self._look_at = 0.0
 
     def lost(self, jobs: Iterable[Job]) -> list[Job]:
         """The jobs whose claims were ended by someone else."""
@@ -149,8 +153,8 @@ class Desk:
                 _renew(txn, job)
             if wanted:
                 claimed = claiming.claim_next(txn, self._choosy(txn), wanted, bool(self.endings))
-                if start:
-                    claimed = [txn.put(transitions.start(t, txn.now), "start") for t in claimed]
+                if start and claimed:
+                    claimed = txn.advance([transitions.start(t, txn.now) for t in claimed], "start")
                 receipt.claimed = claimed
                 if len(claimed) < wanted:
                     due = txn.index.schedule.next_due()

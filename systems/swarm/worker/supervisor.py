@@ -29,10 +29,10 @@ from swarm.worker.runner import Links, Runner
 from swarm.worker.settings import Settings
 
 _TICK, _IDLE_TICK = 0.05, 0.5
-_AUDIT_SECONDS = 0.2
+_AUDIT_SECONDS, _AUDIT_AGE = 0.2, 0.15
 _FIRST_POLL, _SLOWEST_POLL = 0.001, 0.016
 # Time enough for a task's last holder to have noticed that its claim was ended, and said so.
-_NOTICE_SECONDS = 0.5
+_NOTICE_SECONDS = 0.75
 _KILL_SECONDS = 5.0
 _LAST_WORDS_SECONDS = 5.0
 _LOG_SWEEP_SECONDS = 3600.0
@@ -271,9 +271,7 @@ class Supervisor:
     # Keeping watch
 
     def _tick(self, now: float) -> None:
-        for child in list(self._pool.children):
-            if child.jobs:  # after a pause of ours, results come before deadlines
-                self._hear(child)
+        self._listen(now, for_work=False)  # after a pause of ours, results come before deadlines
         for child in list(self._pool.children):
             if child.has_exited():
                 self._bury(child)
@@ -287,7 +285,9 @@ class Supervisor:
         self._renewals = [job for job in self._waiting if now - job.renewed >= self._beat]
         for child in self._pool.children:
             self._renewals += self._due_renewals(child, now)
-        pause = _IDLE_TICK if self._holds_nothing() else min(_TICK, self._beat / 2)
+        if is_idle := self._holds_nothing():
+            self._desk.pass_time()
+        pause = _IDLE_TICK if is_idle else min(_TICK, self._beat / 2)
         self._next_tick = time.monotonic() + pause
 
     def _enforce_times(self, child: Child, now: float) -> None:
@@ -333,7 +333,7 @@ class Supervisor:
             job
             for job in running
             if not job.is_lost
-            and (now - (job.began or now) >= _TICK or now - job.claimed >= _NOTICE_SECONDS)
+            and (now - (job.began or now) >= _AUDIT_AGE or now - job.claimed >= _NOTICE_SECONDS)
         ]
         for job in desk.lost(lasting) if lasting else ():
             tell(logging.INFO, "interrupted", job.task.task_id, "is no longer ours: stopping it")
