@@ -128,11 +128,9 @@ class Model:
         revivable = [job for job in self.jobs.values() if job.status != "COMPLETED"]
         needed = {other.task_id for job in unfinished for other in self.awaited(job)}
         useful = {other.task_id for job in revivable for other in self.awaited(job)}
-        under_way = {job.parent_id for job in unfinished} - {None}
-        may = [job for job in old if job.task_id not in needed and job.parent_id not in under_way]
         recent = {job.parent_id for job in self.jobs.values() if job not in old} - {None}
-        must = {job.task_id for job in may if job.parent_id not in recent} - useful - under_way
-        return must, {job.task_id for job in may}
+        may = {job.task_id for job in old if job.parent_id not in recent} - needed
+        return may - useful - recent, may
 
     # Posting
 

@@ -344,11 +344,18 @@ class BoardAgainstModel(RuleBasedStateMachine):
         assert ids(board.get_pending()) == ids(filter(model.is_ready, model.in_line()))
         assert board.quarantined() == []
 
+    @invariant()
+    def no_displaced_holder_is_heard(self):
+        for task in self.claims:
+            job = self.model.jobs.get(task.task_id)
+            if job and job.status in RUNNING and job.claim_token != task.claim_token:
+                assert not self.board.heartbeat(task)
+
 
 @settings(max_examples=EXAMPLES // 3 + 1)
 @given(st.integers())
 def test_a_crowd_that_fights_over_resources(seed):
-    """The machine's many verbs seldom build long queues for a resource, so this does only that."""
+    """The machine's many verbs seldom build long queues for a resource; this does little else."""
     chance, machine = random.Random(seed), BoardAgainstModel()
     try:
         for _ in range(3):
@@ -356,6 +363,7 @@ def test_a_crowd_that_fights_over_resources(seed):
                 {
                     "task_type": chance.choice(TYPES),
                     "priority": chance.choice([4, 5, 5]),
+                    "max_lost_claims": chance.randint(1, 3),
                     "resources": chance.sample(list(RESOURCES), chance.randint(1, 2)),
                 }
                 for _ in range(8)
@@ -367,7 +375,9 @@ def test_a_crowd_that_fights_over_resources(seed):
                 machine.time_passes(chance.choice([0, 0, 0, 10]))
                 if machine.claims and chance.random() < 0.7:
                     machine.release(chance.randrange(20), chance.choice([0, 0, 10]))
+            machine.mend(chance.randrange(2))
             machine.the_board_is_the_model()
+            machine.no_displaced_holder_is_heard()
     finally:
         machine.teardown()
 

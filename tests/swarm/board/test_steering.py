@@ -101,6 +101,17 @@ def test_pruning_keeps_the_young_the_unfinished_and_what_those_need(board, clock
     assert board.complete(running)
 
 
+def test_a_job_is_as_young_as_its_last_task_to_end(board, clock):
+    board.post_many(jobs(2, parent_id="p"))
+    for result in 1, 2:
+        clock.advance(7200)
+        board.complete(board.claim_next("ann"), result)
+    board.prune(3600)
+    assert board.get_results_by_parent("p") == [1, 2]
+    clock.advance(3600)
+    assert board.prune(3600).tasks == 2
+
+
 def test_pruning_can_archive(board):
     board.complete(claimed(board), {"n": 1})
     [line] = Path(board.prune(0, archive=True).archive).read_text().splitlines()
