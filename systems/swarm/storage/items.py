@@ -16,7 +16,7 @@ from swarm.storage.rows import Row
 from swarm.task import Task, dump, evolve, is_safe_id
 from swarm.text import check_json, check_size, decode_text, describe
 
-SECTOR = 512  # the least that a disk writes whole
+_SECTOR = 512  # the least that a disk writes whole
 _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,79}").fullmatch
 
 
@@ -120,11 +120,12 @@ def judge(key: str, found: Found, known: Item | None) -> Verdict:
     if isinstance(found, bytes):
         try:
             item = parse(key, found)
-            if known is None:
-                check_size(found, "the file")
-            elif dump(item) == dump(known):
+            data, before = dump(item), dump(known) if known else b""
+            if data == before:
                 return Verdict("same", item)
-            elif item.revision < known.revision:
+            if len(data) > len(before):  # indenting can make a small file too large to read back
+                check_size(data, "written out, it")
+            if known and item.revision < known.revision:
                 raise InvalidInput(
                     f"it holds revision {item.revision}, and the board has {known.revision}: "
                     "it was saved from an old copy"
@@ -138,7 +139,7 @@ def judge(key: str, found: Found, known: Item | None) -> Verdict:
 def is_spliced(data: bytes, versions: Sequence[bytes]) -> bool:
     """Whether an interrupted write explains `data`: a few runs, each zeros or part of a version."""
     at = 0
-    for _ in range(len(data) // SECTOR + 3):
+    for _ in range(len(data) // _SECTOR + 3):
         rest = data[at:]
         runs = [_common_run(rest, version[at:]) for version in versions]
         at += max([*runs, len(rest) - len(rest.lstrip(b"\0"))])

@@ -212,11 +212,10 @@ class _Past:
         latest = self.versions[0]
         if items.is_spliced(found, self.versions):
             return True
-        tail = (len(latest) - 1) // items.SECTOR * items.SECTOR
         is_later = item.revision > self._states[0][1].revision
-        if not is_later and not (tail and found[tail:] == latest[tail:]):
+        if not is_later and len(found) != len(latest):
             return False
-        if found[:_OPENING] == latest[:_OPENING] and dump(item) != found:
+        if found[:_OPENING] == latest[:_OPENING] and dump(item).lower() != found.lower():
             return True  # laid out by the board, yet not what it writes: names may be mangled
         # A lost claim changes nothing in the first part of a file, where the acknowledged is.
         start = found.partition(_FIRST_UNSYNCED_FIELD)[0]

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import pytest
 
 from swarm import EventBus, Governance, SocialLayer, Task
+from swarm.agents import create_agent, delete_agent
 from swarm.storage import volume
 from swarm.task_board import store_of
 from tests.swarm.safety.machine import NOW, Killed, Machine, read_image, write_image
@@ -180,6 +181,11 @@ def _await_approval(board):
     _claim_guarded_task(board)
 
 
+def _create_agent(board):
+    model = {"name": "local", "endpoint": "http://localhost:8080/v1", "model_name": "local"}
+    return create_agent(board, {"name": "eve", "role": "assistant", "model": model})
+
+
 def _recovery(name, spoil, **options):
     return Scenario(name, lambda board: None, spoil=spoil, cold=True, **options)
 
@@ -252,6 +258,8 @@ SCENARIOS = [
     Scenario("ask_approval", _claim_guarded_task, _offer_guarded_task),
     Scenario("approve", lambda b: Governance(b).approve("guarded", "grace"), _await_approval),
     Scenario("reject", lambda b: Governance(b).reject("guarded", "grace"), _await_approval),
+    Scenario("create_agent", _create_agent),
+    Scenario("delete_agent", lambda b: delete_agent(b, "eve"), _create_agent),
     Scenario(
         "prune",
         lambda b: b.prune(10, archive=True),

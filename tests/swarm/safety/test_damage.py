@@ -1,6 +1,7 @@
 """What people, editors and disks do to a board's files."""
 
 import codecs
+import errno
 import json
 import os
 import shutil
@@ -11,7 +12,7 @@ import pytest
 from swarm import NotABoard, StorageError
 from swarm.storage.directory import MAX_FILE_BYTES
 from swarm.task_board import store_of
-from tests.swarm.safety.machine import Machine, read_image, sample, write_image
+from tests.swarm.safety.machine import CHANGES, Machine, read_image, sample, write_image
 from tests.swarm.safety.oracle import assert_sound, assert_works, is_task, open_board, state_of
 from tests.swarm.safety.scenarios import task
 
@@ -39,6 +40,7 @@ DAMAGE = {
     "merge conflict": lambda data: b"<<<<<<< HEAD\n%b=======\n%b>>>>>>> main\n" % (data, data),
     "deep": lambda data: data.replace(b'"result": null', b'"result": ' + b"[" * 150 + b"]" * 150),
     "very deep": lambda data: b"[" * 100_000,
+    "huge once indented": changed(result=json.loads("[" * 90 + "0," * 100_000 + "0" + "]" * 90)),
     "another id": changed(task_id="other"),
     "an id that leaves the board": changed(task_id="../outside"),
     "stale": changed(revision=1, description="from an old buffer"),
@@ -265,3 +267,23 @@ def test_what_is_no_board_of_ours_is_refused_and_left_alone(contents, scratch):
     with pytest.raises(NotABoard):
         open_board(scratch, Machine())
     assert read_image(scratch / "board") == contents
+
+
+@pytest.mark.parametrize("lacking", [".board/index", ".board"])
+def test_a_damaged_board_that_cannot_be_written_is_read_as_recovery_would_leave_it(
+    lacking, seeded, scratch
+):
+    def read_only(step):
+        return (OSError(errno.EROFS, "read-only"), 0) if step.name in CHANGES else None
+
+    before, root = _lasting(state_of(seeded)), seeded.storage_path
+    shutil.rmtree(root / lacking)
+    if lacking != ".board":
+        (root / "waiting.json").write_text("garbage")
+        (root / "done.json").unlink()
+    machine, image = Machine(), read_image(root)
+    machine.hook = read_only
+    board = open_board(scratch, machine)
+    assert _lasting(state_of(board)) == before
+    assert not board.check().ok
+    assert read_image(root) == image

@@ -5,6 +5,7 @@ import os
 from random import Random
 
 from swarm import StorageError
+from swarm.agents import CreationError
 from tests.swarm.safety.machine import CHANGES, FAULTS, sample
 from tests.swarm.safety.oracle import assert_between, assert_works, state_of
 from tests.swarm.safety.scenarios import Stage, every_scenario
@@ -32,7 +33,8 @@ def test_a_fault_at_any_step_is_reported_truly_and_work_resumes(scenario, scratc
         try:
             act()
             took_effect = True
-        except StorageError as error:
+        except (StorageError, CreationError) as raised:
+            error = raised.__cause__ if isinstance(raised, CreationError) else raised
             took_effect = error.took_effect
             assert error.errno == code
             assert os.strerror(code) in str(error)

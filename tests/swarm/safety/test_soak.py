@@ -31,7 +31,7 @@ def some_verb(board, random, name):
     return random.choice(verbs)
 
 
-@pytest.mark.parametrize("seed", range(300 if EXHAUSTIVE else 6))
+@pytest.mark.parametrize("seed", range(300) if EXHAUSTIVE else [39, 65, 74, 113, 200, 256])
 def test_nothing_acknowledged_is_lost_through_crashes_faults_and_power_cuts(
     seed, scratch, monkeypatch
 ):
