@@ -106,9 +106,7 @@ def worker(call: Call, arguments: tuple[str, ...]) -> int:
     """Work on tasks with handlers, a program or a model."""
     from swarm.worker.command import main
 
-    asks_for_help = bool({"-h", "--help"} & set(arguments))
-    board = [] if asks_for_help else [str(location.find(call.board_option).path)]
-    return main([*board, *arguments], prog="swarm worker")
+    return main(arguments, "swarm worker", lambda: str(location.find(call.board_option).path))
 
 
 @command("swarm mcp", "swarm mcp --agent ada --board ~/boards/website")

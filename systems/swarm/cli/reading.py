@@ -1,6 +1,7 @@
 """Looking at tasks, and waiting for them."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -156,8 +157,9 @@ def log(
         data["more"] = "there are earlier changes: add --limit N, or --full"
     headings = ("WHEN", "CHANGE", "ID", "STATUS", "AGENT")
     wording.reply_with_table(call, data, headings, _cells(data["changes"]), "No changes.")
-    for rows in _follow(board, start, task_id) if follow else ():
-        call.reply({"changes": rows}, "\n".join(wording.lines(_cells(rows))))
+    with suppress(KeyboardInterrupt):
+        for rows in _follow(board, start, task_id) if follow else ():
+            call.reply({"changes": rows}, "\n".join(wording.lines(_cells(rows))))
 
 
 def _follow(board: TaskBoard, after: int, task_id: str | None) -> Iterator[list[Data]]:

@@ -22,7 +22,7 @@ _CUTTERS: dict[str, Cutter] = {
     **dict.fromkeys(_LISTS, fitting.first),
 }
 # The id is never cut, and the work itself is the last thing to be.
-_WEIGHTS = {"task_id": 10_000, "description": 12, "payload": 12, "result": 6, "notes": 2}
+_WEIGHTS = {"task_id": 10_000, "description": 24, "payload": 24, "result": 8, "notes": 2}
 _ROW = ("task_id", "task_type", "status", "priority", "claimed_by", "parent_id", "sequence")
 _NOTES_IN_CONTEXT = 3
 
@@ -34,13 +34,14 @@ def require(board: TaskBoard, task_id: str) -> Task:
 
 def brief(board: TaskBoard, task: Task, full: bool = False, **facts: object) -> Data:
     """The task with its dependencies' results, and further `facts`."""
-    whole = facts | {"dependency_results": board.dependency_results(task)}
-    stored = task.model_dump(mode="json")
-    # Fields unknown to this version come last, and so are the first to be dropped.
-    whole = {name: stored[name] for name in Task.model_fields} | whole | stored | whole
+    whole = task.model_dump(mode="json") | facts
+    whole["dependency_results"] = board.dependency_results(task)
     if full:
         return whole
-    fitted = fitting.fields(whole, REPLY_BYTES, _CUTTERS, _WEIGHTS)
+    # Fields unknown to this version may be any number, and must not crowd out the others.
+    known = {name: whole[name] for name in (*Task.model_fields, *facts, "dependency_results")}
+    unknown = {name: value for name, value in whole.items() if name not in known}
+    fitted = fitting.fields(known | fitting.fields(unknown, 600), REPLY_BYTES, _CUTTERS, _WEIGHTS)
     cut = [name for name in whole if name not in fitted or fitted[name] is not whole[name]]
     return fitted | {"cut": fitting.first(cut, 200)} if cut else fitted
 
@@ -143,10 +144,10 @@ def context(board: TaskBoard, agent_id: str, run_id: str | None, full: bool = Fa
     room = CONTEXT_BYTES - fitting.cost(facts)
     share = room // 3 if held else room
     each = max(share // max(len(messages), 1), 220)
-    messages = fitting.first((fitting.fields(post, each - 1) for post in messages), share)
+    messages = fitting.first((fitting.fields(post, each - 2) for post in messages), share)
     room -= fitting.cost(messages)
     each = max(room // max(len(held), 1), 150)
-    tasks = fitting.first((_held(task, each - 1) for task in held), room)
+    tasks = fitting.first((_held(task, each - 2) for task in held), room)
     return facts | {"tasks": tasks, "messages": messages}
 
 
@@ -160,7 +161,7 @@ def _held(task: Task, budget: int | None) -> Data:
     description = fitting.clip(task.description, max(room // 3 if notes else room, 50))
     room -= fitting.cost(description)
     each = max(room // max(len(notes), 1), 130)
-    short = (fitting.fields(note, each - 1) for note in reversed(notes))
+    short = (fitting.fields(note, each - 2) for note in reversed(notes))
     return proof | {"description": description, "notes": fitting.first(short, room)[::-1]}
 
 

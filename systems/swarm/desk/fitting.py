@@ -75,6 +75,7 @@ def headline(text: str, budget: int = 100) -> str:
 def first(items: Iterable[T], budget: int) -> list[T]:
     """As many of the first items as fit."""
     taken = []
+    budget -= 1
     for item in items:
         budget -= cost(item) + 1
         if budget < 0:
@@ -86,7 +87,7 @@ def first(items: Iterable[T], budget: int) -> list[T]:
 def latest(records: list[Data], budget: int) -> list[Data]:
     """As many of the last records as fit, in their order. One that is too long alone is cut."""
     kept = first(reversed(records), budget)[::-1]
-    return kept or [fields(record, budget) for record in records[-1:]]
+    return kept or [fields(record, budget - 2) for record in records[-1:]]
 
 
 def fields(
@@ -103,7 +104,7 @@ def fields(
         return record
     cutters, weights = cutters or {}, weights or {}
     sizes: dict[str, int] = {}
-    room = budget
+    room = budget - 1
     for key, value in islice(record.items(), budget):
         size = cost(value)
         least = cost(key) + 2 + min(size, _LEAST_SHARE)

@@ -28,7 +28,7 @@ def page(posts: Iterable[Post], full: bool = False) -> list[Data]:
         return list(rows)
     cutters = {"mentions": fitting.first}
     return fitting.first(
-        (fitting.fields(row, REPLY_BYTES - 1, cutters, {"content": 10}) for row in rows),
+        (fitting.fields(row, REPLY_BYTES - 2, cutters, {"content": 10}) for row in rows),
         REPLY_BYTES,
     )
 

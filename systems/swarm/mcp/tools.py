@@ -187,6 +187,10 @@ class Note(_AgentTool):
         task = claims.note(desk.board, self.task_id, self.token, self.text, self.reader(desk))
         return briefing.outcome(task)
 
+    def reader(self, desk: Desk) -> str:
+        holder = self.token and briefing.last_holder(briefing.require(desk.board, self.task_id))
+        return holder or super().reader(desk)
+
 
 class List(Tool):
     """List tasks, with counts by status."""

@@ -1,0 +1,174 @@
+import asyncio
+import json
+
+import pytest
+
+from swarm import SocialLayer, Task, TaskBoard
+from swarm.desk import claims
+from swarm.task import Note
+from tests.support import until
+from tests.swarm.mcp.calling import in_process
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+async def call(board):
+    async with in_process(board.storage_path) as caller:
+        yield caller
+
+
+def post(board, *ids, **fields):
+    board.post_many(Task(task_id=task_id, task_type="t", **fields) for task_id in ids)
+
+
+async def test_the_tools_are_few_and_short(call):
+    tools = (await call.client.list_tools()).tools
+    declared = [tool.model_dump_json(by_alias=True, exclude_none=True) for tool in tools]
+    assert len(tools) <= 10
+    assert sum(map(len, declared)) < 5000
+    assert not any("$ref" in text or "anyOf" in text for text in declared)
+
+
+async def test_a_graph_is_planned_in_one_call_and_worked_in_order(call):
+    plan = [
+        {"task_id": "api", "description": "Serve it", "depends_on": ["schema"]},
+        {"task_id": "schema", "description": "Design it", "priority": 0},
+    ]
+    assert await call("add", tasks=plan) == {"added": 2, "task_ids": ["api", "schema"]}
+    held = await call.claim()
+    assert await call.refusal("claim") == "nothing_ready"
+    assert "schema" in (await call("show", task_id="api"))["why"]
+    for _ in range(2):
+        assert (await call("done", **held, result={"tables": 2}))["status"] == "COMPLETED"
+    assert await call.refusal("done", **held, result="other") == "claim_lost"
+    task = await call("claim")
+    assert task["dependency_results"] == {"schema": {"tables": 2}}
+    await call("fail", task_id="api", token=task["claim_token"], error="No port")
+    assert await call.refusal("claim") == "nothing_left"
+    assert (await call("list"))["counts"] == {"COMPLETED": 1, "FAILED": 1}
+
+
+async def test_a_plan_with_a_cycle_adds_nothing(call, board):
+    plan = [{"task_id": a, "description": a, "depends_on": [b]} for a, b in ("ab", "ba")]
+    assert await call.refusal("add", tasks=[{"description": "Fine"}, *plan]) == "bad_dependency"
+    assert not board.list_all()
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "code"),
+    [
+        ("finish", {}, "invalid_input"),
+        ("add", {"tasks": [{"description": "x", "needs": ["a"]}]}, "invalid_input"),
+        ("add", {"tasks": [{"description": "x", "task_id": "../a"}]}, "invalid_input"),
+        ("claim", {"wait": -1}, "invalid_input"),
+        ("claim", {"task_id": "nothing"}, "not_found"),
+        ("done", {"task_id": "a"}, "invalid_input"),
+        ("done", {"task_id": "nothing", "token": "t"}, "not_found"),
+        ("release", {"task_id": "a", "token": "t"}, "claim_lost"),
+        ("show", {"task_id": "a", "field": "claim_token"}, "invalid_input"),
+        ("list", {"status": "asleep"}, "invalid_input"),
+        ("message", {"text": "Hello", "to": "nobody"}, "not_found"),
+    ],
+)
+async def test_an_error_is_flagged_and_names_the_next_step(call, board, tool, arguments, code):
+    post(board, "a")
+    assert await call.refusal(tool, **arguments) == code
+
+
+async def test_two_callers_on_one_connection_hold_separate_claims(call, board):
+    post(board, "a", "b")
+    one, two = await asyncio.gather(call.claim(), call.claim())
+    assert {one["task_id"], two["task_id"]} == {"a", "b"}
+    assert await call.refusal("done", task_id=one["task_id"], token=two["token"]) == "claim_lost"
+    assert await call.refusal("claim", task_id="a") == "already_claimed"
+    assert "claim_token" not in await call("show", task_id="a")
+    await call("done", **one)
+    assert (await call("note", **two, text="Still mine"))["status"] == "CLAIMED"
+
+
+async def test_context_leaves_out_another_server_of_the_same_name(call, board):
+    post(board, "a", "b")
+    held = await call.claim()
+    await call("note", **held, text="Half done")
+    async with in_process(board.storage_path) as other:
+        await other.claim()
+        (task,) = (await call("context"))["tasks"]
+    assert (task["claim_token"], task["notes"][0]["text"]) == (held["token"], "Half done")
+
+
+async def test_a_task_is_given_back_or_held_for_a_person(call, board):
+    post(board, "a")
+    await call("release", **await call.claim(), note="Try the lexer")
+    held = await call.claim()
+    assert await call.refusal("release", **held, hold=True) == "invalid_input"
+    await call("release", **held, hold=True, note="Which API?")
+    task = board.get("a")
+    assert (task.status, task.hold_reason) == ("HELD", "Which API?")
+    assert task.notes[0].text == "Try the lexer"
+
+
+async def test_replies_mention_messages_until_they_are_read(call, board):
+    post(board, "a")
+    held = await call.claim(agent="bob")
+    await call("message", text="Stop early", to_task="a")
+    assert (await call("note", **held, text="Going on"))["unread"] == 1
+    read = await call("message", agent="bob")
+    assert [(m["sender"], m["content"]) for m in read["messages"]] == [("ada", "Stop early")]
+    assert "unread" not in await call("done", **held)
+    SocialLayer(board).post("kim", "Freeze at noon")
+    assert (await call("message", feed=True))["messages"][0]["content"] == "Freeze at noon"
+
+
+async def test_what_is_cut_can_be_read_in_pieces(call, board):
+    post(board, "big", description="é\n" * 9000, notes=[Note(text="n" * 30)] * 1000)
+    post(board, *(f"t{n}" for n in range(110)), description="d" * 5000)
+    assert (await call("claim"))["cut"] == ["description", "notes"]
+    assert len(json.dumps(await call("context"), ensure_ascii=False).encode()) < 2000
+    text, piece = "", {"offset": 0}
+    while "offset" in piece:
+        piece = await call("show", task_id="big", field="description", offset=piece["offset"])
+        text += piece["text"]
+    assert text == "é\n" * 9000
+    seen, page = 0, {"after": 0}
+    while "after" in page:
+        page = await call("list", after=page["after"])
+        seen += len(page["tasks"])
+    assert seen == 111
+
+
+async def test_a_waiting_claim_holds_up_no_other_call(call):
+    waiting = asyncio.create_task(call.claim(wait=50))
+    await call("list")
+    await call("add", tasks=[{"task_id": "a", "description": "Late"}])
+    assert (await waiting)["task_id"] == "a"
+
+
+async def test_a_cancelled_claim_holds_nothing(call, board, monkeypatch):
+    def claim_too_late(*arguments, **options):
+        loop.call_soon_threadsafe(waiting.cancel)
+        assert claims.waiting.abandoned.get().wait(60)
+        return claim(*arguments, **options)
+
+    post(board, "a")
+    loop, claim = asyncio.get_running_loop(), claims.claim
+    monkeypatch.setattr(claims, "claim", claim_too_late)
+    waiting = asyncio.create_task(call("claim"))
+    attempts = await asyncio.to_thread(until, lambda: board.get("a").attempts)
+    assert [attempt.outcome for attempt in attempts] == ["released"]
+
+
+async def test_a_quiet_agent_keeps_its_task(call, board, monkeypatch):
+    monkeypatch.setattr(claims, "CLAIM_TIMEOUT", 0.4)
+    post(board, "a")
+    await call.claim()
+    await asyncio.to_thread(until, lambda: (t := board.get("a")).claimed_at > t.started_at + 0.4)
+    assert board.get("a").lost_claims == 0
+
+
+async def test_a_missing_board_is_not_created_and_needs_no_restart(tmp_path):
+    async with in_process(tmp_path / "later") as call:
+        assert await call.refusal("claim") == "no_board"
+        assert not (tmp_path / "later").exists()
+        TaskBoard(tmp_path / "later").close()
+        assert await call.refusal("claim") == "nothing_left"
