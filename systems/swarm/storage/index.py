@@ -112,6 +112,12 @@ class Index:
         value = self.tree.get("n" + parent)
         return list(map(int, value.split(" "))) if value else [0] * len(STATUSES)
 
+    def parents(self, after: str = "") -> Iterator[tuple[str, list[int]]]:
+        """Each parent's term past `after`, in order, with its `counts`."""
+        for parent, value in self.tree.items("n", after):
+            if parent:
+                yield parent, list(map(int, value.split(" ")))
+
     def dependents(self, node: str) -> list[str]:
         prefix = f"d{node} "
         if self.tree.first(prefix, prefix + END) is None:

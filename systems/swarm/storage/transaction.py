@@ -216,10 +216,6 @@ class Transaction(View):
     def has_work(self) -> bool:
         return bool(self.commit.lines or self.dirty or self.durable or self.index.moved)
 
-    @property
-    def touches_files(self) -> bool:
-        return bool(self._writes or self._evictions)
-
     def apply(self) -> None:
         """Write the files. The journal has the change by now."""
         directory, head, sizes = self.directory, self.head, self._sizes

@@ -162,10 +162,10 @@ class Volume:
         if head is None or not self._matches_journal(head):
             return self._rebuild()
         start, restarted = self._replay_start(head), not self._is_booted(head)
+        # Files read after a restart are on the disk. Those rewritten get a later journal entry.
+        checked = head.position
         txn = self._replay(head, start)
         if restarted:
-            # Files read after a restart are on the disk; those that we rewrite are not yet.
-            checked = start if txn.touches_files else head.position
             txn.index.set_note("boot", f"{self._system.boot_id()} {checked}")
         self._commit(txn, recovering=True)
         return head
@@ -196,7 +196,8 @@ class Volume:
 
     def _replay(self, head: Head, start: int, dry: bool = False) -> Transaction:
         applied = head.position
-        replay = Replay(self.journal, head, start)
+        restarted = head.generation > 0 and not self._is_booted(head)  # a rebuild's head is new
+        replay = Replay(self.journal, head, start, restarted=restarted, dry=dry)
         if not dry:
             self.journal.cut(head.position)  # half a commit, never acknowledged
             if self._sync and head.position > applied:
