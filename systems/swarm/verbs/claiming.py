@@ -330,6 +330,3 @@ def _end_if_dead(txn: Transaction, task: Task) -> Task:
         return task
     presence.clear(txn.directory, task.run_id or "")
     return holding.end_lost(txn, task, f"its worker {task.claimed_by} died")
-
-
-_lose = holding.end_lost
