@@ -12,14 +12,14 @@ from swarm import transitions
 from swarm.errors import InvalidInput, LockTimeout, StorageError
 from swarm.handlers import Success, settle
 from swarm.storage import presence
-from swarm.storage.rows import Row
 from swarm.storage.store import Store
 from swarm.storage.transaction import Transaction
 from swarm.storage.view import View
 from swarm.task import Task, TaskStatus
-from swarm.verbs import claiming, finding, holding, outlook
-from swarm.verbs.claiming import PATROL_SECONDS, Claimant
+from swarm.verbs import finding, holding, outlook
+from swarm.verbs.claiming import PATROL_SECONDS
 from swarm.verbs.holding import Failure, Ticket
+from swarm.worker.choosing import Chooser
 from swarm.worker.jobs import Ending, Job, Loss, Untouched
 from swarm.worker.pace import Pace
 
@@ -29,7 +29,6 @@ _QUIET_SECONDS = 0.75  # with no claim to patrol, only a file that is moved in c
 _FIRST_COMPLAINT, _NEXT_COMPLAINT = 1.0, 30.0
 _PASSING = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ESTALE}
 _LOGGED_SINGLY = 8
-_MAX_REMEMBERED = 200_000
 _log = logging.getLogger("swarm.worker")
 
 
@@ -42,19 +41,13 @@ class _Receipt:
 
 
 class Desk:
-    """Endings are kept until the board has them, however long it is locked or full.
+    """Endings are kept until the board has them, however long it is locked or full."""
 
-    `suits` is for what the index cannot tell: whether this worker can run a task of the right type.
-    """
-
-    def __init__(
-        self, store: Store, claimant: Claimant, suits: Callable[[Task], bool] | None, pace: Pace
-    ) -> None:
+    def __init__(self, store: Store, chooser: Chooser, pace: Pace) -> None:
         self.endings: list[tuple[Ticket, Ending]] = []
         self.oldest_ending = 0.0
         self.resume_at = 0.0  # after a fault, the board is left alone until then
-        self._store, self._claimant, self._suits, self._pace = store, claimant, suits, pace
-        self._unsuitable: set[tuple[str, str]] = set()
+        self._store, self._chooser, self._pace = store, chooser, pace
         self._version, self._look_at = b"", 0.0
         self._trouble_since: float | None = None
         self._complain_at = 0.0
@@ -118,10 +111,10 @@ class Desk:
 
     def is_drained(self) -> bool:
         def ask(view: View) -> bool:
-            return outlook.is_drained(view, self._choosy(view))
+            return outlook.is_drained(view, self._chooser.claimant(view))
 
         with self._enduring():
-            if self._store.read(ask):
+            if not self._chooser.is_postponing and self._store.read(ask):
                 finding.notice_strays(self._store)
                 return self._store.read(ask)
         return False
@@ -152,7 +145,7 @@ class Desk:
             for job in renewals:
                 _renew(txn, job)
             if wanted:
-                claimed = claiming.claim_next(txn, self._choosy(txn), wanted, bool(self.endings))
+                claimed = self._chooser.claim(txn, wanted, eager=bool(self.endings))
                 if start and claimed:
                     claimed = txn.advance([transitions.start(t, txn.now) for t in claimed], "start")
                 receipt.claimed = claimed
@@ -190,26 +183,6 @@ class Desk:
             raise error
         self.endings[place] = self.endings[place][0], Failure(f"{type(error).__name__}: {error}")
 
-    def _choosy(self, view: View) -> Claimant:
-        if self._suits is None:
-            return self._claimant
-        suits, unsuitable = self._suits, self._unsuitable
-        if len(unsuitable) > _MAX_REMEMBERED:
-            unsuitable.clear()
-
-        def accepts(row: Row) -> bool:
-            if (row.slot, row.at) in unsuitable:
-                return False
-            task = view.task_at(row)
-            if task and not suits(task):
-                unsuitable.add((row.slot, row.at))
-                return False
-            return True
-
-        choosy = _Choosy(*self._claimant)
-        choosy.accepts = accepts
-        return choosy
-
     @contextmanager
     def _enduring(self) -> Iterator[None]:
         """Swallow a fault that time can mend, and log it now and then."""
@@ -231,13 +204,6 @@ class Desk:
                     *(now - since, len(self.endings), error),
                     extra={"event": "board_unavailable"},
                 )
-
-
-class _Choosy(Claimant):
-    accepts: Callable[[Row], bool]
-
-    def wants(self, row: Row) -> bool:
-        return super().wants(row) and self.accepts(row)
 
 
 def _is_plain(ending: Ending) -> TypeGuard[Success]:

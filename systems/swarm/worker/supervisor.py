@@ -21,6 +21,7 @@ from swarm.task_board import TaskBoard, store_of
 from swarm.verbs.claiming import Claimant
 from swarm.verbs.holding import Failure, Ticket
 from swarm.worker import channel, family
+from swarm.worker.choosing import Chooser
 from swarm.worker.desk import Desk, tell
 from swarm.worker.jobs import Ending, Job, Loss, Untouched
 from swarm.worker.pace import Pace
@@ -65,7 +66,7 @@ class Supervisor:
             settings.agent_id, settings.types, settings.labels, board.claim_timeout, presence.run_id
         )
         suits = (lambda task: bool(self._routes.find(task))) if self._routes.has_gaps else None
-        self._desk = Desk(store_of(board), claimant, suits, self._pace)
+        self._desk = Desk(store_of(board), Chooser(claimant, suits), self._pace)
         self._beat = board.claim_timeout / 3
         self._numbers = count(1)
         self._budget, self._taken = math.inf, 0

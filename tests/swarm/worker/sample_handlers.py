@@ -161,3 +161,8 @@ async def exit_async(task):
 
 def needs_two(task, other):
     pass
+
+
+def kill_worker(task):
+    os.kill(os.getppid(), signal.SIGKILL)
+    time.sleep(100)

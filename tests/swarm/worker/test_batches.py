@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 from swarm import TaskStatus
@@ -45,6 +47,20 @@ def test_a_task_that_kills_its_process_fails_alone(rig, flags):
     for task in map(rig.board.get, mates):
         assert task.status is TaskStatus.COMPLETED
         assert task.lost_claims <= bool(flags)
+
+
+def test_a_task_that_kills_whole_workers_does_not_take_its_mates_with_it(rig):
+    rig.post("kill_worker")
+    rig.post("meet", payload={"count": 5})  # cannot end while the killer lives
+    mates = ["meet", *rig.post_quick(3)]
+    for _ in range(2):
+        with rig.board.presence("dead") as run:
+            assert len(rig.board.claim_many("dead", 5, run_id=run.run_id)) == 5
+    assert rig.start("kill_worker meet quick", "--processes", 3).wait() == -signal.SIGKILL
+    rig.post("quick", priority=0)
+    rig.drain("kill_worker meet quick", "--processes", 3)
+    assert rig.board.get("kill_worker").status is TaskStatus.FAILED
+    assert all(rig.outcomes(mate) == ["lost", "lost", "completed"] for mate in mates)
 
 
 def test_a_task_that_has_lost_a_claim_gets_a_process_to_itself(rig):

@@ -1,5 +1,6 @@
 """Deaths, pauses, limits and signals, with real processes."""
 
+import errno
 import fcntl
 import os
 import signal
@@ -8,6 +9,7 @@ import psutil
 import pytest
 
 from swarm import TaskStatus
+from swarm.storage.system import System
 from tests.support import until
 from tests.swarm.worker.rig import is_gone
 
@@ -39,6 +41,17 @@ def test_the_claim_outlasts_a_killed_supervisor_until_the_warden_is_done(rig):
     finally:
         warden.resume()
     assert rig.board.claim_next("other", wait=60)
+
+
+def test_a_runner_clears_up_by_itself_if_the_warden_is_killed_too(rig):
+    rig.post("spawn", payload={"polite": True})
+    worker = rig.start("spawn")
+    runner = rig.await_run("spawn")
+    worker.process.suspend()
+    next(child for child in worker.process.children() if child.pid != runner).kill()
+    worker.signal(signal.SIGKILL)
+    rig.drain("spawn")
+    assert rig.board.get("spawn").result == []
 
 
 def test_a_handler_that_holds_the_gil_for_three_timeouts_runs_once(rig):
@@ -87,6 +100,26 @@ def test_results_are_kept_while_another_process_sits_on_the_lock(rig):
     assert worker.wait() == 0
     assert rig.outcomes("gated") == ["completed"]
     assert len(rig.runs("gated")) == 1
+
+
+def test_results_are_kept_while_the_disk_is_full(rig, monkeypatch):
+    write, full = System.write, rig.folder / "full"
+
+    def write_unless_full(*arguments):
+        if full.exists():
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        write(*arguments)
+
+    monkeypatch.setattr(System, "write", write_unless_full)
+    rig.post("gated")
+    worker = rig.start("gated", "--drain")
+    rig.await_run("gated")
+    full.touch()
+    rig.open_gate()
+    until(lambda: "No space left" in worker.log())
+    full.unlink()
+    assert worker.wait() == 0
+    assert rig.outcomes("gated") == ["completed"]
 
 
 @pytest.mark.parametrize("polite", [False, True])

@@ -1,0 +1,77 @@
+"""What a worker passes over among the tasks of its types, for reasons that the index cannot see."""
+
+import time
+from collections.abc import Callable, Iterable
+
+from swarm.storage.rows import Row
+from swarm.storage.transaction import Transaction
+from swarm.storage.view import View
+from swarm.task import Task
+from swarm.verbs import claiming, holding
+from swarm.verbs.claiming import Claimant
+from swarm.verbs.holding import Ticket
+
+_MAX_REMEMBERED = 200_000
+_TRIAL_SECONDS = 1.0
+
+
+class Chooser:
+    """`suits` says whether the worker has a way to run a task; None means that it always has.
+
+    Tasks that one more lost claim would fail are taken up one after another, each *on trial*.
+    They may be the batch mates of a task that kills whole workers, and must not die with it again.
+    A trial is short, so that slow tasks do not queue behind each other for long.
+    """
+
+    def __init__(self, claimant: Claimant, suits: Callable[[Task], bool] | None) -> None:
+        self._claimant, self._suits = claimant, suits
+        self._unsuitable: set[tuple[str, str]] = set()
+        self._on_trial: Ticket | None = None
+        self._trial_ends = 0.0
+        self._postponed: set[str] = set()
+
+    @property
+    def is_postponing(self) -> bool:
+        return bool(self._postponed)
+
+    def claim(self, txn: Transaction, limit: int, eager: bool) -> list[Task]:
+        trial = self._on_trial
+        if trial and (time.monotonic() > self._trial_ends or not holding.held(txn, trial)):
+            self._on_trial, self._postponed = None, set()
+        claimed = claiming.claim_next(txn, self.claimant(txn), limit, eager)
+        return list(self._one_trial(txn, claimed))
+
+    def claimant(self, view: View) -> Claimant:
+        if self._suits is None and not self._postponed:
+            return self._claimant
+        choosy = _Choosy(*self._claimant)
+        choosy.accepts = lambda row: self._accepts(view, row)
+        return choosy
+
+    def _one_trial(self, txn: Transaction, claimed: list[Task]) -> Iterable[Task]:
+        for task in claimed:
+            if task.lost_claims and task.lost_claims + 1 >= task.max_lost_claims:
+                if self._on_trial:
+                    holding.unclaim(txn, Ticket.of(task))
+                    self._postponed.add(task.task_id)
+                    continue
+                self._on_trial = Ticket.of(task)
+                self._trial_ends = time.monotonic() + _TRIAL_SECONDS
+            yield task
+
+    def _accepts(self, view: View, row: Row) -> bool:
+        if row.task_id in self._postponed or (row.slot, row.at) in self._unsuitable:
+            return False
+        if self._suits and (task := view.task_at(row)) and not self._suits(task):
+            if len(self._unsuitable) > _MAX_REMEMBERED:
+                self._unsuitable.clear()
+            self._unsuitable.add((row.slot, row.at))
+            return False
+        return True
+
+
+class _Choosy(Claimant):
+    accepts: Callable[[Row], bool]
+
+    def wants(self, row: Row) -> bool:
+        return super().wants(row) and self.accepts(row)
