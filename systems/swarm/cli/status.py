@@ -31,7 +31,7 @@ def status(call: Call, parent_id: str | None, watch: bool, drain: bool, interval
         with suppress(KeyboardInterrupt):
             _show(call, _watch(call, parent_id, drain, max(interval, 0.05)), brief=True)
     else:
-        _show(call, iter([pulse.status(call.board, parent_id)]), brief=False)
+        _show(call, iter([_state(call, parent_id)]), brief=False)
 
 
 @command("swarm workers")
@@ -55,13 +55,21 @@ def workers(call: Call, everything: bool) -> None:
     wording.reply_with_table(call, data, headings, cells, "No worker is alive.")
 
 
+def _state(call: Call, parent_id: str | None) -> Data:
+    state = pulse.status(call.board, parent_id)
+    listed = sum(state["counts"][name] for name in (*RUNNING, TaskStatus.HELD, TaskStatus.FAILED))
+    if listed > len(state["running"]) + len(state["attention"]):
+        state["more"] = "Not all are shown: swarm list --status claimed,in_progress,held,failed"
+    return state
+
+
 def _watch(call: Call, parent_id: str | None, drain: bool, interval: float) -> Iterator[Data]:
     while True:
-        state = pulse.status(call.board, parent_id)
+        state = _state(call, parent_id)
         if drain and not any(state["counts"][name] for name in RUNNING):
             with suppress(WaitTimeout):
                 call.board.wait(timeout=0, parent_id=parent_id)
-                yield pulse.status(call.board, parent_id)
+                yield _state(call, parent_id)
                 return
         yield state
         time.sleep(interval)
@@ -104,11 +112,7 @@ def _summary(state: Data) -> list[str]:
     lines = [", ".join(pace), ", ".join(f"{n:,} {name}" for name, n in counts.items() if n)]
     if state["quarantined"]:
         lines.append(f"{plural(state['quarantined'], 'file')} set aside: swarm quarantine list")
-    listed = (*RUNNING, TaskStatus.HELD, TaskStatus.FAILED)
-    if sum(counts[name] for name in listed) > len(state["running"]) + len(state["attention"]):
-        state["more"] = "Not all are shown: swarm list --status claimed,in_progress,held,failed"
-        lines.append(state["more"])
-    return lines
+    return [*lines, state["more"]] if "more" in state else lines
 
 
 def _sections(state: Data) -> list["Section"]:
