@@ -36,7 +36,7 @@ def claim(
     claim_timeout: float,
     full: bool,
 ) -> None:
-    """Take the next task, or the one named, with all that the work needs.
+    """Take a task, with all that the work needs.
 
     The claim outlives this command, and any use of its token renews it. Exits with 3 if nothing is
     ready yet, and with 4 if nothing is left.
@@ -140,7 +140,7 @@ def heartbeat(
 @agent_option
 @inputs.full_option
 def context(call: Call, agent: str | None, full: bool) -> None:
-    """Recall what you hold, with tokens, last notes and unread messages."""
+    """Recall your claims, last notes and unread messages."""
     name = call.agent(agent)
     data = briefing.context(call.board, name, call.run_id(), full)
     lines = [f"{data['agent_id']} holds {plural(data['held'], 'task')}"]

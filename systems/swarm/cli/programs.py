@@ -27,7 +27,7 @@ _PR_SET_PDEATHSIG = 1
 @agent_option
 @click.argument("program", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(call: Call, agent: str | None, program: tuple[str, ...]) -> int:
-    """Run a program, and keep the claims made inside it for as long as it lives.
+    """Run a program, and keep its claims for as long as it lives.
 
     They are renewed while it runs and freed when it ends. The output and the exit code are the
     program's own.

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 @click.option("--drain", is_flag=True, help="Watch until every task has ended or is stuck.")
 @time_option("--interval", default=1, help="Between updates. Default: 1s.")
 def status(call: Call, parent_id: str | None, watch: bool, drain: bool, interval: float) -> None:
-    """Show progress, rate, time left, what is running and what needs you."""
+    """Show progress, time left, what runs and what needs you."""
     if watch or drain:
         with suppress(KeyboardInterrupt):
             _show(call, _watch(call, parent_id, drain, max(interval, 0.05)), brief=True)
