@@ -25,15 +25,15 @@ class QuarantinedFile:
     at: float | None
 
 
-def evict(directory: Directory, key: str, reason: str) -> None:
+def evict(directory: Directory, key: str, reason: str, suffix: str = SUFFIX) -> None:
     """Move a file aside. Renaming works on a FIFO or a link too, and follows neither."""
-    source = directory.path(key)
+    source = f"{directory.root}/{key}{suffix}"
     if not directory.exists(source):
         return
-    target = _make_place(directory, key, key + SUFFIX, reason)
+    target = _make_place(directory, key, key + suffix, reason)
     directory.system.rename(source, target)
     directory.system.sync_directory(os.path.dirname(target))  # before its old name is used again
-    _log.warning("quarantined %r as %r: %s", key + SUFFIX, target, reason)
+    _log.warning("quarantined %r as %r: %s", key + suffix, target, reason)
 
 
 def keep(directory: Directory, source: str, data: bytes, reason: str) -> None:

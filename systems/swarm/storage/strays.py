@@ -1,12 +1,13 @@
 """Files that other programs have put on the board, and that the index does not know yet."""
 
 import logging
+import os
 import stat
 from collections.abc import Iterable
 from contextlib import suppress
 
 from swarm.errors import InvalidInput
-from swarm.storage import items
+from swarm.storage import items, quarantine
 from swarm.storage.directory import RECORDS, SUFFIX, Directory
 from swarm.storage.transaction import Transaction
 from swarm.storage.view import View
@@ -61,10 +62,21 @@ def take_in(txn: Transaction, names: Iterable[str], rename: bool = True) -> None
     for name in names:
         key = name[:-5]
         try:
-            if not name.endswith(SUFFIX):  # `.JSON`
-                if not rename or directory.exists(directory.path(key)):
-                    continue
-                directory.system.rename(f"{directory.root}/{name}", directory.path(key))
-            txn.load(key, txn.locate(key))
+            if name.endswith(SUFFIX) or (rename and _lower_suffix(directory, key, name[-5:])):
+                txn.load(key, txn.locate(key))
         except PermissionError as error:
             _log.warning("cannot read %r, so it is not on the board yet: %s", name, error.strerror)
+
+
+def _lower_suffix(directory: Directory, key: str, suffix: str) -> bool:
+    """Rename `a.JSON` to `a.json`. Where letter case is ignored, they are one file already."""
+    source, target = f"{directory.root}/{key}{suffix}", directory.path(key)
+    if not directory.exists(source):
+        return False
+    if directory.exists(target) and not os.path.samestat(
+        *map(directory.system.stat, (source, target))
+    ):
+        quarantine.evict(directory, key, f"{key + SUFFIX!r} is on the board already", suffix)
+        return False
+    directory.system.rename(source, target)
+    return True

@@ -45,6 +45,7 @@ SPOILERS = {
     "deleted": ("missing", on_disk(lambda root: (root / "done.json").unlink())),
     "garbage": ("damaged", on_disk(lambda root: (root / "done.json").write_bytes(GARBAGE))),
     "stale": ("damaged", on_disk(lambda root: edit(root / "done.json", revision=1))),
+    "twin": ("stray", on_disk(lambda root: (root / "done.JSON").write_text("{}"))),
     "record": ("damaged", on_disk(lambda root: (root / "records/things/one.json").write_text("1"))),
     "flipped": (
         "journal",

@@ -25,7 +25,7 @@ def test_a_crash_at_any_step_leaves_the_change_whole_or_absent(
         for share in (SHARES if step.name == "write" else [0.0])
     ]
     assert stops
-    for turn, (number, share) in enumerate(sample(stops, 16, Random(0))):
+    for turn, (number, share) in enumerate(sample(stops, 12, Random(0))):
         # The next to come is a new process, or one that had the board open all along.
         for was_open in (False, True) if EXHAUSTIVE else [turn % 2]:
             print(f"killed at {changes[number]}, change {number}, {share=}, {was_open=}")

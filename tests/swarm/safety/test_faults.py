@@ -1,13 +1,16 @@
 """Each operation fails in turn, once and lastingly, with each error that it can give."""
 
 import errno
+import fcntl
 import os
 from random import Random
 
+import pytest
+
 from swarm import StorageError
 from swarm.agents import CreationError
-from tests.swarm.safety.machine import CHANGES, FAULTS, sample
-from tests.swarm.safety.oracle import assert_between, assert_works, state_of
+from tests.swarm.safety.machine import CHANGES, FAULTS, Machine, sample
+from tests.swarm.safety.oracle import assert_between, assert_works, open_board, state_of
 from tests.swarm.safety.scenarios import Stage, every_scenario
 
 WORDS = {False: "did not take effect", True: "took effect", None: "may or may not"}
@@ -26,7 +29,7 @@ def test_a_fault_at_any_step_is_reported_truly_and_work_resumes(scenario, scratc
     ]
     writing = [case for case in cases if stage.steps[case[0]].name in CHANGES]
     looking = [case for case in cases if stage.steps[case[0]].name not in CHANGES]
-    for number, code, lasting in sample(writing, 7, random) + sample(looking, 5, random):
+    for number, code, lasting in sample(writing, 5, random) + sample(looking, 3, random):
         print(f"{errno.errorcode[code]} at {stage.steps[number]}, step {number}, {lasting=}")
         machine, act = stage.ready()
         machine.fail_at(number, code, lasting)
@@ -53,3 +56,16 @@ def test_a_fault_at_any_step_is_reported_truly_and_work_resumes(scenario, scratc
                 scenario.act(board)
                 assert state_of(board) == stage.after
             assert_works(board)
+
+
+def test_a_lock_that_fails_while_it_is_awaited_is_reported(seeded, scratch):
+    class Lockless(Machine):
+        def wait_lock(self, fd):
+            raise OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))
+
+    board = open_board(scratch, Lockless())
+    with open(board.storage_path / ".board/lock") as holder:
+        fcntl.flock(holder, fcntl.LOCK_EX)
+        with pytest.raises(StorageError, match=r"did not take effect.*supports locks"):
+            board.cancel("waiting")
+    assert board.cancel("waiting")

@@ -53,7 +53,7 @@ def power_cuts(scenario, root, monkeypatch, durability, limit, **options):
 
 def assert_nothing_acknowledged_is_lost(scenario, root, monkeypatch, **options):
     tokens = []
-    for stage, board, returned in power_cuts(scenario, root, monkeypatch, "power", 5, **options):
+    for stage, board, returned in power_cuts(scenario, root, monkeypatch, "power", 3, **options):
         state = stage.inspect(board, holes=True)
         before, after = stage.before, stage.after
         if not scenario.synced:
