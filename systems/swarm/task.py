@@ -48,6 +48,8 @@ class TaskStatus(StrEnum):
         return cls.__members__.get(re.sub("[- ]", "_", str(value).strip().upper()))
 
 
+DEFAULT_TYPE = "task"  # for front ends and plans, where a type may be left out
+
 RUNNING = frozenset({TaskStatus.CLAIMED, TaskStatus.IN_PROGRESS})
 WAITING = frozenset({TaskStatus.PENDING, TaskStatus.HELD})
 ENDED = frozenset({TaskStatus.COMPLETED, TaskStatus.FAILED, TaskStatus.CANCELLED})
