@@ -4,6 +4,6 @@
 chaos: $(DEV)
 	$(BIN)/python -m tests.chaos.run $(CHAOS_FLAGS)
 
-# Every case of the crash, power-loss, fault and damage tests, of which `make test` takes a sample.
+# The crash, power-loss, fault and damage tests at full size. `make test` takes a sample of them.
 crash-matrix: $(DEV)
 	SWARM_EXHAUSTIVE=1 $(BIN)/pytest -q -n auto --timeout 3600 tests/swarm/safety

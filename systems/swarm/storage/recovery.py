@@ -10,6 +10,7 @@ Only the latest entry of each key matters, and every step can be repeated.
 """
 
 import os
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain, islice
@@ -70,8 +71,10 @@ class Replay:
         head.position = max(head.position, segments[-1] * SPAN if segments else START)
 
     def run(self, txn: Transaction) -> None:
-        """Raises StalePage if the index rests on entries that the journal has lost."""
+        """Raises StalePage if the index is torn, or rests on entries that the journal has lost."""
         journal, streams = txn.journal, txn.streams
+        if self._restarted:
+            deque(txn.head.tree.items(""), maxlen=0)  # meet any torn page now
         if self._holes and any(at in hole for at in _indexed(txn) for hole in self._holes):
             raise StalePage("the journal has lost entries that were indexed")
         for position in self._files.values():

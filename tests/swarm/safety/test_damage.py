@@ -12,7 +12,7 @@ import pytest
 from swarm import NotABoard, StorageError
 from swarm.storage.directory import MAX_FILE_BYTES
 from swarm.task_board import store_of
-from tests.swarm.safety.machine import CHANGES, Machine, read_image, sample, write_image
+from tests.swarm.safety.machine import CHANGES, EXHAUSTIVE, Machine, read_image, sample, write_image
 from tests.swarm.safety.oracle import assert_sound, assert_works, is_task, open_board, state_of
 from tests.swarm.safety.scenarios import task
 
@@ -219,7 +219,8 @@ def each_harm(board, scratch, name, harm, limit, ends=()):
     path = board.storage_path / name
     data = path.read_bytes()
     places = [at for at, byte in enumerate(data) if byte]
-    for at in sample(places, limit, random) + sample(ends, limit // 3, random):
+    places = random.sample(places, 1000 if EXHAUSTIVE else limit)
+    for at in places + sample(ends, limit // 3, random):
         write_image(scratch, image)
         path.write_bytes(HARMS[harm](data, at, random))
         circumstance = random.choice(["as it is", "rebooted", "without its index"])
