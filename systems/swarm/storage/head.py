@@ -11,11 +11,11 @@ from swarm.storage.tree import FIRST_SLOT, PAGE, Pages, Tree
 
 _LAYOUT = crc32(b"swarm index 1")  # seeds the checksum
 _CRC, _GENERATION, _SEQ = slice(0, 8), slice(8, 20), slice(20, 32)
-_STAMP = 32
+_STAMP, _FIELDS_ROOM = 32, 192
 
 
 class Head:
-    __slots__ = ("generation", "last", "listed", "position", "seq", "stamp", "tree")
+    __slots__ = ("_recent", "generation", "last", "listed", "position", "seq", "stamp", "tree")
 
     def __init__(self, pages: Pages) -> None:
         self.generation = 0
@@ -42,20 +42,19 @@ class Head:
     def make_room(self) -> None:
         """Spill the tree's recent changes if they would not fit."""
         tree = self.tree
-        added, removed = tree.added, tree.removed
-        size = len("".join(added)) + len("".join(removed)) + len(added) + len(removed)
-        if size > PAGE - 192:
+        self._recent = "\n".join(tree.added) + "\f" + "\n".join(tree.removed)
+        if len(self._recent) > PAGE - _FIELDS_ROOM:
             tree.spill()
+            self._recent = "\f"
 
     def write(self) -> None:
-        """Publish the tree as it is now. `make_room` comes first."""
+        """Publish the tree as `make_room` left it."""
         tree, file = self.tree, self.tree.pages.file
         assert file
         self.generation += 1
-        added, removed = "\n".join(tree.added), "\n".join(tree.removed)
         body = (
             f"{self.generation:012x}{self.seq:012x}{self.position} {self.last} {self.listed} "
-            f"{tree.size} {tree.root} {tree.free}\f{added}\f{removed}"
+            f"{tree.size} {tree.root} {tree.free}\f{self._recent}"
         ).encode("ascii")
         data = b"%08x%b\0" % (crc32(body, _LAYOUT), body)
         assert len(data) <= PAGE

@@ -19,7 +19,7 @@ from swarm.storage.system import File
 PAGE = 4096
 FIRST_SLOT = 2  # the head has the two before
 END = "\x7f"  # sorts after every key that begins with what precedes it
-_CACHED_NODES = 192
+_CACHED_NODES, _REMEMBERED_RANGES = 192, 256
 _LEAF, _BRANCH, _FREE = "L", "B", "F"
 
 Node = tuple[str, list[str]]
@@ -82,7 +82,7 @@ def _split(reference: str) -> tuple[int, int]:
 class Tree:
     """Keys and values hold no control characters, and a line is shorter than a page."""
 
-    __slots__ = ("added", "free", "pages", "removed", "root", "size", "written")
+    __slots__ = ("_firsts", "added", "free", "pages", "removed", "root", "size", "written")
 
     def __init__(self, pages: Pages) -> None:
         self.pages = pages
@@ -92,6 +92,7 @@ class Tree:
         self.added: list[str] = []  # sorted lines that the nodes lack
         self.removed: set[str] = set()  # keys whose lines in the nodes no longer count
         self.written: set[int] = set()  # slots that no head on disk refers to yet
+        self._firsts: dict[tuple[str, str], str] = {}
 
     def get(self, key: str) -> str | None:
         start = key + "\t"
@@ -131,23 +132,19 @@ class Tree:
 
     def first(self, low: str, high: str) -> str | None:
         """The first line with `low <= key < high`."""
-        added, removed = self.added, self.removed
-        at = bisect_left(added, low)
-        best = None
-        if at < len(added) and added[at] < high:
-            best = high = added[at]
-        while self.root:
-            lines, following = self._leaf(low)
-            for at in range(bisect_left(lines, low), len(lines)):
-                line = lines[at]
-                if line >= high:
-                    return best
-                if line[: line.index("\t")] not in removed:
-                    return line
-            if following is None or following >= high:
-                break
-            low = following[: following.index("\t")]
-        return best
+        stored = ""
+        if self.root:
+            # Every claim asks the same few questions, and until a spill the nodes only lose lines.
+            known = self._firsts.get((low, high))
+            if known is None or known.partition("\t")[0] in self.removed:
+                if len(self._firsts) >= _REMEMBERED_RANGES:
+                    self._firsts.clear()
+                known = self._firsts[low, high] = self._first_stored(known or low, high)
+            stored = known
+        at = bisect_left(self.added, low)
+        if at < len(self.added) and self.added[at] < (stored or high):
+            return self.added[at]
+        return stored or None
 
     def last(self, low: str, high: str) -> str | None:
         """The last line with `low <= key < high`."""
@@ -191,7 +188,7 @@ class Tree:
         while len(branches) > 1:
             branches = self._store("", _BRANCH, branches)
         self.root = branches[0].partition("\t")[2] if branches else ""
-        self.added, self.removed = [], set()
+        self.added, self.removed, self._firsts = [], set(), {}
 
     def _between(self, lines: list[str], low: str, high: str, cut: int) -> list[tuple[str, str]]:
         stored, recent = (
@@ -200,6 +197,19 @@ class Tree:
         )
         current = [item for item in stored if item[0] not in self.removed] + recent
         return [(key[cut:], value) for key, _, value in sorted(current)]
+
+    def _first_stored(self, low: str, high: str) -> str:
+        while True:
+            lines, following = self._leaf(low)
+            for at in range(bisect_left(lines, low), len(lines)):
+                line = lines[at]
+                if line >= high:
+                    return ""
+                if line[: line.index("\t")] not in self.removed:
+                    return line
+            if following is None or following >= high:
+                return ""
+            low = following[: following.index("\t")]
 
     def _leaf(self, key: str) -> tuple[list[str], str | None]:
         """The leaf where `key` belongs, and the branch line that leads to the next."""
