@@ -1,0 +1,27 @@
+"""The public posts of every channel. Directed ones are never among them."""
+
+from pydantic import BaseModel, Field
+
+from swarm.desk.fitting import Data, clip
+from swarm.messaging import SocialLayer
+from swarm.task_board import TaskBoard
+
+PAGE = 30
+_TEXT = 2000
+
+
+class Query(BaseModel):
+    before: int | None = Field(default=None, ge=0)
+
+
+def page(board: TaskBoard, before: int | None = None) -> Data:
+    """Newest first. `older` is the number of the next post back, by which a page sees a gap."""
+    posts = SocialLayer(board).feed("*", before=before, limit=PAGE + 1)[::-1]
+    return {
+        "posts": [
+            {name: getattr(post, name) for name in ("seq", "at", "sender", "post_type", "channel")}
+            | {"content": clip(post.content, _TEXT)}
+            for post in posts[:PAGE]
+        ],
+        "older": posts[PAGE].seq if len(posts) > PAGE else None,
+    }

@@ -1,0 +1,57 @@
+"""Keeping open pages up to date.
+
+A frame holds whole panels, never changes to them, and a page is sent those that differ from the
+ones it has. So nothing is queued: a stalled page skips ahead when it wakes, and a page that
+reconnects is whole again after one frame.
+"""
+
+import asyncio
+from contextlib import suppress
+
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
+from swarm.dashboard.monitor import Monitor, Panels
+
+_TICK = 0.2
+
+
+class Broadcast:
+    def __init__(self, monitor: Monitor) -> None:
+        self._monitor = monitor
+        self._panels: Panels = {}
+        self._pages: set[asyncio.Event] = set()  # each is set when its page has something to see
+        self._watched = asyncio.Event()
+
+    async def run(self) -> None:
+        """With no page open, this does not touch the board."""
+        while await self._watched.wait():
+            self._panels = await asyncio.to_thread(self._monitor.refresh)
+            for news in self._pages:
+                news.set()
+            await asyncio.sleep(_TICK)
+
+    async def serve(self, socket: WebSocket) -> None:
+        await socket.accept()
+        news = asyncio.Event()
+        self._pages.add(news)
+        self._watched.set()
+        try:
+            async with asyncio.TaskGroup() as group:
+                sending = group.create_task(self._send(socket, news))
+                while (await socket.receive())["type"] != "websocket.disconnect":
+                    pass
+                sending.cancel()
+        finally:
+            self._pages.remove(news)
+            if not self._pages:
+                self._watched.clear()
+
+    async def _send(self, socket: WebSocket, news: asyncio.Event) -> None:
+        sent: Panels = {}
+        with suppress(WebSocketDisconnect):
+            while await news.wait():
+                news.clear()
+                changed = {k: panel for k, panel in self._panels.items() if panel != sent.get(k)}
+                sent = self._panels
+                if changed:
+                    await socket.send_text(self._monitor.frame(changed).decode())

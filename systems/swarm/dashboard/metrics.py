@@ -1,0 +1,28 @@
+"""The board's counts, in Prometheus's text format."""
+
+from swarm.dashboard import panels
+from swarm.storage import presence
+from swarm.task_board import TaskBoard, store_of
+
+MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+
+def exposition(board: TaskBoard) -> str:
+    store = store_of(board)
+    summary = panels.summary(store)
+    with store.faults():
+        workers = len(presence.runs(store.directory))
+    by_status = {f'{{status="{status}"}}': n for status, n in summary["counts"].items()}
+    silent, files = len(panels.silent_holders(store)), len(board.quarantined())
+    families = [
+        ("tasks", "gauge", "Tasks on the board.", by_status),
+        ("workers", "gauge", "Runs that hold a presence lock.", {"": workers}),
+        ("silent_claims", "gauge", "Claims whose holder is dead or silent.", {"": silent}),
+        ("quarantined_files", "gauge", "Files in quarantine.", {"": files}),
+        ("changes_total", "counter", "Entries written to the journal.", {"": summary["seq"]}),
+    ]
+    lines = []
+    for name, kind, meaning, samples in families:
+        lines += [f"# HELP swarm_{name} {meaning}", f"# TYPE swarm_{name} {kind}"]
+        lines += [f"swarm_{name}{labels} {value}" for labels, value in samples.items()]
+    return "\n".join(lines) + "\n"

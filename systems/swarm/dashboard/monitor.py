@@ -1,0 +1,116 @@
+"""The panels of the first screen, each worked out once for all pages.
+
+A panel is read again only after a rest in proportion to the CPU time that it last took, so a
+larger or busier board makes the dashboard less prompt, and not the workers slower.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from pydantic_core import to_json
+
+from swarm.dashboard import feed, panels
+from swarm.dashboard.activity import Activity
+from swarm.dashboard.replies import Replies
+from swarm.errors import SwarmError
+from swarm.task_board import TaskBoard, store_of
+
+Panels = dict[str, bytes]  # JSON, by name
+
+_SHARE = 0.005  # of one core, for each panel
+_JOURNAL_SHARE, _JOURNAL_SHARE_AT_REST = 0.03, 0.5
+_LONGEST_REST = 30.0
+_WITHOUT_A_COMMIT = 2.0  # time alone makes a holder silent, and a worker leaves without a commit
+_log = logging.getLogger("swarm.dashboard")
+
+
+@dataclass
+class _Source:
+    read: Callable[[], object]
+    every: float
+    due: float = 0.0
+    read_at: float = 0.0
+    version: bytes | None = None
+    problem: str | None = None
+
+
+class Monitor:
+    """Safe across threads."""
+
+    def __init__(self, board: TaskBoard, read_only: bool) -> None:
+        self._store = store_of(board)
+        self._lock = threading.Lock()
+        self._activity = Activity(self._store)
+        self._journal = _Source(self._activity.advance, 0.0)
+        self._sources = {
+            "summary": _Source(partial(panels.summary, self._store), 0.4),
+            "attention": _Source(partial(panels.attention, board), 0.4),
+            "jobs": _Source(partial(panels.jobs, self._store), 0.4),
+            "workers": _Source(partial(panels.workers, board), 2.0),
+            "feed": _Source(partial(feed.page, board), 0.4),
+            "replies": _Source(Replies(self._store).latest, 0.0),
+            "activity": _Source(self._activity.charts, 1.0),
+        }
+        about = {"path": str(board.storage_path), "read_only": read_only}
+        self._panels: Panels = {"board": to_json(about)}
+
+    def refresh(self) -> Panels:
+        """Read the panels that are due, and return all. One that fails keeps its last content."""
+        with self._lock:
+            version = self._version()
+            self._follow_journal(version)
+            for name, source in self._sources.items():
+                now = time.monotonic()
+                is_old = version != source.version or now - source.read_at > _WITHOUT_A_COMMIT
+                if is_old and now >= source.due and (panel := _read(source, version, _SHARE)):
+                    self._panels[name] = panel
+            problems = (source.problem for source in (self._journal, *self._sources.values()))
+            self._panels["problem"] = to_json(next(filter(None, problems), None))
+            return dict(self._panels)
+
+    def hurry(self) -> None:
+        """Have the next `refresh` read everything, as after a person's action."""
+        with self._lock:
+            for source in (self._journal, *self._sources.values()):
+                source.due, source.version = 0.0, None
+
+    def frame(self, some: Panels) -> bytes:
+        """One JSON object of these panels and the time."""
+        fields = some | {"now": to_json(self._store.system.time())}
+        return b"{%b}" % b",".join(b'"%b":%b' % (k.encode(), v) for k, v in fields.items())
+
+    def _version(self) -> bytes:
+        try:
+            return self._store.version()
+        except SwarmError:
+            return b""  # the panels will say what is wrong
+
+    def _follow_journal(self, version: bytes) -> None:
+        journal = self._journal
+        is_at_rest = version == journal.version
+        is_done = is_at_rest and not self._activity.is_behind and not journal.problem
+        if not is_done and time.monotonic() >= journal.due:
+            _read(journal, version, _JOURNAL_SHARE_AT_REST if is_at_rest else _JOURNAL_SHARE)
+            self._sources["activity"].version = None
+
+
+def _read(source: _Source, version: bytes, share: float) -> bytes | None:
+    began = time.thread_time()
+    try:
+        panel, source.problem = to_json(source.read()), None
+    except Exception as error:  # whatever one panel meets on the board, the others go on
+        if source.problem is None:
+            _log.warning("cannot read the board: %s", error, exc_info=_is_a_bug(error))
+        panel, source.problem = None, f"{error!s:.1000}" or repr(error)
+    rest = min((time.thread_time() - began) / share, _LONGEST_REST)
+    source.read_at, source.version = time.monotonic(), version
+    source.due = source.read_at + max(source.every, rest)
+    return panel
+
+
+def _is_a_bug(error: Exception) -> bool:
+    return not isinstance(error, SwarmError)

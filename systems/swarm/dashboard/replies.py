@@ -1,0 +1,79 @@
+"""Model replies, put together from the `streaming:*` events as they are written."""
+
+from contextlib import suppress
+from itertools import islice
+
+from pydantic import BaseModel, ValidationError
+
+from swarm.agents import running
+from swarm.desk.fitting import Data, headline
+from swarm.messaging.topics import Selection, streams_of
+from swarm.storage import presence
+from swarm.storage.store import Store
+from swarm.storage.streams import Message
+from swarm.storage.view import View
+
+_KEPT, _SHOWN, _TEXT, _EVENTS_READ = 64, 6, 4000, 1000
+_ENDINGS = {streams_of(topic)[0] for topic in (running.COMPLETE, running.ERROR)}
+(_STREAM,) = Selection("streaming:*").streams
+
+
+class _Event(BaseModel):
+    """Anyone may publish on these topics, so their events are checked."""
+
+    execution_id: str
+    agent_id: str
+    task_id: str | None = None
+    delta: str = ""
+    offset: int = 0
+    text: str = ""
+    status: str = "writing"
+    error: str | None = None
+
+
+class Replies:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._after = 0
+        self._replies: dict[str, Data] = {}  # oldest first
+
+    def latest(self) -> list[Data]:
+        """Those being written, then the finished, newest first. A long one shows its end."""
+        for message in reversed(self._store.read(self._news)):
+            self._after = message.seq
+            with suppress(ValidationError):
+                self._take(message, _Event.model_validate(message.body))
+        self._replies = dict(list(self._replies.items())[-_KEPT:])
+        for name in self._store.read(self._orphans):
+            self._replies[name]["status"] = "interrupted"
+        newest = reversed(self._replies.values())
+        return sorted(newest, key=lambda reply: reply["status"] != "writing")[:_SHOWN]
+
+    def _news(self, view: View) -> list[Message]:
+        return list(islice(view.messages(_STREAM, self._after, backwards=True), _EVENTS_READ))
+
+    def _take(self, message: Message, event: _Event) -> None:
+        reply = self._replies.setdefault(
+            event.execution_id,
+            event.model_dump(include={"execution_id", "agent_id", "task_id"})
+            | {"at": message.at, "text": "", "length": 0},
+        )
+        if message.streams[0] in _ENDINGS:
+            text, length = event.text, len(event.text)
+        else:
+            follows = event.offset == reply["length"]
+            text, length = reply["text"] * follows + event.delta, event.offset + len(event.delta)
+        text, error = text[-_TEXT:], event.error and headline(event.error, 300)
+        reply.update(text=text, length=length, cut=length > len(text))
+        reply.update(status=event.status, error=error)
+
+    def _orphans(self, view: View) -> list[str]:
+        """The open replies whose process has died."""
+        if not (open_ones := [k for k, r in self._replies.items() if r["status"] == "writing"]):
+            return []
+        marks = view.records(running.RUNNING)
+        return [
+            name
+            for name in open_ones
+            if name in marks and not presence.is_alive(view.directory, str(marks[name]["run_id"]))
+        ]

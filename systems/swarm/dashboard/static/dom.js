@@ -1,0 +1,71 @@
+// Building and updating elements. Strings only ever become text nodes, never markup.
+
+const SVG = new Set(["svg", "g", "rect", "path", "title"]);
+
+/** `h("a.mono.cut", {href}, ...children)`. Children that are null, false or "" are left out. */
+export function h(selector, attributes = {}, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const element = SVG.has(tag)
+    ? document.createElementNS("http://www.w3.org/2000/svg", tag)
+    : document.createElement(tag);
+  if (classes.length) element.classList.add(...classes);
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name === "onclick") element.onclick = value;
+    else if (name === "style") Object.assign(element.style, value);
+    else if (name === "tone") element.dataset.tone = value.toLowerCase();
+    else if (value != null) element.setAttribute(name, value);
+  }
+  element.append(...present(children));
+  return element;
+}
+
+/**
+ * Make `parent` hold `children`, changing only what differs, so that focus, selection and
+ * scrolling survive. An element with a `data-key` is never reused for another key: a button
+ * that is being pressed cannot come to mean another task.
+ */
+export function render(parent, ...children) {
+  const wanted = present(children).map((child) => (child instanceof Node ? child : new Text(child)));
+  const keys = new Set(wanted.map(keyOf));
+  const keyed = new Map();
+  for (const old of [...parent.children].filter(keyOf)) {
+    if (keys.has(keyOf(old))) keyed.set(keyOf(old), old);
+    else old.remove();
+  }
+  let next = parent.firstChild;
+  for (const fresh of wanted) {
+    const fits = next?.nodeName === fresh.nodeName && !keyOf(next);
+    const old = keyOf(fresh) ? keyed.get(keyOf(fresh)) : fits && next;
+    if (old && old === next) next = next.nextSibling;
+    else parent.insertBefore(old || fresh, next);
+    if (old) update(old, fresh);
+  }
+  while (next) {
+    const spare = next;
+    next = next.nextSibling;
+    spare.remove();
+  }
+}
+
+function update(old, fresh) {
+  if (old instanceof Text) {
+    if (old.data !== fresh.data) old.data = fresh.data;
+    return;
+  }
+  for (const name of old.getAttributeNames()) {
+    if (!fresh.hasAttribute(name) && name !== "open") old.removeAttribute(name);
+  }
+  for (const { name, value } of fresh.attributes) {
+    if (old.getAttribute(name) === value) continue;
+    if (name === "style") old.style.cssText = value;
+    else old.setAttribute(name, value);
+  }
+  old.onclick = fresh.onclick;
+  render(old, ...fresh.childNodes);
+}
+
+const keyOf = (node) => node.dataset?.key;
+const present = (children) =>
+  children.flat(Infinity).filter((child) => child != null && child !== false && child !== "");
+
+export const $ = (selector) => document.querySelector(selector);
