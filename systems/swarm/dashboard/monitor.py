@@ -5,6 +5,7 @@ larger or busier board makes the dashboard less prompt, and not the workers slow
 """
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -16,6 +17,7 @@ from pydantic_core import to_json
 from swarm.dashboard import feed, panels
 from swarm.dashboard.activity import Activity
 from swarm.dashboard.replies import Replies
+from swarm.desk.errors import NoBoard
 from swarm.errors import SwarmError
 from swarm.task_board import TaskBoard, store_of
 
@@ -34,6 +36,7 @@ class _Source:
     every: float
     due: float = 0.0
     read_at: float = 0.0
+    cost: float = 0.0  # CPU seconds
     version: bytes | None = None
     problem: str | None = None
 
@@ -42,7 +45,7 @@ class Monitor:
     """Safe across threads."""
 
     def __init__(self, board: TaskBoard, read_only: bool) -> None:
-        self._store = store_of(board)
+        self._board, self._store = board, store_of(board)
         self._lock = threading.Lock()
         self._activity = Activity(self._store)
         self._journal = _Source(self._activity.advance, 0.0)
@@ -61,7 +64,11 @@ class Monitor:
     def refresh(self) -> Panels:
         """Read the panels that are due, and return all. One that fails keeps its last content."""
         with self._lock:
-            version = self._version()
+            try:
+                require_board(self._board)
+                version = self._store.version()
+            except SwarmError as error:
+                return self._panels | {"problem": to_json(str(error))}
             self._follow_journal(version)
             for name, source in self._sources.items():
                 now = time.monotonic()
@@ -83,12 +90,6 @@ class Monitor:
         fields = some | {"now": to_json(self._store.system.time())}
         return b"{%b}" % b",".join(b'"%b":%b' % (k.encode(), v) for k, v in fields.items())
 
-    def _version(self) -> bytes:
-        try:
-            return self._store.version()
-        except SwarmError:
-            return b""  # the panels will say what is wrong
-
     def _follow_journal(self, version: bytes) -> None:
         journal = self._journal
         is_at_rest = version == journal.version
@@ -96,6 +97,12 @@ class Monitor:
         if not is_done and time.monotonic() >= journal.due:
             _read(journal, version, _JOURNAL_SHARE_AT_REST if is_at_rest else _JOURNAL_SHARE)
             self._sources["activity"].version = None
+
+
+def require_board(board: TaskBoard) -> None:
+    """Reading a board that was moved or deleted would create an empty one in its place."""
+    if not os.path.isdir(board.storage_path):
+        raise NoBoard(f"{board.storage_path} is gone; put it back, or run `swarm init`")
 
 
 def _read(source: _Source, version: bytes, share: float) -> bytes | None:
@@ -106,7 +113,9 @@ def _read(source: _Source, version: bytes, share: float) -> bytes | None:
         if source.problem is None:
             _log.warning("cannot read the board: %s", error, exc_info=_is_a_bug(error))
         panel, source.problem = None, f"{error!s:.1000}" or repr(error)
-    rest = min((time.thread_time() - began) / share, _LONGEST_REST)
+    # The lesser of two costs, so that one import or one cold cache does not freeze a panel.
+    before, source.cost = source.cost, time.thread_time() - began
+    rest = min(min(before, source.cost) / share, _LONGEST_REST)
     source.read_at, source.version = time.monotonic(), version
     source.due = source.read_at + max(source.every, rest)
     return panel

@@ -12,7 +12,7 @@ from swarm.desk.fitting import Data, headline
 from swarm.storage.rows import STATUSES
 from swarm.storage.store import Store
 from swarm.storage.view import View
-from swarm.task import ENDED, RUNNING, Task, TaskStatus
+from swarm.task import ENDED, RUNNING, WAITING, Task, TaskStatus
 from swarm.task_board import TaskBoard, store_of
 from swarm.verbs import claiming, finding
 
@@ -71,7 +71,7 @@ def silent_holders(store: Store) -> list[Task]:
 
 
 def jobs(store: Store) -> Data:
-    """Progress by parent: those with running tasks first, then the unfinished, then the rest."""
+    """Progress by parent: jobs under way first, then those not begun, then the finished."""
     total = 0
 
     def every_job() -> Iterator[_Job]:
@@ -81,7 +81,8 @@ def jobs(store: Store) -> Data:
             total, after = total + len(step), step[-1][0]
             yield from step
 
-    chosen = heapq.nsmallest(_JOBS, every_job(), key=_urgency)
+    chosen = heapq.nsmallest(_JOBS, every_job(), key=lambda job: (_stage(job), _is_idle(job)))
+    chosen.sort(key=lambda job: (_stage(job), job[0]))  # no job jumps about between two claims
     described = store.read(lambda view: [_describe(view, job) for job in chosen])
     return {"total": total, "jobs": list(filter(None, described))}
 
@@ -119,9 +120,13 @@ def _parents(view: View, after: str) -> list[_Job]:
     return list(islice(view.index.parents(after), _STEP))
 
 
-def _urgency(job: _Job) -> tuple[bool, bool]:
+def _stage(job: _Job) -> tuple[bool, bool]:
     present = {status for status, count in _named(job[1]).items() if count}
-    return present <= ENDED, present.isdisjoint(RUNNING)
+    return present <= ENDED, present <= WAITING
+
+
+def _is_idle(job: _Job) -> bool:
+    return not any(map(_named(job[1]).get, RUNNING))
 
 
 def _describe(view: View, job: _Job) -> Data | None:

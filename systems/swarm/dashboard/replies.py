@@ -39,7 +39,10 @@ class Replies:
 
     def latest(self) -> list[Data]:
         """Those being written, then the finished, newest first. A long one shows its end."""
-        for message in reversed(self._store.read(self._news)):
+        news = self._store.read(self._news)
+        if len(news) == _EVENTS_READ:  # some were skipped, and a reply's end may be among them
+            self._replies.clear()
+        for message in reversed(news):
             self._after = message.seq
             with suppress(ValidationError):
                 self._take(message, _Event.model_validate(message.body))

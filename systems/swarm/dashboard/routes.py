@@ -1,7 +1,7 @@
 """The routes. They translate between HTTP and the modules beside this one."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from starlette.staticfiles import StaticFiles
 from swarm.dashboard import actions, feed, metrics, tasks
 from swarm.dashboard.guard import STATIC, Guard
 from swarm.dashboard.live import Broadcast
-from swarm.dashboard.monitor import Monitor
+from swarm.dashboard.monitor import Monitor, require_board
 from swarm.desk.errors import as_swarm_error
 from swarm.errors import InvalidInput, InvalidState, NotFound, PermissionDenied, SwarmError
 from swarm.task_board import TaskBoard
@@ -30,6 +30,13 @@ _STATUSES = {InvalidInput: 400, PermissionDenied: 403, NotFound: 404, InvalidSta
 def application(board: TaskBoard, token: str, read_only: bool) -> Starlette:
     monitor = Monitor(board, read_only)
     broadcast, finder = Broadcast(monitor), tasks.Finder(board)
+
+    def reading(path: str, endpoint: Callable[[Request], Response]) -> Route:
+        def checked(request: Request) -> Response:
+            require_board(board)
+            return endpoint(request)
+
+        return Route(path, checked)
 
     def page(request: Request) -> Response:
         return FileResponse(_FILES / "index.html")
@@ -59,6 +66,7 @@ def application(board: TaskBoard, token: str, read_only: bool) -> Starlette:
 
     def change(action: actions.Action) -> None:
         try:
+            require_board(board)
             actions.perform(board, action)
         finally:  # a refusal too means that the page is out of date
             finder.forget()
@@ -73,11 +81,11 @@ def application(board: TaskBoard, token: str, read_only: bool) -> Starlette:
     return Starlette(
         routes=[
             Route("/", page),
-            Route("/metrics", prometheus),
+            reading("/metrics", prometheus),
             Route("/api/state", state),
-            Route("/api/tasks", find),
-            Route("/api/task", task),
-            Route("/api/posts", posts),
+            reading("/api/tasks", find),
+            reading("/api/task", task),
+            reading("/api/posts", posts),
             Route("/api/actions", act, methods=["POST"]),
             WebSocketRoute("/api/live", broadcast.serve),
             Mount(STATIC, StaticFiles(directory=_FILES)),

@@ -1,0 +1,124 @@
+"""A busy board to look at: two hours of invented work, played through the real verbs."""
+
+import heapq
+import random
+import sys
+import time
+from contextlib import ExitStack, contextmanager
+from subprocess import PIPE, Popen
+
+from swarm import Task, TaskBoard
+from swarm.governance import Governance
+from swarm.messaging import SocialLayer
+from swarm.testing import FakeClock
+from tests.swarm.dashboard.rig import replying
+
+AGENTS = ["ada", "bo", "cyd", "dee", "eli", "fen"]
+MODULES = ["billing", "auth", "search", "exports", "webhooks", "invoices", "sessions", "reports"]
+JOBS = {
+    "Port the test suite to pytest": ("port", "Port the {} tests", 0, 150),
+    "Type the public API": ("types", "Add type hints to {}", 1500, 130),
+    "Review for release 4.2": ("review", "Review the changes to {}", 3900, 190),
+}
+POSTS = [
+    ("cyd", "insight", None, "The flaky invoice tests all share one frozen clock fixture."),
+    ("bo", "question", "release", "Does 4.2 still have to support Postgres 13?"),
+    ("ada", "status", None, "The port is finished, apart from one failure in webhooks."),
+]
+REPLY = (
+    "The retry loop in exports swallows the last error, so a full disk reads as an empty "
+    "report. Raise after the final attempt, and"
+)
+
+
+@contextmanager
+def busy_board(path):
+    clock = FakeClock(time.time() - 7100)
+    with TaskBoard(path, durability="process", clock=clock) as past:
+        _work(past, clock, until=time.time() - 700)
+        _trouble(past, clock)
+        _work_on(past, clock)
+    with TaskBoard(path, durability="process") as board, ExitStack() as stack:
+        for place, agent in enumerate(AGENTS[:-1]):
+            run_id = stack.enter_context(_alive(path, agent))
+            task = board.claim_next(agent, "review", run_id=run_id)
+            board.start(task)
+            board.heartbeat(task, progress=0.85 - 0.17 * place, message="Reading the diff")
+        stack.enter_context(replying(board, "reviewer", REPLY))
+        yield board
+
+
+@contextmanager
+def _alive(path, agent):
+    """A process that holds a presence lock until its input closes."""
+    code = (
+        "import sys, swarm; run = swarm.TaskBoard(sys.argv[1]).presence(sys.argv[2]); "
+        "print(run.run_id, flush=True); sys.stdin.read()"
+    )
+    with Popen([sys.executable, "-c", code, path, agent], stdin=PIPE, stdout=PIPE) as process:
+        yield process.stdout.readline().decode().strip()
+
+
+def _work(board, clock, until, agents=AGENTS, jobs=JOBS):
+    chance, began = random.Random(4), clock()
+    arrivals = sorted(
+        (began + start + number // 10 * 10 * 19, job, number)
+        for job, (_, _, start, count) in jobs.items()
+        for number in range(count)
+    )
+    turns = [(began + place, agent, None) for place, agent in enumerate(agents)]
+    while turns:
+        at, agent, task = heapq.heappop(turns)
+        while arrivals and arrivals[0][0] <= at:
+            posted, job, number = arrivals.pop(0)
+            board.post(_task(job, number, posted, chance))
+        clock.advance(max(0, at - clock()))
+        if task and chance.random() < 0.04:
+            board.fail(task, "TimeoutError: the test run took over 300 s")
+        elif task:
+            board.complete(task, {"files_changed": chance.randint(1, 9), "tests": "passed"})
+        if at < until:
+            task = board.claim_next(agent, ["port", "types", "review"])
+            heapq.heappush(turns, (at + (chance.uniform(25, 135) if task else 9), agent, task))
+    board.post_many(_task(job, number, clock(), chance) for _, job, number in arrivals)
+
+
+def _task(job, number, posted, chance):
+    kind, title, _, _ = JOBS[job]
+    module = chance.choice(MODULES)
+    return Task(
+        task_id=f"{kind}-{number:03}",
+        task_type=kind,
+        description=title.format(module),
+        parent_id=job,
+        payload={"module": f"src/{module}", "branch": "release/4.2"},
+        max_retries=3,
+        created_at=posted,
+    )
+
+
+def _trouble(board, clock):
+    def post(task_id, description, **fields):
+        fields = {"task_type": "ops", "created_at": clock(), **fields}
+        board.post(Task(task_id=task_id, description=description, **fields))
+
+    post("port-webhooks", "Port the webhook signature tests", parent_id=next(iter(JOBS)))
+    failed = board.claim("port-webhooks", "ada")
+    board.add_note("port-webhooks", "The fixture signs with the old key.", "ada")
+    board.fail(failed, "AssertionError: expected 200, got 401")
+    post("drop-column", "Drop the legacy plan column", depends_on=["port-webhooks", "port-001"])
+    board.hold("drop-column", "is the March backup verified?")
+    Governance(board).register("migrator", "supervised")
+    post("migrate-staging", "Migrate the staging database", action="update")
+    board.claim_next("migrator", "ops")
+    post("reindex", "Rebuild the search index")
+    board.claim("reindex", "fen")
+    for sender, kind, channel, content in POSTS:
+        SocialLayer(board).post(sender, content, kind, channel=channel)
+
+
+def _work_on(board, clock):
+    """Until a moment ago, without the agent that has fallen silent."""
+    _work(board, clock, time.time() - 135, AGENTS[:-1], {})
+    chance = random.Random(5)
+    board.post_many(_task([*JOBS][-1], n, clock(), chance) for n in range(190, 260))

@@ -1,0 +1,152 @@
+"""What the routes answer, and what they do to the board."""
+
+import json
+
+import pytest
+
+from swarm import Task
+from swarm.dashboard import tasks
+from swarm.governance import Governance
+from swarm.messaging import SocialLayer
+
+
+def post(board, task_id, **fields):
+    board.post(Task(**{"task_id": task_id, "task_type": "t", **fields}))
+
+
+def found(client, **query):
+    """Every page's ids."""
+    ids, before = [], 0
+    while before is not None:
+        page = client.request("/api/tasks", before=before, **query).json
+        ids, before = ids + [task["task_id"] for task in page["tasks"]], page["next"]
+    return ids
+
+
+def test_all_that_needs_a_person_is_listed_and_can_be_settled(board, clock, client):
+    Governance(board).register("sam", "supervised")
+    post(board, "ask", action="update")
+    board.claim_next("sam")
+    for name in ("held", "failed", "silent", "busy"):
+        post(board, name)
+    board.fail(board.claim("failed", "ada"), "boom")
+    board.claim("silent", "ada")
+    clock.advance(board.claim_timeout / 2 + 1)
+    board.claim("busy", "bo")
+    board.hold("held", "which one?")
+    (board.storage_path / "torn.json").write_text("{")
+    board.list_all()
+
+    attention = client.request("/api/state").json["attention"]
+    assert [(t["kind"], t["task_id"], t["actions"][0]) for t in attention["tasks"]] == [
+        ("approval", "ask", "approve"),
+        ("silent", "silent", "hold"),
+        ("held", "held", "resume"),
+        ("failed", "failed", "retry"),
+    ]
+    assert attention["tasks"][2]["at"] == clock()
+    assert (attention["total"], attention["files"][0]["name"]) == (5, "torn.json")
+    metrics = client.request("/metrics").text.splitlines()
+    assert {'swarm_tasks{status="HELD"} 2', "swarm_silent_claims 1"} < set(metrics)
+    assert {"# TYPE swarm_tasks gauge", "swarm_quarantined_files 1"} < set(metrics)
+
+    assert client.act("restore", "torn.json").status == 400  # it is still damaged
+    board.quarantined()[0].path.write_text(Task(task_id="torn", task_type="t").to_json())
+    verbs = {"ask": "approve", "silent": "cancel", "held": "resume", "failed": "retry"}
+    for target, verb in (verbs | {"torn.json": "restore"}).items():
+        assert client.act(verb, target, note="the second").status == 204
+    assert client.request("/api/state").json["attention"]["total"] == 0
+    assert {board.get(name).status for name in ("ask", "held", "failed", "torn")} == {"PENDING"}
+    assert board.get("held").notes[0].text == "the second"
+
+
+def test_an_action_on_a_task_that_has_moved_on_is_refused(board, client):
+    post(board, "a")
+    board.complete(board.claim("a", "ada"))
+    answer = client.act("cancel", "a")
+    assert answer.status == 409
+    assert answer.json["error"]["message"] == "cannot cancel 'a': it is COMPLETED"
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "query", "status"),
+    [
+        ("/api/tasks", None, {"status": "asleep"}, 400),
+        ("/api/tasks", None, {"before": -1}, 400),
+        ("/api/posts", None, {"before": "x"}, 400),
+        ("/api/posts", None, {"before": 2**70}, 400),
+        ("/api/task", None, {"id": "no/such"}, 404),
+        ("/api/actions", "{", {}, 400),
+        ("/api/actions", '{"verb": "prune", "target": "a"}', {}, 400),
+        ("/api/actions", '{"verb": "retry", "target": "a"}', {}, 404),
+        ("/api/actions", '{"verb": "restore", "target": "a.json"}', {}, 404),
+    ],
+)
+def test_bad_requests_are_explained(idle_client, path, body, query, status):
+    answer = idle_client.request(path, body, **query)
+    assert (answer.status, set(answer.json["error"])) == (status, {"code", "message"})
+
+
+def test_search_and_filters_page_through_every_match(board, client, monkeypatch):
+    monkeypatch.setattr(tasks, "_ROWS_STEP", 7)
+    monkeypatch.setattr(tasks, "_ROWS_A_CALL", 42)
+    job = "a parent whose name is too long for the index"
+    board.post_many(Task(task_id=f"n{n}", task_type="t", parent_id=job) for n in range(70))
+    post(board, "odd", task_type="other kind", labels=["x y"], payload={"street": "Große Allee"})
+    board.start(board.claim("n3", "ada"))
+    board.claim("n1", "bo")
+    board.add_note("n0", "A needle", "ada")
+
+    assert found(client, parent=job) == [f"n{n}" for n in reversed(range(70))]
+    assert found(client, status="RUNNING") == ["n3", "n1"]
+    assert found(client, type="other kind") == found(client, label="x y") == ["odd"]
+    assert found(client, q="allee GROSSE") == ["odd"]
+    assert found(client, q="needle") == ["n0"]
+    assert found(client, q="needle", status="FAILED") == []
+    (shown,) = client.request("/api/state").json["jobs"]["jobs"]
+    assert (shown["parent_id"], shown["counts"]["PENDING"]) == (job, 68)
+
+
+def test_a_tasks_page_is_bounded_and_keeps_the_claim_secret(board, client):
+    post(board, "first", payload={"n": 2**63 - 1, "text": "x" * 500_000})
+    post(board, "second", depends_on=["first"])
+    claimed = board.claim("first", "ada")
+    first = client.request("/api/task", id="first").text
+    assert str(2**63 - 1) in json.loads(first)["payload"]
+    assert len(first) < 100_000
+    assert claimed.claim_token not in first + client.request("/api/state").text
+    second = client.request("/api/task", id="second").json
+    assert second["depends_on"] == [{"task_id": "first", "status": "CLAIMED"}]
+    assert "waits for 'first'" in second["why"]
+
+
+def test_the_feed_pages_back_and_holds_nothing_directed(board, client):
+    social = SocialLayer(board)
+    public = [social.post("ada", f"p{n}", channel="c" if n % 2 else None) for n in range(40)]
+    secret = social.post("bo", "secret", to="ada")
+    social.post("ada", "secret answer", reply_to=secret)
+    state = client.request("/api/state")
+    newest = state.json["feed"]
+    rest = client.request("/api/posts", before=newest["posts"][-1]["seq"]).json
+    assert [p["seq"] for p in newest["posts"] + rest["posts"]] == [p.seq for p in public[::-1]]
+    assert (newest["older"], rest["older"]) == (rest["posts"][0]["seq"], None)
+    assert "secret" not in state.text
+
+
+def test_jobs_under_way_come_first(board, client):
+    for job in ("a-finished", "b-untouched", "c-begun"):
+        post(board, f"{job}-1", parent_id=job)
+    post(board, "c-begun-2", parent_id="c-begun")
+    for name in ("a-finished-1", "c-begun-1"):
+        board.complete(board.claim(name, "ada"))
+    jobs = client.request("/api/state").json["jobs"]["jobs"]
+    assert [job["parent_id"] for job in jobs] == ["c-begun", "b-untouched", "a-finished"]
+
+
+def test_a_board_that_was_moved_is_reported_and_not_made_anew(board, client, tmp_path):
+    board.storage_path.rename(tmp_path / "moved")
+    assert "is gone" in client.request("/api/state").json["problem"]
+    for path in ("/api/tasks", "/api/task", "/api/posts", "/metrics"):
+        assert client.request(path).json["error"]["code"] == "no_board"
+    assert client.act("retry", "a").status == 404
+    assert not board.storage_path.exists()
