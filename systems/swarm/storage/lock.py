@@ -15,7 +15,7 @@ import threading
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
-from swarm.errors import LockTimeout
+from swarm.errors import LockTimeout, StorageError
 from swarm.storage.directory import Directory, NotAFile
 from swarm.storage.system import File
 
@@ -102,6 +102,12 @@ class BoardLock:
             self._handle = None
 
     def _open(self, path: str) -> "_Handle":
+        root = self._directory.root
+        if not self._directory.exists(root):  # making it anew would pass for an empty board
+            raise StorageError(
+                f"the board {root} is gone: it was moved, deleted or unmounted. Nothing was "
+                "changed. Put it back, or open the board where it is now"
+            )
         return _Handle(self._directory.open(path, os.O_RDWR | os.O_CREAT))
 
     def _is_current(self, handle: "_Handle") -> bool:
