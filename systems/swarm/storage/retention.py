@@ -41,17 +41,22 @@ def prune(store: Store, cutoff: float, archive: bool) -> Pruned:
     path = f"{store.directory.root}/{ARCHIVE}/{int(store.system.time())}-{new_id()}.jsonl"
 
     @cache
-    def is_young(parent: str) -> bool:
+    def stays(parent: str) -> bool:
         """A job goes whole or not at all, or a reduce would silently get a part of it."""
         children = walk(store, lambda row: True, parent=parent, backwards=True)
-        return any(_ended_at(child) > cutoff for _, child in children)
+        return any(
+            child.status not in ENDED
+            or _ended_at(child) > cutoff
+            or store.read(partial(_is_awaited, row=row))
+            for row, child in children
+        )
 
     # Newest first, so that a failed task has gone by the time its dependencies are weighed.
     tasks, cursor = 0, ""
     while rows := store.read(partial(_rows, before=cursor)):
         cursor = rows[-1].slot
         ended = [row for row in rows if row.status in ENDED_CODES]
-        if slots := [row.slot for row in ended if not (row.parent and is_young(row.parent))]:
+        if slots := [row.slot for row in ended if not (row.parent and stays(row.parent))]:
             step = partial(_drop_tasks, slots=slots, cutoff=cutoff, archive=path if archive else "")
             tasks += store.write(step)
     with store.faults():
@@ -82,14 +87,26 @@ def _drop_tasks(txn: Transaction, slots: list[str], cutoff: float, archive: str)
     return len(dropped)
 
 
+def _is_awaited(view: View, row: Row) -> bool:
+    """Whether an unfinished task depends on it, or is its child."""
+    index = view.index
+    waiters = map(index.listed_row, index.dependents(id_term(row.task_id)))
+    return _is_under_way(view, term(row.task_id)) or any(
+        waiter.status not in ENDED_CODES for waiter in waiters
+    )
+
+
+def _is_under_way(view: View, parent: str) -> bool:
+    counts = view.index.counts(parent)
+    return any(count for code, count in enumerate(counts) if str(code) not in ENDED_CODES)
+
+
 def _is_needed(txn: Transaction, row: Row) -> bool:
     """Whether a task that may yet run waits for it, or it belongs to a job still under way."""
     index = txn.index
     nodes = [id_term(row.task_id)]
-    for parent in filter(None, (row.parent, term(row.task_id))):
-        counts = index.counts(parent)
-        if any(count for code, count in enumerate(counts) if str(code) not in ENDED_CODES):
-            return True
+    if any(_is_under_way(txn, parent) for parent in (row.parent, term(row.task_id)) if parent):
+        return True
     if row.parent:
         nodes.append(CHILDREN + row.parent)
     waiters = (index.listed_row(slot) for node in nodes for slot in index.dependents(node))

@@ -129,7 +129,9 @@ class Model:
         needed = {other.task_id for job in unfinished for other in self.awaited(job)}
         useful = {other.task_id for job in revivable for other in self.awaited(job)}
         recent = {job.parent_id for job in self.jobs.values() if job not in old} - {None}
-        may = {job.task_id for job in old if job.parent_id not in recent} - needed
+        needed |= {job.parent_id for job in unfinished}
+        whole = recent | {job.parent_id for job in old if job.task_id in needed} - {None}
+        may = {job.task_id for job in old if job.parent_id not in whole} - needed
         return may - useful - recent, may
 
     # Posting

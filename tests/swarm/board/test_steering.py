@@ -8,6 +8,7 @@ import pytest
 from pydantic import ValidationError
 
 from swarm import InvalidInput, InvalidState, NotFound
+from swarm.storage import retention
 from tests.swarm.board.kit import Child, claimed, file_of, ids, job, jobs, race
 
 
@@ -152,3 +153,28 @@ def test_pruning_while_workers_run_loses_nothing(live_board):
     pruned, *completed = race(3, work)
     assert pruned + live_board.prune(0).tasks == sum(completed) == 150
     assert live_board.quarantined() == []
+
+
+def test_prune_keeps_a_whole_job_while_one_of_its_tasks_is_needed(board):
+    board.post_many([*jobs(2, parent_id="job"), job("later", depends_on=["t0"])])
+    board.complete_many([(board.claim(name, "ann"), name) for name in ("t0", "t1")])
+    assert board.prune(0).tasks == 0
+    assert board.get_results_by_parent("job") == ["t0", "t1"]
+
+
+def test_prune_keeps_a_whole_job_whose_last_task_ends_meanwhile(board, clock, monkeypatch):
+    board.post_many([*jobs(2, parent_id="job"), job("other")])
+    board.complete(board.claim("t0", "ann"), "first")
+    board.cancel("other")
+    last = board.claim("t1", "ann")
+    clock.advance(100)
+    walk = retention.walk
+
+    def walk_then_finish(*args, **options):
+        seen = list(walk(*args, **options))
+        assert board.complete(last, "last")
+        return seen
+
+    monkeypatch.setattr(retention, "walk", walk_then_finish)
+    assert board.prune(50).tasks == 1
+    assert board.get_results_by_parent("job") == ["first", "last"]
