@@ -7,8 +7,10 @@ that could have run together, and never the reverse.
 
 import posixpath
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from itertools import chain, takewhile
 
 _ALTERNATIVES = re.compile(r"\[[^/]*\]|\{[^/]*\}")
 _ALTERNATIVE_PATHS = re.compile(r"(?<![^/])[^/{]*\{[^}]*/.*")
@@ -23,6 +25,32 @@ def overlap(first: str, second: str) -> bool:
     return _lies_in(a, b) or _lies_in(b, a) or _meet(a, b, "**", _segments_meet)
 
 
+def first_overlap(wanted: Sequence[str], held: Sequence[str]) -> tuple[str, str] | None:
+    """One of each list that overlap. Long lists of paths cost their sum, not their product."""
+    if min(len(wanted), len(held)) <= 2:
+        return next(((a, b) for a in wanted for b in held if overlap(a, b)), None)
+    # Two resources can overlap only if the stem of one begins with the stem of the other.
+    at: dict[tuple[str, ...], list[str]] = {}
+    below: dict[tuple[str, ...], list[str]] = {}
+    for resource in held:
+        stem = _stem(resource)
+        at.setdefault(stem, []).append(resource)
+        for length in range(len(stem)):
+            below.setdefault(stem[:length], []).append(resource)
+    for resource in wanted:
+        stem = _stem(resource)
+        above = (at.get(stem[:length], ()) for length in range(len(stem) + 1))
+        for other in chain(*above, below.get(stem, ())):
+            if overlap(resource, other):
+                return resource, other
+    return None
+
+
+def _stem(resource: str) -> tuple[str, ...]:
+    """The segments before the first wildcard."""
+    return tuple(takewhile(lambda segment: not is_pattern(segment), _segments(resource)))
+
+
 def _lies_in(inner: tuple[str, ...], folder: tuple[str, ...]) -> bool:
     if len(inner) < len(folder) or any(map(is_pattern, folder)):
         return False
@@ -31,10 +59,10 @@ def _lies_in(inner: tuple[str, ...], folder: tuple[str, ...]) -> bool:
 
 @lru_cache(maxsize=4096)
 def _segments(resource: str) -> tuple[str, ...]:
-    path = posixpath.normpath(resource.replace("\\", "/"))
+    path = posixpath.normpath(unicodedata.normalize("NFC", resource).replace("\\", "/"))
     path = _ALTERNATIVES.sub("*", _ALTERNATIVE_PATHS.sub("**", path))
     segments = () if path == "." else tuple(path.split("/"))
-    return (*segments, "**") if resource.endswith("/") else segments
+    return (*segments, "**") if resource.endswith(("/", "\\")) else segments
 
 
 def _segments_meet(first: str, second: str) -> bool:
