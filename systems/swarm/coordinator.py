@@ -10,6 +10,7 @@ from typing import Any
 from swarm.errors import InvalidInput, InvalidState
 from swarm.task import ENDED, Task, TaskStatus, new_id
 from swarm.task_board import TaskBoard
+from swarm.text import check_parent, listed
 
 Strategy = str | Callable[..., Any]
 
@@ -40,14 +41,14 @@ class SwarmCoordinator:
         )
         self.task_board.post_many(
             child(task_id=f"{parent}-{number}", payload=payload, **fields)
-            for number, payload in enumerate(subtask_payloads)
+            for number, payload in enumerate(listed(subtask_payloads, "payloads"))
         )
         return parent
 
     def get_progress(self, parent_id: str) -> dict[str, Any]:
         """`total`, a count for each status in lower case, `progress_pct` (the share COMPLETED)
         and `is_complete` (all have ended, in whatever way)."""
-        counts = self.task_board.counts(parent_id)
+        counts = self.task_board.counts(check_parent(parent_id))
         total = sum(counts.values())
         return {
             "total": total,
@@ -58,7 +59,7 @@ class SwarmCoordinator:
 
     def wait(self, parent_id: str, timeout: float | None = None) -> dict[str, Any]:
         """Block until each child has ended or is stuck, and return the progress."""
-        self.task_board.wait(parent_id=parent_id, timeout=timeout)
+        self.task_board.wait(parent_id=check_parent(parent_id), timeout=timeout)
         return self.get_progress(parent_id)
 
     def reduce(
@@ -75,7 +76,7 @@ class SwarmCoordinator:
         """
         combine = _strategy(strategy, options)
         results = []
-        for child in self.task_board.iter_tasks(parent_id=parent_id):
+        for child in self.task_board.iter_tasks(parent_id=check_parent(parent_id)):
             if child.status is TaskStatus.COMPLETED:
                 results.append(child.result)
             elif not partial:
@@ -102,14 +103,14 @@ def reduce_results(results: Iterable[Any], strategy: Strategy = "merge_all", **o
     - "merge_all": each key with the list of its values, lists being joined.
     - A callable is given the list of results, and `options`.
     """
-    combine, listed = _strategy(strategy, options), list(results)
-    return combine(listed) if listed else None
+    combine, given = _strategy(strategy, options), listed(results, "results")
+    return combine(given) if given else None
 
 
 def _strategy(strategy: Strategy, options: dict[str, Any]) -> Callable[[list[Any]], Any]:
     if callable(strategy):
         return partial(strategy, **options)
-    if strategy not in _STRATEGIES:
+    if not isinstance(strategy, str) or strategy not in _STRATEGIES:
         raise InvalidInput(
             f"{strategy!r} is not a strategy; use a callable or one of {', '.join(_STRATEGIES)}"
         )

@@ -20,10 +20,20 @@ from swarm.storage.store import Store
 from swarm.storage.system import System
 from swarm.storage.transaction import Transaction
 from swarm.task import Progress, Task, TaskStatus
-from swarm.text import check_json, check_name, check_seconds, storable
+from swarm.text import (
+    check_count,
+    check_json,
+    check_name,
+    check_parent,
+    check_seconds,
+    check_text,
+    listed,
+    names,
+    storable,
+)
 from swarm.transitions import DEFAULT_CLAIM_TIMEOUT, MAX_ERROR_LENGTH
 from swarm.verbs import claiming, finding, holding, outlook, posting, steering, waiting
-from swarm.verbs.claiming import Claimant, names
+from swarm.verbs.claiming import Claimant
 from swarm.verbs.holding import Ledger, Ticket
 
 if TYPE_CHECKING:
@@ -64,8 +74,11 @@ class TaskBoard:
     ) -> None:
         if durability not in ("power", "process"):
             raise InvalidInput(f'durability must be "power" or "process", not {durability!r}')
-        if not os.fspath(storage_path):
-            raise InvalidInput("the board's path is empty; name a directory")
+        path = os.fspath(storage_path) if isinstance(storage_path, os.PathLike) else storage_path
+        if not (isinstance(path, str) and path and "\0" not in path):
+            raise InvalidInput(f"the board's path is {path or 'empty'!r:.80}; name a directory")
+        if not (clock is None or callable(clock)):
+            raise InvalidInput(f"clock must be a function like time.time, not {clock!r:.80}")
         self.storage_path = Path(storage_path).expanduser().absolute()
         self.claim_timeout = check_seconds(claim_timeout, "claim_timeout", zero=False)
         self.durability = durability
@@ -154,9 +167,8 @@ class TaskBoard:
         run_id: str | None = None,
     ) -> list[Task]:
         """Like `claim_next`, for up to `limit` tasks in one transaction."""
-        if limit < 1:
-            raise InvalidInput(f"limit must be 1 or more, not {limit!r}")
-        if wait and wait != float("inf"):
+        check_count(limit, "limit", 1)
+        if wait != float("inf"):
             check_seconds(wait, "wait")
         claimant = Claimant.of(agent_id, types, labels, self.claim_timeout, run_id)
         claimed = waiting.claim(self._store, claimant, limit, wait)
@@ -203,6 +215,7 @@ class TaskBoard:
         ticket = self._ledger.ticket(task, token)
         report = None
         if progress is not None or message is not None:
+            check_text("message", message)
             report = Progress(fraction=progress, message=storable(message or "", MAX_ERROR_LENGTH))
         return self._store.write(lambda txn: holding.heartbeat(txn, ticket, report))
 
@@ -222,7 +235,10 @@ class TaskBoard:
 
     def complete_many(self, results: Iterable[tuple[Task, Any]]) -> list[bool]:
         """Like `complete`, for pairs of claimed task and result, in one transaction."""
-        pairs = [(self._ledger.ticket(task, None), result) for task, result in results]
+        given = listed(results, "pairs")
+        if not all(isinstance(pair, (tuple, list)) and len(pair) == 2 for pair in given):
+            raise InvalidInput("complete_many takes pairs: [(claimed task, result), ...]")
+        pairs = [(self._ledger.ticket(task, None), result) for task, result in given]
         for _, result in pairs:
             check_json(result, "the result")
         accepted = self._store.write(lambda txn: holding.complete_all(txn, pairs))
@@ -282,6 +298,7 @@ class TaskBoard:
         """Cancel the tasks below a parent, or held by an agent or a run. Returns their ids."""
         if parent_id is agent_id is run_id is None:
             raise InvalidInput("say what to cancel, with parent_id, agent_id or run_id")
+        check_text("an id", parent_id, agent_id, run_id)
         return self._store.write(lambda txn: steering.cancel_many(txn, parent_id, agent_id, run_id))
 
     def retry(self, task_id: str) -> bool:
@@ -316,25 +333,28 @@ class TaskBoard:
 
     def dependency_results(self, task: Task) -> dict[str, Any]:
         """By id, the results of the COMPLETED tasks that `task` waits for, children included."""
+        if not isinstance(task, Task):
+            raise InvalidInput(f"a Task is needed, not {task!r:.80}; get() finds one by its id")
         parent = task.after_children_of
         others = [*map(self.get, task.depends_on)]
         others += finding.tasks(self._store, parent_id=parent) if parent else []
         return {t.task_id: t.result for t in others if t and t.status is TaskStatus.COMPLETED}
 
-    def get_pending(self, types: Names | None = None, *, labels: Names = ()) -> list[Task]:
+    def get_pending(self, types: Names | None = None, *, labels: Names | None = None) -> list[Task]:
         """What can be claimed now, lapsed claims included, most urgent first."""
         self._store.sweep()
         return finding.claimable(
-            self._store, None if types is None else names(types), names(labels)
+            self._store, None if types is None else names(types), names(labels or ())
         )
 
     def get_by_type(self, task_type: str) -> list[Task]:
         self._store.sweep()
-        return list(finding.tasks(self._store, types=[task_type]))
+        return list(finding.tasks(self._store, types=names([task_type])))
 
     def get_results_by_parent(self, parent_id: str) -> list[Any]:
         """The results of the parent's COMPLETED children, in posting order."""
-        return [t.result for t in self.iter_tasks(status=TaskStatus.COMPLETED, parent_id=parent_id)]
+        children = self.iter_tasks(status=TaskStatus.COMPLETED, parent_id=check_parent(parent_id))
+        return [child.result for child in children]
 
     def list_all(self) -> list[Task]:
         """Every task, in posting order."""
@@ -346,7 +366,7 @@ class TaskBoard:
         *,
         status: Names | None = None,
         types: Names | None = None,
-        labels: Names = (),
+        labels: Names | None = None,
         parent_id: str | None = None,
         assignee: str | None = None,
         after: int = 0,
@@ -354,17 +374,22 @@ class TaskBoard:
     ) -> Iterator[Task]:
         """Stream the tasks that pass all filters, in posting order, as they were at the start.
 
+        One that is pruned meanwhile, or leaves the `status` asked for, may be left out.
         To go on from a task, in either direction, pass its `sequence` as `after`.
         """
         statuses = None if status is None else set(map(finding.status_of, names(status)))
         kinds = None if types is None else names(types)
+        wanted = names(labels or ())
+        check_text("an id", parent_id, assignee)
+        check_count(after, "after", 0)
         finding.notice_strays(self._store)
         return finding.tasks(
-            self._store, statuses, kinds, names(labels), parent_id, assignee, after, newest_first
+            self._store, statuses, kinds, wanted, parent_id, assignee, after, newest_first
         )
 
     def counts(self, parent_id: str | None = None) -> dict[TaskStatus, int]:
         """How many tasks have each status, on the board or among a parent's children."""
+        check_text("parent_id", parent_id)
         counts = self._store.read(lambda view: view.index.counts(term(parent_id)))
         return dict(zip(STATUSES, counts, strict=True))
 
@@ -406,6 +431,7 @@ class TaskBoard:
         """
         if timeout is not None:
             check_seconds(timeout, "timeout")
+        check_text("parent_id", parent_id)
         if task_ids is None:
             finding.notice_strays(self._store)
             waiting.for_children(self._store, term(parent_id), timeout)

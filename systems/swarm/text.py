@@ -2,10 +2,15 @@
 
 import codecs
 import math
+import sys
+from collections.abc import Iterable
+from typing import TypeVar
 
 from pydantic import ValidationError
 
 from swarm.errors import InvalidInput
+
+T = TypeVar("T")
 
 MAX_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 100
@@ -78,7 +83,7 @@ def check_seconds(value: float, what: str, *, zero: bool = True) -> float:
     """Return a duration as a float, or raise InvalidInput."""
     if (
         isinstance(value, (int, float))
-        and math.isfinite(value)
+        and value <= sys.float_info.max
         and (value > 0 or (zero and not value))
     ):
         return float(value)
@@ -91,6 +96,43 @@ def check_name(name: str, what: str) -> str:
     if isinstance(name, str) and 0 < len(name) <= 1000 and name.isprintable():
         return str.__str__(name)
     raise InvalidInput(f"{what} must be 1 to 1,000 printable characters, not {name!r:.80}")
+
+
+def check_count(value: int, what: str, least: int) -> int:
+    if isinstance(value, int) and value >= least:
+        return value
+    raise InvalidInput(f"{what} must be a whole number, {least} or more, not {value!r:.80}")
+
+
+def check_text(what: str, *values: str | None) -> None:
+    """Raise InvalidInput unless each value is a string, or None for one that was left out."""
+    for value in values:
+        if not (value is None or isinstance(value, str)):
+            raise InvalidInput(f"{what} must be a string, not {value!r:.80}")
+
+
+def check_parent(parent_id: str) -> str:
+    """Refuse None above all, which a listing would take to mean the whole board."""
+    if isinstance(parent_id, str) and parent_id:
+        return parent_id
+    raise InvalidInput(f"a parent's id is needed, such as map() returns, not {parent_id!r:.80}")
+
+
+def listed(given: Iterable[T], what: str) -> list[T]:
+    try:
+        each = iter(given)
+    except TypeError:
+        raise InvalidInput(f"a list of {what} is needed, not {given!r:.80}") from None
+    return list(each)
+
+
+def names(given: str | Iterable[str]) -> list[str]:
+    """A lone string is one name, not a list of letters."""
+    found = [given] if isinstance(given, str) else listed(given, "names or ids")
+    for name in found:
+        if not isinstance(name, str):
+            raise InvalidInput(f"a name or an id must be a string, not {name!r:.80}")
+    return found
 
 
 def describe(error: ValidationError) -> str:
