@@ -12,9 +12,8 @@ from swarm.errors import InvalidInput, InvalidState, LockTimeout, StorageError
 from swarm.handlers import Handlers, bind, storable_result
 from swarm.task import Progress, Task
 from swarm.task_board import TaskBoard, store_of
-from swarm.text import check_name
+from swarm.text import check_name, names
 from swarm.verbs import holding
-from swarm.verbs.claiming import names
 from swarm.verbs.holding import Ticket
 
 _WATCH_SECONDS = 0.2

@@ -8,14 +8,14 @@ from typing import NamedTuple, Self
 from swarm import permissions, transitions
 from swarm.errors import InvalidInput
 from swarm.permissions import Decision, Verdict
-from swarm.resources import is_pattern, overlap
+from swarm.resources import first_overlap, is_pattern, overlap
 from swarm.storage import presence
 from swarm.storage.rows import PENDING, RUNNING_CODES, Row, slot, term
 from swarm.storage.schedule import ALL, OPEN, RANK_LENGTH, TIMER, Gate, label_lane, type_lane
 from swarm.storage.transaction import Transaction
 from swarm.storage.view import View
 from swarm.task import RUNNING, Task, TaskStatus
-from swarm.text import check_name
+from swarm.text import check_name, check_text, names
 from swarm.verbs import holding
 
 PATROL_SECONDS = 0.25
@@ -44,6 +44,7 @@ class Claimant(NamedTuple):
         timeout: float,
         run_id: str | None = None,
     ) -> Self:
+        check_text("run_id", run_id)
         if run_id is not None and not presence.is_run_id(run_id):
             raise InvalidInput(f"{run_id!r} is not a run id; take one from board.presence()")
         return cls(
@@ -65,11 +66,6 @@ class Claimant(NamedTuple):
         if self.labels:
             return [label_lane(min(self.labels))]
         return [ALL] if self.types is None else [type_lane(name) for name in self.types]
-
-
-def names(given: str | Iterable[str]) -> list[str]:
-    """A lone string is one name, not a list of letters."""
-    return [given] if isinstance(given, str) else list(given)
 
 
 def gates_of(view: View, agent_id: str) -> list[Gate]:
@@ -125,12 +121,9 @@ def resource_holders(view: View) -> list[Task]:
 
 def clash(task: Task, holder: Task) -> tuple[str, str] | None:
     """A resource of `task` and one of `holder` that overlap."""
-    if holder.task_id != task.task_id:
-        for wanted in task.resources:
-            for held in holder.resources:
-                if overlap(wanted, held):
-                    return wanted, held
-    return None
+    if holder.task_id == task.task_id:
+        return None
+    return first_overlap(task.resources, holder.resources)
 
 
 class _Search:

@@ -12,6 +12,7 @@ from swarm.storage.rows import slot
 from swarm.storage.transaction import Transaction
 from swarm.storage.view import View
 from swarm.task import Progress, Task, TaskStatus
+from swarm.text import check_text
 from swarm.verbs import posting
 
 _chance = random.SystemRandom().random  # forked workers must not share their jitter
@@ -62,6 +63,7 @@ class Ledger:
                 self._tokens.pop(ticket.task_id, None)
 
     def ticket(self, task: Task | str, token: str | None) -> Ticket:
+        check_text("token", token)
         if isinstance(task, Task):
             if token is None and task.claim_token is None:
                 raise InvalidInput(

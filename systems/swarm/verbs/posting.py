@@ -7,6 +7,7 @@ from swarm.storage.index import CHILDREN, Index
 from swarm.storage.rows import Row, id_term, slot, term
 from swarm.storage.transaction import Transaction
 from swarm.task import Task, fingerprint, revalidated
+from swarm.text import listed
 
 _NAMED_IN_A_CYCLE = 20
 _STEP = 64
@@ -16,7 +17,7 @@ def prepare(tasks: Iterable[Task]) -> list[Task]:
     """Do the checking that needs no lock."""
     if isinstance(tasks, Task):
         raise InvalidInput("a list of tasks is needed here; for one task, pass [task]")
-    given = list(tasks)
+    given = listed(tasks, "tasks")
     for task in given:
         if not isinstance(task, Task):
             raise InvalidInput(f"only a Task can be posted, not a {type(task).__name__}")

@@ -12,8 +12,7 @@ from functools import partial
 from swarm.errors import InvalidInput, InvalidState, SwarmError
 from swarm.handlers import Handler, Handlers, bind
 from swarm.task_board import TaskBoard
-from swarm.text import check_name, check_seconds
-from swarm.verbs.claiming import names
+from swarm.text import check_name, check_seconds, names
 from swarm.worker.settings import Routes, Settings
 from swarm.worker.supervisor import Orders, Supervisor
 
