@@ -19,7 +19,7 @@ from pydantic_core import from_json
 
 from swarm.errors import InvalidInput
 from swarm.storage import items
-from swarm.storage.directory import RECORDS
+from swarm.storage.directory import RECORDS, Directory
 from swarm.storage.head import Head
 from swarm.storage.index import Stored
 from swarm.storage.items import Found, Item, Verdict, checksum
@@ -135,7 +135,10 @@ class Replay:
                 and isinstance(found, bytes)
                 and found not in past.versions
             ):
-                if past.may_have_torn(found, verdict.item):
+                if items.is_spliced(found, past.versions) or (
+                    past.may_have_torn(found, verdict.item)
+                    and not self._is_saved_since_boot(txn.directory, key)
+                ):
                     verdict = Verdict("restore", known, _SPLICED)
             elif found is None or (isinstance(found, bytes) and past.explains(found)):
                 # The journal holds all that this file did, so nothing is kept in quarantine.
@@ -145,6 +148,19 @@ class Replay:
         if not (self._dry and verdict.outcome == "restore"):
             txn.enforce(key, found, verdict)
             txn.durable |= self._restarted
+
+    def _is_saved_since_boot(self, directory: Directory, key: str) -> bool:
+        """If so, no power cut has torn the file."""
+        system = directory.system
+
+        def is_recent(path: str) -> bool:
+            return directory.exists(path) and system.is_since_boot(system.stat(path).st_mtime)
+
+        if system.mount(directory.root).is_shared:  # another host may have lost its power
+            return False
+        # A board from an earlier boot that is new all over is a copy, and its times tell nothing.
+        is_copy = self._restarted and is_recent(f"{directory.meta}/format")
+        return not is_copy and is_recent(directory.path(key))
 
     def _rewrite(self, txn: Transaction, key: str, known: Item, stored: Row | Stored) -> None:
         data = dump(known)
@@ -213,8 +229,6 @@ class _Past:
         """
         assert item
         latest = self.versions[0]
-        if items.is_spliced(found, self.versions):
-            return True
         is_later = item.revision > self._states[0][1].revision
         if not is_later and len(found) != len(latest):
             return False

@@ -41,6 +41,12 @@ class System:
         """A word that changes whenever unsynced writes may have been lost."""
         return _boot_id()
 
+    def is_since_boot(self, moment: float) -> bool:
+        """Whether a file's time lies in this boot. One in the future comes from another clock."""
+        import psutil
+
+        return psutil.boot_time() + 1 < moment <= time.time()  # the boot is known to a second
+
     def mount(self, path: str) -> Mount:
         return mount_of(path)
 

@@ -312,7 +312,7 @@ def read_image(path):
 
 
 def write_image(path, image):
-    """Replace the folder `path`."""
+    """Replace the folder `path`. Its files date from before the boot, as after a power cut."""
     shutil.rmtree(path, ignore_errors=True)
     os.mkdir(path)
     for name, inner in image.items():
@@ -321,6 +321,7 @@ def write_image(path, image):
         else:
             with open(f"{path}/{name}", "wb") as file:
                 file.write(inner)
+            os.utime(f"{path}/{name}", (0, 0))
 
 
 def sample(cases, limit, random):

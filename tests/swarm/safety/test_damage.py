@@ -11,6 +11,7 @@ import pytest
 
 from swarm import NotABoard, StorageError
 from swarm.storage.directory import MAX_FILE_BYTES
+from swarm.storage.mounts import Mount
 from swarm.task_board import store_of
 from tests.swarm.safety.machine import CHANGES, EXHAUSTIVE, Machine, read_image, sample, write_image
 from tests.swarm.safety.oracle import assert_sound, assert_works, is_task, open_board, state_of
@@ -150,6 +151,42 @@ def test_a_file_saved_by_an_editor_is_not_damaged(save, reboot, seeded, scratch)
     assert board.check().ok
     assert board.claim_next("bob").description == "café"
     assert board.quarantined() == []
+
+
+def _edit_in_place(board):
+    """The length stays and the layout is off, which a splice of versions can look like."""
+    path = board.storage_path / "waiting.json"
+    data = path.read_bytes().replace(b'"priority": 4', b'"priority":77')
+    path.write_bytes(data)
+    return path, data
+
+
+@pytest.mark.parametrize("cause", ["a lost index", "a restart"])
+def test_an_edit_since_the_boot_is_not_taken_for_a_torn_file(cause, seeded, scratch):
+    write_image(scratch, read_image(scratch))
+    _edit_in_place(seeded)
+    if cause == "a lost index":
+        shutil.rmtree(seeded.storage_path / ".board/index")
+    board = open_board(scratch, Machine(boot=int(cause == "a restart")))
+    assert assert_sound(board)["waiting"]["priority"] == 77
+    assert board.quarantined() == []
+
+
+@pytest.mark.parametrize("doubt", ["before the boot", "in the future", "copied", "shared"])
+def test_a_file_whose_time_proves_nothing_may_be_torn(doubt, seeded, scratch, monkeypatch):
+    if doubt != "copied":
+        write_image(scratch, read_image(scratch))
+    path, data = _edit_in_place(seeded)
+    if moment := {"before the boot": 1, "in the future": 2**33}.get(doubt):
+        os.utime(path, (moment, moment))
+    if doubt == "shared":
+        monkeypatch.setattr(Machine, "mount", lambda self, path: Mount("/", "nfs4"))
+        shutil.rmtree(seeded.storage_path / ".board/index")
+    machine = Machine(boot=1)
+    machine.clock = None  # on a shared file system, it must agree with that of the files
+    board = open_board(scratch, machine)
+    assert board.get("waiting").priority == 4
+    assert [file.path.read_bytes() for file in board.quarantined()] == [data]
 
 
 def test_the_backup_files_of_editors_are_ignored(seeded):
