@@ -116,6 +116,10 @@ class SwarmAgent:
         return self.task_board.get(task.task_id) or task
 
     def _claim(self, types: list[str] | None, wait: float) -> Task | None:
+        if self._presence and self._presence.fileno() < 0:  # its claims would be lost at once
+            raise InvalidState(
+                f"{self.agent_id} was closed or forked, and has no presence lock; make a new agent"
+            )
         run_id = self._presence.run_id if self._presence else None
         return self.task_board.claim_next(self.agent_id, types, wait, run_id=run_id)
 

@@ -196,3 +196,12 @@ def test_there_is_no_current_task_outside_a_handler(board):
     cycle(board, lambda task: None)
     with pytest.raises(InvalidState, match="inside a handler"):
         current_task()
+
+
+def test_a_closed_agent_makes_no_claim_that_would_be_lost_at_once(board):
+    task_id = board.post(Task(task_type="t"))
+    agent = SwarmAgent("ada", board, presence=True)
+    agent.close()
+    with pytest.raises(InvalidState, match="make a new agent"):
+        agent.claim_next_task()
+    assert board.get(task_id).claimed_by is None

@@ -113,13 +113,12 @@ def runs(directory: Directory) -> list[dict[str, Any]]:
     return alive
 
 
-def being_stopped(directory: Directory) -> set[str]:
+def being_stopped(alive: list[dict[str, Any]], now: float) -> set[str]:
     """The tasks whose claims have ended, while a live run says that their handlers have not.
 
     Each comes with a time limit, so that a suspended run keeps no one waiting.
     """
-    now = directory.system.true_time()
-    announced = (run.get("stopping") for run in runs(directory))
+    announced = (run.get("stopping") for run in alive)
     return {
         task_id
         for stopping in announced
@@ -127,6 +126,19 @@ def being_stopped(directory: Directory) -> set[str]:
         for task_id, until in stopping.items()
         if isinstance(until, float) and until > now
     }
+
+
+def in_use(alive: list[dict[str, Any]]) -> list[tuple[str, str]]:
+    """Each task id with each of its resources, for the tasks that these runs have in hand."""
+    return [
+        (task_id, resource)
+        for run in alive
+        if isinstance(using := run.get("using"), dict)
+        for task_id, resources in using.items()
+        if isinstance(resources, list)
+        for resource in resources
+        if isinstance(resource, str)
+    ]
 
 
 def clear(directory: Directory, run_id: str) -> None:

@@ -12,7 +12,7 @@ from functools import reduce
 from importlib import import_module
 from typing import Any
 
-from swarm.errors import InvalidInput, NotFound, SwarmError
+from swarm.errors import InvalidInput, NotFound, PermissionDenied, SwarmError
 from swarm.handlers import Handler
 from swarm.task_board import TaskBoard
 from swarm.transitions import DEFAULT_CLAIM_TIMEOUT
@@ -52,7 +52,7 @@ def main(
             worker.run(drain=options.drain, max_tasks=options.max_tasks)
     except SwarmError as error:
         _log.error("%s", error, extra={"event": "error"})
-        return 2 if isinstance(error, InvalidInput | NotFound) else 1
+        return 2 if isinstance(error, InvalidInput | NotFound | PermissionDenied) else 1
     except KeyboardInterrupt:
         return 130
     return 0

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TypeGuard
+from typing import Any, TypeGuard
 
 from swarm import transitions
 from swarm.errors import InvalidInput, LockTimeout, StorageError
@@ -119,10 +119,10 @@ class Desk:
                 return self._store.read(ask)
         return False
 
-    def being_stopped(self) -> set[str] | None:
-        """The tasks that some worker is still trying to stop. None if there is no telling."""
+    def runs(self) -> list[dict[str, Any]] | None:
+        """What each live run says of itself. None if there is no telling."""
         with self._enduring(), self._store.faults():
-            return presence.being_stopped(self._store.directory)
+            return presence.runs(self._store.directory)
         return None
 
     def attempt(self, chore: Callable[[], object]) -> None:

@@ -16,13 +16,14 @@ from swarm.errors import SwarmError
 from swarm.handlers import Deferral
 from swarm.storage import logs
 from swarm.storage.presence import Presence
-from swarm.task import Progress, Task
+from swarm.task import Progress
 from swarm.task_board import TaskBoard, store_of
 from swarm.verbs.claiming import Claimant
 from swarm.verbs.holding import Failure, Ticket
 from swarm.worker import channel, family
 from swarm.worker.choosing import Chooser
 from swarm.worker.desk import Desk, tell
+from swarm.worker.handover import NOTICE_SECONDS, Handover, may_have_to_wait
 from swarm.worker.jobs import Ending, Job, Loss, Untouched
 from swarm.worker.pace import Pace
 from swarm.worker.pool import Child, Pool
@@ -32,9 +33,6 @@ from swarm.worker.settings import Settings
 _TICK, _IDLE_TICK = 0.05, 0.5
 _AUDIT_SECONDS, _AUDIT_AGE = 0.2, 0.15
 _FIRST_POLL, _SLOWEST_POLL = 0.001, 0.016
-# Time enough for a task's last holder to have noticed that its claim was ended, and said so.
-_NOTICE_SECONDS = 0.75
-_KILL_SECONDS = 5.0
 _LAST_WORDS_SECONDS = 5.0
 _LOG_SWEEP_SECONDS = 3600.0
 _IDLE_DEATHS, _IDLE_DEATH_SECONDS = 5, 10.0
@@ -67,12 +65,12 @@ class Supervisor:
         )
         suits = (lambda task: bool(self._routes.find(task))) if self._routes.has_gaps else None
         self._desk = Desk(store_of(board), Chooser(claimant, suits), self._pace)
+        self._handover = Handover(store_of(board), self._desk, presence, settings.grace)
         self._beat = board.claim_timeout / 3
         self._numbers = count(1)
         self._budget, self._taken = math.inf, 0
-        self._waiting: list[Job] = []  # claimed, while their last run may not be over
+        self._waiting: list[Job] = []  # claimed, while another handler may be in their way
         self._renewals: list[Job] = []
-        self._stopping: dict[str, float] = {}
         self._idle_deaths: list[float] = []
         self._next_tick = self._next_audit = self._next_log_sweep = self._last_busy = 0.0
         self._pool = Pool(presence, self._be_runner, settings.processes, settings.concurrency)
@@ -143,6 +141,8 @@ class Supervisor:
         size, began = pace.size, time.monotonic()
         if self._desk.endings:
             self._last_busy = began
+        if self._handover.using:  # before the board frees them, so that the next holder never waits
+            self._handover.say_using(self._jobs())
         claimed = self._desk.exchange(self._renewals, wanted, start=size == 1)
         if claimed is None:
             return
@@ -150,11 +150,13 @@ class Supervisor:
         if claimed:
             self._taken += len(claimed)
             self._next_tick = min(self._next_tick, began + min(_TICK, self._beat / 2))
-            ready: list[Job] = []
-            for task in claimed:
-                job = Job(0, task, Ticket.of(task), began, began, is_started=size == 1)
-                (self._waiting if _was_cut_short(task) else ready).append(job)
-            self._place(ready, size)
+            jobs = [Job(0, t, Ticket.of(t), began, began, is_started=size == 1) for t in claimed]
+            if any(map(may_have_to_wait, claimed)):
+                self._waiting += jobs
+                self._handover.say_using(self._jobs())
+                self._place_waiting(began, size)
+            else:
+                self._place(jobs, size)
 
     def _place(self, jobs: list[Job], batch: int) -> None:
         shares = self._settings.concurrency > 1
@@ -173,17 +175,15 @@ class Supervisor:
             self._end(job, Untouched())
             self._pace.reset()
 
-    def _place_waiting(self, now: float) -> None:
-        board_time = store_of(self._board).system.time()
-        noticed = [
-            job
-            for job in self._waiting
-            if max(now - job.claimed, board_time - job.task.attempts[-1].ended_at) > _NOTICE_SECONDS
-        ]
-        if noticed and (busy := self._desk.being_stopped()) is not None:
-            free = [job for job in noticed if job.task.task_id not in busy]
-            self._waiting = [job for job in self._waiting if job not in free]
-            self._place(free, 1)
+    def _place_waiting(self, now: float, batch: int = 1) -> None:
+        # One that has waited may have been cancelled meanwhile, and must not begin.
+        waited = [job for job in self._waiting if now - job.claimed >= _TICK]
+        lost = set(self._desk.lost(waited) if waited else ())
+        free = self._handover.free([job for job in self._waiting if job not in lost], now)
+        leaving = lost.union(free)
+        self._waiting = [job for job in self._waiting if job not in leaving]
+        self._give_back(list(lost))
+        self._place(free, batch)
 
     # Hearing from the runners
 
@@ -334,17 +334,13 @@ class Supervisor:
             job
             for job in running
             if not job.is_lost
-            and (now - (job.began or now) >= _AUDIT_AGE or now - job.claimed >= _NOTICE_SECONDS)
+            and (now - (job.began or now) >= _AUDIT_AGE or now - job.claimed >= NOTICE_SECONDS)
         ]
         for job in desk.lost(lasting) if lasting else ():
             tell(logging.INFO, "interrupted", job.task.task_id, "is no longer ours: stopping it")
             job.is_lost = True
             self._stop(running[job], job, Deferral())
-        lost = {job.task.task_id for job in running if job.is_lost}
-        if lost != self._stopping.keys():
-            until = time.time() + self._settings.grace + _KILL_SECONDS
-            self._stopping = {task_id: self._stopping.get(task_id, until) for task_id in lost}
-            desk.attempt(lambda: self._presence.announce(stopping=self._stopping))
+        self._handover.say_stopping({job.task.task_id for job in running if job.is_lost})
         if running and self._settings.max_memory:
             self._enforce_memory(self._settings.max_memory)
         if self._routes.has_programs and now >= self._next_log_sweep:
@@ -387,8 +383,3 @@ class Supervisor:
                     "stored; those tasks will run again"
                 )
             time.sleep(max(self._desk.resume_at - time.monotonic(), 0))
-
-
-def _was_cut_short(task: Task) -> bool:
-    """Whether its last claim was ended from outside, so that a handler may still be at it."""
-    return bool(task.attempts) and task.attempts[-1].outcome in ("cancelled", "held")

@@ -68,6 +68,10 @@ def _is_alive(pid):
         return False
 
 
+def outlived(task):
+    return not _is_alive(task.payload["pid"])
+
+
 def spawn(task):
     """First, start descendants of every kind and get stuck. Next time, say which still live."""
     listing = Path(f"{task.task_id}.pids")

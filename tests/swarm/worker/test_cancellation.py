@@ -54,3 +54,17 @@ def test_a_task_revived_at_once_waits_until_its_last_run_is_gone(rig):
     rig.board.cancel("spawn")
     rig.board.retry("spawn")
     assert rig.await_end("spawn").result == []
+
+
+@pytest.mark.parametrize("processes", [1, 2], ids=["another worker", "the same worker"])
+def test_resources_pass_on_only_once_the_cancelled_handler_is_gone(rig, processes):
+    rig.post("gated", resources=["src/**"])
+    rig.start(
+        "gated" if processes == 1 else "gated outlived", "--grace", 0.2, "--processes", processes
+    )
+    runner = rig.await_run("gated")
+    rig.post("outlived", resources=["src/a.py"], payload={"pid": runner})
+    if processes == 1:
+        rig.start("outlived")
+    rig.board.cancel("gated")
+    assert rig.await_end("outlived").result is True

@@ -118,3 +118,9 @@ def test_the_board_lists_a_worker_while_it_lives(rig):
     assert info.cpu_percent >= 0
     worker.close()
     until(lambda: not rig.board.workers())
+
+
+def test_an_unknown_agent_is_an_argument_that_cannot_be_used(rig):
+    worker = rig.start("", "--agent", "nobody")
+    assert worker.wait() == 2
+    assert "no agent 'nobody'" in worker.log()

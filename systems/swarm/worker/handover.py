@@ -1,0 +1,77 @@
+"""Keeping a task from beginning while a handler whose claim has ended may still be in its way.
+
+Cancelling or holding a task frees it and its resources on the board at once, but its handler has
+the grace period. So each worker says in its presence file what it is using and what it is stopping.
+"""
+
+import time
+from collections.abc import Iterable
+
+from swarm.resources import overlap
+from swarm.storage import presence
+from swarm.storage.presence import Presence
+from swarm.storage.store import Store
+from swarm.task import Task
+from swarm.worker.desk import Desk
+from swarm.worker.jobs import Job
+
+# Time enough for a task's last holder to have noticed that its claim was ended, and said so.
+NOTICE_SECONDS = 0.75
+_KILL_SECONDS = 5.0
+
+
+class Handover:
+    """No wait here is open-ended, so that a suspended worker holds up no one for long."""
+
+    def __init__(self, store: Store, desk: Desk, own: Presence, grace: float) -> None:
+        self._store, self._desk, self._own, self._grace = store, desk, own, grace
+        self._stopping: dict[str, float] = {}
+        self.using: dict[str, list[str]] = {}
+
+    def say_stopping(self, task_ids: set[str]) -> None:
+        if task_ids != self._stopping.keys():
+            until = time.time() + self._grace + _KILL_SECONDS
+            self._stopping = {task_id: self._stopping.get(task_id, until) for task_id in task_ids}
+            self._desk.attempt(lambda: self._own.announce(stopping=self._stopping))
+
+    def say_using(self, jobs: Iterable[Job]) -> None:
+        using = {job.task.task_id: list(job.task.resources) for job in jobs if job.task.resources}
+        if using != self.using:
+            self.using = using
+            self._desk.attempt(lambda: self._own.announce(using=using))
+
+    def free(self, jobs: list[Job], now: float) -> list[Job]:
+        """Those of the jobs that may begin."""
+        runs = self._desk.runs()
+        if runs is None:
+            return []
+        system = self._store.system
+        stopping = presence.being_stopped(runs, system.true_time())
+        in_use = presence.in_use(runs)
+        claimed_together = {job.task.task_id for job in jobs}
+        in_use = [use for use in in_use if use[0] not in claimed_together]
+
+        def is_free(job: Job) -> bool:
+            task, waited = job.task, now - job.claimed
+            if _was_cut_short(task) and (
+                task.task_id in stopping
+                or max(waited, system.time() - task.attempts[-1].ended_at) <= NOTICE_SECONDS
+            ):
+                return False
+            return not any(
+                overlap(wanted, held)
+                for holder, held in in_use
+                if waited <= NOTICE_SECONDS or holder in stopping
+                for wanted in task.resources
+            )
+
+        return list(filter(is_free, jobs))
+
+
+def may_have_to_wait(task: Task) -> bool:
+    return bool(task.resources) or _was_cut_short(task)
+
+
+def _was_cut_short(task: Task) -> bool:
+    """Whether its last claim was ended from outside, so that a handler may still be at it."""
+    return bool(task.attempts) and task.attempts[-1].outcome in ("cancelled", "held")
