@@ -81,6 +81,29 @@ def test_a_person_approves_resumes_and_restores(live_board, page, visit):
     expect(page.locator("#attention")).to_contain_text("Nothing needs you")
 
 
+def test_a_slip_of_the_mouse_does_no_harm(live_board, page, visit):
+    for name in "abc":
+        post(live_board, name)
+        live_board.hold(name, "why?")
+    visit()
+    page.click("#attention button >> text=Resume")
+    expect(page.locator("#attention li")).to_have_count(2)
+    page.mouse.down(click_count=2)  # a double click ends on the row that has moved up
+    page.mouse.up(click_count=2)
+
+    page.click("#attention a[title=a]")
+    page.fill("#task input", "obsolete")
+    page.hover("#task input")
+    page.mouse.down()
+    page.mouse.move(5, 5)  # a selection is dragged out of the task's page
+    page.mouse.up()
+    page.click("#task button >> text=Cancel")
+    expect(page.locator("[data-key=Notes] .prose")).to_have_text(["obsolete"])
+    assert [live_board.get(name).status for name in "abc"] == ["CANCELLED", "HELD", "PENDING"]
+    page.mouse.click(5, 5)
+    expect(page.locator("#task")).to_be_hidden()
+
+
 def test_search_filters_and_pages(live_board, page, visit):
     post(live_board, "oldest", task_type="rare", payload={"where": "Haystack"})
     live_board.post_many(Task(task_id=f"n{n}", task_type="t") for n in range(2500))
@@ -135,12 +158,13 @@ def test_text_stays_text_and_read_only_has_no_buttons(live_board, page, visit):
     names = dict.fromkeys(("task_type", "description", "parent_id"), MARKUP)
     post(live_board, "a", payload={MARKUP: MARKUP}, labels=[MARKUP], **names)
     live_board.fail(live_board.claim("a", MARKUP), MARKUP)
-    live_board.add_note("a", MARKUP, MARKUP)
+    live_board.add_note("a", "\u202egnp.exe", MARKUP)
     SocialLayer(live_board).post(MARKUP, MARKUP)
     visit("--read-only")
     page.click("#tasks li a")
     for panel in ("attention", "activity", "tasks", "jobs", "feed", "task"):
         expect(page.locator(f"#{panel}")).to_contain_text(MARKUP)
+    expect(page.locator("[data-key=Notes] .prose")).to_have_text(r"\u202egnp.exe")
     expect(page.locator("main img, dialog img, .actions")).to_have_count(0)
     expect(page.locator("#read-only")).to_be_visible()
 

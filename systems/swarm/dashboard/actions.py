@@ -8,8 +8,10 @@ from pydantic import BaseModel, ConfigDict
 from swarm import transitions
 from swarm.errors import InvalidState
 from swarm.governance import Governance
+from swarm.storage.transaction import Transaction
 from swarm.task import ENDED, Task, TaskStatus
-from swarm.task_board import TaskBoard
+from swarm.task_board import TaskBoard, store_of
+from swarm.verbs import steering
 
 Verb = Literal["approve", "reject", "resume", "retry", "hold", "cancel", "restore"]
 
@@ -44,8 +46,15 @@ def perform(board: TaskBoard, action: Action) -> None:
         "resume": lambda: board.resume(target, note),
         "retry": lambda: board.retry(target),
         "hold": lambda: board.hold(target, note or "held from the dashboard"),
-        "cancel": lambda: board.cancel(target),
+        "cancel": lambda: store_of(board).write(lambda txn: _cancel(txn, target, note)),
         "restore": lambda: board.restore(target),
     }
     if verbs[action.verb]() is False:
         raise InvalidState(f"cannot {action.verb} {target!r}: {board.why(target)}")
+
+
+def _cancel(txn: Transaction, task_id: str, note: str | None) -> bool:
+    is_cancelled = steering.cancel(txn, task_id)
+    if is_cancelled and note:
+        steering.add_note(txn, task_id, note, None)
+    return is_cancelled

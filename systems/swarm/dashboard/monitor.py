@@ -18,6 +18,7 @@ from swarm.dashboard import feed, panels
 from swarm.dashboard.activity import Activity
 from swarm.dashboard.replies import Replies
 from swarm.desk.errors import NoBoard
+from swarm.desk.fitting import visible
 from swarm.errors import SwarmError
 from swarm.task_board import TaskBoard, store_of
 
@@ -58,7 +59,7 @@ class Monitor:
             "replies": _Source(Replies(self._store).latest, 0.0),
             "activity": _Source(self._activity.charts, 1.0),
         }
-        about = {"path": str(board.storage_path), "read_only": read_only}
+        about = {"path": visible(str(board.storage_path)), "read_only": read_only}
         self._panels: Panels = {"board": to_json(about)}
 
     def refresh(self) -> Panels:
@@ -68,7 +69,7 @@ class Monitor:
                 require_board(self._board)
                 version = self._store.version()
             except SwarmError as error:
-                return self._panels | {"problem": to_json(str(error))}
+                return self._panels | {"problem": to_json(_in_words(error))}
             self._follow_journal(version)
             for name, source in self._sources.items():
                 now = time.monotonic()
@@ -112,13 +113,18 @@ def _read(source: _Source, version: bytes, share: float) -> bytes | None:
     except Exception as error:  # whatever one panel meets on the board, the others go on
         if source.problem is None:
             _log.warning("cannot read the board: %s", error, exc_info=_is_a_bug(error))
-        panel, source.problem = None, f"{error!s:.1000}" or repr(error)
+        panel, source.problem = None, _in_words(error)
     # The lesser of two costs, so that one import or one cold cache does not freeze a panel.
     before, source.cost = source.cost, time.thread_time() - began
     rest = min(min(before, source.cost) / share, _LONGEST_REST)
     source.read_at, source.version = time.monotonic(), version
     source.due = source.read_at + max(source.every, rest)
     return panel
+
+
+def _in_words(error: Exception) -> str:
+    """It may name a path, which need not be Unicode."""
+    return visible(f"{error!s:.1000}" or repr(error))
 
 
 def _is_a_bug(error: Exception) -> bool:

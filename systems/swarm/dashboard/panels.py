@@ -8,12 +8,13 @@ from itertools import islice
 
 from swarm import transitions
 from swarm.dashboard.tasks import row
-from swarm.desk.fitting import Data, headline
+from swarm.desk.fitting import Data, headline, visible
 from swarm.storage.rows import STATUSES
 from swarm.storage.store import Store
 from swarm.storage.view import View
 from swarm.task import ENDED, RUNNING, WAITING, Task, TaskStatus
 from swarm.task_board import TaskBoard, store_of
+from swarm.text import storable
 from swarm.verbs import claiming, finding
 
 _SHOWN, _JOBS, _WORKERS = 10, 12, 50
@@ -50,7 +51,7 @@ def attention(board: TaskBoard) -> Data:
         "total": counts[TaskStatus.HELD] + counts[TaskStatus.FAILED] + len(silent) + len(files),
         "tasks": store.read(rows),
         "files": [
-            {"name": _valid(f.name), "reason": headline(_valid(f.reason), 300), "at": f.at}
+            {"name": storable(f.name, 1000), "reason": headline(visible(f.reason), 300), "at": f.at}
             for f in files[: -_SHOWN - 1 : -1]
         ],
     }
@@ -109,11 +110,6 @@ def _held_since(view: View, task: Task) -> Data:
     found = view.locate(task.task_id)
     versions = islice(view.journal.versions(found.position), _SHOWN) if found else ()
     return next(({"at": entry.at} for entry in versions if entry.verb == "hold"), {})
-
-
-def _valid(text: str) -> str:
-    """A file's name need not be Unicode."""
-    return text.encode(errors="replace").decode()
 
 
 def _parents(view: View, after: str) -> list[_Job]:

@@ -19,6 +19,7 @@ from swarm.dashboard.guard import STATIC, Guard
 from swarm.dashboard.live import Broadcast
 from swarm.dashboard.monitor import Monitor, require_board
 from swarm.desk.errors import as_swarm_error
+from swarm.desk.fitting import visible
 from swarm.errors import InvalidInput, InvalidState, NotFound, PermissionDenied, SwarmError
 from swarm.task_board import TaskBoard
 
@@ -113,4 +114,4 @@ def _failure(request: Request, raised: Exception) -> Response:
     assert isinstance(raised, SwarmError | ValidationError)
     error = as_swarm_error(raised)
     status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 503)
-    return _json(to_json({"error": {"code": error.code, "message": str(error)}}), status)
+    return _json(to_json({"error": {"code": error.code, "message": visible(str(error))}}), status)

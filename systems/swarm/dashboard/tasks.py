@@ -124,9 +124,11 @@ def _has_words(task: Task, words: list[str]) -> bool:
     names = (task.task_id, task.task_type, task.parent_id, task.claimed_by, task.assignee)
     parts = [*names, *task.labels, task.description, task.hold_reason]
     parts += [note.text for note in task.notes]
-    parts += [to_json(data).decode() for data in (task.payload, task.result) if data]
+    parts += [attempt.error for attempt in task.attempts]
+    parts += [to_json(data).decode() for data in (task.payload, task.argv, task.result) if data]
     text = "\n".join(filter(None, parts)).casefold()
-    return all(word in text for word in words)
+    # In the JSON, a word's quotes and backslashes are escaped.
+    return all(word in text or to_json(word)[1:-1].decode() in text for word in words)
 
 
 def row(task: Task) -> Data:

@@ -1,13 +1,16 @@
 """What the routes answer, and what they do to the board."""
 
 import json
+import os
+import sys
 
 import pytest
 
-from swarm import Task
+from swarm import Task, TaskBoard
 from swarm.dashboard import tasks
 from swarm.governance import Governance
 from swarm.messaging import SocialLayer
+from tests.swarm.dashboard.rig import serving
 
 
 def post(board, task_id, **fields):
@@ -57,14 +60,15 @@ def test_all_that_needs_a_person_is_listed_and_can_be_settled(board, clock, clie
         assert client.act(verb, target, note="the second").status == 204
     assert client.request("/api/state").json["attention"]["total"] == 0
     assert {board.get(name).status for name in ("ask", "held", "failed", "torn")} == {"PENDING"}
-    assert board.get("held").notes[0].text == "the second"
+    assert {board.get(name).notes[0].text for name in ("held", "silent")} == {"the second"}
+    assert board.get("silent").status == "CANCELLED"
 
 
 def test_an_action_on_a_task_that_has_moved_on_is_refused(board, client):
     post(board, "a")
     board.complete(board.claim("a", "ada"))
-    answer = client.act("cancel", "a")
-    assert answer.status == 409
+    answer = client.act("cancel", "a", note="too late")
+    assert (answer.status, board.get("a").notes) == (409, [])
     assert answer.json["error"]["message"] == "cannot cancel 'a': it is COMPLETED"
 
 
@@ -96,12 +100,15 @@ def test_search_and_filters_page_through_every_match(board, client, monkeypatch)
     board.start(board.claim("n3", "ada"))
     board.claim("n1", "bo")
     board.add_note("n0", "A needle", "ada")
+    post(board, "again", payload={"path": r"C:\temp"}, max_retries=1)
+    board.fail(board.claim("again", "ada"), "ConnectionResetError")
 
     assert found(client, parent=job) == [f"n{n}" for n in reversed(range(70))]
     assert found(client, status="RUNNING") == ["n3", "n1"]
     assert found(client, type="other kind") == found(client, label="x y") == ["odd"]
     assert found(client, q="allee GROSSE") == ["odd"]
     assert found(client, q="needle") == ["n0"]
+    assert found(client, q=r"c:\temp connectionreset") == ["again"]
     assert found(client, q="needle", status="FAILED") == []
     (shown,) = client.request("/api/state").json["jobs"]["jobs"]
     assert (shown["parent_id"], shown["counts"]["PENDING"]) == (job, 68)
@@ -143,10 +150,13 @@ def test_jobs_under_way_come_first(board, client):
     assert [job["parent_id"] for job in jobs] == ["c-begun", "b-untouched", "a-finished"]
 
 
-def test_a_board_that_was_moved_is_reported_and_not_made_anew(board, client, tmp_path):
-    board.storage_path.rename(tmp_path / "moved")
-    assert "is gone" in client.request("/api/state").json["problem"]
-    for path in ("/api/tasks", "/api/task", "/api/posts", "/metrics"):
-        assert client.request(path).json["error"]["code"] == "no_board"
-    assert client.act("retry", "a").status == 404
+def test_a_board_that_was_moved_is_reported_and_not_made_anew(tmp_path):
+    name = os.fsdecode(b"caf\xe9") if sys.platform == "linux" else "café"  # not even Unicode
+    with TaskBoard(tmp_path / name, durability="process") as board, serving(board) as client:
+        assert board.list_all() == []
+        board.storage_path.rename(tmp_path / "moved")
+        assert "is gone" in client.request("/api/state").json["problem"]
+        for path in ("/api/tasks", "/api/task", "/api/posts", "/metrics"):
+            assert client.request(path).json["error"]["code"] == "no_board"
+        assert client.act("retry", "a").status == 404
     assert not board.storage_path.exists()

@@ -58,8 +58,11 @@ function waiting(span) {
   const top = WAIT_SCALES.find((scale) => scale >= peak) ?? peak;
   const line = (buckets, name, tone) => {
     const points = buckets.filter((bucket) => name in bucket);
-    const step = (bucket, at) =>
-      `${points[at - 1]?.x === bucket.x - 1 ? "L" : "M"}${bucket.x + 0.5} ${100 - (100 * bucket[name]) / top}h0`;
+    const step = ({ x, [name]: seconds }, at) => {
+      const y = 100 - (100 * seconds) / top;
+      if (points[at - 1]?.x === x - 1) return `L${x + 0.5} ${y}`;
+      return points[at + 1]?.x === x + 1 ? `M${x + 0.5} ${y}` : `M${x} ${y}h1`; // alone, it is a dash
+    };
     return h("path", { tone, d: points.map(step).join("") });
   };
   const latest = measured.length ? duration(measured.at(-1).median) : "–";

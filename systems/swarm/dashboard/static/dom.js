@@ -1,6 +1,7 @@
 // Building and updating elements. Strings only ever become text nodes, never markup.
 
 const SVG = new Set(["svg", "g", "rect", "path", "title"]);
+const REORDERING = /[\u202a-\u202e\u2066-\u2069]/g; // they make text read as other than it is
 
 /** `h("a.mono.cut", {href}, ...children)`. Children that are null, false or "" are left out. */
 export function h(selector, attributes = {}, ...children) {
@@ -25,7 +26,7 @@ export function h(selector, attributes = {}, ...children) {
  * that is being pressed cannot come to mean another task.
  */
 export function render(parent, ...children) {
-  const wanted = present(children).map((child) => (child instanceof Node ? child : new Text(child)));
+  const wanted = present(children);
   const keys = new Set(wanted.map(keyOf));
   const keyed = new Map();
   for (const old of [...parent.children].filter(keyOf)) {
@@ -65,7 +66,11 @@ function update(old, fresh) {
 }
 
 const keyOf = (node) => node.dataset?.key;
+const spelled = (mark) => `\\u${mark.charCodeAt(0).toString(16)}`;
 const present = (children) =>
-  children.flat(Infinity).filter((child) => child != null && child !== false && child !== "");
+  children
+    .flat(Infinity)
+    .filter((child) => child != null && child !== false && child !== "")
+    .map((child) => (child instanceof Node ? child : new Text(String(child).replace(REORDERING, spelled))));
 
 export const $ = (selector) => document.querySelector(selector);

@@ -36,7 +36,10 @@ export const said = (key, heading, moment, ...body) =>
 export function actions(verbs, target, note = null) {
   if (state.board?.read_only || !verbs.length) return null;
   const button = (verb, place) => {
-    const onclick = (event) => act(verb, target, event.target.parentNode.querySelector("input"));
+    const onclick = (event) => {
+      // By a double click's second half, another task's button may have moved under the pointer.
+      if (event.detail <= 1) act(verb, target, event.target.parentNode.querySelector("input"));
+    };
     return h(place ? "button.quiet" : "button", { "data-key": verb, onclick }, label(verb));
   };
   return h("div.actions", {}, note, verbs.map(button));

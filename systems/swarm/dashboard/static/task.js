@@ -7,7 +7,6 @@ import { actions, bar, empty, rows, said, status, tag, taskLink } from "./parts.
 import { showOnly } from "./tasks.js";
 
 const ESCAPE_CODES = /\x1b\[[0-?]*[ -/]*[@-~]/g;
-const TAKE_A_NOTE = ["resume", "approve", "hold"];
 
 const dialog = $("#task");
 const wanted = () => new URLSearchParams(location.hash.slice(1)).get("task");
@@ -42,7 +41,7 @@ const heading = (id, state) =>
 
 function page(task) {
   const [title, ...rest] = task.description.trim().split("\n");
-  const note = TAKE_A_NOTE.includes(task.actions[0]) && h("input", { placeholder: `A note to ${task.actions[0]} with (optional)`, "aria-label": "Note" });
+  const note = task.actions[0] !== "retry" && h("input", { placeholder: "An answer or a reason (optional)", "aria-label": "Note" });
   const { fraction, message } = (task.lapses_at && task.progress) ?? {};
   const why = task.status !== "COMPLETED" && task.why.replace(/^nothing: /, "");
   const list = (name, heading, item) => {
@@ -121,8 +120,9 @@ function attempt({ outcome, agent_id, started_at, ended_at, error, traceback }) 
 }
 
 dialog.oncancel = close;
-dialog.onclick = (event) => {
-  if (event.target === dialog) close();
+// Not `onclick`, which also fires when a selection is dragged out over the backdrop.
+dialog.onmousedown = (event) => {
+  if (event.clientX < dialog.getBoundingClientRect().left) close();
 };
 addEventListener("hashchange", load);
 addEventListener("acted", load);

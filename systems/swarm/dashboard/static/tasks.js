@@ -78,7 +78,7 @@ function nothing(total) {
   if (problem) return empty("The tasks could not be read", sentence(problem));
   if (!total) return empty("The board is empty", "Add a task with ", h("code", {}, 'swarm add "Fix the parser"'));
   if (!page || page.searching) return empty("Searching…");
-  return empty("No task matches", "Search looks at ids, descriptions, labels, agents, notes, payloads and results.");
+  return empty("No task matches", "Search looks at ids, descriptions, labels, agents, notes, errors, payloads and results.");
 }
 
 function pager() {
