@@ -69,7 +69,7 @@ class Directory:
         ]
 
     def make_folder(self, path: str) -> None:
-        """Make a folder and any missing above it. A link inside the board is never followed."""
+        """Make a folder and any missing above it. A link in its own place is refused."""
         if not self.exists(path):
             self.make_folder(os.path.dirname(path))
             with suppress(FileExistsError):

@@ -16,6 +16,9 @@ _REMEDIES = {
     errno.ENOLCK: "check that the file system supports locks",
     errno.ESTALE: "check the mount",
     errno.ENOTDIR: "move that file away, or choose another place for the board",
+    errno.EISDIR: "move that folder away: a file belongs there",
+    errno.ELOOP: "move that link away",
+    errno.ESPIPE: "move away the FIFO that has taken the place of a file in .board/",
 }
 _EFFECTS = {
     False: "The change did not take effect",

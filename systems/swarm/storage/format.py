@@ -26,10 +26,7 @@ def check(directory: Directory) -> None:
                 "Nothing was changed. Give the board a directory of its own"
             )
     elif not (version.isascii() and version.isdigit() and len(version) < 10):
-        raise NotABoard(
-            f"{directory.meta}/format should hold a version number, not {version!r:.40}. "
-            "If this version of swarm made the board, delete that file"
-        )
+        raise _unreadable(directory, f"it holds {version!r:.40}")
     elif int(version) > VERSION:
         raise NotABoard(
             f"the board {directory.root} has format {version}, and this version of swarm reads "
@@ -48,7 +45,14 @@ def _version(directory: Directory) -> str | None:
         data = directory.read(f"{directory.meta}/format") or b""
         return decode_text(data).strip("\0 \r\n") or None
     except (NotAFile, UnicodeError) as error:
-        return str(error)
+        raise _unreadable(directory, str(error)) from None
+
+
+def _unreadable(directory: Directory, reason: str) -> NotABoard:
+    return NotABoard(
+        f"{directory.meta}/format should hold a version number, but {reason}. "
+        "If this version of swarm made the board, delete that file"
+    )
 
 
 def _stranger(directory: Directory) -> str | None:

@@ -98,6 +98,22 @@ def test_what_is_only_named_like_a_task_is_moved_aside(kind, rebuilding, name, s
     assert [file.source for file in seeded.quarantined()] == [path.name]
 
 
+@pytest.mark.parametrize(
+    ("kind", "named"), [("fifo", "FIFO"), ("directory", "folder"), ("link to a file", "link")]
+)
+def test_an_oddity_in_place_of_the_index_is_named(kind, named, seeded, scratch, outside):
+    (path := seeded.storage_path / ".board/index/tree").unlink()
+    ODDITIES[kind](path, outside)
+    with pytest.raises(StorageError, match=f"To go on, move .*{named}"):
+        open_board(scratch, Machine())
+
+
+def test_a_folder_in_place_of_the_format_is_named(scratch):
+    write_image(scratch, {"board": {".board": {"format": {}}}})
+    with pytest.raises(NotABoard, match="version number, but it is not a regular file"):
+        open_board(scratch, Machine())
+
+
 def test_a_link_among_the_records_is_not_followed(seeded, outside):
     (seeded.storage_path / "records/linked").symlink_to(outside)
     store_of(seeded).rebuild()
