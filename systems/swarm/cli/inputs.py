@@ -20,6 +20,7 @@ _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _COMPLETIONS = 200
+_NO_REASON = "no reason was given"
 
 
 def seconds(text: str | float) -> float:
@@ -92,6 +93,11 @@ def required_text(given: str | None, file: str | None, what: str) -> str:
     if text is None or not text.strip():
         raise InvalidInput(f"{what} is missing; give it as text, as - for stdin, or with --file")
     return text
+
+
+def reason_of(given: str | None, file: str | None, what: str) -> str:
+    """A reason may be left out. An empty one is more likely a mistake, such as an empty pipe."""
+    return _NO_REASON if given is file is None else required_text(given, file, what)
 
 
 def read_file(path: str) -> str:

@@ -76,14 +76,14 @@ def done(call: Call, task_id: str, token: str, result: str | None, file: str | N
 @command('swarm fail ID --token TOKEN --error "The API is gone" --final')
 @id_argument()
 @token_option()
-@click.option("--error", "-e", metavar="TEXT", help="What went wrong; - is stdin.")
+@click.option("--error", "--reason", "-e", metavar="TEXT", help="What went wrong; - is stdin.")
 @file_option
 @click.option("--final", is_flag=True, help="Do not try again, whatever retries are left.")
 def fail(
     call: Call, task_id: str, token: str, error: str | None, file: str | None, final: bool
 ) -> None:
     """Record a failed attempt. The task is tried again if it has retries left."""
-    text = inputs.required_text(error, file, "--error")
+    text = inputs.reason_of(error, file, "--error")
     acknowledge(call, claims.fail(call.board, task_id, token, text, final))
 
 

@@ -10,7 +10,7 @@ from swarm.cli.call import Call, command
 from swarm.cli.inputs import file_option, id_argument, time_option
 from swarm.desk import briefing
 from swarm.errors import InvalidInput
-from swarm.task import Task
+from swarm.task import DEFAULT_TYPE, Task
 
 _priority_option = click.option(
     "--priority", "-p", type=click.IntRange(0, 999), help="Lowest first. A new task has 5."
@@ -28,7 +28,7 @@ _depends_option = click.option(
 @click.argument("text", required=False)
 @file_option
 @click.option("--id", "task_id", help="Default: short and random. With one, repeating is harmless.")
-@click.option("--type", "-t", "task_type", default=briefing.DEFAULT_TYPE, show_default=True)
+@click.option("--type", "-t", "task_type", default=DEFAULT_TYPE, show_default=True)
 @_priority_option
 @_depends_option
 @click.option("--parent", "parent_id", metavar="ID", help="The job that it belongs to.")

@@ -10,7 +10,7 @@ import click
 
 from swarm.cli.call import Call, command, plural
 from swarm.cli.inputs import parent_option
-from swarm.desk import fitting
+from swarm.desk import briefing, fitting
 from swarm.errors import InvalidInput
 from swarm.plans import FORMATS, export_jsonl, export_mermaid, import_plan
 
@@ -25,9 +25,9 @@ _EXPORTERS = {"jsonl": export_jsonl, "mermaid": export_mermaid}
 def import_(call: Call, path: str, format: str | None, dry_run: bool, full: bool) -> None:
     """Add the tasks of a plan in a file or folder, all or none.
 
-    Importing again adds only what is new.
+    Importing again adds only what is new. As PATH, - is stdin.
     """
-    board = call.board
+    board, path = call.board, "/dev/stdin" if path == "-" else path
     with ExitStack() as stack:
         progress = None
         if sys.stderr.isatty():
@@ -56,9 +56,10 @@ def import_(call: Call, path: str, format: str | None, dry_run: bool, full: bool
 @parent_option
 def export(call: Call, format: str, output: str | None, parent_id: str | None) -> None:
     """Write all tasks as JSON Lines, or as a Mermaid graph."""
+    briefing.require_parent(call.board, parent_id)  # before the output is overwritten
     tasks = call.board.iter_tasks(parent_id=parent_id)
 
-    def write(file: TextIO) -> dict[str, object]:
+    def write(file: TextIO) -> fitting.Data:
         return {"format": format, "tasks": _EXPORTERS[format](tasks, file)}
 
     if output not in (None, "-"):
@@ -68,7 +69,7 @@ def export(call: Call, format: str, output: str | None, parent_id: str | None) -
             raise InvalidInput(f"cannot write {output}: {error.strerror}") from None
         with file:
             data = write(file)
-        call.reply(data | {"path": output}, f"Wrote {data['tasks']} tasks to {output}")
+        call.reply(data | {"path": output}, f"Wrote {plural(data['tasks'], 'task')} to {output}")
     elif call.json:
         text = io.StringIO()
         call.reply(write(text) | {"text": text.getvalue()}, "")

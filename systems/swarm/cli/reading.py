@@ -110,8 +110,7 @@ def wait(
 
     Exits with 0 if all were completed, and otherwise with 1.
     """
-    if parent_id is not None and not any(call.board.counts(parent_id).values()):
-        briefing.require(call.board, parent_id)
+    briefing.require_parent(call.board, parent_id)
     tasks = call.board.wait(task_ids or None, timeout, parent_id=parent_id)
     others = [task for task in tasks if task.status is not TaskStatus.COMPLETED]
     rows, more = briefing.page(map(briefing.row, others or tasks))

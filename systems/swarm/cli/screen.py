@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
+from rich.cells import cell_len
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.progress import Progress
@@ -19,6 +20,7 @@ from swarm.desk import fitting
 
 Section = tuple[Sequence[str], Sequence[Sequence[object]]]
 
+_GAP, _LEAST_LAST_COLUMN = 2, 12
 _STYLES = {
     "CLAIMED": "cyan",
     "IN_PROGRESS": "cyan",
@@ -40,13 +42,21 @@ def text(words: str) -> Text:
     return Text(fitting.visible(words))
 
 
-def table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> Table:
-    """The last column gives way on a narrow screen. The others stay whole, to be copied."""
+def table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> RenderableType:
+    """The last column gives way on a narrow screen. The others stay whole, to be copied.
+
+    Where they leave it no room, rich would crop them, so each row becomes a line that wraps.
+    """
+    lines = [list(headings), *map(wording.cells, rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    needed = sum(width + _GAP for width in widths[:-1]) + min(widths[-1], _LEAST_LAST_COLUMN)
+    if needed > console().width:
+        return Text("\n".join((" " * _GAP).join(filter(None, line)) for line in lines[1:]))
     drawn = Table(box=None, pad_edge=False, header_style="bold")
     for at, heading in enumerate(headings, 1):
         drawn.add_column(heading, no_wrap=at < len(headings), overflow="fold")
-    for row in rows:
-        pairs = zip(headings, wording.cells(row), strict=True)
+    for line in lines[1:]:
+        pairs = zip(headings, line, strict=True)
         drawn.add_row(*(Text(cell, _STYLES.get(cell, "") * (h == "STATUS")) for h, cell in pairs))
     return drawn
 

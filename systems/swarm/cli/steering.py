@@ -24,7 +24,7 @@ def hold(call: Call, task_id: str, reason: str | None, file: str | None, token: 
 
     A claim on it ends. With --token, that happens only if the claim is still yours.
     """
-    text = inputs.required_text(reason, file, "--reason")
+    text = inputs.reason_of(reason, file, "--reason")
     if token is not None:
         call.reader = briefing.last_holder(claims.hold(call.board, task_id, token, text))
     changed = token is not None or call.board.hold(task_id, text)

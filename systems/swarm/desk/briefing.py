@@ -13,7 +13,6 @@ from swarm.task import RUNNING, Task, TaskStatus
 from swarm.task_board import TaskBoard, store_of
 from swarm.verbs import finding
 
-DEFAULT_TYPE = "task"
 _LISTS = ("depends_on", "resources", "labels", "argv")
 _CUTTERS: dict[str, Cutter] = {
     "notes": fitting.latest,
@@ -30,6 +29,12 @@ _NOTES_IN_CONTEXT = 3
 def require(board: TaskBoard, task_id: str) -> Task:
     """Raises NotFound."""
     return finding.each(store_of(board), [task_id])[0]
+
+
+def require_parent(board: TaskBoard, parent_id: str | None) -> None:
+    """Raises NotFound if it names neither a task nor any task's parent."""
+    if parent_id is not None and not any(board.counts(parent_id).values()):
+        require(board, parent_id)
 
 
 def brief(board: TaskBoard, task: Task, full: bool = False, **facts: object) -> Data:

@@ -14,7 +14,7 @@ from swarm.desk.fitting import PAGE, Data
 from swarm.desk.keeper import Keeper
 from swarm.errors import InvalidInput
 from swarm.messaging import SocialLayer
-from swarm.task import Task
+from swarm.task import DEFAULT_TYPE, Task
 from swarm.task_board import TaskBoard
 
 # Clients commonly give up on a call after a minute.
@@ -94,7 +94,7 @@ class _HolderTool(Tool):
 class NewTask(Arguments):
     description: str
     task_id: str | None = Field(None, description="Choose one, to depend on it")
-    task_type: str = briefing.DEFAULT_TYPE
+    task_type: str = DEFAULT_TYPE
     priority: int | None = Field(None, description="0-999, lowest first; default 5")
     depends_on: list[str] | None = None
     resources: list[str] | None = Field(None, description="Path patterns that it alone may edit")

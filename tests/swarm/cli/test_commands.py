@@ -174,3 +174,25 @@ def test_a_supervised_agent_waits_for_approval():
     assert claim("--agent", "ada")[0] == "a"
     assert data("agents", "level", "ada", "intern")["maturity"] == "intern"
     assert {"approved", "rejected"} < {e["event"] for e in data("agents", "audit")["entries"]}
+
+
+def test_fail_and_hold_need_no_reason(board):
+    data("add", "Work", "--id", "a")
+    assert data("hold", "a")["status"] == "HELD"
+    data("resume", "a")
+    token = data("claim")["claim_token"]
+    assert swarm("fail", "a", "--token", token, "--error", "-").code == 2
+    assert data("fail", "a", "--token", token, "--final")["status"] == "FAILED"
+
+
+def test_export_of_an_unknown_parent_leaves_the_file_alone():
+    Path("kept.jsonl").write_text("an earlier export")
+    assert swarm("export", "--parent", "typo", "-o", "kept.jsonl").code == 6
+    assert Path("kept.jsonl").read_text() == "an earlier export"
+
+
+def test_a_narrow_terminal_crops_nothing(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    data("add", "Lexer", "--id", "x" * 60)
+    words = swarm("list", terminal=True).out.split()
+    assert words == ["x" * 60, "PENDING", "5", "task", "Lexer"]
