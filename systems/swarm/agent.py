@@ -128,6 +128,8 @@ class SwarmAgent:
             result = self.execute_task(task)
         except RetryLater as request:
             self.task_board.release(task, request.delay)
+        except LockTimeout:  # the board's fault, which must not cost the task an attempt
+            self.task_board.release(task)
         except KeyboardInterrupt:
             self.task_board.release(task)
             raise

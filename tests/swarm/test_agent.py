@@ -11,6 +11,7 @@ from swarm import (
     FinalError,
     InvalidInput,
     InvalidState,
+    LockTimeout,
     SwarmAgent,
     Task,
     TaskBoard,
@@ -205,3 +206,12 @@ def test_a_closed_agent_makes_no_claim_that_would_be_lost_at_once(board):
     with pytest.raises(InvalidState, match="make a new agent"):
         agent.claim_next_task()
     assert board.get(task_id).claimed_by is None
+
+
+def test_a_busy_board_costs_the_task_no_attempt(board):
+    def handler(task):
+        raise LockTimeout("the board stayed locked")
+
+    board.post(Task(task_id="a", task_type="t"))
+    task = SwarmAgent("ada", board, handlers={"t": handler}).work_cycle()
+    assert (task.status, task.failures) == (TaskStatus.PENDING, 0)

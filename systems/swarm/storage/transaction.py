@@ -5,7 +5,7 @@ simply forgotten. Once its lines are in the journal, anyone can finish it (recov
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from swarm.storage import items, quarantine
@@ -18,7 +18,6 @@ from swarm.storage.rows import Row, slot
 from swarm.storage.streams import Message
 from swarm.storage.view import View
 from swarm.task import Task, dump, evolve, fingerprint, to_line
-from swarm.task import load as load_task
 from swarm.text import MAX_BYTES, check_json, check_size
 
 # Losing these to a power cut loses nothing that was promised: the task is claimed afresh, with a
@@ -40,6 +39,8 @@ class Transaction(View):
         self.dirty = False  # whether there is anything to write, though the journal gains nothing
         self.always_sync = False  # whether that holds even under the durability "process"
         self.seal = False  # whether the journal's segment ends with this transaction
+        # Tasks that the caller has kept to itself since it wrote these bytes. They need no parsing.
+        self.remembered: Mapping[str, tuple[bytes, Task]] = {}
         self._items: dict[str, Item | None] = {}
         self._sizes: dict[str, int] = {}  # of the files as they are on disk; 0 if missing
         self._evictions: dict[str, str] = {}
@@ -52,7 +53,7 @@ class Transaction(View):
         found = self.find(key)
         item: Item | None
         if stored and isinstance(found, bytes) and checksum(found) == stored.crc:
-            item = items.numbered(items.load(key, found), stored)
+            item = self._parse(key, found, stored)
         elif stored is None and found is None:
             item = None
         else:
@@ -119,7 +120,7 @@ class Transaction(View):
             return
         for (key, row), found in zip(fresh, files, strict=True):
             if isinstance(found, bytes) and checksum(found) == row.crc:
-                self._items[key] = items.numbered(load_task(found), row)
+                self._items[key] = self._parse(key, found, row)
 
     def add_all(self, tasks: Sequence[Task]) -> list[Task]:
         """Post tasks that wait for no other."""
@@ -209,6 +210,10 @@ class Transaction(View):
         self._writes[key] = data
         self.dirty = True
 
+    def file_of(self, task: Task) -> bytes:
+        """The bytes of a task that this transaction has just stored."""
+        return self._writes[task.task_id] or dump(task)
+
     def removes(self, key: str) -> bool:
         return self._writes.get(key, b"") is None
 
@@ -241,6 +246,11 @@ class Transaction(View):
         if self.commit.lines:
             commit = self.commit
             head.position, head.last, head.seq = commit.end, commit.last_position, commit.seq
+
+    def _parse(self, key: str, data: bytes, stored: Row | Stored) -> Item:
+        known = self.remembered.get(key)
+        item = known[1] if known and known[0] == data else items.load(key, data)
+        return items.numbered(item, stored)
 
     def _adopt(self, key: str, item: Item) -> Item | None:
         """Take in a valid file that the board has never seen."""

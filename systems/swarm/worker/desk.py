@@ -15,7 +15,7 @@ from swarm.storage import presence
 from swarm.storage.store import Store
 from swarm.storage.transaction import Transaction
 from swarm.storage.view import View
-from swarm.task import Task, TaskStatus
+from swarm.task import Task, TaskStatus, dump
 from swarm.verbs import finding, holding, outlook
 from swarm.verbs.claiming import PATROL_SECONDS
 from swarm.verbs.holding import Failure, Ticket
@@ -36,6 +36,7 @@ _log = logging.getLogger("swarm.worker")
 class _Receipt:
     accepted: list[bool] = field(default_factory=list)
     claimed: list[Task] = field(default_factory=list)
+    files: list[bytes] = field(default_factory=list)  # of the claimed tasks
     suspects_strays: bool = False
     pause: float = 0.0  # until it is worth claiming again, though nothing is committed
 
@@ -51,6 +52,12 @@ class Desk:
         self._version, self._look_at = b"", 0.0
         self._trouble_since: float | None = None
         self._complain_at = 0.0
+        self._held: dict[str, tuple[bytes, Task]] = {}  # saves parsing each task a second time
+
+    def file_of(self, task: Task) -> bytes:
+        """The file of a task as we claimed it."""
+        data, known = self._held.get(task.task_id, (b"", None))
+        return data if known is task else dump(task)
 
     def end(self, ticket: Ticket, ending: Ending) -> None:
         if not self.endings:
@@ -137,7 +144,8 @@ class Desk:
         results = [(ticket, end.result) for ticket, end in self.endings if _is_plain(end)]
 
         def change(txn: Transaction) -> None:
-            receipt.accepted, receipt.claimed = [], []
+            receipt.accepted, receipt.claimed, receipt.files = [], [], []
+            txn.remembered = self._held
             if results:
                 receipt.accepted = holding.complete_all(txn, results)
             for ticket, ending in self.endings[len(results) :]:
@@ -148,7 +156,7 @@ class Desk:
                 claimed = self._chooser.claim(txn, wanted, eager=bool(self.endings))
                 if start and claimed:
                     claimed = txn.advance([transitions.start(t, txn.now) for t in claimed], "start")
-                receipt.claimed = claimed
+                receipt.claimed, receipt.files = claimed, list(map(txn.file_of, claimed))
                 if len(claimed) < wanted:
                     due = txn.index.schedule.next_due()
                     pause = PATROL_SECONDS if txn.index.claims() else _QUIET_SECONDS
@@ -172,6 +180,10 @@ class Desk:
         if count := len(self.endings) + len(receipt.claimed):
             self._pace.committed(time.monotonic() - began, count)
         _log_endings(self.endings, receipt.accepted)
+        for ticket, _ in self.endings:
+            self._held.pop(ticket.task_id, None)
+        for data, task in zip(receipt.files, receipt.claimed, strict=True):
+            self._held[task.task_id] = data, task
         self.endings = []
         for job in renewals:
             job.renewed, job.progress, job.is_started = began, None, job.began is not None

@@ -25,6 +25,7 @@ Ending = Outcome | Loss | Untouched
 class Job:
     number: int
     task: Task
+    file: bytes  # the task, as a runner is sent it
     ticket: Ticket
     claimed: float
     renewed: float

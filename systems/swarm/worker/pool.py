@@ -10,7 +10,6 @@ from contextlib import suppress
 from itertools import islice
 
 from swarm.storage.presence import Presence
-from swarm.task import dump
 from swarm.worker import channel, family
 from swarm.worker.channel import NUMBER
 from swarm.worker.jobs import Job
@@ -49,7 +48,7 @@ class Child:
 
     def give(self, jobs: list[Job]) -> None:
         self.jobs.update((job.number, job) for job in jobs)
-        self._unsent += channel.pack([(job.number, dump(job.task)) for job in jobs])
+        self._unsent += channel.pack([(job.number, job.file) for job in jobs])
         self._unpermitted += b"".join(NUMBER.pack(job.number) for job in jobs)
         self.flush()
         self.note_beginnings()

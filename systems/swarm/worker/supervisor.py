@@ -150,7 +150,10 @@ class Supervisor:
         if claimed:
             self._taken += len(claimed)
             self._next_tick = min(self._next_tick, began + min(_TICK, self._beat / 2))
-            jobs = [Job(0, t, Ticket.of(t), began, began, is_started=size == 1) for t in claimed]
+            jobs = [
+                Job(0, t, self._desk.file_of(t), Ticket.of(t), began, began, is_started=size == 1)
+                for t in claimed
+            ]
             if any(map(may_have_to_wait, claimed)):
                 self._waiting += jobs
                 self._handover.say_using(self._jobs())
