@@ -19,7 +19,7 @@ from swarm.errors import LockTimeout, StorageError
 from swarm.storage.directory import Directory, NotAFile
 from swarm.storage.system import File
 
-_TURN, _GLANCE, _IMPATIENCE = 0.002, 0.0004, 0.1  # seconds
+_TURN, _GLANCE, _IMPATIENCE = 0.004, 0.001, 0.1  # seconds
 _NOTE_SIZE = 128
 _HELPER_IDLE_SECONDS = 2.0
 
