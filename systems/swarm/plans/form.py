@@ -17,6 +17,9 @@ Progress = Callable[[str, int, int], None]
 MADE_UP = "*"
 """Begins the key of a step to which the plan gives no id. No task id can contain it."""
 
+TICKS = "✓✔☑✅√"
+"""What people write for "done", in a checkbox or a table's cell."""
+
 PRIORITY_WORDS = {
     "critical": 0,
     "urgent": 0,

@@ -15,6 +15,9 @@ from swarm.task import TaskStatus
 WIDEST_JOIN = 32
 DEEPEST_NESTING = 100
 
+_WAITING_CYCLE = "dependency cycle, each waiting for the next: {}; remove one of these dependencies"
+_PARENT_CYCLE = "the parents form a cycle: {}; remove one"
+
 Edges = dict[str, list[str]]
 
 
@@ -30,8 +33,11 @@ def build_graph(plan: Plan) -> Graph:
     steps = {step.key: step for step in plan.steps}
     graph = _written(plan, steps)
     if plan.native:
+        # An export is restored as it is, and a board does not mind what its parent ids form.
+        _refuse_parent_cycles({key: step for key, step in steps.items() if not step.exported})
         _refuse_cycles(steps, _with_families(plan, graph.waits_for))
         return graph
+    _refuse_parent_cycles(steps)
     _nest(plan, steps, graph.waits_for)
     _refuse_cycles(steps, graph.waits_for)
     stages = _reconcile(plan, steps, graph.waits_for)
@@ -77,9 +83,6 @@ def _ancestors(step: Step, steps: dict[str, Step]) -> list[str]:
     found: list[str] = []
     parent = step.parent
     while parent in steps:
-        if parent in found:
-            circle = " -> ".join([*found[found.index(parent) :], parent])
-            raise steps[parent].place.error(f"the parents form a cycle: {circle}; remove one")
         if len(found) == DEEPEST_NESTING:
             raise step.place.error(f"{step.key} is nested over {DEEPEST_NESTING} levels deep")
         found.append(parent)
@@ -113,13 +116,22 @@ def _with_families(plan: Plan, edges: Edges) -> Edges:
     return joined
 
 
-def _refuse_cycles(steps: dict[str, Step], edges: Edges) -> None:
-    for _ in _walk(steps, steps, edges, set()):
+def _refuse_cycles(steps: dict[str, Step], edges: Edges, complaint: str = _WAITING_CYCLE) -> None:
+    for _ in _walk(steps, steps, edges, set(), complaint):
         pass
 
 
+def _refuse_parent_cycles(steps: dict[str, Step]) -> None:
+    edges = {key: [step.parent] if step.parent in steps else [] for key, step in steps.items()}
+    _refuse_cycles(steps, edges, _PARENT_CYCLE)
+
+
 def _walk(
-    roots: Iterable[str], steps: dict[str, Step], edges: Edges, placed: set[str]
+    roots: Iterable[str],
+    steps: dict[str, Step],
+    edges: Edges,
+    placed: set[str],
+    complaint: str = _WAITING_CYCLE,
 ) -> Iterator[str]:
     """Place and yield the roots, each after all it waits for. No recursion: chains are long."""
     for root in roots:
@@ -137,13 +149,15 @@ def _walk(
                 place = next(steps[name].place for name in cycle if name in steps)
                 if len(cycle) > 12:
                     cycle[6:-5] = ["..."]
-                raise place.error(
-                    f"dependency cycle, each waiting for the next: {' -> '.join(cycle)}; "
-                    "remove one of these dependencies"
-                )
+                names = (_shown(steps[name]) if name in steps else name for name in cycle)
+                raise place.error(complaint.format(" -> ".join(names)))
             else:
                 trail[key] = iter(edges[key])
                 stack.append(key)
+
+
+def _shown(step: Step) -> str:
+    return step.key if step.named else step.title[:60]
 
 
 def _bypass_cancelled(steps: dict[str, Step], edges: Edges) -> None:

@@ -1,8 +1,8 @@
 """Decides which steps of a plan are already on the board, and gives the others their ids.
 
-Every imported task carries its Origin, so the board needs no register of plans and an export takes
-the knowledge along. Neither a plan's path nor a step's number can be trusted alone: plans are
-moved and overwritten, and steps are renumbered.
+Every imported task carries its Origin, so an export takes the knowledge along, and the ledger
+keeps it once the task is pruned. Neither a plan's path nor a step's number can be trusted alone:
+plans are moved and overwritten, and steps are renumbered.
 """
 
 from __future__ import annotations
@@ -13,39 +13,27 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from swarm.plans.form import MADE_UP, Plan, Step, some_of
+from swarm.plans.ledger import Ledger, Origin, origin_of
 from swarm.plans.sources import Source, shared_home
-from swarm.task import ENDED, Task, TaskStatus
-
-ORIGIN_FIELD = "imported_from"
-DEFAULT_TYPE = "task"
+from swarm.task import DEFAULT_TYPE, ENDED, Task
 
 _SAYS_NOTHING = frozenset(["tasks", "plan", "todo", "phases", "planning", "trellis", "specs"])
 
 
-class Origin(NamedTuple):
-    """Where a task came from, and what the plan said of it then."""
-
-    plan: str
-    home: str
-    file: str
-    step: str
-    title_digest: str
-    digest: str
-
-
 class Known(NamedTuple):
-    """What is remembered of a task on the board."""
+    """What is remembered of a task that is on the board, or was until it was pruned."""
 
     task_id: str
-    status: TaskStatus
+    ended: bool
     parent_id: str | None
     gist: int
     origin: Origin | None
+    pruned: bool = False
 
 
 @dataclass(slots=True)
@@ -57,6 +45,8 @@ class Naming:
     """The steps that the board lacks."""
     earlier: dict[str, str]
     """The ids of this plan's other tasks on the board, by their keys and those of their groups."""
+    pruned: set[str] = field(default_factory=set)
+    """The steps whose tasks have ended and gone. Their ids may be other tasks' by now."""
 
     def group_id(self, group: str) -> str:
         return f"{self.name}-{_slug(group)}"
@@ -65,15 +55,19 @@ class Naming:
 class Register:
     """The tasks on a board, and the ids and plan names that are in use."""
 
-    def __init__(self, tasks: Iterable[Task]) -> None:
+    def __init__(self, ledger: Ledger, tasks: Iterable[Task]) -> None:
         self._tasks: dict[str, Known] = {}
         self._plans: dict[str, list[tuple[Origin, Known]]] = defaultdict(list)
         for task in tasks:
             gist = hash((task.task_type, task.description))
-            known = Known(task.task_id, task.status, task.parent_id, gist, _origin_of(task))
+            known = Known(task.task_id, task.status in ENDED, task.parent_id, gist, origin_of(task))
             self._tasks[task.task_id] = known
             if known.origin:
                 self._plans[known.origin.plan].append((known.origin, known))
+        for task_id, origin in ledger.entries:
+            if task_id not in self._tasks or self._tasks[task_id].origin != origin:
+                gone = Known(task_id, True, None, 0, origin, pruned=True)
+                self._plans[origin.plan].append((origin, gone))
         self._used_ids = {task_id.casefold() for task_id in self._tasks}
         self.parents = {known.parent_id for known in self._tasks.values()}
         self._used_names = set(self._plans)
@@ -82,7 +76,7 @@ class Register:
         return task_id in self._tasks
 
     def has_ended(self, task_id: str) -> bool:
-        return self._tasks[task_id].status in ENDED
+        return self._tasks[task_id].ended
 
     def name_steps(self, source: Source) -> Naming:
         """Match the plan's steps to tasks, reserve ids for the rest, and warn of differences."""
@@ -93,12 +87,18 @@ class Register:
         matches = _match(origins, before)
         naming = Naming(name, {}, {}, {})
         for step in plan.steps:
+            if step.exported and step.key in matches and matches[step.key].pruned:
+                del matches[step.key]  # To restore what has gone is what an export is for.
             if known := matches.get(step.key) or self._posted_otherwise(step, plan):
                 naming.ids[step.key] = known.task_id
+                if known.pruned:
+                    naming.pruned.add(step.key)
+        self._used_ids.update(known.task_id.casefold() for _, known in before)
         self._assign_ids(plan, origins, naming)
         for origin, known in before:
-            group = (known.parent_id or "").removeprefix(f"{name}-")
-            naming.earlier |= {group: known.task_id, origin.step: known.task_id}
+            if not known.pruned:
+                group = (known.parent_id or "").removeprefix(f"{name}-")
+                naming.earlier |= {group: known.task_id, origin.step: known.task_id}
         _report_changes(plan, origins, before, matches)
         return naming
 
@@ -197,28 +197,35 @@ def _match(origins: list[Origin], before: list[tuple[Origin, Known]]) -> dict[st
 def _report_changes(
     plan: Plan, origins: list[Origin], before: list[tuple[Origin, Known]], matches: dict[str, Known]
 ) -> None:
-    edited, finished = [], []
+    edited, finished, retitled = [], [], []
     for step, origin in zip(plan.steps, origins, strict=True):
-        if (known := matches.get(step.key)) and known.origin and known.status not in ENDED:
-            if step.is_finished:
-                finished.append((step.place, known.task_id))
-            elif known.origin.digest != origin.digest:
-                edited.append((step.place, known.task_id))
+        known = matches.get(step.key)
+        if known is None or known.origin is None:
+            continue
+        if known.ended:
+            if known.pruned and known.origin.title_digest != origin.title_digest:
+                retitled.append((step.place, known.task_id))
+        elif step.is_finished:
+            finished.append((step.place, known.task_id))
+        elif known.origin.digest != origin.digest:
+            edited.append((step.place, known.task_id))
     matched = {known.task_id for known in matches.values()}
     places = {origin.file: step.place for step, origin in zip(plan.steps, origins, strict=True)}
     removed = [
         (places[origin.file]._replace(line=1), known.task_id)
         for origin, known in before
-        if origin.file in places and known.task_id not in matched and known.status not in ENDED
+        if origin.file in places and known.task_id not in matched and not known.ended
     ]
+    left = "but left unchanged on the board"
     for tasks, change in (
-        (edited, "edited in the plan"),
-        (finished, "finished in the plan"),
-        (removed, "no longer in the plan"),
+        (edited, f"edited in the plan, {left}"),
+        (finished, f"finished in the plan, {left}"),
+        (removed, f"no longer in the plan, {left}"),
+        (retitled, "retitled in the plan, but already ended and pruned, so not added again"),
     ):
         if tasks:
             names = some_of((task_id for _, task_id in tasks), len(tasks))
-            plan.warn(tasks[0][0], f"{change}, but left unchanged on the board: {names}")
+            plan.warn(tasks[0][0], f"{change}: {names}")
 
 
 def _origin(step: Step, home: Path, shared: str) -> Origin:
@@ -226,12 +233,6 @@ def _origin(step: Step, home: Path, shared: str) -> Origin:
     title = _digest(step.title.casefold()) if step.title else digest
     file = step.place.path.name if step.place.path.name != home.name else ""
     return Origin("", shared, file, step.key, title, digest)
-
-
-def _origin_of(task: Task) -> Origin | None:
-    fields = getattr(task, ORIGIN_FIELD, None)
-    values = [fields.get(name) for name in Origin._fields] if isinstance(fields, dict) else [None]
-    return Origin._make(values) if all(isinstance(value, str) for value in values) else None
 
 
 def _digest(value: object) -> str:

@@ -7,20 +7,21 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pydantic import ValidationError
 
 from swarm.errors import DependencyError, DuplicateTask, InvalidInput
 from swarm.plans.form import Plan, Progress, Step, file_error, some_of
 from swarm.plans.graph import Graph, build_graph
-from swarm.plans.identity import DEFAULT_TYPE, ORIGIN_FIELD, Naming, Register
+from swarm.plans.identity import Naming, Register
+from swarm.plans.ledger import ORIGIN_FIELD, Ledger, add_pages
 from swarm.plans.sources import Source, read_plans
-from swarm.task import Task, TaskStatus
+from swarm.storage.transaction import Transaction
+from swarm.task import DEFAULT_TYPE, Task, TaskStatus
+from swarm.task_board import TaskBoard, store_of
 from swarm.text import check_size, describe
-
-if TYPE_CHECKING:
-    from swarm.task_board import TaskBoard
+from swarm.verbs import posting
 
 _ATTEMPTS = 5
 
@@ -50,10 +51,10 @@ def import_plan(
 ) -> ImportReport:
     """Post the tasks of the plan in a file or folder, all or none. Nothing in it is executed.
 
-    Tasks from an earlier import are left as they are, so it is safe to repeat, even from several
-    processes at once. `format` is one of FORMATS, and by default is recognised. `dry_run` checks
-    and reports without posting. `progress(stage, done, total)` is called now and then, for the
-    stages "reading", "checking" and "posting" in turn.
+    Tasks from an earlier import are left as they are, and stay away once pruned, so it is safe to
+    repeat, even from several processes at once. `format` is one of FORMATS, and by default is
+    recognised. `dry_run` checks and reports without posting. `progress(stage, done, total)` is
+    called now and then, for the stages "reading", "checking" and "posting" in turn.
 
     Raises PlanError, with the file and line, if the plan is unreadable or has a cycle.
     """
@@ -64,10 +65,12 @@ def import_plan(
     read_warnings = [list(plan.warnings) for plan in plans]
 
     for attempts_left in reversed(range(_ATTEMPTS)):
-        new = _new_tasks(Register(board.iter_tasks()), sources, graphs, progress)
+        # The ledger first, or a step that another import posts meanwhile would seem pruned.
+        ledger = store_of(board).read(Ledger)
+        new = _new_tasks(Register(ledger, board.iter_tasks()), sources, graphs, progress)
         try:
             if new and not dry_run:
-                _post(board, new, progress)
+                _post(board, ledger, new, progress)
             break
         except DuplicateTask as error:  # An id was taken after we looked, so look again.
             if not attempts_left:
@@ -87,10 +90,19 @@ def import_plan(
     )
 
 
-def _post(board: TaskBoard, new: list[tuple[Step, Task]], progress: Progress) -> None:
+def _post(
+    board: TaskBoard, ledger: Ledger, new: list[tuple[Step, Task]], progress: Progress
+) -> None:
     progress("posting", 0, len(new))
+    tasks = posting.prepare(task for _, task in new)
+    pages = ledger.pages_for(tasks)
+
+    def change(txn: Transaction) -> None:
+        add_pages(txn, pages)
+        posting.post(txn, tasks)
+
     try:
-        board.post_many([task for _, task in new])
+        store_of(board).write(change)
     except DependencyError as error:  # It involves tasks that only the board knows.
         involved = set(error.task_ids)
         step = next((step for step, task in new if task.task_id in involved), new[0][0])
@@ -105,20 +117,23 @@ def _new_tasks(
     new: list[tuple[Step, Task]] = []
     for source, graph in zip(sources, graphs, strict=True):
         plan, naming = source.plan, register.name_steps(source)
-        parents = register.parents | {step.parent for step in plan.steps}
-        for step in plan.steps:
-            depends_on = [naming.ids[key] for key in graph.waits_for[step.key]]
+        present = [step for step in plan.steps if step.key not in naming.pruned]
+        parents = register.parents | {name for step in present for name in (step.parent, step.key)}
+        for step in present:
+            awaited = graph.waits_for[step.key]
+            depends_on = [naming.ids[key] for key in awaited if key not in naming.pruned]
             depends_on += _outside(step, graph, plan, naming, register)
             if step.key in naming.new:
                 if len(new) % 1000 == 0:
                     progress("checking", len(new), total)
                 fields = _fields(step, depends_on, plan, naming)
                 name = step.fields.get("after_children_of")
-                if name and not (name in parents or name in naming.ids or name in register):
+                if name and not (name in parents or name in register):
                     plan.warn(step.place, f"{name} is outside the plan; no child of it is awaited")
                     del fields["after_children_of"]
                 new.append((step, _task(step, fields)))
         _report_late_links(plan, graph, naming, register)
+        _report_pruned_links(plan, graph, naming)
     progress("checking", total, total)
     return new
 
@@ -128,7 +143,7 @@ def _report_late_links(plan: Plan, graph: Graph, naming: Naming, register: Regis
     fresh = {step.key for step in plan.steps if step.key in naming.new and not step.is_finished}
     for step in plan.steps:
         task_id = naming.ids[step.key]
-        if step.key in naming.new or register.has_ended(task_id):
+        if step.key in naming.new or step.key in naming.pruned or register.has_ended(task_id):
             continue
         if late := [naming.ids[key] for key in graph.waits_for[step.key] if key in fresh]:
             plan.warn(
@@ -136,6 +151,20 @@ def _report_late_links(plan: Plan, graph: Graph, naming: Naming, register: Regis
                 f"{task_id} was already on the board, and does not wait for the new "
                 f"{some_of(late, len(late))}; edit its dependencies if it should",
             )
+
+
+def _report_pruned_links(plan: Plan, graph: Graph, naming: Naming) -> None:
+    """Warn of new work that follows a pruned task, which may as well have failed as completed."""
+    gone = {
+        naming.ids[key]: step.place
+        for step in plan.steps
+        if step.key in naming.new and not step.is_finished
+        for key in graph.waits_for[step.key]
+        if key in naming.pruned
+    }
+    if gone:
+        names = some_of(gone, len(gone))
+        plan.warn(min(gone.values()), f"ended and pruned, so no new task waits for them: {names}")
 
 
 def _outside(

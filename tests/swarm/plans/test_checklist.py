@@ -182,3 +182,57 @@ def test_file_names():
     assert listed_files("None (git operations only)") == []
     prose = "See https://example.org/a.md, call pkg/repo.Scan() in ./b.go, read/write **c.css**."
     assert mentioned_files(prose) == ["b.go", "c.css"]
+
+
+@pytest.mark.parametrize("form", ["- [{}] 1.2 Knead", "### Task 1.2: Knead [{}]"])
+@pytest.mark.parametrize(
+    ("mark", "status"),
+    [("✓", "COMPLETED"), ("✔\ufe0f", "COMPLETED"), ("/", "PENDING"), ("!", "HELD"), ("?", "HELD")],
+)
+def test_no_mark_makes_a_step_vanish(board, write, form, mark, status):
+    report = import_plan(board, write(TASKS, "- [ ] 1.1 Weigh\n" + form.format(mark)))
+    first, second = board.list_all()
+    assert (first.description, second.description, second.status) == ("Weigh", "Knead", status)
+    held = [f"2: [{mark}] is no known mark, so 1.2 is held"] * (status == "HELD")
+    assert [warning.rpartition(".md:")[2] for warning in report.warnings] == held
+
+
+def test_a_letter_is_a_mark_only_before_an_id(board, write):
+    path = write(TASKS, "- [o] T1 Weigh\n- [x ] T2 Knead\n\n- [P] tasks may overlap")
+    assert len(import_plan(board, path).warnings) == 1
+    assert [task.status for task in board.list_all()] == ["HELD", "COMPLETED"]
+
+
+@pytest.mark.parametrize(
+    "comment",
+    [
+        "\n<!--\n- [ ] 1.2 Old\n```\n-->",
+        "\n<!-- - [ ] 1.2 Old -->",
+        "\n  <!-- Dropped:\n### Task 1.2: Old -->",
+        " <!--\n- [ ] 1.2 Old\n-->",
+    ],
+)
+def test_steps_in_a_comment_are_not_tasks(board, write, comment):
+    path = write(TASKS, f"- [ ] 1.1 Weigh{comment}\n- [ ] 1.3 Bake")
+    [warning] = import_plan(board, path).warnings
+    assert "the steps in this comment" in warning
+    assert [task.description for task in board.list_all()] == ["Weigh", "Bake"]
+
+
+def test_what_only_looks_like_a_comment_hides_nothing(board, write):
+    text = "- [ ] 1.1 Strip `<!--`\n  ```\n  <!--\n  ```\n- [ ] 1.2 Bake\n  <!-- hot -->"
+    assert import_plan(board, write(TASKS, text)).warnings == []
+    assert "<!-- hot -->" in board.get("oven-1.2").description
+
+
+def test_a_comment_that_never_ends_is_refused(write, refused):
+    refused(write(TASKS, "- [ ] 1.1 Weigh\n<!--\n- [ ] 1.2 Bake"), 2, "never closed")
+
+
+@pytest.mark.parametrize("parent", ["- 4. Bake", "- **4. Bake**", "4. Bake", "\n- 4. Bake\n"])
+def test_a_parent_without_a_box_only_groups_its_steps(board, write, parent):
+    path = write(TASKS, f"- [ ] 3. Knead\n{parent}\n  - [ ] 4.1 Heat")
+    [warning] = import_plan(board, path).warnings
+    assert "4 has no checkbox" in warning
+    knead, heat = board.list_all()
+    assert (knead.description, heat.parent_id, heat.depends_on) == ("Knead", "oven-4", ["oven-3"])

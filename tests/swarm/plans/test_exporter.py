@@ -84,3 +84,30 @@ def test_mermaid():
         "t1 -.-> p0",
         "classDef completed fill:#d2efd4,color:#000",
     ]
+
+
+@pytest.mark.parametrize("moved", [False, True])
+def test_an_export_restores_pruned_steps(board, write, rounds, tmp_path, moved):
+    plan = write("shed.csv", "id,title,deps\na,Dig,\nb,Pour,a")
+    import_plan(board, plan)
+    rounds()
+    before, path = contents(board), export(board, tmp_path / "board.jsonl")
+    if moved:  # so that the export looks like the plan in a new place
+        plan.unlink()
+    for _ in range(2):
+        assert board.prune(0).tasks == 2
+        assert import_plan(board, path).added == 2
+        assert contents(board) == before
+
+
+def test_a_restored_board_remembers_the_steps_that_it_prunes(board, copy, write, tmp_path):
+    plan = write("shed/tasks.md", "- [x] 1.1 Dig\n")
+    import_plan(board, plan)
+    import_plan(copy, export(board, tmp_path / "board.jsonl"))
+    assert copy.prune(0).tasks == 1
+    assert import_plan(copy, plan).added == 0
+
+
+def test_an_export_keeps_even_a_cycle_of_parents(board, copy, tmp_path):
+    board.post_many(Task(task_id=a, task_type="a", parent_id=b) for a, b in ("ab", "ba"))
+    assert import_plan(copy, export(board, tmp_path / "board.jsonl")).added == 2

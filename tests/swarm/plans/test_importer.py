@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from swarm.errors import InvalidInput
-from swarm.plans import import_plan
+from swarm.plans import PlanError, import_plan, ledger
 from swarm.task import Task
+from swarm.task_board import store_of
 
 PLAN = "- [ ] 1.1 Dig\n- [ ] 1.2 Pour\n- [ ] 1.3 Build\n"
 OTHER_PLAN = "- [ ] 1.1 Dig\n- [ ] 1.2 Plant\n- [ ] 1.3 Water\n"
@@ -205,3 +206,83 @@ def test_workers_drain_a_plan_in_a_valid_order(board, write):
     assert len(events) == 14
     for earlier, later in ("13", "14", "15", "35", "46", "47", "56", "57", "68", "78"):
         assert events.index(f"end {earlier}") < events.index(f"start {later}")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "more"),
+    [
+        ("shed/tasks.md", PLAN, "- [ ] 1.4 Paint\n"),
+        ("shed.csv", "id,title,deps\na,Dig,\nb,Pour,a\nc,Build,b\n", "d,Paint,c\n"),
+        ("shed.csv", "title,deps\nDig,\nPour,Dig\nBuild,Pour\n", "Paint,Build\n"),
+    ],
+    ids=["checklist", "ids", "titles"],
+)
+def test_pruned_work_does_not_come_back(board, write, rounds, name, text, more):
+    path = write(name, text)
+    import_plan(board, path)
+    rounds()
+    assert board.prune(0).tasks == 3
+    report = import_plan(board, path)
+    assert (report.tasks, report.added, report.warnings) == (3, 0, [])
+    [warning] = import_plan(board, write(name, text + more)).warnings
+    assert "ended and pruned, so no new task waits" in warning
+    assert titles(board) == ["Paint"]
+    assert len(rounds()) == board.prune(0).tasks == 1
+    assert import_plan(board, path).added == 0
+
+
+def test_a_step_inserted_among_pruned_ones_gets_an_id_of_its_own(board, write, rounds):
+    import_plan(board, write("shed/tasks.md", PLAN))
+    rounds()
+    board.prune(0)
+    path = write("shed/tasks.md", "- [ ] 1.1 Dig\n- [ ] 1.2 Level\n- [ ] 1.4 Pour\n- [ ] 1.3 Erect")
+    assert "retitled in the plan" in import_plan(board, path).warnings[0]
+    assert rounds() == ["shed-1.2_2"]
+
+
+def test_a_pruned_id_is_free_and_its_next_task_is_not_awaited(board, write, rounds):
+    text = "id,title,deps,parent,after_children_of\na,Dig,,ground,\n"
+    import_plan(board, write("shed.csv", text))
+    rounds()
+    board.prune(0)
+    import_plan(board, write("bed.csv", "id,title\na,Plant"))
+    import_plan(board, write("shed.csv", text + "b,Pour,a,,ground"))
+    assert rounds() == ["a b"]
+
+
+def test_a_long_plan_is_recorded_in_pages(board, write, rounds, monkeypatch):
+    monkeypatch.setattr(ledger, "STEPS_PER_PAGE", 2)
+    path = write("shed/tasks.md", PLAN)
+    import_plan(board, path)
+    pages = store_of(board).read(lambda view: view.records(ledger.IMPORTS))
+    assert [len(page["steps"]) for page in pages.values()] == [2, 1]
+    rounds()
+    board.prune(0)
+    assert import_plan(board, path).added == 0
+
+
+def test_an_import_that_the_board_refuses_records_nothing(board, write):
+    board.post(Task(task_id="child", task_type="a", parent_id="p"))
+    board.post(Task(task_id="last", task_type="a", after_children_of="p"))
+    with pytest.raises(PlanError, match="cycle"):
+        import_plan(board, write("a.csv", "id,parent,deps\na,p,last"))
+    assert import_plan(board, write("a.csv", "id,parent,deps\na,p,")).added == 1
+
+
+def test_work_that_was_imported_and_pruned_meanwhile_stays_away(board, write, rounds):
+    path = write("shed/tasks.md", PLAN)
+
+    def cut_in(stage, done, total):
+        if stage == "posting" and import_plan(board, path).added:
+            rounds()
+            board.prune(0)
+
+    assert import_plan(board, path, progress=cut_in).added == 0
+    assert board.list_all() == []
+
+
+@pytest.mark.parametrize("steps", [None, [1], [{"task_id": "a"}]])
+def test_a_spoilt_record_of_steps_is_named(board, write, steps):
+    store_of(board).write(lambda txn: txn.put_record(ledger.IMPORTS, "old", {"steps": steps}))
+    with pytest.raises(InvalidInput, match=r"'old'.*records/imports/"):
+        import_plan(board, write("shed/tasks.md", PLAN))

@@ -166,3 +166,44 @@ REFUSALS = [
 )
 def test_refusals(write, refused, suffix, content, line, reason):
     refused(write(f"a.{suffix}", content), line, reason)
+
+
+def test_a_cycle_of_parents_is_refused(write, refused):
+    refused(write("a.csv", "id,parent\nc,a\na,b\nb,a"), 3, "parents form a cycle: a -> b -> a")
+    refused(write("a.csv", "id,parent\na,a"), 2, "parents form a cycle: a -> a")
+
+
+def test_dependencies_by_title(board, write):
+    text = 'title,depends_on\nShip,"sow, thinly, Dig  over"\nDig over,\n"Sow, thinly",Dig over'
+    assert import_plan(board, write("a.csv", text)).warnings == []
+    ship, dig, sow = board.list_all()
+    assert (ship.depends_on, sow.depends_on) == ([sow.task_id, dig.task_id], [dig.task_id])
+
+
+def test_an_id_wins_over_a_title(board, write):
+    import_plan(board, write("a.csv", "id,title,deps\na,b,\nb,Dig,\nc,Sow,b"))
+    assert board.get("c").depends_on == ["b"]
+
+
+def test_titles_that_give_no_order_are_refused(write, refused):
+    refused(write("a.csv", "title,deps\nDig,\nDig,\nSow,Dig"), 4, "title on lines 2 and 3")
+    refused(write("a.csv", "title,deps\nDig,Sow\nSow,Dig"), 2, "Dig -> Sow -> Dig")
+
+
+@pytest.mark.parametrize("column", ["needs", "Requires", "after", "Predecessors", "Dependency"])
+def test_columns_of_dependencies_add_up(board, write, column):
+    assert import_plan(board, write("a.csv", f"id,deps,{column}\na\nb\nc,a,b")).warnings == []
+    assert board.get("c").depends_on == ["a", "b"]
+
+
+def test_cells_as_people_fill_them(board, write):
+    text = "id,status,priority\na,Backlog,-\nb,✓,n/a\nc,✔\ufe0f,\nd,-,"
+    import_plan(board, write("a.csv", text))
+    assert [(task.status, task.priority) for task in board.list_all()] == [
+        (status, 5) for status in ("PENDING", "COMPLETED", "COMPLETED", "PENDING")
+    ]
+
+
+def test_two_titles_are_not_read_as_a_third(board, write):
+    import_plan(board, write("a.csv", "id,title,deps\na,Dig\nb,Sow\nc,Dig sow\nd,Reap,Dig;Sow"))
+    assert board.get("d").depends_on == ["a", "b"]

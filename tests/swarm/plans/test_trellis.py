@@ -77,8 +77,8 @@ def test_a_child_does_not_wait_for_its_own_parent(board, item, root, rounds):
 @pytest.mark.parametrize(("field", "line"), [("prerequisites", 3), ("parent", 2)])
 def test_cycles(item, root, refused, field, line):
     first = item("T-a", **{field: "T-b"})
-    second = item("T-b", **{field: "T-a"})
-    refused(root, line, "cycle", at=first if field == "prerequisites" else second)
+    item("T-b", **{field: "T-a"})
+    refused(root, line, "cycle", at=first)
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,8 @@ from swarm.task import TaskStatus
 SPEC, SPEC_KIT, KIRO = DIALECTS = ("spec-checklist", "spec-kit", "kiro")
 LONGEST_RANGE = 100_000
 
+_OPEN_MARKS = ("", "-", "/", "~")  # Not begun, in progress in two spellings, and Kiro's queued.
+
 _PHASE = re.compile(r"\W*(?:phase +(\w+(?:\.\d+)*)|(\d+)\. )", re.IGNORECASE)
 _PRIORITY = re.compile(r"(?:priority\W{0,4}|\()P(\d{1,3})\b", re.IGNORECASE)
 _FILES = re.compile(r"( *)(?:[-*+] +)?[*_]*Files?[*_]*:[*_]*(.*)", re.IGNORECASE)
@@ -36,7 +38,7 @@ def read_checklist(document: Document, dialect: str | None = None) -> Plan:
     outline = read_outline(document)
     items = [entry for entry in outline.entries if isinstance(entry, Item)]
     if not items:
-        place = outline.stray_boxes[0] if outline.stray_boxes else document.at(1)
+        place = [*outline.stray_boxes, *outline.commented_out, document.at(1)][0]
         raise place.error(
             "no numbered steps; write each as '- [ ] 1.1 Title' or '- [ ] T001 Title'"
         )
@@ -48,6 +50,8 @@ def read_checklist(document: Document, dialect: str | None = None) -> Plan:
     for entry in outline.entries:
         if isinstance(entry, Item):
             plan.steps.append(_step(entry, phase, parents.get(entry.id), plan.format))
+            if plan.steps[-1].status == TaskStatus.HELD:
+                plan.warn(entry.place, f"[{entry.box}] is no known mark, so {entry.id} is held")
         elif _PHASE.match(entry.text):
             phase = entry
         elif phase and entry.level <= phase.level:
@@ -125,6 +129,9 @@ def _step(item: Item, phase: Heading | None, parent: str | None, dialect: str) -
         status = TaskStatus.COMPLETED
     elif item.box == "~" and dialect != KIRO:  # Skipped or deferred; in Kiro, merely queued.
         status = TaskStatus.CANCELLED
+    elif item.box not in _OPEN_MARKS:
+        status = TaskStatus.HELD
+        fields["hold_reason"] = f"It is marked [{item.box}] in the plan."
     group = _phase_name(phase) if phase else item.id.rpartition(".")[0] if dialect == KIRO else None
     needs = _needs("\n".join([item.title, *item.lines]), item.place)
     return Step(item.id, item.place, description, status, parent or group or None, needs, fields)
@@ -255,6 +262,10 @@ def _by_wave(
 def _report_unread(outline: Outline, plan: Plan, *, has_waves: bool) -> None:
     for place in outline.stray_boxes:
         plan.warn(place, "this checkbox has no number, so it is not a task")
+    for item in outline.boxless:
+        plan.warn(item.place, f"{item.id} has no checkbox, so it is not a task")
+    for place in outline.commented_out:
+        plan.warn(place, "the steps in this comment are not tasks")
     for entry in reversed(outline.entries):
         if isinstance(entry, Item) or has_waves:
             break

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import re
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import Any
 
 from swarm.errors import InvalidInput
-from swarm.plans.form import MADE_UP, PRIORITY_WORDS, Place, Plan, Step, describe, some_of
+from swarm.plans.form import MADE_UP, PRIORITY_WORDS, TICKS, Place, Plan, Step, describe, some_of
 from swarm.plans.readers.rows import LIST_FIELDS, TEXT_FIELDS, Row, field_for
 from swarm.task import AUTHOR_FIELDS, TaskStatus
 from swarm.text import check_json
@@ -20,15 +21,21 @@ _STATUSES = {
     word: status
     for status, words in {
         # Work in progress elsewhere has no holder on this board, so it waits for one.
-        TaskStatus.PENDING: "pending open todo new notstarted inprogress doing claimed no false 0",
+        TaskStatus.PENDING: (
+            "pending open todo new backlog ready planned notstarted inprogress doing claimed "
+            "no false 0 ☐"
+        ),
         TaskStatus.HELD: "held hold onhold blocked deferred review inreview draft",
-        TaskStatus.COMPLETED: "completed complete done closed finished yes true x 1",
+        TaskStatus.COMPLETED: "completed complete done closed finished yes true x 1 "
+        + " ".join(TICKS),
         TaskStatus.FAILED: "failed",
         TaskStatus.CANCELLED: "cancelled canceled wontdo skipped",
     }.items()
     for word in words.split()
 }
 _NO_VALUE = frozenset(["", "-", "\u2013", "\u2014", "none", "n/a", "null"])
+_DIVIDER = re.compile(r"[,;|\n]")
+_MOST_TITLE_PARTS = 8
 
 
 def read_task_list(rows: Iterable[Row], plan: Plan) -> Plan:
@@ -51,10 +58,10 @@ def read_task_list(rows: Iterable[Row], plan: Plan) -> Plan:
             raise row.place.error(f"the id {step.key!r} is already used on line {twin.place.line}")
         steps[step.key.casefold()] = step
     plan.steps = list(steps.values())
-    keys = {step.key for step in plan.steps}
+    references = _References(steps)
     for step in plan.steps:
         if not step.exported:
-            step.needs = [key for name in step.needs for key in _resolve(name, keys, steps)]
+            step.needs = list(references.resolve(step))
             if step.parent and (parent := steps.get(step.parent.casefold())):
                 step.parent = parent.key
     for place in list(unknown.values())[:1]:
@@ -90,16 +97,17 @@ def _written(row: Row, unknown: dict[str, Place]) -> Step:
     extra: dict[str, Any] = {}
     for name, value in row.values.items():
         field = field_for(name)
-        if value is None or value == "":
+        if _is_blank(field, value):
             continue
-        if field not in _WRITABLE or field in fields:
+        if field not in _WRITABLE or (field in fields and field not in LIST_FIELDS):
             extra[name] = value
             unknown.setdefault(name, row.place)
             continue
         try:
-            fields[field] = _convert(field, value)
+            converted = _convert(field, value)
         except (ValueError, RecursionError) as error:
             raise row.place.error(f"{name} is {value!r:.60}, but {error}") from None
+        fields[field] = fields[field] + converted if field in fields else converted
 
     if not any(fields.get(name) for name in ("task_id", "task_type", "title", "description")):
         raise row.place.error("this task has no id, title, description or type; give it one")
@@ -123,6 +131,13 @@ def _written(row: Row, unknown: dict[str, Place]) -> Step:
     return Step(key, row.place, description, status, parent, needs, fields)
 
 
+def _is_blank(field: str | None, value: Any) -> bool:
+    """A dash stands for nothing only where it could not be meant as text."""
+    if isinstance(value, str) and (field in _NUMBERS or field in ("status", "done")):
+        return value.strip().lower() in _NO_VALUE
+    return value is None or value == ""
+
+
 def _convert(field: str, value: Any) -> Any:
     """A field's value, from the looser spellings that a person or a table cell may have."""
     if field in TEXT_FIELDS:
@@ -130,7 +145,7 @@ def _convert(field: str, value: Any) -> Any:
     if field in LIST_FIELDS:
         return _list(value)
     if field in ("status", "done"):
-        word = re.sub(r"[\W_]", "", str(value)).lower()
+        word = re.sub(r"[\W_]", "", str(value)).lower() or str(value).strip()[:1]
         if word not in _STATUSES:
             raise ValueError("it must be pending, held, done, failed or cancelled")
         return _STATUSES[word]
@@ -176,15 +191,52 @@ def _list(value: Any) -> list[str]:
             raise ValueError(f"it is no valid JSON list ({error.msg})") from None
     if isinstance(value, list):
         return [text for item in value if (text := _text(item))]
-    names = (name.strip() for name in re.split(r"[,;|\n]", _text(value)))
+    names = (name.strip() for name in _DIVIDER.split(_text(value)))
     return [name for name in names if name.lower() not in _NO_VALUE]
 
 
-def _resolve(name: str, keys: set[str], by_folded_key: dict[str, Step]) -> list[str]:
-    """The ids that a reference stands for: itself, in any case, or several between spaces."""
-    if name in keys:
-        return [name]
-    for words in ([name], name.split()):
-        if all(word.casefold() in by_folded_key for word in words):
-            return [by_folded_key[word.casefold()].key for word in words]
-    return [name]
+class _References:
+    """Finds the steps that a row's prerequisites name: by id, in any case, or else by title."""
+
+    def __init__(self, by_folded_key: dict[str, Step]) -> None:
+        self._steps = by_folded_key
+
+    def resolve(self, step: Step) -> Iterator[str]:
+        """The keys, and as they are the names that stand for no step."""
+        start = 0
+        while start < len(step.needs):
+            keys, used = self._first(step.needs[start : start + _MOST_TITLE_PARTS], step)
+            yield from keys
+            start += used
+
+    def _first(self, names: list[str], step: Step) -> tuple[list[str], int]:
+        """The keys for the first reference, and how many names it is: a title may have commas."""
+        if found := self._steps.get(names[0].casefold()):
+            return [found.key], 1
+        for used in range(len(names), 0, -1):
+            title = ", ".join(names[:used])
+            alike = self._titles.get(_plain(title), [])[:3]
+            others = [other for other in alike if other is not step]
+            if len(others) > 1:
+                raise step.place.error(
+                    f"{title!r:.60} is the title on lines {others[0].place.line} and "
+                    f"{others[1].place.line}; give the one that is meant an id, and depend on that"
+                )
+            if others:
+                return [others[0].key], used
+        words = names[0].casefold().split()
+        if all(word in self._steps for word in words):
+            return [self._steps[word].key for word in words], 1
+        return names[:1], 1
+
+    @cached_property
+    def _titles(self) -> dict[str, list[Step]]:
+        titles = defaultdict(list)
+        for step in self._steps.values():
+            if step.title:
+                titles[_plain(step.title)].append(step)
+        return titles
+
+
+def _plain(title: str) -> str:
+    return " ".join(_DIVIDER.sub(" , ", title).casefold().split())
