@@ -47,11 +47,12 @@ class Governance:
 
     # Agents
 
-    def register(self, agent_id: str, maturity: str = "student") -> Standing:
-        """Enrol an agent at a starting level, from which its outcomes move it.
+    def register(self, agent_id: str, maturity: str | None = None) -> Standing:
+        """Enrol an agent at a starting level, "student" by default, from which outcomes move it.
 
-        Repeating the call changes nothing, so a program may make it at every start. Naming
-        another level starts the agent afresh there, but undoes no pause and no `set_maturity`.
+        Repeating the call, with the same level or with none, changes nothing, so a program may
+        make it at every start. Naming another level starts the agent afresh there, but undoes no
+        pause and no `set_maturity`.
         """
         return store_of(self.board).write(lambda txn: register(txn, agent_id, maturity))
 
@@ -123,7 +124,11 @@ class Governance:
         return store_of(self.board).read(lambda view: permissions.decide(view, agent_id, action))
 
     def require(self, agent_id: str, action: str) -> None:
-        """Raise PermissionDenied, and audit that, unless the action is allowed outright."""
+        """Raise PermissionDenied, and audit that, unless the action is allowed outright.
+
+        The log is never pruned, so what could be no name raises InvalidInput and stays out of it.
+        """
+        agent_id, action = check_name(agent_id, "an agent id"), check_name(action, "an action")
         if self.check(agent_id, action).allowed:
             return
         store = store_of(self.board)
@@ -198,11 +203,11 @@ class Governance:
         return list(map(_entry, messages))
 
 
-def register(txn: Transaction, agent_id: str, maturity: str = "student") -> Standing:
+def register(txn: Transaction, agent_id: str, maturity: str | None = None) -> Standing:
     """`Governance.register`, as part of a larger transaction."""
-    level = permissions.maturity_of(maturity)
+    level = Maturity.STUDENT if maturity is None else permissions.maturity_of(maturity)
     old = permissions.standing_of(txn, check_name(agent_id, "an agent id"))
-    if old and (old.pinned or old.registered_as is level):
+    if old and (maturity is None or old.pinned or old.registered_as is level):
         return old
     start = {
         "maturity": level,

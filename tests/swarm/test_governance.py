@@ -258,3 +258,19 @@ def test_bad_input_is_refused_and_changes_nothing(governance, call, error, cause
     with pytest.raises(error, match=cause):
         call(governance)
     assert governance.agents() == governance.audit_log() == []
+
+
+def test_registering_with_no_level_demotes_nobody(governance):
+    assert governance.register("new").maturity == "student"
+    standing = governance.register("ada", "autonomous")
+    assert governance.register("ada") == standing
+    assert events(governance, "ada") == ["registered"]
+    assert governance.register("ada", "student").maturity == "student"
+
+
+@pytest.mark.parametrize("name", ["x" * 1001, "", "\ud800"], ids=["long", "empty", "surrogate"])
+def test_what_is_no_name_stays_out_of_the_audit_log(governance, name):
+    for arguments in ((name, "read"), ("ada", name)):
+        with pytest.raises(InvalidInput, match="1 to 1,000 printable"):
+            governance.require(*arguments)
+    assert governance.audit_log() == []
