@@ -50,14 +50,17 @@ class Mailbox(NamedTuple):
         return view.streams.count(inbox_stream(self.name), self.read) + inherited
 
     def mark_read(self, txn: Transaction, through: int) -> None:
-        """A mark stops at the newest post of its stream, so a repeat writes nothing."""
+        """A mark stops at the newest post of its stream, so a repeat writes nothing.
+
+        Nor does marking an empty inbox, whose record would make any name a member.
+        """
 
         def moved(stream: str, read: int) -> int:
             return next(txn.streams.numbers(stream, read, through + 1, backwards=True), read)
 
         marks = {"read": moved(inbox_stream(self.name), self.read)}
         marks |= {stream: moved(stream, read) for stream, read in self.tasks.items()}
-        if marks != txn.record(MEMBERS, self.name):
+        if marks != {"read": self.read, **self.tasks}:
             txn.put_record(MEMBERS, self.name, marks)
 
 
@@ -84,12 +87,19 @@ def recipient(view: View, name: str) -> str:
     """Raises NotFound, with the nearest names, rather than let a slip of the pen lose a post."""
     if known := known_as(view, name) or known_as(view, name.removeprefix("@")):
         return known
+    raise NotFound(f"nobody on this board is called {name!r:.80}; {_advice(view, name)}")
+
+
+def _advice(view: View, name: str) -> str:
+    if name.startswith("#"):
+        return f"to post in a channel, give channel={name[1:]!r:.80}"
+    if task := view.task(name) or view.task(name.removeprefix("task:")):
+        return f"to write to whoever holds that task, give to_task={task.task_id!r}"
     from difflib import get_close_matches
 
     names = {known.casefold(): known for known in everyone(view)}
     near = [repr(names[match]) for match in get_close_matches(name.casefold(), names)]
-    advice = f"did you mean {' or '.join(near)}?" if near else _HOW_TO_BE_KNOWN
-    raise NotFound(f"nobody on this board is called {name!r:.80}; {advice}")
+    return f"did you mean {' or '.join(near)}?" if near else _HOW_TO_BE_KNOWN
 
 
 def everyone(view: View) -> list[str]:

@@ -23,7 +23,13 @@ from swarm.verbs import steering
 
 MAX_CONTENT, MAX_MENTIONS = 1_000_000, 1000
 _DIRECTED = "directed"
-_MENTION = re.compile(r"(?<![\w@])@(\w(?:[\w.:/-]{0,200}\w)?)")
+# Thai, Lao, kana, Han and Hangul, in which a word may touch a name with no space between.
+_UNSPACED = r"\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3"
+# After any other letter, an @ is that of an e-mail address. Underscores may be emphasis.
+_MENTION = re.compile(rf"(?<![^\W{_UNSPACED}])(?<!@)_{{0,3}}@(\w(?:[\w.:/-]{{0,200}}\w)?)")
+# Where prose may take over. Not at a lone . / or -: @ada.route, @ada/kit and @ada-2 are not ada.
+_NAME_END = re.compile(rf":(?!\d)|\.\.|--|_+(?!\w)|(?<![{_UNSPACED}])[{_UNSPACED}]")
+_MOST_ENDS = 4
 
 
 class PostType(StrEnum):
@@ -176,4 +182,11 @@ def _mentions(view: View, content: str) -> tuple[str, ...]:
     written = dict.fromkeys(_MENTION.findall(content))
     if len(written) > MAX_MENTIONS:
         raise InvalidInput(f"the post has over {MAX_MENTIONS:,} different @names; split it")
-    return tuple(dict.fromkeys(filter(None, (members.known_as(view, name) for name in written))))
+    return tuple(dict.fromkeys(filter(None, (_mentioned(view, text) for text in written))))
+
+
+def _mentioned(view: View, text: str) -> str | None:
+    """The member with the longest name that the text after an @ can be read as."""
+    ends = [found.start() for found in _NAME_END.finditer(text, 1)][:_MOST_ENDS]
+    readings = (members.known_as(view, text[:end]) for end in (len(text), *reversed(ends)))
+    return next(filter(None, readings), None)

@@ -18,7 +18,7 @@ from swarm.storage import listing
 from swarm.storage.listing import CHANGES, Change
 from swarm.storage.transaction import Transaction
 from swarm.storage.view import View
-from swarm.text import check_name
+from swarm.text import check_name, listed
 
 Topics = str | Iterable[str]
 
@@ -82,7 +82,7 @@ class Selection:
     """Some topics and patterns, in which `*` stands for any text."""
 
     def __init__(self, topics: Topics) -> None:
-        given = [topics] if isinstance(topics, str) else list(topics)
+        given = [topics] if isinstance(topics, str) else listed(topics, "topics")
         if not given:
             raise InvalidInput('name at least one topic, or "*" for all')
         self.names = sorted({check_name(name, "a topic") for name in given})

@@ -140,3 +140,10 @@ def test_bad_input_is_refused_and_changes_nothing(bus, call, cause):
     with pytest.raises(InvalidInput, match=cause):
         call(bus)
     assert bus.last_seq() == 0
+
+
+@pytest.mark.parametrize("wanted", [None, 5, b"a", [None]])
+def test_topics_that_are_not_text_are_refused(bus, wanted):
+    for call in (bus.read, bus.page, bus.subscribe):
+        with pytest.raises(InvalidInput, match="topic"):
+            call(wanted)

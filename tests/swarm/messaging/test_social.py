@@ -201,3 +201,41 @@ def test_a_bad_post_is_refused_and_changes_nothing(social, bus, arguments, cause
     with pytest.raises(InvalidInput, match=cause):
         social.post(**{"sender": "newcomer", "content": "hi"} | arguments)
     assert bus.last_seq() == before
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["@ada:please", "@ada...ok", "@ada--now", "_@ada_", "__@ada__:go", "请@ada", "请@Ada看一下"],
+)
+def test_prose_may_touch_a_mention(social, text):
+    assert social.post("bob", text).mentions == ("ada",)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["é@ada", "me_@ada", "张三@ada.org", "@ada.route", "@ada/kit", "@ada-2", "@ada_2", "@ada:2"],
+)
+def test_a_longer_name_or_an_address_is_no_mention(social, text):
+    assert social.post("bob", text).mentions == ()
+
+
+def test_the_longest_known_name_is_the_one_mentioned(social):
+    social.join("ada:review")
+    assert social.post("bob", "@ada:review:please").mentions == ("ada:review",)
+
+
+def test_marking_read_makes_no_name_known(social):
+    social.mark_read("adaa")
+    assert social.members() == ["ada", "bob", "eve"]
+    with pytest.raises(NotFound, match="did you mean 'ada'"):
+        social.post("bob", "hello", to="adaa")
+
+
+@pytest.mark.parametrize(
+    ("to", "hint"),
+    [("lint", "to_task='lint'"), ("task:lint", "to_task='lint'"), ("#ci", "channel='ci'")],
+)
+def test_a_task_or_a_channel_as_recipient_gets_a_hint(social, board, to, hint):
+    board.post(Task(task_id="lint", task_type="demo"))
+    with pytest.raises(NotFound, match=hint):
+        social.post("ada", "hello", to=to)
