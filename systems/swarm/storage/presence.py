@@ -8,7 +8,6 @@ import os
 import re
 import weakref
 from contextlib import suppress
-from types import TracebackType
 from typing import Any, Self
 
 from swarm.storage.directory import SUFFIX, Directory, NotAFile
@@ -67,9 +66,7 @@ class Presence:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()
 
 

@@ -1,6 +1,6 @@
 """The worker: a supervisor that alone talks to the board, and the processes that run handlers.
 
-supervisor ── claims, renews and finishes in batches; enforces limits (supervisor.py, desk.py)
+supervisor ── claims, renews and finishes in batches; enforces limits (supervisor.py, clerk.py)
 ├── runner ── calls handlers, and can be killed at any moment (runner.py; its handle, pool.py)
 ├── runner
 └── warden ── waits for the supervisor's death, and clears up after it (warden.py)

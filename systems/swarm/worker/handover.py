@@ -12,7 +12,7 @@ from swarm.storage import presence
 from swarm.storage.presence import Presence
 from swarm.storage.store import Store
 from swarm.task import Task
-from swarm.worker.desk import Desk
+from swarm.worker.clerk import Clerk
 from swarm.worker.jobs import Job
 
 # Time enough for a task's last holder to have noticed that its claim was ended, and said so.
@@ -23,8 +23,8 @@ _KILL_SECONDS = 5.0
 class Handover:
     """No wait here is open-ended, so that a suspended worker holds up no one for long."""
 
-    def __init__(self, store: Store, desk: Desk, own: Presence, grace: float) -> None:
-        self._store, self._desk, self._own, self._grace = store, desk, own, grace
+    def __init__(self, store: Store, clerk: Clerk, own: Presence, grace: float) -> None:
+        self._store, self._clerk, self._own, self._grace = store, clerk, own, grace
         self._stopping: dict[str, float] = {}
         self.using: dict[str, list[str]] = {}
 
@@ -32,17 +32,17 @@ class Handover:
         if task_ids != self._stopping.keys():
             until = time.time() + self._grace + _KILL_SECONDS
             self._stopping = {task_id: self._stopping.get(task_id, until) for task_id in task_ids}
-            self._desk.attempt(lambda: self._own.announce(stopping=self._stopping))
+            self._clerk.attempt(lambda: self._own.announce(stopping=self._stopping))
 
     def say_using(self, jobs: Iterable[Job]) -> None:
         using = {job.task.task_id: list(job.task.resources) for job in jobs if job.task.resources}
         if using != self.using:
             self.using = using
-            self._desk.attempt(lambda: self._own.announce(using=using))
+            self._clerk.attempt(lambda: self._own.announce(using=using))
 
     def free(self, jobs: list[Job], now: float) -> list[Job]:
         """Those of the jobs that may begin."""
-        runs = self._desk.runs()
+        runs = self._clerk.runs()
         if runs is None:
             return []
         system = self._store.system

@@ -22,7 +22,7 @@ from swarm.verbs.claiming import Claimant
 from swarm.verbs.holding import Failure, Ticket
 from swarm.worker import channel, family
 from swarm.worker.choosing import Chooser
-from swarm.worker.desk import Desk, tell
+from swarm.worker.clerk import Clerk, tell
 from swarm.worker.handover import NOTICE_SECONDS, Handover, may_have_to_wait
 from swarm.worker.jobs import Ending, Job, Loss, Untouched
 from swarm.worker.pace import Pace
@@ -64,8 +64,8 @@ class Supervisor:
             settings.agent_id, settings.types, settings.labels, board.claim_timeout, presence.run_id
         )
         suits = (lambda task: bool(self._routes.find(task))) if self._routes.has_gaps else None
-        self._desk = Desk(store_of(board), Chooser(claimant, suits), self._pace)
-        self._handover = Handover(store_of(board), self._desk, presence, settings.grace)
+        self._clerk = Clerk(store_of(board), Chooser(claimant, suits), self._pace)
+        self._handover = Handover(store_of(board), self._clerk, presence, settings.grace)
         self._beat = board.claim_timeout / 3
         self._numbers = count(1)
         self._budget, self._taken = math.inf, 0
@@ -100,7 +100,7 @@ class Supervisor:
         Runner(self._board, self._routes.get, slots, links).serve(self._presence.run_id)
 
     def _loop(self, drain: bool) -> None:
-        desk, orders, pace = self._desk, self._orders, self._pace
+        clerk, orders, pace = self._clerk, self._orders, self._pace
         while not orders.abort:
             now = time.monotonic()
             if now >= self._next_tick:
@@ -111,14 +111,14 @@ class Supervisor:
             has_room = self._pool.room(1, len(self._waiting)) > 0
             is_hungry = has_room and is_claiming
             due = math.inf
-            if desk.endings:
-                due = now if has_room else desk.oldest_ending + pace.window
-            if self._renewals or (is_hungry and due > now and desk.may_have_work(now)):
+            if clerk.endings:
+                due = now if has_room else clerk.oldest_ending + pace.window
+            if self._renewals or (is_hungry and due > now and clerk.may_have_work(now)):
                 due = now
-            due = max(due, desk.resume_at)
+            due = max(due, clerk.resume_at)
             if due <= now:
                 self._exchange(is_hungry)
-                if drain and self._holds_nothing() and desk.is_drained():
+                if drain and self._holds_nothing() and clerk.is_drained():
                     return
             self._listen(min(due, self._next_tick), for_work=is_hungry and due == math.inf)
 
@@ -128,7 +128,7 @@ class Supervisor:
             yield from child.jobs.values()
 
     def _holds_nothing(self) -> bool:
-        return not self._desk.endings and next(self._jobs(), None) is None
+        return not self._clerk.endings and next(self._jobs(), None) is None
 
     # Claiming
 
@@ -139,11 +139,11 @@ class Supervisor:
             room = self._pool.room(pace.size, len(self._waiting))
             wanted = int(min(room, self._budget - self._taken))
         size, began = pace.size, time.monotonic()
-        if self._desk.endings:
+        if self._clerk.endings:
             self._last_busy = began
         if self._handover.using:  # before the board frees them, so that the next holder never waits
             self._handover.say_using(self._jobs())
-        claimed = self._desk.exchange(self._renewals, wanted, start=size == 1)
+        claimed = self._clerk.exchange(self._renewals, wanted, start=size == 1)
         if claimed is None:
             return
         self._renewals = []
@@ -151,7 +151,7 @@ class Supervisor:
             self._taken += len(claimed)
             self._next_tick = min(self._next_tick, began + min(_TICK, self._beat / 2))
             jobs = [
-                Job(0, t, self._desk.file_of(t), Ticket.of(t), began, began, is_started=size == 1)
+                Job(0, t, self._clerk.file_of(t), Ticket.of(t), began, began, is_started=size == 1)
                 for t in claimed
             ]
             if any(map(may_have_to_wait, claimed)):
@@ -181,7 +181,7 @@ class Supervisor:
     def _place_waiting(self, now: float, batch: int = 1) -> None:
         # One that has waited may have been cancelled meanwhile, and must not begin.
         waited = [job for job in self._waiting if now - job.claimed >= _TICK]
-        lost = set(self._desk.lost(waited) if waited else ())
+        lost = set(self._clerk.lost(waited) if waited else ())
         free = self._handover.free([job for job in self._waiting if job not in lost], now)
         leaving = lost.union(free)
         self._waiting = [job for job in self._waiting if job not in leaving]
@@ -201,7 +201,7 @@ class Supervisor:
         # All that an idle worker does is in this loop.
         while not (events := select(min(until - now, pause if for_work else math.inf))):
             now = time.monotonic()
-            if now >= until or (for_work and self._desk.may_have_work(now)):
+            if now >= until or (for_work and self._clerk.may_have_work(now)):
                 return
             pause = min(2 * pause, _SLOWEST_POLL)
         for key, _ in events:
@@ -238,7 +238,7 @@ class Supervisor:
 
     def _end(self, job: Job, ending: Ending) -> None:
         """The board hears of it at the next exchange, by when its processes are gone."""
-        self._desk.end(job.ticket, ending if job.verdict is None else job.verdict)
+        self._clerk.end(job.ticket, ending if job.verdict is None else job.verdict)
         if job.is_lost:
             self._next_audit = 0.0
 
@@ -290,7 +290,7 @@ class Supervisor:
         for child in self._pool.children:
             self._renewals += self._due_renewals(child, now)
         if is_idle := self._holds_nothing():
-            self._desk.pass_time()
+            self._clerk.pass_time()
         pause = _IDLE_TICK if is_idle else min(_TICK, self._beat / 2)
         self._next_tick = time.monotonic() + pause
 
@@ -330,7 +330,7 @@ class Supervisor:
 
     def _audit(self, now: float) -> None:
         """The checks that cost too much for every tick."""
-        desk = self._desk
+        clerk = self._clerk
         running = {job: child for child in self._pool.children for job in child.jobs.values()}
         # A batch of quick tasks is over before it is worth asking about.
         lasting = [
@@ -339,7 +339,7 @@ class Supervisor:
             if not job.is_lost
             and (now - (job.began or now) >= _AUDIT_AGE or now - job.claimed >= NOTICE_SECONDS)
         ]
-        for job in desk.lost(lasting) if lasting else ():
+        for job in clerk.lost(lasting) if lasting else ():
             tell(logging.INFO, "interrupted", job.task.task_id, "is no longer ours: stopping it")
             job.is_lost = True
             self._stop(running[job], job, Deferral())
@@ -348,8 +348,8 @@ class Supervisor:
             self._enforce_memory(self._settings.max_memory)
         if self._routes.has_programs and now >= self._next_log_sweep:
             self._next_log_sweep = now + _LOG_SWEEP_SECONDS
-            desk.attempt(lambda: logs.sweep(store_of(self._board)))
-        desk.attempt(self._check_presence)
+            clerk.attempt(lambda: logs.sweep(store_of(self._board)))
+        clerk.attempt(self._check_presence)
 
     def _enforce_memory(self, limit: int) -> None:
         busy = [child for child in self._pool.children if child.jobs]
@@ -379,10 +379,10 @@ class Supervisor:
         for child in busy:
             self._clear_away(child, Deferral())
         deadline = time.monotonic() + _LAST_WORDS_SECONDS
-        while self._desk.endings and self._desk.exchange([], 0, start=False) is None:
+        while self._clerk.endings and self._clerk.exchange([], 0, start=False) is None:
             if time.monotonic() > deadline:
                 raise SwarmError(
-                    f"the board was unavailable, so {len(self._desk.endings)} outcomes were not "
+                    f"the board was unavailable, so {len(self._clerk.endings)} outcomes were not "
                     "stored; those tasks will run again"
                 )
-            time.sleep(max(self._desk.resume_at - time.monotonic(), 0))
+            time.sleep(max(self._clerk.resume_at - time.monotonic(), 0))

@@ -41,7 +41,7 @@ class _Receipt:
     pause: float = 0.0  # until it is worth claiming again, though nothing is committed
 
 
-class Desk:
+class Clerk:
     """Endings are kept until the board has them, however long it is locked or full."""
 
     def __init__(self, store: Store, chooser: Chooser, pace: Pace) -> None:
