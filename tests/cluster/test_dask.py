@@ -1,5 +1,6 @@
 """Board workers on a real Dask cluster, on loopback."""
 
+import asyncio
 import os
 import signal
 import time
@@ -7,7 +8,7 @@ import time
 import pytest
 from distributed import Client, LocalCluster
 
-from swarm import NotFound, SwarmError, Task, TaskStatus
+from swarm import InvalidInput, NotFound, SwarmError, Task, TaskStatus
 from swarm.cluster.dask import start_workers, stop_workers
 from tests.support import until
 
@@ -55,6 +56,15 @@ def test_the_tasks_of_a_killed_dask_worker_run_again(client, live_board):
     stop_workers(client)  # releases the other at once
     outcomes = {(task.status, task.result) for task in map(live_board.get, ids)}
     assert outcomes == {(TaskStatus.COMPLETED, "again"), (TaskStatus.PENDING, None)}
+
+
+def test_an_asynchronous_client_is_refused_and_not_ignored(client, live_board):
+    async def start():
+        async with Client(client.scheduler.address, asynchronous=True) as other:
+            start_workers(other, live_board, {"a": "builtins:id"})
+
+    with pytest.raises(InvalidInput, match="asynchronous"):
+        asyncio.run(start())
 
 
 def test_a_bad_handler_fails_the_call_and_leaves_nothing(client, live_board):

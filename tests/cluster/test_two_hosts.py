@@ -129,6 +129,16 @@ def test_a_host_whose_clock_jumps_stops_before_it_takes_a_live_claim(hosts, offs
     assert east.complete(held, "mine")
 
 
+def test_a_host_that_is_wrong_from_the_start_is_stopped_by_a_busy_worker(hosts, spawn, tmp_path):
+    east = TaskBoard(hosts[0])
+    east.post(Task(task_id="a", task_type="linger", payload={"traces": str(tmp_path)}))
+    spawn(hosts[0], "--agent-id=east")
+    until((tmp_path / "started").exists)
+    with pytest.raises(ClockSkew, match="ahead of the board's"):
+        TaskBoard(hosts[1], clock=lambda: time.time() + 1000).claim_next("west")
+    assert (east.get("a").claimed_by, east.get("a").lost_claims) == ("east", 0)
+
+
 def test_a_host_that_has_restarted_disturbs_nobody(hosts):
     class Restarted(System):
         def boot_id(self):

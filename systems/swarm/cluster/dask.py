@@ -6,6 +6,7 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from inspect import signature
@@ -43,6 +44,7 @@ def start_workers(
     `options` are those of `swarm.Worker`; `processes` defaults to the Dask worker's threads. A
     second call with the same `name` replaces the first. Raises if a present worker cannot start.
     """
+    _require_blocking(client)
     if unknown := options.keys() - signature(Worker).parameters.keys():
         raise InvalidInput(f"swarm.Worker has no option {min(unknown)!r}")
     opened = board if isinstance(board, TaskBoard) else TaskBoard(board)
@@ -59,10 +61,16 @@ def start_workers(
 
 def stop_workers(client: distributed.Client, *, name: str = "swarm") -> None:
     """Stop them, and wait for that. Tasks still running after `stop_timeout` are released."""
+    _require_blocking(client)
     try:
         client.unregister_worker_plugin(name)  # type: ignore[no-untyped-call]
     except ValueError:
         raise NotFound(f"no board workers named {name!r} are running on this cluster") from None
+
+
+def _require_blocking(client: distributed.Client) -> None:
+    if client.asynchronous:  # its calls would return coroutines, and do nothing
+        raise InvalidInput("pass a Client made without asynchronous=True")
 
 
 class _Plugin(distributed.WorkerPlugin):
@@ -91,8 +99,19 @@ class _Child:
 
     def __init__(self, orders: bytes) -> None:
         self._orders = orders
+        self._turn, self._stopped = threading.Lock(), False  # a restart can race with `stop`
 
     def start(self) -> None:
+        with self._turn:
+            if not self._stopped:
+                self._launch()
+
+    def stop(self, timeout: float) -> None:
+        with self._turn:
+            self._stopped = True
+            self._end(timeout)
+
+    def _launch(self) -> None:
         answers, answer = os.pipe()
         with open(answers, errors="replace") as reader:
             try:
@@ -109,7 +128,7 @@ class _Child:
                 self._process.stdin.flush()
             said = reader.read()
         if said != "ready":
-            self.stop(0)
+            self._end(0)
             raise SwarmError(
                 f"the board worker on {os.uname().nodename} cannot start: {said or 'see its log'}"
             )
@@ -124,7 +143,7 @@ class _Child:
                 except SwarmError as error:
                     _log.error("%s", error)
 
-    def stop(self, timeout: float) -> None:
+    def _end(self, timeout: float) -> None:
         self._process.terminate()
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout)

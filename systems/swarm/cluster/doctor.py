@@ -67,7 +67,7 @@ def diagnose(
     findings = [Finding("options", problem is None, problem or "none is known to be unsafe")]
     try:
         directory.notice_group()
-        findings += _alone(directory, f"{folder}/{new_id()}.probe")
+        findings += _alone(directory, mount, f"{folder}/{new_id()}.probe")
         if pair and findings[1].ok:
             findings += _Meeting(directory, folder, timeout).findings()
     except SwarmError:
@@ -80,7 +80,7 @@ def diagnose(
     return Diagnosis(directory.root, mount.point, mount.kind, mount.is_shared, findings)
 
 
-def _alone(directory: Directory, path: str) -> Iterator[Finding]:
+def _alone(directory: Directory, mount: mounts.Mount, path: str) -> Iterator[Finding]:
     system = directory.system
     first, second = (directory.open(path, os.O_RDWR | os.O_CREAT) for _ in range(2))
     try:
@@ -95,8 +95,7 @@ def _alone(directory: Directory, path: str) -> Iterator[Finding]:
         )
         if not excludes:
             return
-        skew = clock_skew(directory, path)
-        yield Finding("clock", abs(skew) <= MAX_SKEW, f"{skew:+.1f} s from the file system's")
+        yield _clock(directory, mount, path)
         locking, syncing = zip(*(_time(system, first) for _ in range(_TIMINGS)), strict=True)
         speed = f"{median(locking):.2f} ms to lock and unlock, {median(syncing):.2f} ms to sync"
         yield Finding("speed", True, speed)
@@ -104,6 +103,14 @@ def _alone(directory: Directory, path: str) -> Iterator[Finding]:
         first.close()
         second.close()
         directory.remove(path)
+
+
+def _clock(directory: Directory, mount: mounts.Mount, path: str) -> Finding:
+    if mounts.stamps_by_client(mount):
+        advice = "Use --pair, or run `gluster volume set VOLUME features.ctime off`"
+        return Finding("clock", True, f"not measured: files get this host's own time. {advice}")
+    skew = clock_skew(directory, path)
+    return Finding("clock", abs(skew) <= MAX_SKEW, f"{skew:+.1f} s from the file system's")
 
 
 def _time(system: System, file: File) -> tuple[float, float]:
@@ -125,7 +132,8 @@ class _Meeting:
         self._me, self._other = new_id(), ""
 
     def findings(self) -> Iterator[Finding]:
-        host = self._exchange("hello", os.uname().nodename)
+        self._meet()
+        host = self._exchange("host", os.uname().nodename)
         shared = f"{self._folder}/{min(self._me, self._other)}"
         lock = self._directory.open(f"{shared}.lock", os.O_RDWR | os.O_CREAT)
         try:
@@ -170,28 +178,60 @@ class _Meeting:
             system.sleep(_POLL / 4)  # the other's turn
         return {"written": written, "ahead": ahead}
 
+    def _meet(self) -> None:
+        """Answer every greeting, and go on with whoever answers ours: a killed doctor does not."""
+        answer, greeters = f"to-{self._me}", set()
+        self._say("hello", True)
+        try:
+            for sender, step in self._listen():
+                if step in ("hello", answer) and sender not in greeters:
+                    greeters.add(sender)
+                    self._say(f"to-{sender}", True)
+                if step == answer:
+                    self._other = sender
+                    self._unsay(sender, answer)
+                    break
+        finally:
+            self._unsay(self._me, "hello")
+            for stranger in greeters - {self._other}:
+                self._unsay(self._me, f"to-{stranger}")
+                self._unsay(stranger, "hello")
+
     def _exchange(self, step: str, said: object) -> Any:
         """Say something, and return what the other says at this step. The reader deletes it."""
-        directory, system = self._directory, self._system
-        mine = f"{self._folder}/{self._me}.{step}"
-        directory.write(f"{mine}.new", json.dumps(said).encode())
-        system.rename(f"{mine}.new", mine)
-        deadline = system.monotonic() + self._timeout
+        self._say(step, said)
         try:
-            while system.monotonic() < deadline:
-                for name in directory.names(self._folder):
-                    sender, _, kind = name.partition(".")
-                    if kind == step and sender != self._me and self._other in ("", sender):
-                        with suppress(ValueError):
-                            heard = json.loads(directory.read(f"{self._folder}/{name}") or b"")
-                            directory.remove(f"{self._folder}/{name}")
-                            self._other = sender
-                            return heard
-                system.sleep(_POLL)
-            raise WaitTimeout(
-                f"no second host answered within {self._timeout:g} s; "
-                "run `swarm doctor --pair` on two hosts at once, on the same directory"
-            )
+            for heard in self._listen():
+                if heard == (self._other, step):
+                    with suppress(ValueError):
+                        reply = json.loads(self._directory.read(self._path(*heard)) or b"")
+                        self._unsay(*heard)
+                        return reply
         except BaseException:
-            directory.remove(mine)
+            self._unsay(self._me, step)
             raise
+
+    def _listen(self) -> Iterator[tuple[str, str]]:
+        """The sender and step of each file that is not ours, over and over until the timeout."""
+        deadline = self._system.monotonic() + self._timeout
+        while self._system.monotonic() < deadline:
+            for name in self._directory.names(self._folder):
+                sender, _, step = name.partition(".")
+                if sender != self._me:
+                    yield sender, step
+            self._system.sleep(_POLL)
+        raise WaitTimeout(
+            f"no second host answered within {self._timeout:g} s; "
+            "run `swarm doctor --pair` on two hosts at once, on the same directory"
+        )
+
+    def _say(self, step: str, said: object) -> None:
+        path = self._path(self._me, step)
+        self._directory.write(f"{path}.new", json.dumps(said).encode())
+        self._system.rename(f"{path}.new", path)
+
+    def _unsay(self, sender: str, step: str) -> None:
+        self._directory.remove(self._path(sender, step))
+
+    def _path(self, sender: str, step: str) -> str:
+        return f"{self._folder}/{sender}.{step}"

@@ -99,11 +99,24 @@ def require_safe(mount: Mount) -> None:
         )
 
 
+def stamps_by_client(mount: Mount) -> bool:
+    """Whether files get the writing host's time, as on GlusterFS unless `features.ctime` is off."""
+    try:
+        return mount.kind == _GLUSTER and _gluster_has(mount, "utime")
+    except OSError:
+        return True
+
+
+def _gluster_has(mount: Mount, translator: str) -> bool:
+    names = os.listdir(f"{mount.point}/.meta/graphs/active")
+    return any(name.endswith(f"-{translator}") for name in names)
+
+
 def _gluster_danger(mount: Mount) -> str | None:
     """Gluster's locks work, but refresh no cache. The client describes itself in `.meta`."""
     meta = f"{mount.point}/.meta"
     try:
-        translators = os.listdir(f"{meta}/graphs/active")
+        caches = [option for name, option in _GLUSTER_CACHES.items() if _gluster_has(mount, name)]
         client = next(p for n in ("root", "master") if os.path.exists(p := f"{meta}/{n}/private"))
         with open(client) as file:
             settings = dict(re.findall(r"(\w+) = (\S+)", file.read()))
@@ -113,11 +126,7 @@ def _gluster_danger(mount: Mount) -> str | None:
             "the volume's root, or test this mount with `swarm doctor` from two hosts and then "
             f"set {TRUST_VARIABLE}=1"
         )
-    remedies = [
-        f"run `gluster volume set VOLUME performance.{option} off`"
-        for name, option in _GLUSTER_CACHES.items()
-        if any(translator.endswith(f"-{name}") for translator in translators)
-    ]
+    remedies = [f"run `gluster volume set VOLUME performance.{option} off`" for option in caches]
     timeouts = (settings.get(f"{name}_timeout", "1") for name in ("attribute", "entry"))
     if settings.get("direct_io_mode") != "1" or any(map(float, timeouts)):
         remedies.append(f"mount it with {_GLUSTER_OPTIONS}")

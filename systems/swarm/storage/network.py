@@ -4,15 +4,17 @@
   and closes them, which sends its writes to the server, before it unlocks.
 - A host's restart says nothing about the server's disk, so it starts no recovery. What a dying
   host leaves half done is found as a dead process's is, and stale files are mended when read.
-- Claims lapse by the clocks of the hosts, so each host checks its own against the file system's.
+- Claims lapse by the clocks of the hosts, so each host checks its own against the file system's,
+  or where that has none, against the hosts that are at work.
 """
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from swarm.errors import ClockSkew
-from swarm.storage import mounts
+from swarm.storage import mounts, presence
 from swarm.storage.directory import Directory
 from swarm.storage.head import Head
 from swarm.storage.transaction import Transaction
@@ -22,6 +24,7 @@ T = TypeVar("T")
 
 MAX_SKEW = 5.0
 _RECHECK_SECONDS = 10.0
+_PULSE_SECONDS, _LISTEN_SECONDS, _LISTEN_PAUSE = 1.0, 2.5, 0.1
 
 
 def clock_skew(directory: Directory, path: str) -> float:
@@ -37,6 +40,48 @@ def clock_skew(directory: Directory, path: str) -> float:
     return max(before - stamp, 0.0) or min(system.time() - stamp, 0.0)
 
 
+class _Pulse:
+    """Stands in for a file system's clock: hosts at work write their time once a second.
+
+    A newcomer measures itself against that once, outside the lock so as not to silence the others.
+    From then on its steady clock shows any jump.
+    """
+
+    def __init__(self, directory: Directory) -> None:
+        self._directory, self._system = directory, directory.system
+        self._path = f"{directory.meta}/clock"
+        self._due = self._system.monotonic()
+        lead = self._lead()
+        self._agreed = self._system.time() - self._system.monotonic() - lead
+
+    def skew(self) -> float:
+        return self._system.time() - self._system.monotonic() - self._agreed
+
+    def beat(self) -> None:
+        if (now := self._system.monotonic()) >= self._due and abs(self.skew()) <= MAX_SKEW:
+            self._due = now + _PULSE_SECONDS
+            with suppress(OSError):  # it must not fail a read
+                self._directory.write(self._path, b"%16.3f\n" % self._system.time())
+
+    def _lead(self) -> float:
+        """A time far from ours may merely be old. Only one that moves says that clocks differ."""
+        system, first = self._system, self._heard()
+        if first is None or abs(system.time() - first) <= MAX_SKEW:
+            return 0.0
+        deadline = system.monotonic() + _LISTEN_SECONDS
+        while system.monotonic() < deadline and presence.runs(self._directory):
+            system.sleep(_LISTEN_PAUSE)
+            if (heard := self._heard()) is not None and heard != first:
+                return system.time() - heard
+        return 0.0
+
+    def _heard(self) -> float | None:
+        try:
+            return float(self._directory.read(self._path) or b"")
+        except ValueError:
+            return None
+
+
 class Network:
     """Opens the volumes of one store, and remembers what outlives each."""
 
@@ -45,12 +90,15 @@ class Network:
         self._directory, self._mount, self._sync = directory, mount, sync
         self._previous: Volume | None = None
         self._checked: tuple[float, float] | None = None  # by the steady clock, and by the wall's
+        self._pulse = _Pulse(directory) if mounts.stamps_by_client(mount) else None
 
     def volume(self, create: bool) -> Volume:
         if create:
             self._check_now_and_then()
             # NFS remembers that a name is missing until it next opens the directory.
             self._directory.open(self._directory.root, os.O_RDONLY).close()
+        if self._pulse and self._checked:
+            self._pulse.beat()
         volume = _SharedVolume(self._directory, self._sync, create)
         if create:
             volume.inherit(self._previous)
@@ -66,13 +114,16 @@ class Network:
             if passed < _RECHECK_SECONDS and abs(wall - self._checked[1] - passed) < 1:
                 return
             mounts.require_safe(self._mount)  # a volume's options can change while it is mounted
-        skew = clock_skew(self._directory, f"{self._directory.meta}/clock")
+        if self._pulse:
+            skew, standard = self._pulse.skew(), "the board's, which the hosts at work keep,"
+        else:
+            skew = clock_skew(self._directory, f"{self._directory.meta}/clock")
+            standard = f"that of the file system at {self._mount.point},"
         if abs(skew) > MAX_SKEW:
             raise ClockSkew(
                 f"this host's clock is {abs(skew):.0f} s {'ahead of' if skew > 0 else 'behind'} "
-                f"that of the file system at {self._mount.point}, and hosts must agree within "
-                f"{MAX_SKEW:.0f} s, or live claims would lapse. Nothing was changed. Set the "
-                "clocks by NTP"
+                f"{standard} and hosts must agree within {MAX_SKEW:.0f} s, or live claims would "
+                "lapse. Nothing was changed. Set the clocks by NTP, and start again"
             )
         self._checked = steady, wall
 

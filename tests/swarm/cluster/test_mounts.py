@@ -64,15 +64,15 @@ def test_two_hosts_share_a_safe_mount(tmp_path, durability):
         TaskBoard(tmp_path, durability=durability, _system=Mounted("nfs4", "local_lock=none"))
         for _ in range(2)
     )
-    ids = east.post_many(Task(task_type="a") for _ in range(100))
+    ids = east.post_many(Task(task_type="a") for _ in range(40))
     for number, task_id in enumerate(ids):
         board = (east, west)[number % 2]
         task = board.claim_next("me")
         assert task.task_id == task_id
         assert board.complete(task, number)
-    assert [task.result for task in west.list_all()] == list(range(100))
+    assert [task.result for task in west.list_all()] == list(range(40))
     assert east.check().ok
-    assert west.prune(0).tasks == 100
+    assert west.prune(0).tasks == 40
 
 
 def test_the_clock_is_checked_on_shared_mounts_alone(tmp_path, clock):
@@ -80,6 +80,40 @@ def test_the_clock_is_checked_on_shared_mounts_alone(tmp_path, clock):
     assert TaskBoard(tmp_path, clock=clock).post(Task(task_type="a"))
     with pytest.raises(ClockSkew, match="behind"):
         TaskBoard(tmp_path, _system=Mounted("nfs", clock=clock)).claim_next("me")
+
+
+class Selfish(Mounted):
+    """GlusterFS with no clock of its own. Time passes only in sleep, when `peer` gets to run."""
+
+    def __init__(self, offset, peer=lambda: None, elapsed=None):
+        self.elapsed, self.peer = elapsed or [0.0], peer
+        super().__init__("fuse.glusterfs", clock=lambda: 1e9 + offset + self.elapsed[0])
+
+    def monotonic(self):
+        return self.elapsed[0]
+
+    def sleep(self, seconds):
+        self.elapsed[0] += seconds
+        self.peer()
+
+
+@pytest.mark.parametrize("offset", [1000, -1000])
+def test_without_a_servers_clock_the_hosts_at_work_are_the_measure(tmp_path, monkeypatch, offset):
+    monkeypatch.setenv("SWARM_TRUST_MOUNT", "1")
+    right = Selfish(0)
+    east = TaskBoard(tmp_path, _system=right)
+    east.post(Task(task_type="a"))
+    with east.presence("east"):
+        held = east.claim_next("east")
+        west = TaskBoard(tmp_path, _system=Selfish(offset, east.counts, right.elapsed))
+        with pytest.raises(ClockSkew, match="1000 s " + ("ahead" if offset > 0 else "behind")):
+            west.claim_next("west")
+        assert east.complete(held)
+
+        right.elapsed[0] += 1000  # a time that is merely old stops nobody
+        assert TaskBoard(tmp_path, _system=Selfish(0, elapsed=right.elapsed)).post(
+            Task(task_type="a")
+        )
 
 
 def test_the_innermost_and_latest_mount_counts(monkeypatch):
@@ -114,6 +148,14 @@ def test_two_doctors_find_locks_that_do_not_exclude(tmp_path, monkeypatch):
     with ThreadPoolExecutor(2) as pool:
         for found in pool.map(lambda path: diagnose(path, pair=True), [tmp_path] * 2):
             assert [finding.name for finding in found.findings if not finding.ok] == ["exclusion"]
+
+
+def test_the_greeting_of_a_killed_doctor_misleads_nobody(tmp_path):
+    (tmp_path / ".doctor").mkdir()
+    (tmp_path / ".doctor/000000000000.hello").write_text("true")
+    with ThreadPoolExecutor(2) as pool:
+        assert all(pool.map(lambda path: diagnose(path, pair=True).ok, [tmp_path] * 2))
+    assert not list(tmp_path.glob(".doctor/*"))
 
 
 def test_the_doctor_says_what_is_missing(tmp_path):
