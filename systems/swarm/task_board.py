@@ -488,6 +488,8 @@ class TaskBoard:
 
 def store_of(board: TaskBoard) -> Store:
     """The way in for the rest of this package. It is not part of the public interface."""
+    if not isinstance(board, TaskBoard):
+        raise InvalidInput(f"a TaskBoard is needed, not {board!r:.80}; use TaskBoard(path)")
     return board._store
 
 

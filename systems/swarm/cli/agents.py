@@ -133,8 +133,10 @@ def delete(call: Call, name: str) -> None:
 
 @command("swarm agents register ada --maturity supervised", group=agents)
 @_name
-@click.option("--maturity", type=click.Choice(_LEVELS, False), default="student", show_default=True)
-def register(call: Call, name: str, maturity: str) -> None:
+@click.option(
+    "--maturity", type=click.Choice(_LEVELS, False), help="By default student, or the level it has."
+)
+def register(call: Call, name: str, maturity: str | None) -> None:
     """Put any agent under governance, at a level that its outcomes then move."""
     _reply(call, Governance(call.board).register(name, maturity))
 

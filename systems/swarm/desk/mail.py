@@ -41,7 +41,9 @@ def way_to_whole(shown: list[Data]) -> str | None:
 
 def acknowledge(board: TaskBoard, agent_id: str, shown: list[Data]) -> None:
     """Mark a page as read. Even an empty one makes the name known, so that it can be written to."""
-    SocialLayer(board).mark_read(agent_id, shown[-1]["seq"] if shown else 0)
+    social = SocialLayer(board)
+    social.join(agent_id)
+    social.mark_read(agent_id, shown[-1]["seq"] if shown else 0)
 
 
 def receipt(post: Post) -> Data:

@@ -11,7 +11,7 @@ from functools import partial
 
 from swarm.errors import InvalidInput, InvalidState, SwarmError
 from swarm.handlers import Handler, Handlers, bind
-from swarm.task_board import TaskBoard
+from swarm.task_board import TaskBoard, store_of
 from swarm.text import check_name, check_seconds, names
 from swarm.worker.settings import Routes, Settings
 from swarm.worker.supervisor import Orders, Supervisor
@@ -60,8 +60,7 @@ class Worker:
         grace: float = DEFAULT_GRACE,
         max_memory: int | None = None,
     ) -> None:
-        if not isinstance(board, TaskBoard):
-            raise InvalidInput(f"a TaskBoard is needed, not {board!r:.80}; use TaskBoard(path)")
+        store_of(board)  # refuses anything but a board
         if agent_id is None:
             agent_id = f"{os.uname().nodename}-{os.getpid()}"
         self.board, self.agent_id = board, check_name(agent_id, "an agent id")
