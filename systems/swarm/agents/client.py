@@ -1,5 +1,6 @@
 """All that swarm asks of a language model."""
 
+import os
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Literal, Protocol
@@ -58,6 +59,16 @@ class ChatClient(Protocol):
         model's timeout, by cancellation.
         """
         ...
+
+
+def api_key(model: Model) -> str | None:
+    """None if the model needs none. Raises ModelError if its variable holds no key."""
+    if model.api_key_env is None:
+        return None
+    key = os.environ.get(model.api_key_env, "").strip()
+    if not (key and key.isascii() and key.isprintable()):
+        raise ModelError(f"set {model.api_key_env} to the API key of the model {model.name!r}")
+    return key
 
 
 def default_client() -> ChatClient:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import inspect
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -54,7 +55,7 @@ async def execute_agent_chat(
     Args:
         conversation_id: The conversation to go on with, or to begin. None begins a new one.
         client: Reaches the model, in place of the `openai` client.
-        on_text: Called on the event loop with each new stretch of the reply.
+        on_text: Called on the event loop with each new stretch of the reply. It may be async.
 
     Raises:
         PermissionDenied: The agent is unknown, or may not chat. The audit log records that.
@@ -224,19 +225,20 @@ class Run:
         gathering = asyncio.create_task(self._reply.gather(client, request))
         try:
             while not (await asyncio.wait([gathering], timeout=_BEAT))[0]:
-                self._show()
+                await self._show()
                 if await _whole(self._beat) or self.interrupted:
                     raise _cancelled()
         finally:
             gathering.cancel()
             await asyncio.gather(gathering, return_exceptions=True)
-        self._show()
+        await self._show()
         gathering.result()
 
-    def _show(self) -> None:
+    async def _show(self) -> None:
         if self._on_text and (delta := self._reply.text[self._shown :]):
             self._shown += len(delta)
-            self._on_text(delta)
+            if inspect.isawaitable(shown := self._on_text(delta)):
+                await shown
 
     def _beat(self) -> bool:
         """Publish what is new, and say whether to stop. A busy board only delays the update."""

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from swarm.agents.client import ChatClient, default_client
+from swarm.agents.client import ChatClient, api_key, default_client
 from swarm.agents.errors import ExecutionCancelled, ModelUnavailable, PromptTooLong, RateLimited
 from swarm.agents.execution import Run, admit
 from swarm.agents.profiles import get_agent
@@ -30,11 +30,13 @@ def agent_handlers(
     """An async handler for each task type that the agent takes.
 
     A result has `text` and `vote`, and the run's ids, model and usage. Raises PermissionDenied if
-    the agent is unknown or may not chat.
+    the agent is unknown or may not chat, and ModelError if its model's key is not set.
     """
     agent = admit(board, name)
     if not agent.profile.capabilities:
         raise InvalidState(f"{name!r} takes no task types; create it with some capabilities")
+    if client is None:
+        api_key(agent.model)  # or the backlog would fail task by task, and the agent be demoted
     worker = _AgentWorker(board, name, client or default_client())
     return dict.fromkeys(agent.profile.capabilities, worker.handle)
 

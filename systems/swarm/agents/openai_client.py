@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
@@ -13,12 +13,13 @@ import openai
 import openai.resources.chat  # or the first request would import it, on the event loop
 from openai.types.chat import ChatCompletionChunk
 
-from swarm.agents.client import ChatRequest, Chunk, Usage
+from swarm.agents.client import ChatRequest, Chunk, Usage, api_key
 from swarm.agents.errors import BrokenStream, ModelError, PromptTooLong, RateLimited
 from swarm.agents.parts import Model
 
 _NO_KEY = "unused"  # given none, the client would send OPENAI_API_KEY to whatever the endpoint is
 _TRUST = httpx2.create_ssl_context()  # once: it costs more than all the rest of a request
+_RATE_LIMITS = {"429", "rate_limit_error", "rate_limit_exceeded"}
 _OVERFLOWS = ("context_length_exceeded", "exceed_context_size", "maximum context length")
 
 
@@ -26,7 +27,7 @@ class OpenAIClient:
     """A connection for each reply, so that it serves any event loop. It never retries."""
 
     async def stream(self, request: ChatRequest, /) -> AsyncIterator[Chunk]:
-        model, key = request.model, _key(request.model)
+        model, key = request.model, api_key(request.model) or _NO_KEY
         began = finished = False
         try:
             async with openai.AsyncOpenAI(
@@ -34,6 +35,7 @@ class OpenAIClient:
                 api_key=key,
                 timeout=None,
                 max_retries=0,
+                default_headers=_headers(model, key),
                 http_client=openai.DefaultAsyncHttpxClient(verify=_TRUST),
             ) as client:
                 events = await client.chat.completions.create(**_arguments(request))
@@ -53,13 +55,15 @@ class OpenAIClient:
             raise BrokenStream(f"the stream from {model.endpoint} ended before the reply did")
 
 
-def _key(model: Model) -> str:
-    if model.api_key_env is None:
-        return _NO_KEY
-    key = os.environ.get(model.api_key_env, "").strip()
-    if not (key and key.isascii() and key.isprintable()):
-        raise ModelError(f"set {model.api_key_env} to the API key of the model {model.name!r}")
-    return key
+def _headers(model: Model, key: str) -> dict[str, Any]:
+    """The client adds what the environment says of an OpenAI account, which is for OpenAI alone."""
+    if model.api_key_env == "OPENAI_API_KEY":
+        return {}
+    custom = os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n")
+    names = [line.partition(":")[0].strip() for line in custom if ":" in line]
+    unwanted = {"OpenAI-Organization", "OpenAI-Project", *names}
+    omitted = {name: openai.Omit() for name in unwanted if name.lower() != "authorization"}
+    return omitted | {"Authorization": f"Bearer {key}"}
 
 
 def _arguments(request: ChatRequest) -> dict[str, Any]:
@@ -96,29 +100,32 @@ def _explain(error: openai.APIError, model: Model, key: str, began: bool) -> Mod
     if model.api_key_env:  # some endpoints quote the key that they refuse
         said = said.replace(key, f"${model.api_key_env}")
     said = said[:1000]
+    status = error.status_code if isinstance(error, openai.APIStatusError) else None
+    # A gateway may report the limit inside a stream. A spent quota is none: no pause will mend it.
+    limited = status == 429 or _RATE_LIMITS & {str(error.code), str(error.type)}
+    if limited and error.code != "insufficient_quota":
+        return RateLimited(f"{where} is limiting the rate; try again later ({said})", _pause(error))
     if began:
         return BrokenStream(f"the stream from {where} broke: {said}")
-    if not isinstance(error, openai.APIStatusError):
+    if status is None:
         return ModelError(f"cannot reach {where} ({said}); check that the server is running")
-    # A spent quota has the same status, and no pause will mend it.
-    if error.status_code == 429 and error.code != "insufficient_quota":
-        pause = _retry_after(error.response.headers)
-        return RateLimited(f"{where} is limiting the rate; try again later ({said})", pause)
     if any(sign in str(error.body) for sign in _OVERFLOWS):
         return PromptTooLong(
             f"the prompt is too long for {where}; shorten the message, and check the "
             f"context_limit of {model.name!r} ({said})"
         )
-    if error.status_code in (401, 403):
+    if status in (401, 403):
         return ModelError(
             f"{where} refused access; check the api_key_env of {model.name!r} ({said})"
         )
     return ModelError(f"{where} refused the request for {model.model_name!r}: {said}")
 
 
-def _retry_after(headers: Mapping[str, str]) -> float | None:
+def _pause(error: openai.APIError) -> float | None:
     """The header holds seconds or a date."""
-    value = headers.get("retry-after", "")
+    if not isinstance(error, openai.APIStatusError):
+        return None
+    value = error.response.headers.get("retry-after", "")
     with suppress(ValueError):
         return max(0.0, seconds) if math.isfinite(seconds := float(value)) else None
     with suppress(ValueError):

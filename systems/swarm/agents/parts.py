@@ -47,6 +47,8 @@ def _endpoint(url: str) -> str:
         raise ValueError(
             "a URL with a password or a query is not stored; for a key, use api_key_env"
         )
+    if parts.path.rstrip("/").endswith("/chat/completions"):
+        raise ValueError("give the API's base URL, without /chat/completions")
     return url
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from swarm.agents.client import ChatMessage
 from swarm.agents.errors import PromptTooLong
+from swarm.agents.parts import AgentProfile, AgentRequest, Personality, Role
 from swarm.agents.profiles import Agent
 from swarm.task import Task
 from swarm.text import storable
@@ -26,14 +27,13 @@ def estimate_tokens(text: str) -> int:
     return _FRAME + (prose + 3) // 4 + (wide + 1) // 2 + len(data) - prose - wide
 
 
-def system_prompt(agent: Agent) -> str:
-    role, personality = agent.role, agent.personality
+def system_prompt(who: AgentRequest | AgentProfile, personality: Personality, role: Role) -> str:
     marked = [
         f"{trait} {score:g}"
         for trait, score in personality.scores.items()
         if score != 50 or trait in personality.traits
     ]
-    lines = [f"You are {agent.name}.", agent.profile.description, role.description]
+    lines = [f"You are {who.name}.", who.description, role.description]
     if marked:
         lines.append(f"Your traits, from 0 (least) to 100 (most): {', '.join(marked)}.")
     if role.constraints:
@@ -41,9 +41,13 @@ def system_prompt(agent: Agent) -> str:
     return "\n".join(filter(None, [*lines, personality.instructions]))
 
 
+def _system(agent: Agent) -> ChatMessage:
+    return ChatMessage("system", system_prompt(agent.profile, agent.personality, agent.role))
+
+
 def room(agent: Agent) -> int:
     """The tokens left for the conversation, beside the system prompt and the reply."""
-    reserved = agent.profile.max_tokens + estimate_tokens(system_prompt(agent))
+    reserved = agent.profile.max_tokens + estimate_tokens(_system(agent).content)
     return agent.model.context_limit - reserved
 
 
@@ -63,7 +67,7 @@ def chat_prompt(
         if left < 0:
             break
         backwards += [ChatMessage("assistant", answered), ChatMessage("user", asked)]
-    return [ChatMessage("system", system_prompt(agent)), *reversed(backwards)]
+    return [_system(agent), *reversed(backwards)]
 
 
 def without_older_half(prompt: list[ChatMessage]) -> list[ChatMessage]:

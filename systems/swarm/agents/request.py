@@ -34,6 +34,10 @@ def parse(source: Source) -> tuple[AgentRequest, list[Problem]]:
     """
     if isinstance(source, AgentRequest):
         return source, []
+    if not isinstance(source, Mapping | str | os.PathLike):
+        raise InvalidInput(
+            f"a request is a mapping, an AgentRequest or a file's path, not {type(source).__name__}"
+        )
     data = dict(source) if isinstance(source, Mapping) else _read(Path(source))
     try:
         return AgentRequest.model_validate(data), []

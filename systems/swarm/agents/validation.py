@@ -4,8 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from swarm.agents.errors import Problem
-from swarm.agents.parts import AgentProfile, AgentRequest, Model, Part, Personality, Role
+from swarm.agents.parts import (
+    AgentProfile,
+    AgentRequest,
+    Model,
+    Part,
+    Personality,
+    Role,
+    ready_roles,
+)
 from swarm.agents.profiles import AGENTS, PART_TYPES, read, suggestion
+from swarm.agents.prompt import estimate_tokens, system_prompt
+from swarm.errors import InvalidInput
 from swarm.permissions import is_registered
 from swarm.storage.view import View
 from swarm.task_board import TaskBoard, store_of
@@ -29,6 +39,8 @@ class ValidationService:
 
     def validate(self, draft: Draft) -> list[Problem]:
         """Everything that is wrong with the draft. It changes nothing."""
+        if not isinstance(draft, Draft):
+            raise InvalidInput("pass a Draft; `create_agent` makes one of a request, and checks it")
         problems = store_of(self.board).read(lambda view: list(conflicts(view, draft)))
         problems += misfits(draft.request, draft.personality, draft.role, draft.model)
         if draft.model and not draft.model.available:
@@ -50,7 +62,8 @@ def conflicts(view: View, draft: Draft) -> Iterator[Problem]:
         part: Part | None = getattr(draft, kind.kind)
         wanted = draft.request.part_name(kind)
         if part is None:
-            near = suggestion(wanted, list(view.records(kind.collection)))
+            ready = [str(role.name) for role in ready_roles()] if kind is Role else []
+            near = suggestion(wanted, sorted({*view.records(kind.collection), *ready}))
             message = f"there is no {kind.kind} {wanted!r}{near}"
             yield Problem(kind.kind, kind.kind, "not_found", message)
         elif read(view, kind, kind.collection, wanted) not in (None, part):
@@ -73,7 +86,8 @@ def misfits(
     if role:
         yield from _role_settings(settings, role)
     if model:
-        yield from _model_settings(settings, model)
+        preamble = system_prompt(settings, personality, role) if personality and role else ""
+        yield from _model_settings(settings, model, estimate_tokens(preamble))
     if role and model and (lacking := sorted(set(role.modalities) - set(model.modalities))):
         message = f"the role {role.name!r} needs a model that handles {', '.join(lacking)}"
         yield Problem("model", "model.modalities", "unsupported", message)
@@ -102,14 +116,16 @@ def _role_settings(settings: AgentRequest | AgentProfile, role: Role) -> Iterato
         yield Problem("role", "temperature", "out_of_bounds", message)
 
 
-def _model_settings(settings: AgentRequest | AgentProfile, model: Model) -> Iterator[Problem]:
+def _model_settings(
+    settings: AgentRequest | AgentProfile, model: Model, preamble: int
+) -> Iterator[Problem]:
     reply = settings.max_tokens or model.output_limit
     if reply > model.output_limit:
         message = f"{model.name!r} writes at most {model.output_limit} tokens, not {reply}"
         yield Problem("model", "max_tokens", "out_of_bounds", message)
-    elif reply >= model.context_limit:
+    elif reply + preamble >= model.context_limit:
         message = (
-            f"a reply of {reply} tokens leaves no room for a prompt in the {model.context_limit} "
-            f"of {model.name!r}; set a lower max_tokens"
+            f"a reply of {reply} tokens and instructions of about {preamble} leave no room for a "
+            f"message in the {model.context_limit} of {model.name!r}; shorten one or the other"
         )
         yield Problem("model", "max_tokens", "out_of_bounds", message)

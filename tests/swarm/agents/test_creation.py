@@ -155,6 +155,20 @@ def test_a_malformed_field_hides_no_other_problem(board):
 def test_a_reply_must_leave_room_for_a_prompt(board):
     request = REQUEST | {"model": MODEL | {"context_limit": 1024}}
     assert problems(board, request) == {("model", "max_tokens", "out_of_bounds")}
+    request = REQUEST | {"personality": {"openness": 80, "instructions": "word " * 10_000}}
+    assert problems(board, request) == {("model", "max_tokens", "out_of_bounds")}
+
+
+def test_common_slips_get_their_remedy(board):
+    with pytest.raises(InvalidAgent, match="did you mean 'reviewer'"):
+        create_agent(board, REQUEST | {"role": "Reviewer"})
+    model = MODEL | {"endpoint": "http://model.invalid/v1/chat/completions"}
+    with pytest.raises(InvalidAgent, match="without /chat/completions"):
+        create_agent(board, REQUEST | {"model": model})
+    with pytest.raises(InvalidInput, match="not list"):
+        create_agent(board, [REQUEST])
+    with pytest.raises(InvalidInput, match="Draft"):
+        ValidationService(board).validate(REQUEST)
 
 
 @pytest.mark.parametrize(

@@ -18,13 +18,11 @@ from swarm import (
 )
 from swarm.agents import (
     BrokenStream,
-    ChatMessage,
     Chunk,
     ExecutionCancelled,
     ModelError,
     ModelService,
     ModelTimeout,
-    ModelUnavailable,
     PromptTooLong,
     RateLimited,
     Usage,
@@ -32,7 +30,6 @@ from swarm.agents import (
     delete_agent,
     execute_agent_chat,
     get_conversation,
-    get_episode,
     get_execution,
     list_episodes,
     prune_episodes,
@@ -40,6 +37,9 @@ from swarm.agents import (
     search_episodes,
 )
 from swarm.agents import execute_agent_chat_sync as chat
+from swarm.agents.client import ChatMessage
+from swarm.agents.errors import ModelUnavailable
+from swarm.agents.history import get_episode
 from tests.support import until
 from tests.swarm.agents.endpoint import CUT, HANG, STOP, Refusal, reply, says
 
@@ -127,6 +127,7 @@ def test_split_characters_are_joined_and_usage_is_never_invented(board, hire, en
         ([says("Part"), b"{not json"], BrokenStream, "unreadable", "Part"),
         ([says("Part"), b"[1]"], BrokenStream, "unreadable", "Part"),
         ([says("Part"), {"error": {"message": "overloaded"}}], BrokenStream, "overloaded", "Part"),
+        ([says("Part"), {"error": {"message": "slow", "code": 429}}], RateLimited, "slow", "Part"),
         ([says("Part"), HANG], ModelTimeout, "silent for 2 s", "Part"),
     ],
 )
@@ -142,6 +143,16 @@ def test_a_fault_closes_the_record_and_keeps_the_text(
     assert_closed(board, error.execution, "failed", partial)
     assert (error.execution.error, error.execution.error_code) == (str(error), kind.code)
     assert len(endpoint.requests) == 1
+
+
+def test_on_text_may_be_async(board, hire):
+    heard = []
+
+    async def hear(text):
+        heard.append(text)
+
+    hire(board)
+    assert chat(board, "ada", "Hi", on_text=hear).text == "".join(heard)
 
 
 def test_a_server_that_has_stopped(board, hire, endpoint):
@@ -165,6 +176,8 @@ def test_a_rate_limit_says_how_long(board, hire, endpoint, header, seconds):
 
 def test_only_the_named_key_is_sent_and_none_is_stored(board, hire, endpoint, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-other")
+    monkeypatch.setenv("OPENAI_ORG_ID", "sk-other")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Token: sk-other\nauthorization: sk-other")
     hire(board, "keyless")
     hire(board, model={"api_key_env": "TINY_KEY"})
     chat(board, "keyless", "Hi")

@@ -5,8 +5,9 @@ import sys
 import pytest
 
 from swarm import FinalError, Governance, InvalidState, PermissionDenied, SwarmCoordinator, Task
-from swarm.agents import BrokenStream, agent_handlers, get_episode
+from swarm.agents import BrokenStream, ModelError, agent_handlers
 from swarm.agents.handlers import vote_of
+from swarm.agents.history import get_episode
 from swarm.agents.prompt import estimate_tokens
 from swarm.context import RetryLater
 from tests.swarm.agents.endpoint import CUT, Refusal, reply
@@ -51,6 +52,9 @@ def test_an_agent_that_cannot_work_fails_at_the_start(board, hire):
         agent_handlers(board, "pupil")
     with pytest.raises(InvalidState, match="no task types"):
         agent_handlers(board, "idle")
+    hire(board, "keyless", model={"api_key_env": "KEY_THAT_IS_NOT_SET"})
+    with pytest.raises(ModelError, match="set KEY_THAT_IS_NOT_SET"):
+        agent_handlers(board, "keyless")
 
 
 def test_results_of_dependencies_are_in_the_prompt_and_cut_to_fit(board, hire, endpoint):
