@@ -53,7 +53,9 @@ def serving(board, **options):
     thread = threading.Thread(target=dashboard.run)
     thread.start()
     try:
-        yield Client(dashboard.url)
+        client = Client(dashboard.url)
+        client.request("/static/main.js")  # the server has started, and imports nothing more
+        yield client
     finally:
         dashboard.stop()
         thread.join()
