@@ -7,7 +7,7 @@ DEV := $(VENV)/.installed
 .PHONY: test lint demo clean
 
 test: $(DEV)
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 lint: $(DEV)
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""Many hosts: batches, and how long the lock is held.
+"""Many hosts.
 
 Two clients of one GlusterFS volume, with caches off, stand for two hosts. The server, the clients
 and the workers all share this machine's cores, and the network adds no delay. This needs root and
