@@ -83,12 +83,12 @@ class Directory:
     def open(self, path: str, flags: int) -> File:
         """Open a file. With O_CREAT, its folder is made as well."""
         try:
-            file = File(self.system, self.system.open(path, flags))
+            file = self._open(path, flags)
         except FileNotFoundError:
             if not flags & os.O_CREAT:
                 raise
             self.make_folder(os.path.dirname(path))
-            file = File(self.system, self.system.open(path, flags))
+            file = self._open(path, flags)
         if flags & os.O_CREAT and self._group is not None:
             self._share(file.fd, stat.S_IRGRP | stat.S_IWGRP)
         return file
@@ -136,6 +136,12 @@ class Directory:
     def remove(self, path: str) -> None:
         with suppress(FileNotFoundError):
             self.system.unlink(path)
+
+    def _open(self, path: str, flags: int) -> File:
+        try:
+            return File(self.system, self.system.open(path, flags))
+        except FileExistsError:  # GlusterFS says so to the loser when two hosts create one file
+            return File(self.system, self.system.open(path, flags & ~os.O_CREAT))
 
     def _share(self, fd: int, permissions: int) -> None:
         assert self._group is not None

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -73,6 +74,20 @@ def test_two_hosts_share_a_safe_mount(tmp_path, durability):
     assert [task.result for task in west.list_all()] == list(range(40))
     assert east.check().ok
     assert west.prune(0).tasks == 40
+
+
+def test_losing_the_race_to_create_a_file_is_no_error(tmp_path):
+    class Beaten(Mounted):
+        def open(self, path, flags):
+            is_new = flags & os.O_CREAT and not os.path.exists(path)
+            fd = super().open(path, flags)
+            if is_new:
+                os.close(fd)
+                raise FileExistsError(errno.EEXIST, "File exists", path)
+            return fd
+
+    board = TaskBoard(tmp_path, _system=Beaten("nfs4"))
+    assert board.get(board.post(Task(task_type="a")))
 
 
 def test_the_clock_is_checked_on_shared_mounts_alone(tmp_path, clock):
