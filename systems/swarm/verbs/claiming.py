@@ -229,7 +229,7 @@ class _Search:
         try:
             return self._txn.task_at(row)
         except OSError as error:
-            if error.filename != self._txn.directory.path(row.task_id):
+            if not _concerns_only(self._txn, row, error):
                 raise
             _log.warning("passing over %r, which cannot be read: %s", row.task_id, error.strerror)
             self._unreadable = error
@@ -306,11 +306,16 @@ def _patrol(txn: Transaction, claims: list[str]) -> None:
         try:
             task = txn.task_at(row)
         except OSError as error:
-            if error.filename != txn.directory.path(row.task_id):
+            if not _concerns_only(txn, row, error):
                 raise
         else:
             if task:
                 _end_if_dead(txn, task)
+
+
+def _concerns_only(view: View, row: Row, error: OSError) -> bool:
+    """Whether the fault lies in this task's own file, and not in the journal or the index."""
+    return bool(error.filename == view.directory.path(row.task_id))
 
 
 def _has_died(view: View, task: Task) -> bool:
