@@ -13,10 +13,8 @@ from pathlib import Path
 
 from tests.support import run_script
 
-# One commit a line, oldest first.
-RELEASES = [
-    "7f6b50d",
-]
+RELEASE = "e4eb6ec"  # programs that follow its manual keep working
+FORMATS = {1: "7f6b50d", 2: "e4eb6ec"}  # what each of these stored opens whole
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
