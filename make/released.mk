@@ -1,4 +1,4 @@
-# Holds today's code to each commit in tests/released/releases.py, so it needs the git history.
+# Holds today's code to the commits in tests/released/releases.py, so it needs the git history.
 .PHONY: test-released
 
 test-released: $(DEV)

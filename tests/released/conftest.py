@@ -2,7 +2,7 @@ from functools import cache
 
 import pytest
 
-from tests.released.releases import RELEASES, check_out
+from tests.released.releases import FORMATS, RELEASE, check_out
 
 
 @pytest.fixture(scope="session")
@@ -10,12 +10,13 @@ def checked_out(tmp_path_factory):
     return cache(lambda commit: check_out(commit, tmp_path_factory.mktemp("release")))
 
 
-@pytest.fixture(params=RELEASES)
-def release(request, checked_out):
-    return checked_out(request.param)
-
-
 @pytest.fixture
-def first_release(checked_out):
-    """Tests show that a check can fail by breaking a copy of this, whose text never changes."""
-    return checked_out(RELEASES[0])
+def release(checked_out):
+    """Tests show that a check can fail by breaking a copy of this."""
+    return checked_out(RELEASE)
+
+
+@pytest.fixture(params=FORMATS.values(), ids=[f"format {number}" for number in FORMATS])
+def writer(request, checked_out):
+    """The release that wrote each format."""
+    return checked_out(request.param)

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tests.released.compare import lost_data
-from tests.released.releases import TODAY
+from tests.released.releases import FORMATS, TODAY
 
 MODES = {"as it is": [], "after a first write": ["write"]}
 
@@ -24,12 +24,14 @@ def readings(release, code, mode, scratch):
 
 
 @pytest.mark.parametrize("mode", MODES)
-def test_a_released_board_opens_whole(release, tmp_path, mode):
-    lost = list(lost_data(*readings(release, TODAY, mode, tmp_path)))
+def test_a_released_board_opens_whole(writer, tmp_path, mode):
+    lost = list(lost_data(*readings(writer, TODAY, mode, tmp_path)))
     assert not lost, "\n".join(lost)
 
 
-def test_the_board_has_every_kind_of_data(release, tmp_path):
+def test_the_board_has_every_kind_of_data(checked_out, tmp_path):
+    """Of format 1. `test_format_2.py` has the kinds that came later."""
+    release = checked_out(FORMATS[1])
     arguments = release.probe("write_board", folder=tmp_path)
     page = (release.root / "docs/format.md").read_text(encoding="utf-8")
     table = page.split("| Collections |")[1].split("\n\n")[0]
@@ -44,7 +46,7 @@ def test_the_board_has_every_kind_of_data(release, tmp_path):
     assert empty == {"running", "imported again", "claimed early"}
 
 
-def test_lost_data_is_caught(first_release, tmp_path):
+def test_lost_data_is_caught(release, tmp_path):
     breaks = {
         "/tasks/held/hold_reason": (
             "task.py",
@@ -54,19 +56,19 @@ def test_lost_data_is_caught(first_release, tmp_path):
         "/history": ("task_board.py", "history(view, task_id))", "history(view, task_id))[1:]"),
         "/quarantine": ("task_board.py", "quarantine.contents(self._store.directory)", "[]"),
         "/log": ("worker/logs.py", "task is None or", "True or"),
-        "/audit": ("permissions.py", '"audit"', '"log"'),
-        "/imported again": ("plans/ledger.py", '"imports"', '"plans"'),
+        "/audit": ("_operations/auditing.py", '"audit"', '"log"'),
+        "/imported again": ("plans/import_log.py", '"imports"', '"plans"'),
     }
-    broken = first_release.edited(tmp_path / "broken", *breaks.values())
-    lost = list(lost_data(*readings(first_release, broken, "as it is", tmp_path)))
+    broken = release.edited(tmp_path / "broken", *breaks.values())
+    lost = list(lost_data(*readings(release, broken, "as it is", tmp_path)))
     assert [place for place in breaks if not any(each.startswith(place) for each in lost)] == []
 
 
-def test_data_lost_by_the_first_write_is_caught(first_release, tmp_path):
+def test_data_lost_by_the_first_write_is_caught(release, tmp_path):
     post = "        return self.post_many([task])[0]"
     upgrade = "        for file in self.storage_path.glob('archive/*'): file.unlink()\n"
-    broken = first_release.edited(tmp_path / "broken", ("task_board.py", post, upgrade + post))
-    (lost,) = lost_data(*readings(first_release, broken, "after a first write", tmp_path))
+    broken = release.edited(tmp_path / "broken", ("task_board.py", post, upgrade + post))
+    (lost,) = lost_data(*readings(release, broken, "after a first write", tmp_path))
     assert lost.startswith("/archive was")
 
 

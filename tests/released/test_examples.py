@@ -60,11 +60,11 @@ def test_the_examples_run(release, tmp_path):
 @pytest.mark.parametrize(
     ("page", "edit", "complaint"),
     [
-        ("README.md", ("coordinator.py", "def map(", "def spread("), "no attribute 'map'"),
+        ("README.md", ("app/function.py", "def map(", "def spread("), "no attribute 'map'"),
         ("docs/cli.md", ("cli/root.py", '"init where', '"where'), "this shell block failed"),
     ],
     ids=["python", "shell"],
 )
-def test_a_broken_example_is_caught(first_release, tmp_path, page, edit, complaint):
-    broken = first_release.edited(tmp_path / "broken", edit)
-    assert complaint in failure(first_release.root / page, broken, tmp_path)
+def test_a_broken_example_is_caught(release, tmp_path, page, edit, complaint):
+    broken = release.edited(tmp_path / "broken", edit)
+    assert complaint in failure(release.root / page, broken, tmp_path)

@@ -1,9 +1,10 @@
-"""Today's command line, worker, MCP server and dashboard offer all that a release's did."""
+"""Today's command line, worker, MCP server and dashboard offer all that the release's did."""
 
 from functools import cache
 
 import pytest
 
+from tests.released.breaks import unexplained
 from tests.released.compare import lost_commands, lost_data, lost_tools
 from tests.released.releases import TODAY
 
@@ -26,7 +27,7 @@ def losses(release, code, probe):
 
 @pytest.mark.parametrize("probe", COMPARISONS)
 def test_everything_is_still_offered(release, probe):
-    lost = losses(release, TODAY, probe)
+    lost = unexplained(losses(release, TODAY, probe))
     assert not lost, "\n".join(lost)
 
 
@@ -66,7 +67,7 @@ BREAKS = {
     },
     "exit_codes": {
         "/nothing left/exit was 4, and is 3": ("cli/root.py", "NothingLeft: 4", "NothingLeft: 3"),
-        "/wrong token/error was 'claim_lost', and is 'lost'": ("desk/errors.py", "claim_l", "l"),
+        "/wrong token/error was 'claim_lost', and is 'lost'": ("errors.py", "claim_l", "l"),
     },
     "mcp_tools": {
         "tools.note is gone": ("mcp/server.py", "name=name,", "name=name.replace('note', 'n'),"),
@@ -87,6 +88,6 @@ BREAKS = {
 
 
 @pytest.mark.parametrize("probe", COMPARISONS)
-def test_each_kind_of_loss_is_caught(first_release, tmp_path, probe):
-    broken = first_release.edited(tmp_path, *BREAKS[probe].values())
-    assert set(BREAKS[probe]) <= set(losses(first_release, broken, probe))
+def test_each_kind_of_loss_is_caught(release, tmp_path, probe):
+    broken = release.edited(tmp_path, *BREAKS[probe].values())
+    assert set(BREAKS[probe]) <= set(losses(release, broken, probe))

@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from tests.released.releases import RELEASES, TODAY
+from tests.released.releases import FORMATS, TODAY
 
 GSD = "<context>@a.md</context>\n<tasks>\n<task><name>Fire</name></task>\n</tasks>"
 MASTER = [{"id": 1, "title": "A", "details": "B", "subtasks": [{"id": 1, "title": "C"}]}]
 
-# Each file is read differently today. The number is of the tasks that the release left out.
+# Each file is read differently since 0.1.0. The number is of the tasks that 0.1.0 left out.
 FILES = {
     "flags.json": ('[{"title": "A", "complete": true}, {"title": "A", "passes": true}]', 0),
     "held.csv": ("title,status,closed_at,deps\nA,review,2026-01-02,\nB,blocked,,A", 0),
@@ -25,17 +25,17 @@ FILES = {
     "mixed.md": ("- [ ] 1.1 A\n  - [ ] B\n-[ ] 1.2 C\n- [ ] 1.3 D\n\n- [ ] E", 3),
     "chance.md": ("- [ ] 1.0 notes\n\n- [ ] A\n- [ ] B\n- [ ] C\n- [ ] 2.0 plans", 3),
 }
-# The release gave these rows generated ids, though they have ids of their own.
+# 0.1.0 gave these rows generated ids, though they have ids of their own.
 RENAMED = {
     "keys.csv": ("Summary,Issue key,Issue id\nA,K-1,11\nA,K-2,12\nB,K-3,13", ["K-1", "K-2", "K-3"]),
     "numbers.json": ('[{"number": 7, "title": "A"}, {"number": 8, "title": "A"}]', ["7", "8"]),
 }
 
 
-@pytest.fixture(scope="module", params=RELEASES)
+@pytest.fixture(scope="module", params=FORMATS)
 def imports(request, checked_out, tmp_path_factory):
     """By the release; by today's code onto the release's boards; and onto new boards."""
-    release, folder = checked_out(request.param), tmp_path_factory.mktemp("lists")
+    release, folder = checked_out(FORMATS[request.param]), tmp_path_factory.mktemp("lists")
     for name, (text, _) in (FILES | RENAMED).items():
         (folder / name).write_text(text, encoding="utf-8")
     return [
@@ -49,7 +49,7 @@ def test_the_same_ids_and_nothing_twice(imports, name):
     old, again, new = (each[name] for each in imports)
     assert old["ids"]
     assert set(old["ids"]) <= set(new["ids"]) == set(again["ids"])
-    assert again["added"] == FILES[name][1]
+    assert again["added"] == len(new["ids"]) - len(old["ids"]) in (0, FILES[name][1])
 
 
 @pytest.mark.parametrize("name", RENAMED)

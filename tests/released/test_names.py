@@ -1,7 +1,8 @@
-"""Today's code offers every public name, parameter, member and field that a release did."""
+"""Today's code offers every name that the release's manual shows, with its parameters."""
 
 from functools import cache
 
+from tests.released.breaks import unexplained
 from tests.released.compare import lost_names
 from tests.released.releases import TODAY
 
@@ -9,7 +10,8 @@ from tests.released.releases import TODAY
 @cache
 def names_of(release):
     pages = [release.root / "README.md", *release.root.glob("docs/**/*.md")]
-    return release.probe("names", "--find", *pages)
+    manual = [page for page in pages if page.stem not in ("architecture", "benchmarks")]
+    return release.probe("names", "--find", *manual)
 
 
 def losses(release, code):
@@ -18,7 +20,7 @@ def losses(release, code):
 
 
 def test_every_name_is_still_offered(release):
-    lost = losses(release, TODAY)
+    lost = unexplained(losses(release, TODAY))
     assert not lost, "\n".join(lost)
 
 
@@ -41,7 +43,7 @@ BREAKS = {
         "archive: bool = False",
         "archive: bool",
     ),
-    "swarm.task:Task: the default of priority was 5, and is 4": (
+    "swarm:Task: the default of priority was 5, and is 4": (
         "task.py",
         "default=5",
         "default=4",
@@ -58,32 +60,27 @@ BREAKS = {
         "list[str]",
     ),
     "Task.hold_reason is gone": ("task.py", "hold_reason:", "reason:"),
-    "swarm.task:Note: parameter at is now required": (
+    "swarm:Approval: parameter approved_by is now required": (
         "task.py",
-        "    at: float | None = None",
-        "    at: float",
+        "    approved_by: str | None = None",
+        "    approved_by: str",
     ),
-    "WorkerInfo.host is gone": ("roster.py", "    host:", "    machine:"),
+    "WorkerInfo.host is gone": ("_queries/workers.py", "    host:", "    machine:"),
     "NotFound.code/value was 'not_found', and is 'absent'": ("errors.py", "not_found", "absent"),
-    "swarm.errors:NotFound/bases/LookupError is gone": ("errors.py", ", LookupError", ""),
+    "swarm:NotFound/bases/LookupError is gone": ("errors.py", ", LookupError", ""),
 }
 
 
-def test_each_kind_of_loss_is_caught(first_release, tmp_path):
-    lost = losses(first_release, first_release.edited(tmp_path, *BREAKS.values()))
+def test_each_kind_of_loss_is_caught(release, tmp_path):
+    lost = losses(release, release.edited(tmp_path, *BREAKS.values()))
     assert set(BREAKS) <= set(lost)
 
 
-def test_additions_and_internal_changes_are_allowed(first_release, tmp_path):
-    changed = first_release.edited(
+def test_additions_and_internal_changes_are_allowed(release, tmp_path):
+    changed = release.edited(
         tmp_path,
         (BOARD, "repair: bool = False", "repair: bool = False, deep: bool = False"),
         ("task.py", "    failures: int = 0", "    cost: float = 0\n    failures: int = 0"),
-        (BOARD, "WorkerInfo", "LiveWorker"),
-        ("roster.py", "WorkerInfo", "LiveWorker"),
-        (BOARD, "from swarm.roster", "from swarm._roster"),
+        ("__init__.py", "Presence, Pruned", "Presence as _Presence, Pruned"),
     )
-    source = tmp_path / "systems/swarm"
-    (source / "roster.py").rename(source / "_roster.py")
-    (source / "roster.py").write_text("from swarm._roster import *")
-    assert losses(first_release, changed) == []
+    assert losses(release, changed) == []

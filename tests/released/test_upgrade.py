@@ -3,7 +3,7 @@
 import pytest
 
 from swarm import EventBus, TaskBoard
-from tests.released.releases import TODAY
+from tests.released.releases import FORMATS, TODAY
 
 OPEN = "from swarm import *; board = TaskBoard('board'); "
 # Dies after this many of the upgrade's changes to files, which are counted from its opening.
@@ -25,6 +25,11 @@ Dying = type("Dying", (System,), {{name: dying(name) for name in names}})
 TaskBoard("board", _system=Dying()).add_note("b", "upgrades")
 open("finished", "w")
 """
+
+
+@pytest.fixture
+def first_release(checked_out):
+    return checked_out(FORMATS[1])
 
 
 def beside(release, program, folder):

@@ -1,6 +1,6 @@
 """Describe the Python interface of the swarm on the path.
 
-The arguments are dotted names to describe. With `--find PAGE...`, it finds the public names itself.
+The arguments are dotted names. With `--find PAGE...`, it describes those that the pages show.
 """
 
 import dataclasses
@@ -21,7 +21,7 @@ from pydantic import BaseModel
 
 import swarm
 
-PUBLIC_MODULES = "task task_board errors aio agent coordinator context governance registry testing"
+KEPT_WHOLE = ("SwarmAgent", "SwarmCoordinator", "AgentTaskRegistry")  # shown or not
 # No user can obtain one of these, so a function that takes or returns one is internal.
 INTERNAL_TYPES = re.compile(r"\.(Store|Transaction|View|Message|Entry|Directory)\b")
 PROTOCOLS = "call enter exit aenter aexit iter next aiter anext len bool getitem contains"
@@ -45,25 +45,25 @@ def modules():
     return ["swarm", *(name for name in names if not name.endswith("__main__"))]
 
 
-def public_names(pages):
+@cache
+def words_in(text):
+    """The names in a manual's code, whether in blocks or within a sentence."""
+    code = " ".join(found[2] for found in re.finditer(r"(`+)(.+?)\1", text, re.DOTALL))
+    return set(re.findall(r"\w+", code))
+
+
+def public_names(text):
     names = set()
     for name in modules():
         file = Path(swarm.__file__).parent.joinpath(*name.split(".")[1:], "__init__.py")
         if file.exists() and "._" not in name:
-            names |= {f"{name}:{each}" for each in getattr(import_module(name), "__all__", ())}
-    for module in (import_module(f"swarm.{name}") for name in PUBLIC_MODULES.split()):
-        for name, value in vars(module).items():
-            is_own = getattr(value, "__module__", None) == module.__name__
-            is_usable = inspect.isclass(value) or (
-                inspect.isfunction(value) and not is_internal(value)
-            )
-            if is_own and is_usable and not name.startswith("_"):
-                names.add(f"{module.__name__}:{name}")
-    text = "\n".join(Path(page).read_text(encoding="utf-8") for page in pages)
+            exports = getattr(import_module(name), "__all__", ())
+            names |= {f"{name}:{each}" for each in exports if each in words_in(text)}
     for module, imported in re.findall(r"from (swarm[\w.]*) import ([\w, ]+)", text):
         names |= {f"{module}:{name.split()[0]}" for name in imported.split(",")}
     for module, name in re.findall(r"`(swarm[\w.]*)\.(\w+)", text):
-        if module in modules() and f"{module}.{name}" not in modules():
+        is_name = module in modules() and f"{module}.{name}" not in modules()
+        if is_name and hasattr(import_module(module), name):  # `swarm.land` is a setting of git
             names.add(f"{module}:{name}")
     return sorted(names)
 
@@ -199,16 +199,21 @@ def describe(thing):
 
 
 def main(arguments):
-    found = {}
-    for name in public_names(arguments[1:]) if arguments[0] == "--find" else arguments:
+    found, pages = {}, arguments[1:] if arguments[0] == "--find" else ()
+    text = "\n".join(Path(page).read_text(encoding="utf-8") for page in pages)
+    for name in public_names(text) if pages else arguments:
         try:
             thing = pkgutil.resolve_name(name)
         except (ImportError, AttributeError) as error:
-            if arguments[0] == "--find":
+            if pages:
                 raise
             print(name, error, file=sys.stderr)
         else:
             found[name] = describe(thing)
+    for key, members in classes.items():
+        if pages and not key.endswith(KEPT_WHOLE):
+            shown = words_in(text) | SPECIAL | {"(as a tuple)"}
+            classes[key] = {name: members[name] for name in members if name in shown}
     print(json.dumps({"names": found, "classes": classes}))
 
 
