@@ -15,7 +15,7 @@ from swarm._execution.outcomes import Deferral, Halt, outcome_of
 from swarm._execution.renewal import HandlerMonitor
 from swarm._execution.results import storable_result
 from swarm._operations import waiting
-from swarm._validation import check_name, names
+from swarm._util.validation import check_name, names
 from swarm.errors import InvalidInput, InvalidState, LockTimeout, StopWorker, SwarmError
 from swarm.task import Task
 from swarm.task_board import TaskBoard

@@ -7,7 +7,7 @@ from functools import partial
 from inspect import signature
 from typing import Any
 
-from swarm._validation import check_parent, listed
+from swarm._util.validation import check_parent, listed
 from swarm.errors import InvalidInput, InvalidState
 from swarm.task import ENDED, Task, TaskStatus, new_id
 from swarm.task_board import TaskBoard

@@ -11,7 +11,7 @@ from swarm._queries.authorization import ACTIONS, STANDINGS
 from swarm._rules import permissions, transitions
 from swarm._rules.permissions import Decision, Maturity, Standing, Verdict
 from swarm._storage import Message, Transaction, View
-from swarm._validation import check_name, storable
+from swarm._util.validation import check_name, storable
 from swarm.errors import InvalidInput, InvalidState, NotFound, PermissionDenied
 from swarm.messaging.paging import Window
 from swarm.task import Task, TaskStatus

@@ -7,7 +7,7 @@ from typing import Any
 
 from swarm._operations import posting
 from swarm._rules.transitions import MAX_ERROR_LENGTH
-from swarm._validation import storable
+from swarm._util.validation import storable
 from swarm.errors import InvalidInput, InvalidState
 from swarm.task import Progress, Task
 from swarm.task_board import TaskBoard

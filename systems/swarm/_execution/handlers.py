@@ -11,8 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from swarm._execution.context import Invocation, current_invocation
 from swarm._execution.working_directory import working_directory
-from swarm._signals import ignoring, unless_interrupt
-from swarm._validation import check_name, describe
+from swarm._util.validation import check_name, describe
 from swarm.errors import FinalError, InvalidInput
 from swarm.task import Task, to_line
 from swarm.task_board import lent_board
@@ -58,7 +57,7 @@ class Handler:
 
         def restore() -> None:
             for token in tokens:
-                with ignoring(RuntimeError):  # it was reset already
+                with suppress(RuntimeError):  # it was reset already
                     token.var.reset(token)
             working_directory.leave(invocation)
 
@@ -124,7 +123,7 @@ async def _cancellable(work: Awaitable[Any], invocation: Invocation) -> Any:
 def _payload(task: Task, model: type[BaseModel]) -> BaseModel:
     try:
         return model.model_validate_json(to_line(task.payload))
-    except unless_interrupt(ValidationError) as error:
+    except ValidationError as error:
         raise FinalError(f"the payload is no valid {model.__name__}: {describe(error)}") from None
 
 
@@ -143,7 +142,7 @@ def _read_signature(
         models = models[:1] or [None]
     try:
         signature.bind(*models)
-    except unless_interrupt(TypeError) as error:
+    except TypeError as error:
         raise InvalidInput(
             f"{what} cannot be called with a task ({error}); it must take (task), "
             "(payload: Model) or (task, payload: Model), where Model is a pydantic model "

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from swarm._operations import holding
 from swarm._operations.holding import Failure, Ticket
 from swarm._storage import Transaction
-from swarm._validation import check_name, check_seconds
+from swarm._util.validation import check_name, check_seconds
 from swarm.errors import LockTimeout, StopWorker, SwarmError
 from swarm.task import Task
 

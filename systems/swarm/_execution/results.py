@@ -7,8 +7,7 @@ from pydantic import AliasChoices, AliasPath, BaseModel, RootModel
 from pydantic.fields import FieldInfo
 from pydantic_core import to_json
 
-from swarm._signals import unless_interrupt
-from swarm._validation import check_json
+from swarm._util.validation import check_json
 
 
 def storable_result(result: object) -> object:
@@ -36,7 +35,7 @@ def _model_as_data(model: BaseModel) -> object:
 def _reads_back(model: BaseModel, data: object) -> bool:
     try:
         return bool(model.model_validate_json(to_json(data)) == model)
-    except unless_interrupt(Exception):  # validators and `==` are the user's code
+    except Exception:  # validators and `==` are the user's code
         return False
 
 

@@ -5,9 +5,9 @@ The directory belongs to the process, so it is put back only when no handler is 
 
 import os
 import threading
+from contextlib import suppress
 
 from swarm._execution.context import Invocation
-from swarm._signals import ignoring
 
 
 class _WorkingDirectory:
@@ -32,7 +32,7 @@ class _WorkingDirectory:
 
     def _leave(self, invocation: Invocation) -> None:
         if self._running == {invocation} and self._original and self._original != _current():
-            with ignoring(OSError):
+            with suppress(OSError):
                 os.chdir(self._original)
         self._running.discard(invocation)
 
@@ -44,7 +44,7 @@ class _WorkingDirectory:
 
 def _current() -> str | None:
     """The working directory, or None if it has been deleted."""
-    with ignoring(OSError):
+    with suppress(OSError):
         return os.getcwd()
     return None
 

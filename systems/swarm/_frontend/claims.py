@@ -16,7 +16,7 @@ from swarm._operations.holding import Failure, Ticket
 from swarm._queries import lookup, readiness
 from swarm._rules import transitions
 from swarm._storage import Transaction, presence
-from swarm._validation import check_json
+from swarm._util.validation import check_json
 from swarm.errors import ClaimLost, InvalidInput, InvalidState
 from swarm.task import ENDED, RUNNING, Task, TaskStatus
 from swarm.task_board import TaskBoard, store_of

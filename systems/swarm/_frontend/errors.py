@@ -2,7 +2,7 @@
 
 from pydantic import ValidationError
 
-from swarm._validation import describe
+from swarm._util.validation import describe
 from swarm.errors import InvalidInput, NotFound, SwarmError
 
 

@@ -15,7 +15,7 @@ from swarm._frontend.truncation import Data
 from swarm._queries import git_work
 from swarm._rules import transitions
 from swarm._storage import View
-from swarm._threads import in_background
+from swarm._util.threads import in_background
 from swarm.errors import ClaimLost, InvalidInput, SwarmError
 from swarm.governance import Governance
 from swarm.task import Task, TaskStatus

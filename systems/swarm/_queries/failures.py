@@ -7,7 +7,7 @@ from functools import partial
 from swarm._queries import finding
 from swarm._rules import causes
 from swarm._storage import Store, View
-from swarm._validation import check_text, names
+from swarm._util.validation import check_text, names
 from swarm.task import Task, TaskStatus
 
 

@@ -4,9 +4,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from swarm._signals import unless_interrupt
 from swarm._storage import View
-from swarm._validation import describe
+from swarm._util.validation import describe
 from swarm.errors import InvalidState
 
 SPENDING, BUDGETS = "spending", "budgets"
@@ -70,7 +69,7 @@ def spending_of(view: View, agent_id: str | None) -> Spending:
     fields = (view.record(SPENDING, name) or {}) | (view.record(BUDGETS, name) or {})
     try:
         return Spending.model_validate(fields | {"agent_id": agent_id})
-    except unless_interrupt(ValidationError) as error:
+    except ValidationError as error:
         raise InvalidState(
             f"the file of {name!r} in records/{SPENDING}/ or records/{BUDGETS}/ needs correcting: "
             f"{describe(error)}"

@@ -8,7 +8,7 @@ from swarm._queries import authorization
 from swarm._queries.limits import limit_of
 from swarm._rules.resources import normalized
 from swarm._storage import Transaction, View
-from swarm._validation import check_name
+from swarm._util.validation import check_name
 from swarm.agents import budgets, running
 from swarm.agents.definitions import Model
 from swarm.agents.errors import RateLimited

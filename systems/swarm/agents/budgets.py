@@ -16,7 +16,7 @@ from swarm._queries.spending import (
     spending_of,
 )
 from swarm._storage import Transaction, View
-from swarm._validation import check_count
+from swarm._util.validation import check_count
 from swarm.agents.client import Usage
 from swarm.agents.errors import BudgetExhausted
 from swarm.agents.profiles import AGENTS, require_agent

@@ -13,10 +13,9 @@ from typing import TypeVar
 
 from swarm._operations import standings
 from swarm._queries.authorization import standing_of
-from swarm._signals import unless_interrupt
 from swarm._storage import Transaction, View
-from swarm._threads import in_background
-from swarm._validation import check_seconds
+from swarm._util.threads import in_background
+from swarm._util.validation import check_seconds
 from swarm.agents import budgets
 from swarm.agents.definitions import AgentProfile, AgentRequest, Model, Part, Personality, Role
 from swarm.agents.errors import CreationError, InvalidAgent, Problem
@@ -119,7 +118,7 @@ def delete_agent(board: TaskBoard, name: str) -> bool:
 def _step(step: str, name: str) -> Iterator[None]:
     try:
         yield
-    except unless_interrupt(Exception) as error:
+    except Exception as error:
         unsure = isinstance(error, StorageError) and error.took_effect is not False
         outcome = "may have been created, whole" if unsure else "was not created"
         raise CreationError(

@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from swarm._rules.permissions import Maturity, maturity_of
-from swarm._validation import check_json, check_name
+from swarm._util.validation import check_json, check_name
 from swarm.errors import InvalidInput
 from swarm.task import TaskType
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from swarm._operations import limiting, standings
 from swarm._rules.transitions import MAX_ERROR_LENGTH
 from swarm._storage import Presence, Transaction, View
-from swarm._validation import check_name, storable
+from swarm._util.validation import check_name, storable
 from swarm.agents import admission, budgets, outages, running
 from swarm.agents.client import ChatClient, ChatRequest, Usage
 from swarm.agents.errors import (

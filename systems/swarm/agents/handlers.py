@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine
 from dataclasses import asdict
 from typing import Any
 
-from swarm._validation import storable
+from swarm._util.validation import storable
 from swarm.agents import budgets, outages, planning
 from swarm.agents.admission import require_chat
 from swarm.agents.chat import ask

@@ -8,7 +8,7 @@ from itertools import islice
 from typing import TypeVar
 
 from swarm._storage import Store, Transaction, View
-from swarm._validation import check_seconds
+from swarm._util.validation import check_seconds
 from swarm.agents import running
 from swarm.agents.client import ChatMessage
 from swarm.agents.profiles import read, read_all

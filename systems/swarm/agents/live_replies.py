@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from swarm._storage import Message, Store, View, presence
-from swarm._validation import storable
+from swarm._util.validation import storable
 from swarm.agents import running
 from swarm.messaging.topics import Selection, streams_of
 

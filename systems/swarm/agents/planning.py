@@ -9,7 +9,7 @@ from swarm._queries import authorization
 from swarm._rules import transitions
 from swarm._rules.permissions import Verdict
 from swarm._storage import Store, View
-from swarm._validation import check_count, check_name, names
+from swarm._util.validation import check_count, check_name, names
 from swarm.agents.definitions import AgentProfile
 from swarm.agents.errors import InvalidReply
 from swarm.agents.profiles import AGENTS, Agent, assemble, read_all

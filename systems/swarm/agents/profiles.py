@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from swarm._storage import View
-from swarm._validation import describe
+from swarm._util.validation import describe
 from swarm.agents.definitions import AgentProfile, Definition, Model, Part, Personality, Role
 from swarm.errors import InvalidState, NotFound
 from swarm.task_board import TaskBoard, store_of

@@ -5,7 +5,7 @@ import string
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from swarm._validation import storable
+from swarm._util.validation import storable
 from swarm.agents.client import ChatMessage
 from swarm.agents.definitions import AgentProfile, AgentRequest, Personality, Role
 from swarm.agents.errors import PromptTooLong

@@ -5,7 +5,7 @@ import codecs
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from swarm._validation import storable
+from swarm._util.validation import storable
 from swarm.agents import reasoning
 from swarm.agents.client import ChatClient, ChatRequest, Chunk, Usage
 from swarm.agents.errors import (

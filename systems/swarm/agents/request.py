@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from swarm._text_files import read_text, unique_keys
+from swarm._util.text_files import read_text, unique_keys
 from swarm.agents.definitions import AgentRequest
 from swarm.agents.errors import Problem
 from swarm.errors import InvalidInput

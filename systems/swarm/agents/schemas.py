@@ -12,7 +12,7 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
-from swarm._validation import check_json, describe, storable
+from swarm._util.validation import check_json, describe, storable
 from swarm.agents.definitions import json_schema_of
 from swarm.agents.errors import InvalidReply, missing_extra
 from swarm.agents.votes import vote_of

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from swarm._rules.transitions import DEFAULT_CLAIM_TIMEOUT
-from swarm._validation import check_name
+from swarm._util.validation import check_name
 from swarm.app import draining, mapping
 from swarm.app.errors import failure_of
 from swarm.app.function import TaskFunction, TaskOptions

@@ -15,7 +15,7 @@ from pydantic import (
 )
 from pydantic_core import PydanticSerializationError, from_json, to_json
 
-from swarm._validation import describe
+from swarm._util.validation import describe
 from swarm.errors import InvalidInput
 
 _CONFIG = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="strings")

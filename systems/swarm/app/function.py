@@ -23,7 +23,7 @@ from typing import (
 
 from pydantic import ValidationError
 
-from swarm._validation import check_name, describe
+from swarm._util.validation import check_name, describe
 from swarm.app import mapping
 from swarm.app.handle import Handle
 from swarm.app.job import Job

@@ -157,6 +157,6 @@ class Completions(Generic[R_co]):
     def _bar(self) -> AbstractContextManager[Callable[[str, int, int], None]]:
         if not self._progress:
             return nullcontext(lambda *_: None)
-        from swarm._terminal import progress_bar
+        from swarm._util.terminal import progress_bar
 
         return progress_bar(keep=True)

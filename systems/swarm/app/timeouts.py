@@ -4,7 +4,7 @@ import math
 import time
 from typing import TYPE_CHECKING
 
-from swarm._validation import check_seconds
+from swarm._util.validation import check_seconds
 from swarm.errors import WaitTimeout
 from swarm.task_board import store_of
 

@@ -5,7 +5,7 @@ import os
 import click
 
 from swarm._frontend import claims, landings, location, task_views
-from swarm._validation import check_seconds
+from swarm._util.validation import check_seconds
 from swarm.cli import formatting, inputs
 from swarm.cli.call import Call, command, plural
 from swarm.cli.inputs import agent_option, file_option, id_argument, time_option, token_option

@@ -11,8 +11,8 @@ from typing import Any
 import click
 
 from swarm._storage import SUFFIX
-from swarm._text_files import read_text
-from swarm._validation import MAX_DEPTH, parse_seconds
+from swarm._util.text_files import read_text
+from swarm._util.validation import MAX_DEPTH, parse_seconds
 from swarm.cli.call import Call
 from swarm.errors import InvalidInput, SwarmError
 from swarm.task_board import store_of

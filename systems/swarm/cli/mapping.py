@@ -9,8 +9,8 @@ from typing import Any
 import click
 
 from swarm._queries.failures import by_cause
-from swarm._text_files import read_text
-from swarm._validation import check_name
+from swarm._util.text_files import read_text
+from swarm._util.validation import check_name
 from swarm.app import App, Job, TaskStuck, commands, mapping
 from swarm.cli.call import Call, command, plural, shell
 from swarm.cli.failures import reply_with_groups

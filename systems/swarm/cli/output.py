@@ -7,7 +7,7 @@ from contextlib import suppress
 from swarm._frontend import task_views, truncation
 from swarm._frontend.truncation import REPLY_BYTES, Data
 from swarm._storage import logs
-from swarm._validation import MAX_BYTES
+from swarm._util.validation import MAX_BYTES
 from swarm.cli.call import Call
 from swarm.task import ENDED
 from swarm.task_board import TaskBoard, store_of

@@ -59,7 +59,7 @@ def import_(call: Call, path: str, labels: tuple[str, ...], full: bool, **option
     with ExitStack() as stack:
         progress = None
         if sys.stderr.isatty():
-            from swarm._terminal import progress_bar
+            from swarm._util.terminal import progress_bar
 
             progress = stack.enter_context(progress_bar())
         report = import_plan(board, path, progress=progress, labels=split(labels), **options)

@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from swarm._frontend import truncation
-from swarm._terminal import console as console
+from swarm._util.terminal import console as console
 
 Section = tuple[Sequence[str], Sequence[Sequence[object]]]
 

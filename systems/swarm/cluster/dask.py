@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from swarm._storage import Wanted
-from swarm._validation import check_seconds, names
+from swarm._util.validation import check_seconds, names
 from swarm.app import App
 from swarm.errors import InvalidInput, NotFound, SwarmError
 from swarm.task_board import TaskBoard

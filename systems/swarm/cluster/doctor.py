@@ -13,7 +13,7 @@ from statistics import median
 from typing import Any
 
 from swarm._storage import MAX_SKEW, Directory, File, NfsSystem, System, clock_skew, explain, mounts
-from swarm._validation import check_seconds
+from swarm._util.validation import check_seconds
 from swarm.errors import NotFound, SwarmError, WaitTimeout
 from swarm.task import new_id
 

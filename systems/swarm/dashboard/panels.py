@@ -20,7 +20,7 @@ from swarm._queries.spending import all_spending
 from swarm._rules import transitions
 from swarm._rules.limits import Limit
 from swarm._storage import QuarantinedFile, Store, View
-from swarm._validation import storable
+from swarm._util.validation import storable
 from swarm.dashboard.tasks import row
 from swarm.task import Task, TaskStatus
 from swarm.task_board import TaskBoard, store_of

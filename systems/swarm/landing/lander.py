@@ -19,7 +19,7 @@ from swarm._queries.git_work import (
 from swarm._rules import transitions
 from swarm._rules.titles import title
 from swarm._storage import Transaction
-from swarm._validation import check_json, check_seconds
+from swarm._util.validation import check_json, check_seconds
 from swarm.errors import ClaimLost, SwarmError, WaitTimeout
 from swarm.landing import checks, merging, submodules, workplace, worktrees
 from swarm.landing.errors import (

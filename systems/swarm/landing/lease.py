@@ -11,7 +11,7 @@ from swarm._operations.holding import Ticket
 from swarm._queries.git_work import claim_digest
 from swarm._rules import transitions
 from swarm._storage import View
-from swarm._validation import storable
+from swarm._util.validation import storable
 from swarm.errors import ClaimLost, InvalidInput, InvalidState
 from swarm.task import Progress, Task
 from swarm.task_board import TaskBoard, store_of

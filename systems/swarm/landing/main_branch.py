@@ -20,7 +20,7 @@ from swarm._queries.git_work import COLLECTION, IN_FLIGHT, landed_stream
 from swarm._rules import transitions
 from swarm._rules.titles import title
 from swarm._storage import Transaction
-from swarm._validation import check_size, storable
+from swarm._util.validation import check_size, storable
 from swarm.landing import checks, main_checkout, merging, submodules, worktrees
 from swarm.landing.errors import GitError
 from swarm.landing.git import Git

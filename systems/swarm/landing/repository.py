@@ -14,7 +14,7 @@ from swarm import _checkouts
 from swarm._checkouts import Checkout
 from swarm._queries.git_work import COLLECTION, ENABLED, lands
 from swarm._storage import Transaction
-from swarm._validation import check_seconds, check_text, parse_seconds
+from swarm._util.validation import check_seconds, check_text, parse_seconds
 from swarm.errors import InvalidInput, InvalidState
 from swarm.landing.errors import GitError
 from swarm.landing.git import Git, split

@@ -9,7 +9,7 @@ from swarm._queries import finding
 from swarm._queries.git_work import landed_commit
 from swarm._rules import transitions
 from swarm._storage import Transaction
-from swarm._validation import check_text, storable
+from swarm._util.validation import check_text, storable
 from swarm.errors import InvalidInput, InvalidState, PermissionDenied
 from swarm.landing import merging, worktrees
 from swarm.landing.errors import LandingRefused

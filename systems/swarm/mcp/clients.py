@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from swarm._frontend import landings, location
-from swarm._validation import check_name
+from swarm._util.validation import check_name
 from swarm.task_board import TaskBoard
 
 FILES = {

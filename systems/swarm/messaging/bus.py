@@ -3,7 +3,7 @@
 from functools import partial
 
 from swarm._storage import Transaction, View
-from swarm._validation import check_name
+from swarm._util.validation import check_name
 from swarm.messaging.paging import check_limit, check_seq, check_wait, wait_for
 from swarm.messaging.subscription import SUBSCRIBERS, Place, Subscription
 from swarm.messaging.topics import BusRecord, Page, Selection, Topics, publish

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import TypeVar
 
 from swarm._storage import Message, Store, View
-from swarm._validation import check_seconds
+from swarm._util.validation import check_seconds
 from swarm.errors import InvalidInput
 
 T = TypeVar("T")

@@ -13,9 +13,8 @@ from swarm._operations import auditing
 from swarm._operations.inbox import DIRECTED, inbox_stream
 from swarm._queries import authorization, lookup
 from swarm._rules.permissions import Decision
-from swarm._signals import unless_interrupt
 from swarm._storage import Message, Transaction, View
-from swarm._validation import check_name
+from swarm._util.validation import check_name
 from swarm.errors import InvalidInput, InvalidState, NotFound
 from swarm.messaging import members, topics
 from swarm.task import ENDED, RUNNING
@@ -76,7 +75,7 @@ class Post:
 def type_of(name: str) -> PostType:
     try:
         return PostType(name)
-    except unless_interrupt(ValueError):
+    except ValueError:
         known = ", ".join(PostType)
         raise InvalidInput(f"{name!r:.80} is not a type of post; use {known}") from None
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from swarm._operations.inbox import inbox_stream
 from swarm._rules.permissions import Decision
 from swarm._storage import Message, Transaction, View
-from swarm._validation import check_name
+from swarm._util.validation import check_name
 from swarm.errors import InvalidInput, PermissionDenied
 from swarm.messaging import members, posts, topics
 from swarm.messaging.members import Mailbox

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from swarm._storage import Change, Transaction, View, listing
-from swarm._validation import check_name, listed
+from swarm._util.validation import check_name, listed
 from swarm.errors import InvalidInput, SwarmError
 
 Topics = str | Iterable[str]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from swarm._operations import posting
 from swarm._storage import Transaction
-from swarm._validation import check_count, check_name, names
+from swarm._util.validation import check_count, check_name, names
 from swarm.errors import DependencyError, DuplicateTask, InvalidInput
 from swarm.plans import updating
 from swarm.plans.identity import PlanNamer

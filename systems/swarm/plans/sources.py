@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from swarm._text_files import UnreadableFile, read_text
+from swarm._util.text_files import UnreadableFile, read_text
 from swarm.errors import InvalidInput
 from swarm.plans.model import Document, Location, OnProgress, Plan, PlanError, file_error, some_of
 from swarm.plans.readers.backlog_md import TASK_FOLDERS, is_backlog_task, read_backlog

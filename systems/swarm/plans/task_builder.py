@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from swarm._storage import ORIGIN_FIELD
-from swarm._validation import check_json, check_size, describe
+from swarm._util.validation import check_json, check_size, describe
 from swarm.errors import InvalidInput
 from swarm.plans.graph import build_graph
 from swarm.plans.identity import Naming, PlanNamer

@@ -15,7 +15,6 @@ from contextlib import suppress
 from copy import copy
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from swarm._signals import ignoring
 from swarm.worker.channel import flush
 from swarm.worker.reports import LOG_RECORD, STDERR, STDOUT, Output
 
@@ -102,7 +101,7 @@ class Capture:
         def call_and_keep(logger: logging.Logger, record: logging.LogRecord) -> None:
             call_handlers(logger, record)
             if logger.name.partition(".")[0] != "swarm":
-                with ignoring(Exception):  # logging reports a bad format string itself
+                with suppress(Exception):  # logging reports a bad format string itself
                     if line := _unprinted_line(logger, record):
                         data = f"{line}\n".encode(errors="backslashreplace")
                         self._report(Output(LOG_RECORD, data, record.levelno))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from swarm._execution.handlers import Handlers, bind
 from swarm._rules.transitions import DEFAULT_CLAIM_TIMEOUT
-from swarm._validation import parse_seconds
+from swarm._util.validation import parse_seconds
 from swarm.errors import InvalidInput, NotFound, PermissionDenied, SwarmError
 from swarm.task_board import TaskBoard
 from swarm.worker.importing import Importer, default_start_method, import_handlers, import_object

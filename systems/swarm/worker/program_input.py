@@ -4,7 +4,7 @@ import json
 
 from swarm._queries import lookup
 from swarm._rules import transitions
-from swarm._validation import storable
+from swarm._util.validation import storable
 from swarm.task import Task
 from swarm.task_board import TaskBoard
 

@@ -13,7 +13,7 @@ from inspect import signature
 from typing import Any
 
 from swarm._execution.handlers import Handler, bind
-from swarm._validation import check_name, check_seconds, names
+from swarm._util.validation import check_name, check_seconds, names
 from swarm.errors import InvalidInput, InvalidState, SwarmError
 from swarm.task_board import TaskBoard, store_of
 from swarm.worker.importing import Importer, StartMethod, default_start_method, import_handlers

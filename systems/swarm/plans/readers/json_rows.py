@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from swarm._text_files import unique_keys
+from swarm._util.text_files import unique_keys
 from swarm.plans.model import Document, Location, some_of
 from swarm.plans.readers.rows import (
     LIST_KEYS,
