@@ -11,7 +11,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from swarm._operations import waiting
 from swarm._storage import Stop
-from swarm._threads import in_background
+from swarm._util.threads import in_background
 from swarm.errors import SwarmError
 from swarm.task import Task
 from swarm.task_board import TaskBoard

@@ -23,8 +23,7 @@ from pydantic import (
 from pydantic_core import PydanticSerializationError, core_schema, from_json, to_json
 
 from swarm import _format_1
-from swarm._signals import raise_if_interrupt, unless_interrupt
-from swarm._validation import check_json, decode_text
+from swarm._util.validation import check_json, decode_text
 from swarm.errors import InvalidInput
 
 
@@ -284,7 +283,7 @@ class Task(BaseModel):
         """
         try:
             task = cls.model_validate_json(data, context=_STORED)
-        except unless_interrupt(ValidationError):
+        except ValidationError:
             task = None
         if task is None or _needs_tidying(task):
             task = cls._from_fields(_tidy(data))
@@ -295,7 +294,7 @@ class Task(BaseModel):
     def _from_fields(cls, fields: object) -> Self:
         try:
             return cls.model_validate(fields, context=_STORED)
-        except unless_interrupt(ValidationError) as error:
+        except ValidationError as error:
             if not isinstance(fields, dict) or fields.keys() >= _LATER_FIELDS:
                 raise
             if not _format_1.set_aside_invalid(fields, error):
@@ -322,7 +321,7 @@ def _tidy(data: str | bytes) -> object:
     try:
         text = decode_text(data) if isinstance(data, bytes) else data
         fields = from_json(text.removeprefix("\ufeff"))
-    except unless_interrupt((ValueError, TypeError)) as error:
+    except (ValueError, TypeError) as error:
         if isinstance(data, bytes) and b"\n<<<<<<< " in b"\n" + data:
             raise InvalidInput("not JSON: it has the conflict markers of a merge") from None
         raise InvalidInput(f"not JSON in UTF-8 or UTF-16: {error}") from None
@@ -345,11 +344,7 @@ def check_data(task: Task) -> None:
 def revalidated(task: Task) -> Task:
     """A checked copy: `model_copy` and changes to a list in place both bypass validation."""
     fields = task.__dict__ | task.__pydantic_extra__ if task.__pydantic_extra__ else task.__dict__
-    try:
-        copy: Task = Task.__pydantic_validator__.validate_python(fields, context=_STORED)
-    except ValidationError as error:
-        raise_if_interrupt(error)
-        raise
+    copy: Task = Task.__pydantic_validator__.validate_python(fields, context=_STORED)
     check_data(copy)
     return copy
 
@@ -358,7 +353,7 @@ def load(data: bytes) -> Task:
     """Read bytes that `from_json` has accepted before, or that `dump` made."""
     try:
         task: Task = Task.__pydantic_validator__.validate_json(data, context=_STORED)
-    except unless_interrupt(ValidationError):
+    except ValidationError:
         return Task.from_json(data)
     return Task.from_json(data) if _needs_tidying(task) else task
 

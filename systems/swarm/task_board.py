@@ -43,7 +43,7 @@ from swarm._storage import (
     listing,
     quarantine,
 )
-from swarm._validation import (
+from swarm._util.validation import (
     check_count,
     check_json,
     check_name,

@@ -6,9 +6,8 @@ from typing import NamedTuple, Self
 
 from swarm._operations import auditing
 from swarm._queries import authorization
-from swarm._signals import unless_interrupt
 from swarm._storage import Transaction
-from swarm._validation import check_name
+from swarm._util.validation import check_name
 
 AGENT_VARIABLE = "SWARM_AGENT"
 
@@ -60,5 +59,5 @@ class Approver(NamedTuple):
 def login_name(fallback: str) -> str:
     try:
         return getpass.getuser()
-    except unless_interrupt((KeyError, OSError)):  # a container's user may have no name
+    except (KeyError, OSError):  # a container's user may have no name
         return fallback

@@ -12,7 +12,6 @@ from swarm._queries.claims import Claimant, has_died, is_abandoned
 from swarm._rules import resources, transitions
 from swarm._rules.limits import rate_of
 from swarm._rules.permissions import Decision, Verdict
-from swarm._signals import unless_interrupt
 from swarm._storage import Row, Search, Transaction, Wanted, poll_workers, presence
 from swarm.task import RUNNING, Task, TaskStatus
 
@@ -199,7 +198,7 @@ class _Claims:
         """One file that cannot be read does not stop the claims of the others."""
         try:
             return self._txn.task_at(row)
-        except unless_interrupt(OSError) as error:
+        except OSError as error:
             if not self._txn.concerns_only(row, error):
                 raise
             _log.warning("passing over %r, which cannot be read: %s", row.task_id, error.strerror)

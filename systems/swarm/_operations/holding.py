@@ -7,9 +7,8 @@ from typing import NamedTuple, Self
 
 from swarm._operations import limiting, posting, standings
 from swarm._rules import transitions
-from swarm._signals import unless_interrupt
 from swarm._storage import Transaction, View
-from swarm._validation import check_text
+from swarm._util.validation import check_text
 from swarm.errors import FinalError, InvalidInput, SwarmError
 from swarm.task import Progress, Task, TaskStatus, evolve, revalidated
 
@@ -45,7 +44,7 @@ def message_of(error: BaseException) -> str:
     """`str(error)`, which is the user's code and may itself fail."""
     try:
         return f"{error}"
-    except unless_interrupt(Exception) as other:
+    except Exception as other:
         return f"<its __str__ raised {type(other).__name__}>"
 
 
@@ -57,7 +56,7 @@ def _traceback_of(error: BaseException) -> str | None:
         return None
     try:
         return "".join(format_exception(error))
-    except unless_interrupt(Exception):  # it reads attributes of the error
+    except Exception:  # it reads attributes of the error
         return "".join(format_tb(error.__traceback__))
 
 

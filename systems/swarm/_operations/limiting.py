@@ -10,7 +10,7 @@ from swarm._queries.limits import LimitLookup, collection_of, limit_of, usage_of
 from swarm._rules import resources
 from swarm._rules.limits import Limit, StartHistory, rate_of
 from swarm._storage import LIMIT_PATTERNS, USAGE, Transaction
-from swarm._validation import check_name
+from swarm._util.validation import check_name
 from swarm.errors import InvalidInput
 from swarm.task import Task
 

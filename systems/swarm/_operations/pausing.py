@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 from swarm._queries.pauses import Pause, parse
 from swarm._storage import PAUSES, Transaction
-from swarm._validation import check_name, check_text, storable
+from swarm._util.validation import check_name, check_text, storable
 from swarm.errors import InvalidInput
 
 MAX_PAUSES = 1000  # every claim reads all the pauses from the index

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from swarm._storage import Row, Transaction, fold_id
-from swarm._validation import listed
+from swarm._util.validation import listed
 from swarm.errors import DependencyError, DuplicateTask, InvalidInput
 from swarm.task import WAITING, Task, evolve, fingerprint, revalidated, unchecked
 

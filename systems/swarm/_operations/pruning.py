@@ -14,7 +14,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from swarm._storage import RETENTION, Directory, Pruned, Store, Transaction, View, retention
-from swarm._validation import describe
+from swarm._util.validation import describe
 from swarm.errors import SwarmError
 
 _NAME = "tasks"  # of the one record

@@ -9,9 +9,8 @@ from pydantic import ValidationError
 from swarm._operations import posting
 from swarm._rules import schedules
 from swarm._rules.schedules import Schedule
-from swarm._signals import unless_interrupt
 from swarm._storage import SCHEDULES, Transaction, View
-from swarm._validation import check_name, describe
+from swarm._util.validation import check_name, describe
 from swarm.errors import InvalidInput
 from swarm.task import evolve
 
@@ -48,7 +47,7 @@ def fire(txn: Transaction, name: str, data: dict[str, Any]) -> None:
     try:
         schedule = schedules.from_record(name, data)
         next_at = schedules.tick_after(schedule, txn.now)
-    except unless_interrupt((ValidationError, InvalidInput)) as error:
+    except (ValidationError, InvalidInput) as error:
         _warn(name, error)
         txn.put_record(SCHEDULES, name, data | {"next_at": None})
         return
@@ -71,7 +70,7 @@ def _save(txn: Transaction, schedule: Schedule) -> None:
 def _parse(name: str, data: dict[str, Any] | None) -> Schedule | None:
     try:
         return None if data is None else schedules.from_record(name, data)
-    except unless_interrupt(ValidationError) as error:
+    except ValidationError as error:
         _warn(name, error)
         return None
 

@@ -8,7 +8,7 @@ from swarm._queries.authorization import STANDINGS
 from swarm._rules import permissions
 from swarm._rules.permissions import Maturity, Standing
 from swarm._storage import Transaction
-from swarm._validation import check_name
+from swarm._util.validation import check_name
 from swarm.errors import InvalidInput
 from swarm.task import Task
 

@@ -12,7 +12,7 @@ from swarm._operations import inbox, posting
 from swarm._queries.lookup import require
 from swarm._rules import transitions
 from swarm._storage import Filter, Row, Store, Transaction, View
-from swarm._validation import check_count, check_json, check_text, storable
+from swarm._util.validation import check_count, check_json, check_text, storable
 from swarm.errors import InvalidInput, InvalidState, TaskChanged
 from swarm.task import AUTHOR_FIELDS, ENDED, RUNNING, Task, TaskStatus, evolve, revalidated
 

@@ -16,10 +16,9 @@ from swarm._rules.permissions import (
     judge,
     maturity_of,
 )
-from swarm._signals import unless_interrupt
 from swarm._storage import ACTIONS as ACTIONS
 from swarm._storage import View
-from swarm._validation import describe
+from swarm._util.validation import describe
 from swarm.errors import InvalidInput
 
 STANDINGS = "standings"
@@ -32,7 +31,7 @@ def standing_of(view: View, agent_id: str) -> Standing | None:
         return None
     try:
         return Standing.model_validate(_lower_keys(data) | {"agent_id": agent_id})
-    except unless_interrupt(ValidationError) as error:
+    except ValidationError as error:
         raise InvalidInput(
             f"the standing of {agent_id!r} cannot be read ({describe(error)}); "
             f"mend its file in records/{STANDINGS}/, or unregister the agent"

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 from swarm._rules import transitions
 from swarm._storage import Row, View, Wanted, presence
-from swarm._validation import check_name, check_text, names
+from swarm._util.validation import check_name, check_text, names
 from swarm.errors import InvalidInput
 from swarm.task import RUNNING, Task
 

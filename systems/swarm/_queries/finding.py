@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator
 from functools import partial
 
 from swarm._queries import lookup, readiness
-from swarm._signals import unless_interrupt
 from swarm._storage import Filter, Store, View, listing
 from swarm.errors import InvalidInput
 from swarm.task import RUNNING, Task, TaskStatus
@@ -16,7 +15,7 @@ _STEP = 500
 def status_of(name: str) -> TaskStatus:
     try:
         return TaskStatus(name)
-    except unless_interrupt(ValueError):
+    except ValueError:
         raise InvalidInput(
             f"{name!r} is not a status; use one of {', '.join(TaskStatus)}"
         ) from None

@@ -10,7 +10,6 @@ from pydantic import TypeAdapter, ValidationError
 
 from swarm._rules import resources, transitions
 from swarm._rules.limits import Limit, Rate, StartHistory, rate_of
-from swarm._signals import unless_interrupt
 from swarm._storage import LIMIT_PATTERNS, LIMITS, USAGE, View
 from swarm.errors import InvalidInput
 from swarm.task import RUNNING
@@ -97,7 +96,7 @@ def usage_of(view: View, resource: str, limit: Limit | None) -> StartHistory:
         _usage_readers.append(TypeAdapter(StartHistory))
     try:
         usage = _usage_readers[0].validate_python(data)
-    except unless_interrupt(ValidationError):
+    except ValidationError:
         return StartHistory()
     rate = rate_of(limit)
     for task_id, claimed in list(usage.unstarted.items()):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from pydantic_core import to_json
 
-from swarm._validation import storable
+from swarm._util.validation import storable
 from swarm.task import Task
 
 

@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 
 from pydantic import ConfigDict
 
-from swarm._validation import check_name
+from swarm._util.validation import check_name
 from swarm.errors import InvalidInput
 
 MAX_CONCURRENT = 1000  # after another process has written, a claim reads every holder's slot

@@ -6,7 +6,6 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from swarm._signals import unless_interrupt
 from swarm.errors import InvalidInput
 
 
@@ -80,7 +79,7 @@ class Standing(BaseModel):
 def maturity_of(name: object) -> Maturity:
     try:
         return Maturity(str(name))
-    except unless_interrupt(ValueError):
+    except ValueError:
         raise InvalidInput(f"{name!r:.80} is not a level; use {', '.join(Maturity)}") from None
 
 

@@ -10,8 +10,7 @@ from urllib.parse import unquote
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from swarm._signals import unless_interrupt
-from swarm._validation import check_name
+from swarm._util.validation import check_name
 from swarm.errors import InvalidInput
 from swarm.task import AUTHOR_FIELDS, ENDED, Task, dump, is_safe_id, new_id, revalidated
 
@@ -196,7 +195,7 @@ def _cron_ticks(line: str, start: datetime) -> Iterator[datetime]:
         raise InvalidInput(f"the cron line {line!r:.80} has {len(fields)} fields; {_CRON_FORM}")
     try:
         return CronSim(" ".join(fields), start)
-    except unless_interrupt((CronSimError, ValueError, RecursionError)) as error:
+    except (CronSimError, ValueError, RecursionError) as error:
         fault = str(error).lower() if isinstance(error, CronSimError) else "bad field"
         raise InvalidInput(f"the cron line {line!r:.80} has a {fault}; {_CRON_FORM}") from None
 
@@ -206,7 +205,7 @@ def _zone(name: str | tzinfo) -> tzinfo:
 
     try:
         return ZoneInfo(str(name))
-    except unless_interrupt((KeyError, ValueError, OSError)):
+    except (KeyError, ValueError, OSError):
         from difflib import get_close_matches
 
         known = {zone.lower(): zone for zone in available_timezones()}

@@ -6,7 +6,7 @@ elsewhere decides a task's next state.
 
 from typing import Any
 
-from swarm._validation import storable
+from swarm._util.validation import storable
 from swarm.task import (
     ENDED,
     RUNNING,

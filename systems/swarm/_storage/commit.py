@@ -14,7 +14,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from swarm._signals import ignoring, unless_interrupt
 from swarm._storage import unindexed_files
 from swarm._storage.files import format, quarantine
 from swarm._storage.files.directory import Directory
@@ -55,11 +54,11 @@ class Committer:
         try:
             try:
                 return directory.open(self._path, os.O_RDWR), os.access(directory.root, os.W_OK)
-            except unless_interrupt(OSError) as error:
+            except OSError as error:
                 if error.errno not in _READ_ONLY:
                     raise
                 return directory.open(self._path, os.O_RDONLY), False
-        except unless_interrupt(FileNotFoundError):
+        except FileNotFoundError:
             return None, False
 
     def inherit(self, previous: "Committer | None") -> None:
@@ -70,17 +69,17 @@ class Committer:
 
     def close(self) -> None:
         """Only for a committer that no other thread has. What a failure loses, recovery redoes."""
-        with ignoring(OSError):
+        with suppress(OSError):
             self.journal.close()
         if self._file:
-            with ignoring(OSError):
+            with suppress(OSError):
                 self._file.close()
 
     def is_current(self) -> bool:
         """False once the index has been deleted or replaced."""
         try:
             return self._system.stat(self._path).st_ino == self._inode
-        except unless_interrupt(FileNotFoundError):
+        except FileNotFoundError:
             return False
 
     def read_head(self) -> Head | None:
@@ -258,7 +257,7 @@ class Committer:
             if sync:
                 self._sync_earlier_segments(head)
             self._append(txn, sync)
-        except unless_interrupt(OSError) as error:
+        except OSError as error:
             outcome = self._void(commit.start) if commit.lines else False
             raise explain(error, self._directory.root, False if recovering else outcome) from error
         if sync:
@@ -267,7 +266,7 @@ class Committer:
             txn.apply()
             if publish:
                 head.write()
-        except unless_interrupt(OSError) as error:
+        except OSError as error:
             if recovering or not commit.lines:
                 raise
             if txn.durable:
@@ -291,9 +290,9 @@ class Committer:
         """
         try:
             self.journal.cut(position + 1)
-        except unless_interrupt(OSError):
+        except OSError:
             return None
-        with ignoring(OSError):
+        with suppress(OSError):
             self.journal.sync(position)
         return False
 
@@ -304,7 +303,7 @@ class Committer:
             while folder != os.path.dirname(folder):
                 try:
                     self._system.sync_directory(folder)
-                except unless_interrupt(OSError) as error:
+                except OSError as error:
                     inside = folder.startswith(self._directory.root)
                     if inside or error.errno not in (*_READ_ONLY, errno.EINVAL):
                         raise

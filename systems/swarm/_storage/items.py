@@ -9,14 +9,13 @@ from zlib import crc32
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from swarm import task as tasks
-from swarm._signals import unless_interrupt
 from swarm._storage import task_files
 from swarm._storage.files.directory import RECORDS, Directory, NotAFile
 from swarm._storage.index.rows import Row
 from swarm._storage.index.tasks import RecordRow
 from swarm._storage.journal.patches import States
 from swarm._storage.journal.segments import Journal
-from swarm._validation import check_json, check_size, decode_text, describe
+from swarm._util.validation import check_json, check_size, decode_text, describe
 from swarm.errors import InvalidInput
 from swarm.task import Task, dump, evolve, is_safe_id
 
@@ -120,9 +119,9 @@ def parse(key: str, data: bytes, any_name: bool = False) -> Item:
             check_json(item.model_dump(), "the record")
         else:
             item = Task.from_json(data)
-    except unless_interrupt(ValidationError) as error:
+    except ValidationError as error:
         raise InvalidInput(describe(error)) from None
-    except unless_interrupt(UnicodeError) as error:
+    except UnicodeError as error:
         raise InvalidInput(f"not text in UTF-8 or UTF-16: {error}") from None
     if isinstance(item, Record):
         if not any_name and record_key(key.split("/")[1], item.name) != key:

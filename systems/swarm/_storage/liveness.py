@@ -2,7 +2,6 @@
 
 from zlib import crc32
 
-from swarm._signals import unless_interrupt
 from swarm._storage.files import presence
 from swarm._storage.transaction import Transaction
 
@@ -18,7 +17,7 @@ def poll_workers(txn: Transaction) -> tuple[int, bool]:
     alive = presence.live_ids(directory)
     try:
         modified = directory.system.stat(f"{directory.meta}/workers").st_mtime_ns
-    except unless_interrupt(FileNotFoundError):
+    except FileNotFoundError:
         return 0, False
     version = f"{modified} {crc32(''.join(alive).encode())}"
     has_changed = version != txn.index.note(_NOTE)

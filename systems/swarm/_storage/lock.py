@@ -11,9 +11,9 @@ serves speed and fairness alone: exclusion never rests on it.
 import os
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
-from swarm._signals import ignoring, unless_interrupt
 from swarm._storage.files.directory import Directory
 from swarm._storage.files.lock_file import LockFile
 from swarm._storage.stalls import Stalls
@@ -94,7 +94,7 @@ class BoardLock:
                 status = self._system.stat(file.path)
                 if status.st_ino == file.inode and status.st_nlink:  # NFS remembers deleted names
                     break
-            except unless_interrupt(FileNotFoundError):
+            except FileNotFoundError:
                 pass
             self._reset()  # `.board/` was deleted: everyone moves to the new file
         self._held_since, self.touched_at = now, status.st_mtime_ns
@@ -174,7 +174,7 @@ class Wait:
     def _holder(self) -> str:
         """Linux knows the holders on this host, other programs among them."""
         directory = self._directory
-        with ignoring(OSError), open("/proc/locks") as table:
+        with suppress(OSError), open("/proc/locks") as table:
             status = directory.system.stat(directory.lock_path)
             place = f"{os.major(status.st_dev):02x}:{os.minor(status.st_dev):02x}:{status.st_ino}"
             for fields in map(str.split, table):

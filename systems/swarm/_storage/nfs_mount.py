@@ -6,9 +6,9 @@ transaction to the next.
 
 import random
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
-from swarm._signals import ignoring, unless_interrupt
 from swarm._storage.commit import Committer
 from swarm._storage.files.directory import Directory
 from swarm._storage.files.mounts import Mount
@@ -87,7 +87,7 @@ class _NfsLock(BoardLock):
             while (now := system.monotonic()) < step_ends:
                 if now - max(since, self._asked_at) >= _ASK_SECONDS:
                     self._asked_at = now
-                    with ignoring(OSError):
+                    with suppress(OSError):
                         system.touch(self._file.path)
                 pause = max(now - since, _SHORTEST_PAUSE_SECONDS)
                 pause = min(pause, _LONGEST_PAUSE_SECONDS) * _jitter.uniform(0.5, 1)
@@ -122,7 +122,7 @@ class _KeptCommitter(Committer):
         self._is_trusted = False  # until it has ended well
         try:
             result = super().transact(noting_start)
-        except unless_interrupt((OSError, _Outdated)):
+        except (OSError, _Outdated):
             if has_started or self._is_fresh:
                 raise
             self._reopen()  # a lease has lapsed since, or the files were replaced

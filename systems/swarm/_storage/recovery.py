@@ -12,11 +12,11 @@ Only the latest state of each key matters, and every step can be repeated.
 import os
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain, islice
 
 from pydantic_core import from_json
 
-from swarm._signals import ignoring
 from swarm._storage import items
 from swarm._storage.files.directory import RECORDS, Directory
 from swarm._storage.index.head import Head
@@ -82,7 +82,7 @@ class Replay:
             raise StalePage("the journal has lost entries that were indexed")
         superseded = self._index_all(txn)
         for key, position in self._suspects(txn).items():
-            with ignoring(PermissionError):  # mended when it can next be read
+            with suppress(PermissionError):  # mended when it can next be read
                 self._mend(txn, key, position)
                 if key in superseded and (item := txn.load(key, txn.locate(key))):
                     txn.carry(key, item)

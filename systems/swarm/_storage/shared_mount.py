@@ -11,9 +11,9 @@
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TypeVar
 
-from swarm._signals import ignoring, unless_interrupt
 from swarm._storage.commit import Committer
 from swarm._storage.files import mounts, presence
 from swarm._storage.files.directory import Directory
@@ -46,7 +46,7 @@ def clock_skew(directory: Directory, path: str) -> float:
 def refresh_names(directory: Directory, *folders: str) -> None:
     """An NFS client remembers what a name leads to until it next opens the folder."""
     for folder in folders:
-        with ignoring(OSError):
+        with suppress(OSError):
             directory.open(f"{directory.meta}/{folder}", os.O_RDONLY | os.O_DIRECTORY).close()
 
 
@@ -70,7 +70,7 @@ class _PeerClock:
     def publish(self) -> None:
         if (now := self._system.monotonic()) >= self._due and abs(self.skew()) <= MAX_SKEW:
             self._due = now + _PUBLISH_SECONDS
-            with ignoring(OSError):  # it must not fail a read
+            with suppress(OSError):  # it must not fail a read
                 self._directory.write(self._path, b"%16.3f\n" % self._system.time())
 
     def _lead(self) -> float:
@@ -88,7 +88,7 @@ class _PeerClock:
     def _published(self) -> float | None:
         try:
             return float(self._directory.read(self._path) or b"")
-        except unless_interrupt(ValueError):
+        except ValueError:
             return None
 
 

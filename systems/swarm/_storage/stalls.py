@@ -11,9 +11,9 @@ Those who see one write it down without the lock, in two small files that are on
 import math
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
-from swarm._signals import ignoring
 from swarm._storage.files.directory import Directory, NotAFile
 from swarm.errors import SwarmError
 
@@ -48,7 +48,7 @@ class Stalls:
         """Oldest first."""
         spans = []
         for line in self._read(self._stall_path).splitlines()[-_STALLS_KEPT:]:
-            with ignoring(ValueError):
+            with suppress(ValueError):
                 start, end = map(float, line.split())
                 if 0 <= start <= end < math.inf:
                     spans.append(Span(start, end))
@@ -60,7 +60,7 @@ class Stalls:
         if self._is_shared and now - self._wait_reported_at < self.step_seconds:
             return  # a caller with little patience asks again and again
         self._wait_reported_at = now
-        with ignoring(OSError, SwarmError):
+        with suppress(OSError, SwarmError):
             version, first = self._version(), self._first_seen
             if first and first[0] == version:
                 self._record(first[1])
@@ -75,7 +75,7 @@ class Stalls:
         if now - max(held_since, self._reported_at) >= self._progress_seconds:
             self._reported_at = now
             note = f"{self._system.time():.3f} process {os.getpid()} on {os.uname().nodename}\n"
-            with ignoring(OSError):
+            with suppress(OSError):
                 self._directory.write(self._holder_path, note.encode(errors="replace"))
                 self._record(held_since)
 
@@ -88,7 +88,7 @@ class Stalls:
         """Who last reported progress, if that was during the latest stall."""
         time, _, holder = self._read(self._holder_path).decode(errors="replace").partition(" ")
         stalls, holder = self.recent(), holder.strip()[:200]
-        with ignoring(ValueError):
+        with suppress(ValueError):
             if stalls and stalls[-1].start <= float(time) and holder.isprintable():
                 return holder
         return None
@@ -106,6 +106,6 @@ class Stalls:
         system.touch(self._directory.lock_path)
 
     def _read(self, path: str) -> bytes:
-        with ignoring(OSError, NotAFile):
+        with suppress(OSError, NotAFile):
             return self._directory.read(path) or b""
         return b""

@@ -10,7 +10,6 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from swarm._signals import unless_interrupt
 from swarm._storage import unindexed_files, watching
 from swarm._storage.commit import Committer
 from swarm._storage.files import format
@@ -96,7 +95,7 @@ class Store:
             yield
         except SwarmError:
             raise
-        except unless_interrupt(OSError) as error:
+        except OSError as error:
             raise explain(error, self.directory.root) from error
 
     def write(self, change: Callable[[Transaction], T], patience: float | None = None) -> T:
@@ -108,7 +107,7 @@ class Store:
             return self._lock.hold(timeout, self._transact_after_credit, change)
         except SwarmError:
             raise
-        except unless_interrupt(OSError) as error:
+        except OSError as error:
             raise explain(error, self.directory.root) from error
 
     def mend(self, change: Callable[[Transaction], T], patience: float | None = None) -> T:
@@ -126,7 +125,7 @@ class Store:
                     return query(self.snapshot())
                 except StalePage:
                     pass
-                except unless_interrupt(OSError) as error:
+                except OSError as error:
                     self._get_past_stale_handle(error)
             # Writers keep outrunning it, or the index is damaged. The lock settles which.
             try:
@@ -276,7 +275,7 @@ class Store:
         if self._shared_mount:
             try:
                 return self._shared_mount.committer(create)
-            except unless_interrupt(OSError) as error:
+            except OSError as error:
                 self._get_past_stale_handle(error)
                 return self._shared_mount.committer(create)
         committer = self._committer

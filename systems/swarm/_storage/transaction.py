@@ -20,7 +20,7 @@ from swarm._storage.journal import patches
 from swarm._storage.journal.segments import KEEP, REMOVALS, Commit, Entry, Journal, one_line
 from swarm._storage.staged_files import StagedFiles
 from swarm._storage.view import View
-from swarm._validation import MAX_BYTES, check_json, check_size
+from swarm._util.validation import MAX_BYTES, check_json, check_size
 from swarm.task import Task, dump, evolve, fingerprint, to_line
 
 # Losing these to a power cut loses nothing that was promised: the task is claimed afresh, with a

@@ -4,8 +4,8 @@ import logging
 import os
 import stat
 from collections.abc import Iterable
+from contextlib import suppress
 
-from swarm._signals import ignoring, unless_interrupt
 from swarm._storage import items
 from swarm._storage.files import quarantine
 from swarm._storage.files.directory import RECORDS, SUFFIX, Directory
@@ -47,7 +47,7 @@ def in_posting_order(directory: Directory, names: list[str]) -> list[str]:
     """Files from another board, or from this one before it lost `.board/`, keep their order."""
 
     def place(name: str) -> tuple[float, float]:
-        with ignoring(OSError, InvalidInput):
+        with suppress(OSError, InvalidInput):
             found = items.find(directory, name[:-5])
             item = items.parse(name[:-5], found) if isinstance(found, bytes) else None
             if isinstance(item, Task) and "created_at" in item.model_fields_set:
@@ -65,7 +65,7 @@ def take_in(txn: Transaction, names: Iterable[str], rename: bool = True) -> None
         try:
             if name.endswith(SUFFIX) or (rename and _lower_suffix(directory, key, name[-5:])):
                 txn.load(key, txn.locate(key))
-        except unless_interrupt(PermissionError) as error:
+        except PermissionError as error:
             _log.warning("cannot read %r, so it is not on the board yet: %s", name, error.strerror)
 
 

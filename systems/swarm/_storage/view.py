@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 
 from pydantic_core import from_json
 
-from swarm._signals import unless_interrupt
 from swarm._storage.files.directory import RECORDS, Directory
 from swarm._storage.index.graph import Graph, HeldBack, Obstacle
 from swarm._storage.index.head import Head
@@ -145,7 +144,7 @@ class View(ABC):
                 continue
             try:
                 task = self.task_at(row)
-            except unless_interrupt(OSError) as error:
+            except OSError as error:
                 if not (skip_unreadable and self.concerns_only(row, error)):
                     raise
             else:

@@ -7,11 +7,11 @@ import errno
 import os
 import stat
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
-from swarm._signals import ignoring, raise_if_interrupt, unless_interrupt
 from swarm._storage.files.os_calls import File, System
-from swarm._validation import MAX_BYTES
+from swarm._util.validation import MAX_BYTES
 from swarm.errors import StorageError
 
 RECORDS = "records"
@@ -75,13 +75,13 @@ class Directory:
     def names(self, folder: str) -> list[str]:
         try:
             return self.system.listdir(folder)
-        except unless_interrupt((FileNotFoundError, NotADirectoryError)):
+        except (FileNotFoundError, NotADirectoryError):
             return []
 
     def exists(self, path: str) -> bool:
         try:
             self.system.stat(path)
-        except unless_interrupt((FileNotFoundError, NotADirectoryError)):
+        except (FileNotFoundError, NotADirectoryError):
             return False
         return True
 
@@ -102,7 +102,7 @@ class Directory:
         """Open a file. With O_CREAT, its folder is made as well."""
         try:
             file = self._open(path, flags)
-        except unless_interrupt(FileNotFoundError):
+        except FileNotFoundError:
             if not flags & os.O_CREAT:
                 raise
             self.make_folder(os.path.dirname(path))
@@ -123,11 +123,10 @@ class Directory:
                 try:
                     file = File(system, system.open(path, os.O_RDWR))
                 except OSError as error:
-                    if error.errno == errno.ENOENT and error.filename == path:
-                        return None  # as for every post; the name shows that it is no interrupt
+                    if error.errno == errno.ENOENT:
+                        return None
                     if error.errno not in _ONLY_TO_READ:
                         raise
-                    raise_if_interrupt(error)
                     kept.clear()
                 else:
                     data = system.read(file.fd, _FIRST_READ, 0)
@@ -139,9 +138,9 @@ class Directory:
                 return data if len(data) < _FIRST_READ else self._read_large(fd)
             finally:
                 system.close(fd)
-        except unless_interrupt(FileNotFoundError):
+        except FileNotFoundError:
             return None
-        except unless_interrupt(OSError) as error:
+        except OSError as error:
             if error.errno in _NOT_A_FILE:
                 raise NotAFile("it is not a regular file") from None
             error.filename = path
@@ -163,7 +162,7 @@ class Directory:
         if file is None:
             try:
                 file = self.open(path, os.O_WRONLY if old_size else os.O_WRONLY | os.O_CREAT)
-            except unless_interrupt((PermissionError, FileNotFoundError)):
+            except (PermissionError, FileNotFoundError):
                 # An editor removed it or gave it to another user, but we can still replace it.
                 self.remove(path)
                 file, start = self.open(path, os.O_WRONLY | os.O_CREAT), 0
@@ -173,7 +172,7 @@ class Directory:
         file.close()
 
     def remove(self, path: str) -> None:
-        with ignoring(FileNotFoundError):
+        with suppress(FileNotFoundError):
             self.system.unlink(path)
 
     def _read_large(self, fd: int) -> bytes:
@@ -187,7 +186,7 @@ class Directory:
 
         An unmounted disk leaves an empty folder behind, so the path's existence is not enough.
         """
-        with ignoring(FileNotFoundError):
+        with suppress(FileNotFoundError):
             status = self.system.stat(self.root)
             is_same = not self._must_be_board or self._identity == (status.st_dev, status.st_ino)
             if is_same or self.exists(self.meta) or self.json_files():
@@ -201,7 +200,7 @@ class Directory:
         if not self.exists(path):
             if (parent := os.path.dirname(path)) != self.root:
                 self._make_with_parents(parent)
-            with ignoring(FileExistsError):
+            with suppress(FileExistsError):
                 self.system.mkdir(path)
                 if self._group is not None:
                     folder = File(self.system, self.system.open(path, os.O_RDONLY))
@@ -218,11 +217,11 @@ class Directory:
         self._count_file()
         try:
             return File(self.system, self.system.open(path, flags))
-        except unless_interrupt(FileExistsError):
+        except FileExistsError:
             # GlusterFS says so to the loser when two hosts create one file.
             return File(self.system, self.system.open(path, flags & ~os.O_CREAT))
 
     def _share(self, fd: int, permissions: int) -> None:
         assert self._group is not None
-        with ignoring(PermissionError):  # another user made it, and shared it then
+        with suppress(PermissionError):  # another user made it, and shared it then
             self.system.share(fd, self._group, permissions)

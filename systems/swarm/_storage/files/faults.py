@@ -2,7 +2,7 @@
 
 import errno
 
-from swarm.errors import StorageError
+from swarm.errors import StorageError, SwarmError
 
 _UNWRITABLE = "get write access to it, or choose another place for the board"
 _REMEDIES = {
@@ -28,6 +28,9 @@ _EFFECTS = {
 
 
 def explain(error: OSError, root: str, took_effect: bool | None = False) -> StorageError:
+    """Raises `error` itself if no system call made it, as with a signal handler's TimeoutError."""
+    if error.errno is None and not isinstance(error, SwarmError):
+        raise error
     remedy = _REMEDIES.get(error.errno or 0, "check the disk")
     where = f" ({error.filename})" if error.filename and error.filename != root else ""
     explained = StorageError(

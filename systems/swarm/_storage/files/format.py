@@ -4,9 +4,8 @@ import json
 import os
 from contextlib import suppress
 
-from swarm._signals import unless_interrupt
 from swarm._storage.files.directory import Directory, NotAFile
-from swarm._validation import decode_text
+from swarm._util.validation import decode_text
 from swarm.errors import NotABoard
 
 VERSION = 2
@@ -69,7 +68,7 @@ def _version(directory: Directory) -> str | None:
     try:
         data = directory.read(f"{directory.meta}/format") or b""
         return decode_text(data).strip("\0 \r\n") or None
-    except unless_interrupt((NotAFile, UnicodeError)) as error:
+    except (NotAFile, UnicodeError) as error:
         raise _unreadable(directory, str(error)) from None
 
 
@@ -92,7 +91,7 @@ def _foreign_file(directory: Directory) -> str | None:
             data = directory.read(f"{directory.root}/{name}") or b""
         try:
             fields = json.loads(decode_text(data))
-        except unless_interrupt((ValueError, RecursionError)):
+        except (ValueError, RecursionError):
             if b'"task_id"' not in data and not _TASK_START.startswith(data.partition(b"\0")[0]):
                 garbage = name
             continue

@@ -11,9 +11,8 @@ import os
 import select
 import sys
 import weakref
+from contextlib import suppress
 from io import FileIO
-
-from swarm._signals import ignoring, unless_interrupt
 
 # A listener takes two descriptors. Waiters beyond this many poll, so the program keeps its own.
 MAX_LISTENERS = 64
@@ -37,7 +36,7 @@ class Inotify:
             return None
         try:
             listener = Listener(self, self._instance or self._open())
-        except unless_interrupt((OSError, ImportError)):  # Python can be built without ctypes
+        except (OSError, ImportError):  # Python can be built without ctypes
             return None
         self._listeners.add(weakref.ref(listener, self._listeners.discard))
         return listener
@@ -112,12 +111,12 @@ class Listener:
         return True
 
     def notify(self) -> None:
-        with ignoring(ValueError):  # it is closed
+        with suppress(ValueError):  # it is closed
             self._relay.write((1).to_bytes(8, sys.byteorder))
 
     def wake(self) -> None:
         """Like `notify`, whether or not it is armed."""
-        with ignoring(ValueError):
+        with suppress(ValueError):
             self._epoll.modify(self._relay, select.EPOLLIN | select.EPOLLONESHOT)
         self.notify()
 

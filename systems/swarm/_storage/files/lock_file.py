@@ -6,9 +6,9 @@ flag and then reads the other's, so at least one of them frees a lock that nobod
 
 import _thread
 import os
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 
-from swarm._signals import ignoring, unless_interrupt
 from swarm._storage.files.directory import Directory
 from swarm._storage.files.os_calls import File
 
@@ -49,7 +49,7 @@ class LockFile:
         elif file := self.file:
             try:
                 self._system.unlock(file.fd)
-            except unless_interrupt(OSError):
+            except OSError:
                 self.close()  # which frees the lock too
 
     def discard(self) -> None:
@@ -57,14 +57,14 @@ class LockFile:
         if self._request:
             self._request.pause()
         if self.file:
-            with ignoring(OSError):
+            with suppress(OSError):
                 self._system.unlock(self.file.fd)
         self.file = self._request = None
 
     def close(self) -> None:
         file, self.file, self._request = self.file, None, None
         if file:
-            with ignoring(OSError):
+            with suppress(OSError):
                 file.close()
 
     def _open(self) -> File:
@@ -112,10 +112,10 @@ class _LockRequest:
         answer = None
         try:
             system.wait_lock(fd)
-        except unless_interrupt(OSError) as error:
+        except OSError as error:
             answer = error
         self._is_done = True
         if not self._is_wanted:
-            with ignoring(OSError):
+            with suppress(OSError):
                 system.unlock(fd)
         self._answer.put(answer)

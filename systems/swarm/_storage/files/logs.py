@@ -5,8 +5,8 @@ A full file moves to `.old` and a new one begins, so the latest output is always
 
 import os
 import sys
+from contextlib import suppress
 
-from swarm._signals import ignoring
 from swarm._storage.files.directory import Directory
 from swarm._storage.files.os_calls import File
 from swarm.task import Task, is_safe_id
@@ -55,7 +55,7 @@ class LogReader:
         # log is rotated between the two opens, both are the same file.
         files = {}
         for path in self._paths:
-            with ignoring(FileNotFoundError):
+            with suppress(FileNotFoundError):
                 file = self._directory.open(path, os.O_RDONLY)
                 status = system.fstat(file.fd)
                 files[status.st_ino] = file, status.st_size

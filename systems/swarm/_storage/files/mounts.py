@@ -3,11 +3,11 @@
 import os
 import re
 import sys
+from contextlib import suppress
 from typing import NamedTuple
 
 import psutil
 
-from swarm._signals import ignoring, unless_interrupt
 from swarm.errors import UnsafeMount
 
 TRUST_VARIABLE = "SWARM_TRUST_MOUNT"
@@ -102,7 +102,7 @@ class Mount(NamedTuple):
 
 def mount_of(path: str) -> Mount:
     """`path` is absolute and free of links. It need not exist."""
-    with ignoring(OSError):
+    with suppress(OSError):
         os.stat(f"{path}/.")  # an automounter waits for a look inside the folder
     inside = [m for m in _table() if f"{path}/".startswith(m.point.rstrip("/") + "/")]
     # Of two mounts on one point, the later hides the earlier.
@@ -139,12 +139,12 @@ def stamps_by_client(mount: Mount) -> bool:
     """Whether files get the writing host's time, as on GlusterFS unless `features.ctime` is off."""
     try:
         return mount.kind == _GLUSTER and _gluster_has(mount, "utime")
-    except unless_interrupt(OSError):
+    except OSError:
         return True
 
 
 def _recovers_lost_locks() -> bool:
-    with ignoring(OSError), open(_RECOVER_LOST_LOCKS) as setting:
+    with suppress(OSError), open(_RECOVER_LOST_LOCKS) as setting:
         return setting.read().strip() == "Y"
     return False
 
@@ -162,7 +162,7 @@ def _gluster_danger(mount: Mount) -> str | None:
         client = next(p for n in ("root", "master") if os.path.exists(p := f"{meta}/{n}/private"))
         with open(client) as file:
             settings = dict(re.findall(r"(\w+) = (\S+)", file.read()))
-    except unless_interrupt((OSError, StopIteration)):
+    except (OSError, StopIteration):
         return (
             f"its settings cannot be read from {meta}, and on its defaults reads are stale. Mount "
             "the volume's root, or test this mount with `swarm doctor` from two hosts and then "
@@ -182,7 +182,7 @@ def _table() -> list[Mount]:
     try:
         with open(_KERNEL_TABLE, "rb") as file:
             rows = [list(map(_unescape, line.split(b" ")[1:4])) for line in file]
-    except unless_interrupt(OSError):
+    except OSError:
         rows = [[p.mountpoint, p.fstype, p.opts] for p in psutil.disk_partitions(all=True)]
     return [Mount(point, kind, frozenset(options.split(","))) for point, kind, options in rows]
 

@@ -17,7 +17,6 @@ import struct
 import threading
 from collections.abc import Callable
 
-from swarm._signals import unless_interrupt
 from swarm._storage.files.os_calls import File, System
 
 # A `struct flock` for one byte far beyond any data, in case the server enforces its locks.
@@ -42,7 +41,7 @@ class NfsSystem(System):
             return super().open(path, flags)
         try:
             fd = super().open(path, flags | os.O_DIRECT)
-        except unless_interrupt(OSError) as error:
+        except OSError as error:
             if error.errno != errno.EINVAL:
                 raise
             return super().open(path, flags)  # it is not a regular file
@@ -76,7 +75,7 @@ class NfsSystem(System):
     def has_lost_lock(self, fd: int) -> bool:
         try:
             self.read(fd, 1, 0)
-        except unless_interrupt(OSError) as error:
+        except OSError as error:
             if error.errno not in (errno.EIO, errno.ESTALE):
                 raise
             return True

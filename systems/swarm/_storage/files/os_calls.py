@@ -6,6 +6,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from zlib import crc32
 
@@ -13,7 +14,6 @@ import psutil
 from portalocker import AlreadyLocked, LockException, LockFlags
 from portalocker.portalocker import FlockLocker
 
-from swarm._signals import ignoring, raise_if_interrupt, unless_interrupt
 from swarm._storage.files.mounts import Mount, mount_of
 
 # `portalocker.lock` obeys a global that a program may set to `lockf`, which `flock` does not see.
@@ -86,7 +86,7 @@ class System:
         if sys.platform == "darwin":
             try:
                 fcntl.fcntl(fd, fcntl.F_FULLFSYNC)
-            except unless_interrupt(OSError) as error:
+            except OSError as error:
                 if error.errno not in _NO_FULL_SYNC:
                     raise
                 os.fsync(fd)
@@ -175,17 +175,15 @@ def _lock(fd: int, flags: LockFlags) -> bool:
     try:
         _LOCKER.lock(fd, flags)
     except LockException as error:
-        cause = error.__cause__ or error
-        if not isinstance(error, AlreadyLocked):
-            raise cause from None
-        raise_if_interrupt(cause)
-        return False
+        if isinstance(error, AlreadyLocked):
+            return False
+        raise error.__cause__ or error from None
     return True
 
 
 @cache
 def _boot_id() -> str:
-    with ignoring(OSError), open("/proc/sys/kernel/random/boot_id") as file:
+    with suppress(OSError), open("/proc/sys/kernel/random/boot_id") as file:
         return file.read().strip()
     if sys.platform == "darwin":  # where the time of the boot moves when the clock is set
         import ctypes
@@ -200,6 +198,6 @@ def _boot_id() -> str:
 @cache
 def _clock_id() -> str:
     namespace = ""
-    with ignoring(OSError):
+    with suppress(OSError):
         namespace = os.readlink("/proc/self/ns/time")
     return f"{crc32((_boot_id() + namespace).encode()):08x}"

@@ -7,9 +7,9 @@ import json
 import os
 import re
 import weakref
+from contextlib import suppress
 from typing import Any, Self
 
-from swarm._signals import ignoring, unless_interrupt
 from swarm._storage.files.directory import SUFFIX, Directory, NotAFile
 from swarm._storage.files.nfs import NfsSystem
 from swarm._storage.files.os_calls import File
@@ -64,7 +64,7 @@ class Presence:
     def close(self) -> None:
         """End the run. Other agents can then take over its claims."""
         if self._file.fd >= 0:
-            with ignoring(OSError):
+            with suppress(OSError):
                 self._directory.remove(self._path)
             self._file.close()
 
@@ -79,7 +79,7 @@ def pid_space() -> str:
     """Containers can share a host name and still number their processes apart."""
     try:
         return os.readlink("/proc/self/ns/pid")
-    except unless_interrupt(OSError):
+    except OSError:
         return ""
 
 
@@ -92,7 +92,7 @@ def is_alive(directory: Directory, run_id: str) -> bool:
         return False
     try:
         file = directory.open(_path(directory, run_id), os.O_RDONLY)
-    except unless_interrupt(FileNotFoundError):
+    except FileNotFoundError:
         # With all of `.board/` deleted there is no telling, and the claim's timeout decides.
         return not directory.exists(f"{directory.meta}/workers")
     # A shared lock, so that checks do not block each other.
@@ -115,7 +115,7 @@ def runs(directory: Directory) -> list[dict[str, Any]]:
     """What each live run said of itself."""
     alive = []
     for run_id in live_ids(directory):
-        with ignoring(ValueError, NotAFile):
+        with suppress(ValueError, NotAFile):
             about = json.loads(directory.read(_path(directory, run_id)) or b"")
             if isinstance(about, dict):
                 alive.append(about)
@@ -151,7 +151,7 @@ def in_use(alive: list[dict[str, Any]]) -> list[tuple[str, str, object]]:
 
 def clear(directory: Directory, run_id: str) -> None:
     if is_run_id(run_id):
-        with ignoring(OSError):
+        with suppress(OSError):
             directory.remove(_path(directory, run_id))
 
 

@@ -7,7 +7,6 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from swarm._signals import unless_interrupt
 from swarm._storage.files.directory import SUFFIX, Directory, NotAFile
 from swarm.errors import NotFound
 
@@ -99,7 +98,5 @@ def _describe(directory: Directory, name: str) -> QuarantinedFile:
         source, reason = str(note["source"]), str(note["reason"])
         at = None if note["at"] is None else float(note["at"])
         return QuarantinedFile(name, path, source, reason, at, note.get("dismissed") is True)
-    except unless_interrupt(
-        (ValueError, LookupError, TypeError, OverflowError, RecursionError, NotAFile)
-    ):
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError, NotAFile):
         return QuarantinedFile(name, path, name, "its reason is missing", None)

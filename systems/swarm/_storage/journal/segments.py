@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from zlib import crc32
 
-from swarm._signals import unless_interrupt
 from swarm._storage.files.directory import Directory
 from swarm._storage.files.os_calls import File
 
@@ -153,7 +152,7 @@ class Journal:
         segment, offset = divmod(position, SPAN)
         try:
             file = self._file(segment)
-        except unless_interrupt(FileNotFoundError):
+        except FileNotFoundError:
             return None
         if not offset:
             return self._system.read(file.fd, 1, 0).strip(b" ")
@@ -292,7 +291,7 @@ class Journal:
         """Each line that a newline ends, with its position, to the end of the segment."""
         try:
             file = self._file(position // SPAN)
-        except unless_interrupt(FileNotFoundError):
+        except FileNotFoundError:
             return
         rest = b""
         while chunk := self._system.read(

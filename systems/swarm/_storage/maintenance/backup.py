@@ -6,7 +6,6 @@ import stat
 from functools import partial
 from pathlib import Path
 
-from swarm._signals import unless_interrupt
 from swarm._storage.files import format, quarantine
 from swarm._storage.files.directory import RECORDS, Directory
 from swarm._storage.files.faults import explain
@@ -43,7 +42,7 @@ def backup(store: Store, destination: str | os.PathLike[str]) -> Path:
         store.system.sync_directory(str(target.parent))
     except SwarmError:
         raise
-    except unless_interrupt(OSError) as error:
+    except OSError as error:
         raise explain(error, str(target)) from error
     finally:
         shutil.rmtree(draft.root, ignore_errors=True)

@@ -11,7 +11,6 @@ from typing import Literal, TypeVar
 
 from pydantic_core import from_json
 
-from swarm._signals import unless_interrupt
 from swarm._storage import items, unindexed_files
 from swarm._storage.files.directory import SUFFIX, Directory
 from swarm._storage.index.rows import BLOCKED, NOWHERE, PENDING, Row, row_key, term
@@ -78,7 +77,7 @@ def between_prunes(store: Store, work: Callable[[], T]) -> T:
         oldest = journal.segments()[:1]
         try:
             result = work()
-        except unless_interrupt(FileNotFoundError):
+        except FileNotFoundError:
             if journal.segments()[:1] == oldest:
                 raise
         else:
@@ -232,7 +231,7 @@ def _compare_files(
 def _is_faithful(directory: Directory, journal: Journal, entry: Entry) -> bool:
     try:
         data = items.find(directory, entry.key)
-    except unless_interrupt(OSError):
+    except OSError:
         return False
     if entry.base:
         task = States(journal).task(entry)
@@ -246,7 +245,7 @@ def _examine_all(view: View, names: list[str]) -> list[tuple[Kind, str, str]]:
         try:
             if problem := _examine(view, name):
                 problems.append((problem[0], name, problem[1]))
-        except unless_interrupt(PermissionError) as error:
+        except PermissionError as error:
             problems.append(("unreadable", name, f"it cannot be read: {error.strerror}"))
     # Without the lock, a writer may have changed files meanwhile. It journals them first.
     changed = {entry.key + SUFFIX for entry in view.journal.entries(view.head.position)}

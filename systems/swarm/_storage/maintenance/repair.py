@@ -2,10 +2,10 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from swarm._signals import ignoring, unless_interrupt
 from swarm._storage import items, unindexed_files
 from swarm._storage.files import quarantine
 from swarm._storage.files.directory import RECORDS, SUFFIX, NotAFile
@@ -82,7 +82,7 @@ def _take_in(txn: Transaction, names: list[str]) -> None:
             and stored.position < txn.commit.start
             and not items.committed(txn.journal, key, stored.position)
         ):
-            with ignoring(PermissionError):
+            with suppress(PermissionError):
                 if item := txn.load(key, stored):
                     txn.carry(key, item)
 
@@ -100,7 +100,7 @@ def _salvage(txn: Transaction, start: int, stop: int) -> None:
 def _blank(txn: Transaction, start: int, stop: int) -> None:
     """Overwrite damaged bytes with blanks, which keeps every later position as it is."""
     directory, source = txn.directory, txn.journal.name(start)
-    with ignoring(FileNotFoundError):  # pruned meanwhile
+    with suppress(FileNotFoundError):  # pruned meanwhile
         data = txn.journal.read(start, stop)
         if data.strip():
             reason = f"the bytes from offset {start % SPAN} were not a whole commit"
@@ -127,7 +127,7 @@ def restore(store: Store, name: str) -> Task | None:
     task = store.write(partial(_put_back, file=file, item=item))
     try:
         quarantine.discard(directory, file)
-    except unless_interrupt(OSError) as error:
+    except OSError as error:
         raise explain(error, directory.root, took_effect=True) from error
     return task
 

@@ -15,10 +15,8 @@ _TRACED = (
 )
 
 
-class Disguised(
-    FileNotFoundError, PermissionError, TimeoutError, ValueError, KeyError, TypeError, RuntimeError
-):
-    """What a signal handler might raise, all in one: most `except` clauses would catch it."""
+class Alarm(Exception):
+    """What a program's own signal handler might raise."""
 
 
 class Interrupter:
@@ -37,10 +35,9 @@ class Interrupter:
             sys.settrace(before)
 
     def cases(self):
-        """Each place twice: at its first visit in disguise, and at its last as Ctrl-C."""
+        """Each place twice: at its first visit as an alarm, and at its last as Ctrl-C."""
         for place, count in self.visits.items():
-            # An enum's look-up catches KeyError, which is beyond our reach.
-            yield (place, 1), ValueError if place[0] == enum.__file__ else Disguised
+            yield (place, 1), Alarm
             yield (place, count), KeyboardInterrupt
 
     def _trace(self, frame, event, _):
@@ -67,7 +64,8 @@ def interrupt(act, stop_at, kind):
     try:
         interrupter.run(act)
     except BaseException as raised:
-        if raised is not error:
+        is_cause = kind is Alarm and raised.__cause__ is error  # as of a CreationError
+        if raised is not error and not is_cause:
             raise AssertionError(f"{kind.__name__} at {stop_at} came out as {raised!r}") from raised
         return True
     assert not interrupter.has_raised, f"{kind.__name__} at {stop_at} was swallowed"

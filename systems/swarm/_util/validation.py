@@ -4,12 +4,12 @@ import json
 import math
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import timedelta
 from typing import TypeVar
 
 from pydantic import ValidationError
 
-from swarm._signals import ignoring, unless_interrupt
 from swarm.errors import InvalidInput
 
 T = TypeVar("T")
@@ -103,7 +103,7 @@ def parse_seconds(text: str | float) -> float:
     """A length of time as people write it: 90, 1.5s, 30m, 4h, 7d or 2w. Raises InvalidInput."""
     number = str(text).strip().lower()
     unit = number[-1:] if number[-1:] in _SECONDS_IN else ""
-    with ignoring(ValueError):
+    with suppress(ValueError):
         if 0 <= (seconds := float(number.removesuffix(unit)) * _SECONDS_IN[unit]) < math.inf:
             return seconds
     raise InvalidInput(f"{text!r:.80} is not a length of time; write it like 90, 30m, 4h or 7d")
@@ -151,7 +151,7 @@ def check_parent(parent_id: str) -> str:
 def listed(given: Iterable[T], what: str) -> list[T]:
     try:
         each = iter(given)
-    except unless_interrupt(TypeError):
+    except TypeError:
         raise InvalidInput(f"a list of {what} is needed, not {given!r:.80}") from None
     return list(each)
 
