@@ -1,6 +1,7 @@
 """What commands take: ids, lengths of time, and text from an argument, a file or stdin."""
 
 import json
+import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,12 +11,11 @@ from typing import Any
 
 import click
 
-from swarm._storage import SUFFIX
+from swarm._frontend import location
 from swarm._util.text_files import read_text
 from swarm._util.validation import MAX_DEPTH, parse_seconds
 from swarm.cli.call import Call
 from swarm.errors import InvalidInput, SwarmError
-from swarm.task_board import store_of
 
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -24,9 +24,10 @@ _NO_REASON = "no reason was given"
 
 
 def _complete_id(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
-    with suppress(SwarmError):
-        names = store_of(ctx.ensure_object(Call).board).directory.json_files()
-        ids = (name.removesuffix(SUFFIX) for name in names if name.startswith(start))
+    with suppress(SwarmError, OSError):
+        names = os.listdir(location.find(ctx.ensure_object(Call).board_option).path)
+        files = (name for name in names if name.startswith(start) and name.endswith(".json"))
+        ids = (name.removesuffix(".json") for name in files if not name.startswith("."))
         return sorted(islice(filter(str.isprintable, ids), _COMPLETIONS))
     return []
 

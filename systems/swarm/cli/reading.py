@@ -1,22 +1,16 @@
 """Looking at tasks, and waiting for them."""
 
-from contextlib import suppress
 from typing import Any
 
 import click
 
-from swarm._frontend import claims, landings, status, task_views, truncation
+from swarm._frontend import claims, landings, status, task_views
 from swarm._frontend.truncation import PAGE, Data
-from swarm._queries import recent
-from swarm._storage import Change
 from swarm.cli import formatting, inputs
 from swarm.cli.call import Call, command, plural
 from swarm.cli.inputs import after_option, full_option, id_argument, limit_option, time_option
-from swarm.errors import InvalidInput
 from swarm.task import TaskStatus
-from swarm.task_board import store_of
 
-_EVERYTHING = 10**9
 _DEEPEST_INDENT = 20
 
 
@@ -120,62 +114,3 @@ def wait(
             lines.append(data["more"])
     call.reply(data, "\n".join(lines))
     return int(bool(others))
-
-
-@command("swarm log --follow", "swarm log ID", "swarm log ID --output --follow")
-@id_argument(metavar="[ID]", required=False)
-@limit_option
-@click.option("--follow", "-f", is_flag=True, help="Go on printing as things happen.")
-@click.option("--output", is_flag=True, help="Print what its handler or program wrote instead.")
-@full_option
-def log(
-    call: Call, task_id: str | None, limit: int | None, follow: bool, output: bool, full: bool
-) -> None:
-    """Show the latest changes to the board, or to one task."""
-    board = call.board
-    if task_id is not None:
-        task_views.require(board, task_id)
-    if output:
-        from swarm.cli import output as task_output  # slow to load, and `list` is in this module
-
-        if task_id is None:
-            raise InvalidInput("--output needs a task's id")
-        (task_output.follow if follow else task_output.show)(call, task_id, full)
-        return
-    start = store_of(board).read(lambda view: view.seq)
-    limit = _EVERYTHING if full else limit
-    if task_id is None:
-        changes = recent.changes(store_of(board), (limit or PAGE) + 1)
-    else:
-        changes = [change for change in board.history(task_id) if change.verb != "heartbeat"]
-    start = max([start, *(change.seq for change in changes[-1:])])
-    rows, more = task_views.page(map(_change, reversed(changes)), limit)
-    data: Data = {"changes": rows[::-1]}
-    if more and not follow:
-        data["more"] = "there are earlier changes: add --limit N, or --full"
-    headings = ("WHEN", "CHANGE", "ID", "STATUS", "AGENT")
-    formatting.reply_with_table(call, data, headings, _cells(data["changes"]), "No changes.")
-    with suppress(KeyboardInterrupt):
-        for page in recent.follow(store_of(board), start, task_id, PAGE) if follow else ():
-            rows = list(map(_change, page))
-            call.reply({"changes": rows}, "\n".join(formatting.lines(_cells(rows))))
-
-
-def _change(change: Change) -> Data:
-    by_holder = change.verb in ("claim", "start", "complete", "fail", "release", "lose")
-    task = change.task if by_holder else None
-    return {
-        "seq": change.seq,
-        "at": round(change.at, 3),
-        "verb": change.verb,
-        "task_id": change.task_id,
-        "status": change.status,
-        "agent_id": truncation.clip(task_views.last_holder(task), 80) if task else None,
-    }
-
-
-def _cells(changes: list[Data]) -> list[list[object]]:
-    return [
-        [formatting.moment(row["at"]), row["verb"], row["task_id"], row["status"], row["agent_id"]]
-        for row in changes
-    ]

@@ -36,28 +36,22 @@ from swarm.errors import (
 _SECTIONS = {
     "Set up": {"setup": "init where completion"},
     "Plan": {"editing": "add edit", "schedules": "schedule", "plans": "import sync export"},
-    "Work": {
-        "claims": "claim done fail release note heartbeat context",
-        "programs": "run worker mcp",
-        "mapping": "map",
-    },
-    "Steer": {
-        "steering": "hold resume cancel retry reopen mark-done",
-        "review": "diff approve reject",
-        "limits": "limit pause unpause",
-    },
+    "Work by hand": {"claims": "claim done fail release note heartbeat context"},
+    "Run programs": {"mapping": "map", "programs": "worker run mcp"},
+    "Steer": {"steering": "hold resume cancel retry reopen mark-done"},
+    "Review": {"review": "diff approve reject"},
+    "Hold back": {"limits": "limit pause unpause"},
     "Watch": {
-        "reading": "list show tree wait log",
+        "reading": "list show tree wait",
+        "log": "log",
         "status": "status workers",
         "failures": "failures",
         "dashboard": "dashboard",
     },
     "Talk": {"messages": "messages", "agents": "agents"},
-    "Look after the board": {
-        "upkeep": "check prune retention backup quarantine",
-        "doctor": "doctor",
-    },
+    "Upkeep": {"upkeep": "check prune retention backup quarantine doctor"},
 }
+_MOST_USED = ("map", "init", "add", "worker", "claim", "done", "status", "list", "dashboard")
 _MODULES = {
     name: module
     for modules in _SECTIONS.values()
@@ -90,15 +84,8 @@ _IN_A_SANDBOX = (
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 _MESSAGE_BYTES = 6000  # room for the output of a failed check
 
-_HELP = """A task board in a directory: many workers, one backlog, no server.
-
-\b
-  swarm init
-  swarm add "Fix the parser" --type code
-  swarm claim --agent ada
-  swarm done ID --token TOKEN --result "Fixed in 4f2a"
-"""
-_EPILOG = """`swarm COMMAND --help` has examples.
+_HELP = "A task board in a directory: many workers, one backlog, no server."
+_EPILOG = """`swarm COMMAND --help` has each command's options and examples.
 
 Exit codes: 0 done, 1 other failure, 2 bad input, 3 nothing ready yet, 4 nothing left, 5 claim lost
 or held by another, 6 not found, 7 board busy or unwritable.
@@ -127,15 +114,17 @@ class _Root(click.Group):
             ctx.fail(f"No such command {args[0]!r}.{suggestion}")
         return super().resolve_command(ctx, args)
 
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, modules in _SECTIONS.items():
-            rows = [
-                (name.ljust(10), command.get_short_help_str(formatter.width - 14))
-                for name in " ".join(modules.values()).split()
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """List the commands before the options, and describe only the most used."""
+        with formatter.section("Most used"):
+            formatter.write_dl(
+                (name, command.get_short_help_str(formatter.width - 14))
+                for name in _MOST_USED
                 if (command := self.get_command(ctx, name))
-            ]
-            with formatter.section(title):
-                formatter.write_dl(rows)
+            )
+        with formatter.section("All commands"):
+            formatter.write_dl((title, " ".join(own.values())) for title, own in _SECTIONS.items())
+        click.Command.format_options(self, ctx, formatter)
 
 
 root = click.version_option(package_name="swarm-board", message="swarm %(version)s")(

@@ -1,10 +1,10 @@
-"""Looking after the board's files."""
+"""Looking after the board's files, and the mount that they are on."""
 
 from dataclasses import asdict
 
 import click
 
-from swarm._frontend import task_views, truncation
+from swarm._frontend import location, task_views, truncation
 from swarm._frontend.truncation import REPLY_BYTES, Data
 from swarm.cli import formatting
 from swarm.cli.call import Call, command, command_group, plural
@@ -82,6 +82,30 @@ def backup(call: Call, destination: str) -> None:
     """Copy the board to a new folder, while workers go on."""
     path = call.board.backup(destination)
     call.reply({"path": str(path)}, f"Copied the board to {path}")
+
+
+@command("swarm doctor", "swarm doctor /mnt/shared --pair    # on two hosts at once")
+@click.argument("directory", required=False, type=click.Path(readable=False))
+@click.option("--pair", is_flag=True, help="Test together with a second host that does the same.")
+@time_option("--timeout", default=60, help="How long to wait for that host. Default: 1m.")
+def doctor(call: Call, directory: str | None, pair: bool, timeout: float) -> int:
+    """Report whether a directory, by default the board's, is fit for a board.
+
+    From one host it reads the mount's options and tries a lock. With --pair, two hosts test that
+    their locks exclude each other, that reads are fresh, and that their clocks agree. The exit
+    code is 1 if anything fails.
+    """
+    from swarm.cluster.doctor import diagnose  # slow to load
+
+    path = directory or call.board_option or location.find(None).path
+    found = diagnose(path, pair=pair, timeout=timeout)
+    kind = "shared between hosts" if found.shared else "local"
+    lines = [f"{found.path} is on {found.mount_point} ({found.file_system}, {kind})"]
+    lines += [f"{'ok' if f.ok else 'FAILED':6}  {f.name:9}  {f.detail}" for f in found.findings]
+    if found.shared and found.ok and not pair:
+        lines.append("Only two hosts can test sharing: run this with --pair on both at once.")
+    call.reply(asdict(found) | {"ok": found.ok}, "\n".join(lines))
+    return 0 if found.ok else 1
 
 
 @command("swarm quarantine list", group=quarantine)

@@ -192,4 +192,11 @@ def test_every_command_has_help_with_examples():
         reply = swarm(*path, "--help")
         assert reply.code == 0
         assert "examples:" in reply.out.lower(), path
-        assert f"  {path[0]} " in overview
+        assert path[0] in overview.split()
+
+
+def test_the_help_leads_with_the_most_used_commands_and_fits_a_screen():
+    lines = swarm("--help").out.splitlines()
+    first = lines.index("Most used:") + 1
+    assert [line.split()[0] for line in lines[first : first + 3]] == ["map", "init", "add"]
+    assert (first < 6, len(lines) < 45) == (True, True)
