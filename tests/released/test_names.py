@@ -60,11 +60,7 @@ BREAKS = {
         "list[str]",
     ),
     "Task.hold_reason is gone": ("task.py", "hold_reason:", "reason:"),
-    "swarm:Approval: parameter approved_by is now required": (
-        "task.py",
-        "    approved_by: str | None = None",
-        "    approved_by: str",
-    ),
+    "swarm:Task: parameter description is now required": ("task.py", 'on: str = ""', "on: str"),
     "WorkerInfo.host is gone": ("_queries/workers.py", "    host:", "    machine:"),
     "NotFound.code/value was 'not_found', and is 'absent'": ("errors.py", "not_found", "absent"),
     "swarm:NotFound/bases/LookupError is gone": ("errors.py", ", LookupError", ""),
