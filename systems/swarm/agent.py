@@ -58,6 +58,7 @@ class SwarmAgent:
         )
         self._presence = task_board.presence(agent_id) if presence else None
         self._follow_ups: dict[str | None, list[Task]] = {}
+        self._stamps: dict[str | None, dict[str, Any]] = {}
         self._loop = EventLoop()
 
     def close(self) -> None:
@@ -89,12 +90,14 @@ class SwarmAgent:
             )
         if not self.task_board.start(task):
             raise InvalidState(f"the claim on {task.task_id!r} is lost; claim the task again")
-        monitor = HandlerMonitor(self.task_board, task)
+        monitor, invocation = HandlerMonitor(self.task_board, task), None
         try:
             with monitor as invocation:
                 result = handler.call(invocation, self._loop.run)
         finally:
             monitor.stop()  # an interrupt can come just as the block begins or ends
+            if invocation and invocation.stamp:
+                self._stamps[task.claim_token] = invocation.stamp
         if invocation.follow_ups:
             self._follow_ups[task.claim_token] = invocation.follow_ups
         return result
@@ -102,14 +105,16 @@ class SwarmAgent:
     def complete_task(self, task: Task, result: Any) -> bool:
         """Store the result, with the follow-ups of `execute_task`. False if the claim was lost."""
         follow_ups = self._follow_ups.get(task.claim_token, ())
-        accepted = self.task_board.complete(task, storable_result(result), follow_ups=follow_ups)
-        self._follow_ups.pop(task.claim_token, None)
+        stored, stamp = storable_result(result), self._stamps.get(task.claim_token)
+        accepted = self.task_board.complete(task, stored, follow_ups=follow_ups, _stamp=stamp)
+        self._forget(task)
         return accepted
 
     def fail_task(self, task: Task, error: str | BaseException) -> bool:
         """Record a failed attempt. False if the claim was lost."""
-        self._follow_ups.pop(task.claim_token, None)
-        return self.task_board.fail(task, error)
+        accepted = self.task_board.fail(task, error, _stamp=self._stamps.get(task.claim_token))
+        self._forget(task)
+        return accepted
 
     def work_cycle(self, wait: float = 0) -> Task | None:
         """Claim a task, run it and record the outcome. Returns the task as it then stands.
@@ -139,13 +144,17 @@ class SwarmAgent:
             return self.task_board.get(task.task_id) or task
         except BaseException as error:
             for task in held:
-                self._follow_ups.pop(task.claim_token, None)
+                self._forget(task)
                 with suppress(SwarmError):
                     self.task_board.release(task)
             interrupt = interrupt_in(error)
             if interrupt is None or interrupt is error:
                 raise
             raise interrupt from None
+
+    def _forget(self, task: Task) -> None:
+        self._follow_ups.pop(task.claim_token, None)
+        self._stamps.pop(task.claim_token, None)
 
     def _claim(self, types: list[str] | None, wait: float) -> Task | None:
         if self._presence and self._presence.fileno() < 0:  # its claims would be lost at once
@@ -176,6 +185,7 @@ class SwarmAgent:
         if isinstance(outcome, Halt):
             raise error if isinstance(error, StopWorker) else StopWorker(outcome.reason)
         if isinstance(outcome, Deferral):
+            self._forget(task)
             release = partial(self.task_board.release, task, outcome.delay)
             _until_stored(partial(release, resource=outcome.resource, reason=outcome.reason))
         else:

@@ -247,6 +247,7 @@ class Task(BaseModel):
     review: Review | None = None
     failures: int = 0
     not_before: Moment | None = None
+    stamp: dict[str, Any] | None = None
     result: Any = None
     finished_at: Moment | None = None
     attempts: list[Attempt] = Field(default_factory=list)

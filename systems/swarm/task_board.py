@@ -330,12 +330,13 @@ class TaskBoard:
         *,
         token: str | None = None,
         follow_ups: Iterable[Task] = (),
+        _stamp: dict[str, Any] | None = None,
     ) -> bool:
         """Store the result, which must be JSON data, and post `follow_ups` in the same commit."""
         ticket = self._own_claims.ticket(task, token)
         check_json(result, "the result")
         new = posting.prepare(follow_ups) if follow_ups else ()
-        return self._finish(ticket, lambda txn: holding.complete(txn, ticket, result, new))
+        return self._finish(ticket, lambda txn: holding.complete(txn, ticket, result, new, _stamp))
 
     def complete_many(self, results: Iterable[tuple[Task, Any]]) -> list[bool]:
         """Like `complete`, for pairs of claimed task and result, in one transaction."""
@@ -357,6 +358,7 @@ class TaskBoard:
         *,
         token: str | None = None,
         final: bool = False,
+        _stamp: dict[str, Any] | None = None,
     ) -> bool:
         """Record a failed attempt. The task is tried again if it has retries left, unless `final`.
 
@@ -364,7 +366,7 @@ class TaskBoard:
         kept with the attempt, and a FinalError is final.
         """
         ticket = self._own_claims.ticket(task, token)
-        failure = holding.Failure.of(error, final)
+        failure = holding.Failure.of(error, final)._replace(stamp=_stamp)
         return self._finish(ticket, lambda txn: holding.fail(txn, ticket, failure))
 
     def release(

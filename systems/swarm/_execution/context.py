@@ -72,6 +72,8 @@ class TaskContext:
 class Invocation(TaskContext):
     """A TaskContext with the controls that its runtime needs, and that a handler is not offered."""
 
+    stamp: dict[str, Any] | None = None  # stored with the attempt's result or failure
+
     @property
     def follow_ups(self) -> list[Task]:
         return self._follow_ups

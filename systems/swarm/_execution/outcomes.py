@@ -1,7 +1,7 @@
 """What a handler's return value or exception means for its task, in every runtime."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from swarm._operations import holding
 from swarm._operations.holding import Failure, Ticket
@@ -39,6 +39,7 @@ class RestWorker(RetryLater):
 class Success(NamedTuple):
     result: object
     follow_ups: Sequence[Task] = ()
+    stamp: dict[str, Any] | None = None
 
 
 class Deferral(NamedTuple):
@@ -62,7 +63,9 @@ class Halt(NamedTuple):
 Outcome = Success | Failure | Deferral | Halt
 
 
-def outcome_of(error: BaseException) -> Failure | Deferral | Halt:
+def outcome_of(
+    error: BaseException, stamp: dict[str, Any] | None = None
+) -> Failure | Deferral | Halt:
     """Judge what a handler raised."""
     if isinstance(error, StopWorker):
         return Halt(holding.message_of(error) or "a handler asked the worker to stop")
@@ -75,7 +78,7 @@ def outcome_of(error: BaseException) -> Failure | Deferral | Halt:
         outcomes = list(map(outcome_of, error.exceptions))
         if not any(isinstance(outcome, Failure) for outcome in outcomes):
             return max(outcomes, key=lambda outcome: isinstance(outcome, Halt))
-    return Failure.of(error)
+    return Failure.of(error)._replace(stamp=stamp)
 
 
 def timed_out(limit: float) -> TimeoutError:

@@ -1,9 +1,9 @@
 """The holder's verbs. Each returns whether the claim was still good, and does nothing if not."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from traceback import format_exception, format_tb, walk_tb
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from swarm._operations import limiting, posting, standings
 from swarm._rules import transitions
@@ -31,6 +31,7 @@ class Failure(NamedTuple):
     error: str
     traceback: str | None = None
     final: bool = False
+    stamp: dict[str, Any] | None = None
 
     @classmethod
     def of(cls, error: str | BaseException, final: bool = False) -> Self:
@@ -123,18 +124,26 @@ def heartbeat(txn: Transaction, ticket: Ticket, progress: Progress | None = None
 
 
 def complete(
-    txn: Transaction, ticket: Ticket, result: object, follow_ups: Sequence[Task] = ()
+    txn: Transaction,
+    ticket: Ticket,
+    result: object,
+    follow_ups: Sequence[Task] = (),
+    stamp: dict[str, Any] | None = None,
 ) -> bool:
     """`result` has passed `check_json`, and `follow_ups` come from `posting.prepare`."""
     if task := held(txn, ticket):
-        txn.advance([transitions.complete(task, txn.now, result)], "complete")
+        txn.advance([transitions.complete(task, txn.now, result, stamp)], "complete")
         standings.record_task_outcome(txn, task, True)
         if follow_ups:
             posting.post(txn, follow_ups)
     return task is not None
 
 
-def complete_all(txn: Transaction, results: Sequence[tuple[Ticket, object]]) -> list[bool]:
+def complete_all(
+    txn: Transaction,
+    results: Sequence[tuple[Ticket, object]],
+    stamps: Mapping[Ticket, dict[str, Any] | None] | None = None,
+) -> list[bool]:
     """`complete` for each ticket and its result, at two thirds of the cost."""
     rows = (txn.row_at(ticket.sequence) for ticket, _ in results)
     txn.preload([row for row in rows if row])
@@ -143,7 +152,8 @@ def complete_all(txn: Transaction, results: Sequence[tuple[Ticket, object]]) -> 
     for ticket, result in results:
         task = None if ticket.task_id in done else held(txn, ticket)
         if task:
-            done[task.task_id] = transitions.complete(task, txn.now, result)
+            stamp = stamps.get(ticket) if stamps else None
+            done[task.task_id] = transitions.complete(task, txn.now, result, stamp)
         accepted.append(task is not None)
     txn.advance(list(done.values()), "complete")
     for task in done.values():
@@ -153,7 +163,9 @@ def complete_all(txn: Transaction, results: Sequence[tuple[Ticket, object]]) -> 
 
 def fail(txn: Transaction, ticket: Ticket, failure: Failure) -> bool:
     if task := held(txn, ticket):
-        txn.put(transitions.fail(task, txn.now, *failure, _chance()), "fail")
+        error, traceback, final, stamp = failure
+        failed = transitions.fail(task, txn.now, error, traceback, final, _chance())
+        txn.put(evolve(failed, stamp=stamp or task.stamp), "fail")
         standings.record_task_outcome(txn, task, False)
     return task is not None
 

@@ -201,6 +201,7 @@ class BoardClient:
         # Plain results go first, and together, which is cheaper.
         self.endings.sort(key=lambda pair: not _is_plain(pair[1]))
         results = [(ticket, end.result) for ticket, end in self.endings if _is_plain(end)]
+        stamps = {ticket: end.stamp for ticket, end in self.endings if _is_plain(end) and end.stamp}
         receipt = _Receipt()
 
         def change(txn: Transaction) -> None:
@@ -209,7 +210,7 @@ class BoardClient:
             txn.remembered = self._held
             self.starts.write(txn)
             if results:
-                accepted = zip(results, holding.complete_all(txn, results), strict=True)
+                accepted = zip(results, holding.complete_all(txn, results, stamps), strict=True)
                 receipt.stored = [
                     _ACCEPTED if ok else Recorded(False, txn.task(ticket.task_id, ticket.sequence))
                     for (ticket, _), ok in accepted

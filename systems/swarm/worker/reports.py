@@ -53,9 +53,11 @@ def encode(content: _Plain) -> Encoded:
     return type(content).__name__, *content
 
 
-def encode_success(result: object, follow_ups: list[Task]) -> Encoded:
+def encode_success(
+    result: object, follow_ups: list[Task], stamp: dict[str, Any] | None = None
+) -> Encoded:
     """Encode a handler's result and follow-ups. Raises InvalidInput if it cannot be stored."""
-    return "Success", to_line(storable_result(result)), list(map(dump, follow_ups))
+    return "Success", to_line(storable_result(result)), list(map(dump, follow_ups)), stamp
 
 
 def encode_progress(progress: Progress) -> Encoded:
@@ -65,7 +67,9 @@ def encode_progress(progress: Progress) -> Encoded:
 def decode(encoded: Encoded) -> Content:
     kind = encoded[0]
     if kind == "Success":
-        return Success(from_json(encoded[1]), encoded[2] and list(map(load, encoded[2])))
+        return Success(
+            from_json(encoded[1]), encoded[2] and list(map(load, encoded[2])), encoded[3]
+        )
     if kind == "Progress":
         return Progress(fraction=encoded[1], message=encoded[2])
     content: Content = _PLAIN_KINDS[kind](*encoded[1:])

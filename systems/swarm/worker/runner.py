@@ -142,18 +142,18 @@ class Runner:
         began = self._begin(invocation)
         try:
             result = self._routes.handler_for(invocation.task).call(invocation, self._loop.run)
-            outcome = reports.encode_success(result, invocation.follow_ups)
+            outcome = reports.encode_success(result, invocation.follow_ups, invocation.stamp)
         except BaseException as error:
-            outcome = self._judge(error)
+            outcome = self._judge(error, invocation)
         self._finish(invocation, began, outcome)
 
     async def _run_async(self, invocation: _NumberedInvocation) -> None:
         began = self._begin(invocation)
         try:
             result = await self._routes.handler_for(invocation.task).call_async(invocation)
-            outcome = reports.encode_success(result, invocation.follow_ups)
+            outcome = reports.encode_success(result, invocation.follow_ups, invocation.stamp)
         except BaseException as error:
-            outcome = self._judge(error)
+            outcome = self._judge(error, invocation)
         self._finish(invocation, began, outcome)
 
     def _begin(self, invocation: _NumberedInvocation) -> float:
@@ -161,8 +161,8 @@ class Runner:
             self._starts.begin(invocation.number)
         return time.monotonic()
 
-    def _judge(self, error: BaseException) -> Encoded:
-        outcome = outcome_of(error)
+    def _judge(self, error: BaseException, invocation: Invocation) -> Encoded:
+        outcome = outcome_of(error, invocation.stamp)
         if isinstance(outcome, Halt):
             self._is_halting = True
         return reports.encode(outcome)
