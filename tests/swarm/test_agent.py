@@ -19,6 +19,7 @@ from swarm import (
     InvalidInput,
     InvalidState,
     LockTimeout,
+    RetryLater,
     SwarmAgent,
     Task,
     TaskBoard,
@@ -26,7 +27,6 @@ from swarm import (
     agent_task_registry,
     current_task,
 )
-from swarm.context import RetryLater
 from tests.support import until
 
 

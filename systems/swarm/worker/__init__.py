@@ -1,10 +1,11 @@
 """The worker: a supervisor that alone talks to the board, and the processes that run handlers.
 
-supervisor ── claims, renews and finishes (supervisor.py, board_client.py)
-│             gives tasks to runners (dispatcher.py), and holds them to their limits (limits.py)
-├── runner ── calls handlers, and can be killed at any moment (runner.py)
-├── runner    as the supervisor sees them: runner_process.py, pool.py
-└── watchdog ── waits for the supervisor's death, and cleans up after it (watchdog.py)
+supervisor ── claims, renews and finishes tasks, and holds runners to their limits (supervisor/)
+├── runner ── calls handlers (runner/), one of which runs programs (programs/)
+├── runner
+└── watchdog ── waits for the supervisor's death, and cleans up after it (supervisor/watchdog.py)
+
+runtime.py is the public `Worker`. The other modules here are shared by those processes.
 """
 
 from typing import TYPE_CHECKING

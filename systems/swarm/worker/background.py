@@ -9,9 +9,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
+from swarm._execution.programs import describe_exit
 from swarm.errors import SwarmError
 from swarm.worker import channel
-from swarm.worker.runner_process import describe_exit
 from swarm.worker.runtime import Worker
 
 _FINISH_SECONDS = 2.0  # how long running tasks may go on after the block has raised

@@ -10,6 +10,8 @@ from swarm._operations.holding import Failure
 from swarm.task import Progress, Task, dump, load, to_line
 
 STDOUT, STDERR, LOG_RECORD = 1, 2, 0
+# A report of a start waits this long, so that a quick handler's shares a commit with its outcome.
+START_DELAY_SECONDS = 0.02
 
 Encoded = tuple[Any, ...]  # the name of a kind of content, and its fields as plain values
 

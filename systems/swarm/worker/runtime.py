@@ -17,9 +17,9 @@ from swarm._util.validation import check_name, check_seconds, names
 from swarm.errors import InvalidInput, InvalidState, SwarmError
 from swarm.task_board import TaskBoard, store_of
 from swarm.worker.importing import Importer, StartMethod, default_start_method, import_handlers
-from swarm.worker.launching import pickled_for_spawn
 from swarm.worker.settings import Routes, Settings
-from swarm.worker.supervisor import StopRequest, supervise
+from swarm.worker.supervisor.launching import pickled_for_spawn
+from swarm.worker.supervisor.loop import StopRequest, supervise
 
 DEFAULT_BATCH, DEFAULT_GRACE = 128, 2.0
 _MAX_PROCESSES, _MAX_CONCURRENCY, _MAX_BATCH = 1024, 10_000, 10_000
@@ -91,7 +91,7 @@ class Worker:
         asked_types = _types(types)
         routes = _routes(handlers, tuple(_importers))
         if program is not None or run_commands:
-            from swarm.worker.program_handler import ProgramHandler
+            from swarm.worker.programs.handler import ProgramHandler
 
             programs = ProgramHandler(
                 program=None if program is None else _argv(program),

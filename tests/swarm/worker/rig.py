@@ -9,7 +9,7 @@ import psutil
 
 from swarm import Task
 from swarm.worker.command import main
-from swarm.worker.shutdown import disown_parent
+from swarm.worker.runner.shutdown import disown_parent
 from tests.support import until
 from tests.swarm.worker import sample_handlers
 

@@ -14,8 +14,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from swarm import FinalError, Task, current_task
-from swarm.context import RetryLater
+from swarm import FinalError, RetryLater, Task, current_task
 
 
 def record(task, name="ran"):

@@ -6,7 +6,7 @@ import pytest
 
 from swarm import LockTimeout, TaskStatus
 from swarm._storage import Store
-from swarm.worker.batch_size import BatchSize
+from swarm.worker.supervisor.batch_size import BatchSize
 from tests.support import until
 
 

@@ -7,11 +7,11 @@ from swarm import Task, TaskBoard, Worker
 from swarm._queries.claims import Claimant
 from swarm._storage import System
 from swarm.task_board import store_of
-from swarm.worker import board_client
-from swarm.worker.batch_size import BatchSize
-from swarm.worker.board_client import BoardClient
-from swarm.worker.choosing import Chooser
-from swarm.worker.pool import Pool
+from swarm.worker.supervisor import board_client
+from swarm.worker.supervisor.batch_size import BatchSize
+from swarm.worker.supervisor.board_client import BoardClient
+from swarm.worker.supervisor.choosing import Chooser
+from swarm.worker.supervisor.pool import Pool
 
 
 class Recording(System):

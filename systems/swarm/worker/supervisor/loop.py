@@ -15,16 +15,16 @@ from swarm._storage import Presence, retention
 from swarm.errors import StopWorker, SwarmError
 from swarm.task_board import TaskBoard, store_of
 from swarm.worker import channel
-from swarm.worker.batch_size import BatchSize
-from swarm.worker.board_client import BoardClient
-from swarm.worker.choosing import Chooser
-from swarm.worker.dispatcher import Dispatcher
-from swarm.worker.events import log_unhandled
-from swarm.worker.handover import Handover
-from swarm.worker.heartbeats import Heartbeats
-from swarm.worker.limits import Limits
-from swarm.worker.pool import Pool
 from swarm.worker.settings import Settings
+from swarm.worker.supervisor.batch_size import BatchSize
+from swarm.worker.supervisor.board_client import BoardClient
+from swarm.worker.supervisor.choosing import Chooser
+from swarm.worker.supervisor.dispatcher import Dispatcher
+from swarm.worker.supervisor.events import log_unhandled
+from swarm.worker.supervisor.handover import Handover
+from swarm.worker.supervisor.heartbeats import Heartbeats
+from swarm.worker.supervisor.limits import Limits
+from swarm.worker.supervisor.pool import Pool
 
 _TICK_SECONDS, _IDLE_TICK_SECONDS = 0.05, 0.5
 # Each check reads the board. Both are short enough for NOTICE_SECONDS (handover.py).

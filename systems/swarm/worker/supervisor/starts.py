@@ -7,58 +7,17 @@ Times are `time.monotonic()`, which all the processes of a host share.
 """
 
 import math
-import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
 
 from swarm._operations import limiting
 from swarm._operations.limiting import StartReport
 from swarm._storage import System, Transaction
 from swarm.task import Task
-from swarm.worker.reports import Started
-from swarm.worker.runner_threads import start_helper
+from swarm.worker.reports import START_DELAY_SECONDS, Started
 
-# Reports wait this long, so that a quick handler's start shares a commit with its outcome.
-_DELAY_SECONDS = 0.02
 # A worker's first handlers import modules and open connections, so their requests leave late and
 # would crowd the next window. They count as starting this much later, or at their end if sooner.
 _WARM_UP_SECONDS = 0.5
-
-
-class StartSender:
-    """Reports handlers' starts from a runner, afterwards, so that sending delays no handler."""
-
-    def __init__(self, send: Callable[[int, Started], object]) -> None:
-        self._send = send
-        self._lock = threading.Lock()  # so that a start is never sent after its outcome
-        self._unsent: dict[int, float] = {}  # by claim number
-        self._has_news = threading.Event()
-        self._has_thread = False
-
-    def begin(self, number: int) -> None:
-        with self._lock:
-            if not self._has_thread:
-                self._has_thread = True
-                start_helper(self._send_forever)
-            self._has_news.set()
-            self._unsent[number] = time.monotonic()
-
-    def end(self, number: int) -> None:
-        ended_at = time.monotonic()
-        with self._lock:
-            if (began_at := self._unsent.pop(number, None)) is not None:
-                self._send(number, Started(began_at, ended_at))
-
-    def _send_forever(self) -> None:
-        with suppress(ConnectionError):
-            while self._has_news.wait():
-                time.sleep(_DELAY_SECONDS)
-                with self._lock:
-                    self._has_news.clear()
-                    while self._unsent:
-                        number, began_at = self._unsent.popitem()
-                        self._send(number, Started(began_at, math.inf))
 
 
 class PendingStarts:
@@ -77,7 +36,7 @@ class PendingStarts:
             if started.at < self._warm_at:
                 started = started._replace(at=min(self._warm_at, started.ended_at))
         self._unwritten.append((task, started))
-        due_at = max(time.monotonic() + _DELAY_SECONDS, started.at if started else 0.0)
+        due_at = max(time.monotonic() + START_DELAY_SECONDS, started.at if started else 0.0)
         self.due_at = min(self.due_at, due_at)
 
     def write(self, txn: Transaction) -> None:

@@ -5,7 +5,6 @@ import logging
 import math
 import os
 import pickle
-import signal
 import socket
 import time
 from collections.abc import Callable
@@ -17,8 +16,6 @@ from swarm._storage import Store
 from swarm.errors import SwarmError
 from swarm.task import Progress
 from swarm.worker import channel, reports
-from swarm.worker.active_claim import ActiveClaim
-from swarm.worker.capture import Pipe
 from swarm.worker.channel import NUMBER
 from swarm.worker.reports import (
     STDERR,
@@ -29,8 +26,10 @@ from swarm.worker.reports import (
     Started,
     TimeoutLifted,
 )
-from swarm.worker.runner import Links
-from swarm.worker.task_output import TaskOutput
+from swarm.worker.runner.capture import Pipe
+from swarm.worker.runner.loop import Links
+from swarm.worker.supervisor.active_claim import ActiveClaim
+from swarm.worker.supervisor.output import TaskOutput
 
 _PERMITS_AT_ONCE = 256  # few enough for the kernel to pass them on in one piece
 _PIPE_BYTES = 1 << 20  # the most that a pipe can hold
@@ -225,15 +224,6 @@ class RunnerProcess:
             output.close()
         for end in (self.link, self._permits, self._their_permits, self._interrupts):
             end.close()
-
-
-def describe_exit(status: int) -> str:
-    if status >= 0:
-        return f"exited with status {status}"
-    try:
-        return f"was killed by {signal.Signals(-status).name}"
-    except ValueError:
-        return f"was killed by signal {-status}"
 
 
 def _pipe(closing: ExitStack) -> Pipe:

@@ -8,7 +8,7 @@ from swarm._execution.outcomes import Deferral, Success
 from swarm._operations.holding import Failure, Ticket
 from swarm._queries import git_work
 from swarm.task import Task, TaskStatus
-from swarm.worker.active_claim import Ending, Loss, Unstarted
+from swarm.worker.supervisor.active_claim import Ending, Loss, Unstarted
 
 _LOGGED_SINGLY = 8
 _log = logging.getLogger("swarm.worker")

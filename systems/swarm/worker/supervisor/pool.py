@@ -13,16 +13,17 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from swarm._execution.programs import describe_exit
 from swarm._storage import Presence
 from swarm.errors import SwarmError
 from swarm.task_board import TaskBoard, store_of
 from swarm.worker import process_tree
-from swarm.worker.active_claim import ActiveClaim
-from swarm.worker.launching import Launcher
 from swarm.worker.reports import Imported
-from swarm.worker.runner_process import Finished, RunnerProcess, describe_exit
 from swarm.worker.settings import Routes, Settings
-from swarm.worker.watchdog import Watchdog
+from swarm.worker.supervisor.active_claim import ActiveClaim
+from swarm.worker.supervisor.launching import Launcher
+from swarm.worker.supervisor.runner_process import Finished, RunnerProcess
+from swarm.worker.supervisor.watchdog import Watchdog
 
 _SHUTDOWN_SECONDS = 10.0
 _FLUSH_SECONDS, _POLL_SECONDS = 0.001, 0.02

@@ -10,8 +10,8 @@ from collections.abc import Iterable
 from swarm._rules.resources import normalized, overlap
 from swarm._storage import Presence, Store, presence
 from swarm.task import Task
-from swarm.worker.active_claim import ActiveClaim
-from swarm.worker.board_client import BoardClient
+from swarm.worker.supervisor.active_claim import ActiveClaim
+from swarm.worker.supervisor.board_client import BoardClient
 
 # Long enough for a task's last holder to notice that its claim was ended, and announce that.
 NOTICE_SECONDS = 0.75

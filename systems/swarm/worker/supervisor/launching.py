@@ -10,15 +10,16 @@ from typing import Any, NoReturn
 
 from swarm.errors import InvalidInput, SwarmError
 from swarm.task_board import TaskBoard
-from swarm.worker import channel, process_tree, shutdown
-from swarm.worker.capture import Pipe
+from swarm.worker import channel, process_tree
 from swarm.worker.reports import Imported, ImportFailed
-from swarm.worker.runner import Links, Runner
+from swarm.worker.runner import shutdown
+from swarm.worker.runner.capture import Pipe
+from swarm.worker.runner.loop import Links, Runner
 from swarm.worker.settings import Routes, Settings
 
 _BOOTSTRAP = (
     "import sys; sys.path[:] = sys.argv[2:]; "
-    "from swarm.worker.launching import run_spawned; run_spawned()"
+    "from swarm.worker.supervisor.launching import run_spawned; run_spawned()"
 )
 
 

@@ -6,16 +6,17 @@ from collections.abc import Iterator
 from itertools import count
 
 from swarm._execution.outcomes import Deferral, Halt
+from swarm._execution.programs import describe_exit
 from swarm.errors import SwarmError
 from swarm.worker import process_tree
-from swarm.worker.active_claim import ActiveClaim, Ending, Loss, Unstarted
-from swarm.worker.batch_size import BatchSize
-from swarm.worker.board_client import BoardClient
-from swarm.worker.events import log_claimed
-from swarm.worker.handover import Handover, may_have_to_wait
-from swarm.worker.pool import Pool
-from swarm.worker.runner_process import Finished, RunnerProcess, describe_exit
 from swarm.worker.settings import Settings
+from swarm.worker.supervisor.active_claim import ActiveClaim, Ending, Loss, Unstarted
+from swarm.worker.supervisor.batch_size import BatchSize
+from swarm.worker.supervisor.board_client import BoardClient
+from swarm.worker.supervisor.events import log_claimed
+from swarm.worker.supervisor.handover import Handover, may_have_to_wait
+from swarm.worker.supervisor.pool import Pool
+from swarm.worker.supervisor.runner_process import Finished, RunnerProcess
 
 _RECHECK_SECONDS = 0.05
 _IDLE_DEATHS, _IDLE_DEATH_SECONDS = 5, 10.0

@@ -13,8 +13,8 @@ from typing import TextIO
 
 from swarm._storage import LogWriter, Store
 from swarm.task import Task
-from swarm.worker.capture import handlers_of
 from swarm.worker.reports import LOG_RECORD, STDERR, STDOUT, Output
+from swarm.worker.runner.capture import handlers_of
 
 _LONGEST_LINE, _MOST_UNSAVED = 8192, 1 << 16
 _STREAM_NAMES = {STDOUT: "stdout", STDERR: "stderr", LOG_RECORD: "logging"}

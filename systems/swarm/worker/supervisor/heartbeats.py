@@ -3,9 +3,9 @@
 import time
 
 from swarm.worker import process_tree
-from swarm.worker.active_claim import ActiveClaim
-from swarm.worker.dispatcher import Dispatcher
-from swarm.worker.pool import Pool
+from swarm.worker.supervisor.active_claim import ActiveClaim
+from swarm.worker.supervisor.dispatcher import Dispatcher
+from swarm.worker.supervisor.pool import Pool
 
 _START_SHOWN_AFTER = 0.05
 

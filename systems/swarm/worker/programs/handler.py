@@ -9,12 +9,14 @@ from typing import Any
 
 from swarm._execution.context import current_invocation
 from swarm._execution.outcomes import RestWorker, RetryLater
+from swarm._execution.programs import ProgramFailed
 from swarm._queries import git_work
 from swarm.errors import ClaimLost, InvalidInput, InvalidState, StopWorker
 from swarm.task import Task
 from swarm.task_board import TaskBoard, store_of
-from swarm.worker import events, program_input
-from swarm.worker.programs import ProgramFailed, run_program
+from swarm.worker import program_input
+from swarm.worker.programs.running import run_program
+from swarm.worker.supervisor import events
 
 _OBSTACLE_SECONDS = 5.0
 

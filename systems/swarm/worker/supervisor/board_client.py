@@ -18,13 +18,13 @@ from swarm._rules import transitions
 from swarm._storage import Store, Transaction, View, is_own_task_file, presence
 from swarm.errors import InvalidInput, LockTimeout, StorageError
 from swarm.task import Task, TaskStatus
-from swarm.worker.active_claim import ActiveClaim, Ending, Loss, Unstarted
-from swarm.worker.batch_size import BatchSize
-from swarm.worker.choosing import Chooser
-from swarm.worker.events import Recorded, log_endings
 from swarm.worker.settings import Routes
-from swarm.worker.starts import PendingStarts
-from swarm.worker.unhandled import unhandled_types
+from swarm.worker.supervisor.active_claim import ActiveClaim, Ending, Loss, Unstarted
+from swarm.worker.supervisor.batch_size import BatchSize
+from swarm.worker.supervisor.choosing import Chooser
+from swarm.worker.supervisor.events import Recorded, log_endings
+from swarm.worker.supervisor.starts import PendingStarts
+from swarm.worker.supervisor.unhandled import unhandled_types
 
 # The longest that a stalled writer keeps the supervisor from enforcing its limits.
 _LOCK_SECONDS = 0.2

@@ -11,25 +11,23 @@ import socket
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
 
 from swarm._execution.context import Invocation, current_invocation
 from swarm._execution.outcomes import Halt, outcome_of
-from swarm.task import Progress, Task, load
+from swarm.task import load
 from swarm.task_board import TaskBoard
 from swarm.worker import channel, process_tree, reports
-from swarm.worker.capture import Capture, Pipe
 from swarm.worker.channel import NUMBER
 from swarm.worker.reports import Encoded, Imported, ImportFailed, Output, Started, TimeoutLifted
-from swarm.worker.runner_threads import LoopThread, die, start_helper
+from swarm.worker.runner.capture import Capture, Pipe
+from swarm.worker.runner.senders import ProgressSender, StartSender
+from swarm.worker.runner.threads import LoopThread, die, start_helper
 from swarm.worker.settings import Routes
-from swarm.worker.starts import StartSender
 
 _WATCHDOG_SECONDS = 2.0
-_PROGRESS_BURST, _PROGRESS_BURST_SECONDS = 20, 0.1
 
 
 class Links(NamedTuple):
@@ -62,7 +60,7 @@ class Runner:
         self._is_halting = False
         self._send_lock, self._is_sending = threading.RLock(), False
         self._loop = LoopThread()
-        self._progress = _ProgressSender(self._send)
+        self._progress = ProgressSender(self._send)
         self._starts = StartSender(self._report_start)
         os.dup(links.work.fileno())  # never closed, so that the supervisor's EOF means our exit
         process_tree.mark(run_id)
@@ -222,36 +220,3 @@ class Runner:
         time.sleep(_WATCHDOG_SECONDS)
         process_tree.end(run_id, [self._pid])
         os.kill(self._pid, signal.SIGKILL)
-
-
-class _ProgressSender:
-    """Keeps `progress()` in a tight loop from flooding the supervisor.
-
-    A few reports in a row go at once, since the handler may hold the GIL after the last of them.
-    Of any more, a timer sends each task's latest.
-    """
-
-    def __init__(self, send: Callable[[int, float, Encoded], object]) -> None:
-        self._send, self._lock = send, threading.RLock()
-        self._unsent: dict[int, Progress] = {}
-        self._burst_ends, self._burst_left = 0.0, 0
-
-    def report(self, number: int, _: Task, progress: Progress) -> None:
-        with self._lock:
-            if (now := time.monotonic()) > self._burst_ends:
-                self._burst_ends, self._burst_left = now + _PROGRESS_BURST_SECONDS, _PROGRESS_BURST
-            has_timer = bool(self._unsent)
-            self._unsent[number] = progress
-            if self._burst_left:
-                self._burst_left -= 1
-                self._flush()
-            elif not has_timer:
-                timer = threading.Timer(_PROGRESS_BURST_SECONDS, self._flush)
-                timer.daemon = True
-                timer.start()
-
-    def _flush(self) -> None:
-        with self._lock, suppress(ConnectionError):
-            while self._unsent:
-                number, progress = self._unsent.popitem()
-                self._send(number, 0.0, reports.encode_progress(progress))

@@ -1,0 +1,111 @@
+"""Masking the values of secret environment variables in text that is stored or sent to a model.
+
+A variable is secret if a word of its name says so, as in OPENAI_API_KEY or PGPASSWORD. The password
+in a URL is secret whatever the variable's name.
+"""
+
+import json
+import os
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+
+MASK = "***"
+# A shorter value, such as "true" or "1", would be found all over ordinary text.
+_SHORTEST = 6
+_SECRET_NAME = re.compile(
+    r"(^|_)((API|ACCESS|SECRET|PRIVATE)?KEYS?|[A-Z]*(TOKEN|SECRETS?|PASSWORD|PASSWD)"
+    r"|PASS|PASSPHRASE|CREDENTIALS?)\d*(_|$)|_(PWD|PAT|AUTH)$",
+    re.IGNORECASE,
+)
+# These say where a secret is. A claim's token is in the task's file anyway.
+_HARMLESS_NAME = re.compile(r"_(FILE|PATH|DIR)$|^SWARM_CLAIM_TOKEN$", re.IGNORECASE)
+_URL_PASSWORD = re.compile(r"://[^\s:/@]*:([^\s/]+)@")
+
+
+def secret_values() -> tuple[str, ...]:
+    """The secrets that are in this process's environment now."""
+    return _secrets_among(tuple(os.environ.items()))
+
+
+def mask(text: str, also: Iterable[str] = ()) -> str:
+    """Replace each secret of the environment, and each value in `also`, with `***`.
+
+    Mask a text before cutting it, since half a secret is not recognised.
+    """
+    masker = Masker(also)
+    data = masker.feed(text.encode(errors="surrogatepass")) + masker.flush()
+    return data.decode(errors="surrogatepass")
+
+
+class Masker:
+    """Masks a stream of bytes, in which a secret may be split between two chunks."""
+
+    def __init__(self, also: Iterable[str] = ()) -> None:
+        self._secrets = _spellings((*secret_values(), *also))
+        self._held = b""
+
+    def feed(self, chunk: bytes) -> bytes:
+        """The masked chunk, less an end that may be the start of a secret, which comes later."""
+        if not self._secrets:
+            return chunk
+        data = self._held + chunk
+        end = min(_start_of_partial(data, secret) for secret in self._secrets)
+        while (earlier := min(_start_across(data, end, each) for each in self._secrets)) < end:
+            end = earlier
+        self._held = data[end:]
+        return self._masked(data[:end])
+
+    def flush(self) -> bytes:
+        """What was held back. Call it at the end of the stream."""
+        data, self._held = self._held, b""
+        return self._masked(data)
+
+    def _masked(self, data: bytes) -> bytes:
+        for secret in self._secrets:
+            data = data.replace(secret, MASK.encode())
+        return data
+
+
+@lru_cache(maxsize=4)
+def _secrets_among(variables: tuple[tuple[str, str], ...]) -> tuple[str, ...]:
+    found = []
+    for name, value in variables:
+        if _SECRET_NAME.search(name) and not _HARMLESS_NAME.search(name):
+            found.append(value)
+        found += _URL_PASSWORD.findall(value)
+    return tuple(found)
+
+
+@lru_cache(maxsize=4)
+def _spellings(values: tuple[str, ...]) -> tuple[bytes, ...]:
+    """Each way in which the values may be printed, longest first, since one may contain another."""
+
+    def spell(line: str) -> Iterator[bytes]:
+        from urllib.parse import quote, unquote
+
+        yield os.fsencode(line)
+        yield os.fsencode(unquote(line))
+        yield quote(os.fsencode(line), safe="").encode()
+        yield json.dumps(line)[1:-1].encode()
+        yield repr(line)[1:-1].encode()
+
+    lines = (line.strip() for value in values for line in value.splitlines())
+    found = {each for line in lines if len(line) >= _SHORTEST for each in spell(line)}
+    return tuple(sorted(found, key=lambda each: (-len(each), each)))
+
+
+def _start_of_partial(data: bytes, secret: bytes) -> int:
+    """Where `data` ends with the start of `secret`, or else its length."""
+    start = max(len(data) - len(secret) + 1, 0)
+    while (start := data.find(secret[:1], start)) >= 0:
+        if secret.startswith(data[start:]):
+            return start
+        start += 1
+    return len(data)
+
+
+def _start_across(data: bytes, cut: int, secret: bytes) -> int:
+    """Where a secret starts that a cut at this place would split, or else the place itself."""
+    start = data.find(secret, max(cut - len(secret) + 1, 0), cut + len(secret) - 1)
+    return start if start >= 0 else cut

@@ -1,0 +1,1 @@
+"""Tasks that a program does: its input, running it, and what its exit means."""

@@ -1,0 +1,1 @@
+"""The supervisor: the one process of a worker that claims, renews and finishes tasks."""
