@@ -40,6 +40,14 @@ from swarm.task import Approval, Attempt, Note, Progress, Review, Task, TaskStat
 from swarm.task_board import TaskBoard
 
 if TYPE_CHECKING:
+    from swarm._execution.context import TaskContext, current_task
+    from swarm._execution.outcomes import RetryLater
+    from swarm._execution.registry import (
+        AgentTaskRegistry,
+        TaskRecord,
+        agent_task_registry,
+        register_agent_task,
+    )
     from swarm._queries.workers import WorkerInfo
     from swarm._storage import BoardProblem, CheckReport
     from swarm.agent import SwarmAgent
@@ -54,7 +62,6 @@ if TYPE_CHECKING:
         TaskFunction,
         TaskStuck,
     )
-    from swarm.context import RetryLater, TaskContext, current_task
     from swarm.coordinator import SwarmCoordinator, reduce_results
     from swarm.governance import AuditEntry, Decision, Governance, Maturity, Standing, Verdict
     from swarm.messaging import (
@@ -67,19 +74,13 @@ if TYPE_CHECKING:
         SocialLayer,
         Subscription,
     )
-    from swarm.registry import (
-        AgentTaskRegistry,
-        TaskRecord,
-        agent_task_registry,
-        register_agent_task,
-    )
     from swarm.worker import Worker
 
     __version__: str
 
 # Loaded when first used, so that `import swarm` costs only the core.
 _LAZY = {
-    "AgentTaskRegistry": "registry",
+    "AgentTaskRegistry": "_execution.registry",
     "App": "app",
     "AsyncTaskBoard": "aio",
     "AuditEntry": "governance",
@@ -97,25 +98,25 @@ _LAZY = {
     "Page": "messaging",
     "Post": "messaging",
     "PostType": "messaging",
-    "RetryLater": "context",
+    "RetryLater": "_execution.outcomes",
     "SocialLayer": "messaging",
     "Standing": "governance",
     "Subscription": "messaging",
     "SwarmAgent": "agent",
     "SwarmCoordinator": "coordinator",
     "TaskCancelled": "app",
-    "TaskContext": "context",
+    "TaskContext": "_execution.context",
     "TaskFailed": "app",
     "TaskFunction": "app",
-    "TaskRecord": "registry",
+    "TaskRecord": "_execution.registry",
     "TaskStuck": "app",
     "Verdict": "governance",
     "Worker": "worker",
     "WorkerInfo": "_queries.workers",
-    "agent_task_registry": "registry",
-    "current_task": "context",
+    "agent_task_registry": "_execution.registry",
+    "current_task": "_execution.context",
     "reduce_results": "coordinator",
-    "register_agent_task": "registry",
+    "register_agent_task": "_execution.registry",
 }
 
 __all__ = [

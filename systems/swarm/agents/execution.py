@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from swarm._execution.registry import agent_task_registry, register_agent_task
 from swarm._operations import limiting, standings
 from swarm._rules.transitions import MAX_ERROR_LENGTH
 from swarm._storage import Presence, Transaction, View
@@ -34,7 +35,6 @@ from swarm.agents.records import EPISODES, Episode, Execution, executions_of
 from swarm.agents.reply import Reply
 from swarm.agents.schemas import OutputSchema
 from swarm.errors import InvalidInput, LockTimeout, SwarmError
-from swarm.registry import agent_task_registry, register_agent_task
 from swarm.task import Task, new_id
 from swarm.task_board import TaskBoard, store_of
 

@@ -7,6 +7,8 @@ from collections.abc import Callable, Coroutine
 from dataclasses import asdict
 from typing import Any
 
+from swarm._execution.context import current_task
+from swarm._execution.outcomes import RetryLater
 from swarm._util.validation import storable
 from swarm.agents import budgets, outages, planning
 from swarm.agents.admission import require_chat
@@ -31,7 +33,6 @@ from swarm.agents.prompt import task_message, tokens_left
 from swarm.agents.records import Execution
 from swarm.agents.schemas import ChoiceSchema, OutputSchema, Schema
 from swarm.agents.votes import vote_of
-from swarm.context import RetryLater, current_task
 from swarm.errors import (
     FinalError,
     InvalidInput,

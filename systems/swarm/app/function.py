@@ -23,12 +23,12 @@ from typing import (
 
 from pydantic import ValidationError
 
+from swarm._execution.context import current_task
 from swarm._util.validation import check_name, describe
 from swarm.app import mapping
 from swarm.app.handle import Handle
 from swarm.app.job import Job
 from swarm.app.signature import RESULTS, Future, Signature
-from swarm.context import current_task
 from swarm.errors import FinalError, InvalidInput
 from swarm.task import Task, new_id
 

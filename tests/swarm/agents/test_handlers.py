@@ -4,11 +4,18 @@ import sys
 
 import pytest
 
-from swarm import FinalError, Governance, InvalidState, PermissionDenied, SwarmCoordinator, Task
+from swarm import (
+    FinalError,
+    Governance,
+    InvalidState,
+    PermissionDenied,
+    RetryLater,
+    SwarmCoordinator,
+    Task,
+)
 from swarm.agents import BrokenStream, ModelError, agent_handlers
 from swarm.agents.history import get_episode
 from swarm.agents.prompt import estimate_tokens
-from swarm.context import RetryLater
 from tests.swarm.agents.endpoint import CUT, Refusal, reply
 
 
