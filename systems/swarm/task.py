@@ -5,11 +5,23 @@ import json
 import os
 import re
 import time
-from datetime import datetime
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
 from enum import StrEnum
 from itertools import compress
 from operator import ne
-from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Self, TypeVar
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    Generic,
+    Literal,
+    Self,
+    TypedDict,
+    TypeVar,
+    get_args,
+    get_origin,
+)
 
 from pydantic import (
     AfterValidator,
@@ -22,8 +34,8 @@ from pydantic import (
 )
 from pydantic_core import PydanticSerializationError, core_schema, from_json, to_json
 
-from swarm import _format_1
-from swarm._util.validation import check_json, decode_text
+from swarm import _older_formats
+from swarm._util.validation import Duration, check_json, decode_text, to_seconds
 from swarm.errors import InvalidInput
 
 
@@ -89,6 +101,10 @@ def _epoch_seconds(value: object) -> object:
     return value.timestamp()
 
 
+def _seconds(value: object) -> object:
+    return to_seconds(value, "it") if isinstance(value, (str, timedelta)) else value
+
+
 def _status(value: object) -> object:
     """pydantic would call `_missing_` itself, but discard an interrupt that arrived there."""
     if type(value) is not str:
@@ -113,21 +129,26 @@ def new_id() -> str:
 
 
 _Seconds = TypeVar("_Seconds")
+_Given = TypeVar("_Given")
 Name = Annotated[str, Field(min_length=1, max_length=1000)]
 Moment = Annotated[float, BeforeValidator(_epoch_seconds)]
 
 if TYPE_CHECKING:
 
-    class _ConvertedTime(Generic[_Seconds]):
-        """Tells type checkers that a field takes a datetime or ISO text, and holds seconds."""
+    class _Converted(Generic[_Seconds, _Given]):
+        """Tells type checkers that a field holds seconds, and also takes other forms of a time."""
 
         def __get__(self, task: object, owner: type | None = None) -> _Seconds: ...
-        def __set__(self, task: object, value: _Seconds | datetime | str) -> None: ...
+        def __set__(self, task: object, value: _Seconds | _Given | str) -> None: ...
 
-    _GivenMoment = _ConvertedTime[float]
-    _OptionalMoment = _ConvertedTime[float | None]
+    _GivenMoment = _Converted[float, datetime]
+    _OptionalMoment = _Converted[float | None, datetime]
+    _Delay = _Converted[float, timedelta]
+    _Timeout = _Converted[float | None, timedelta]
 else:
     _GivenMoment, _OptionalMoment = Moment, Moment | None
+    _Delay = Annotated[float, Field(ge=0), BeforeValidator(_seconds)]
+    _Timeout = Annotated[float, Field(gt=0), BeforeValidator(_seconds)] | None
 
 _ProcessText = Annotated[str, AfterValidator(_process_text)]
 _VariableName = Annotated[_ProcessText, AfterValidator(_variable_name)]
@@ -207,8 +228,9 @@ class Task(BaseModel):
 
     model_config = ConfigDict(extra="allow", allow_inf_nan=False, validate_assignment=True)
 
-    # The order is part of the format's safety. What a claim rewrites without a sync comes last,
-    # so two versions spliced by a power cut still agree on all that was acknowledged.
+    # The order matters after a power cut, which can leave a file with parts of two versions. The
+    # fields that a claim changes without a sync come last, from `attempts` on, so both versions
+    # agree on all before them. `revision` is the very last.
 
     # Set by the author.
     task_id: Annotated[str, AfterValidator(_safe_id)] = Field(default_factory=new_id)
@@ -229,9 +251,9 @@ class Task(BaseModel):
     argv: Annotated[list[str], Field(min_length=1)] | None = None
     cwd: Annotated[str, Field(min_length=1), AfterValidator(_process_text)] | None = None
     env: dict[_VariableName, _ProcessText] = Field(default_factory=dict)
-    timeout: Annotated[float, Field(gt=0)] | None = None
+    timeout: _Timeout = None  # type: ignore[assignment]
     max_retries: int = Field(default=0, ge=0)
-    retry_delay: float = Field(default=1.0, ge=0)
+    retry_delay: _Delay = 1.0  # type: ignore[assignment]
     max_lost_claims: int = Field(default=3, ge=1)
 
     # Kept by the board, but for `created_at`: that is when the Task was made, by its maker's clock.
@@ -241,6 +263,8 @@ class Task(BaseModel):
     notes: list[Note] = Field(default_factory=list)
     hold_reason: str | None = None
     held_by: str | None = None
+    held_until: Moment | None = None
+    choices: list[str] | None = None
     approval: Approval | None = None
     branch: str | None = None
     worktree: str | None = None
@@ -282,55 +306,86 @@ class Task(BaseModel):
 
         Raises ValidationError or InvalidInput.
         """
-        try:
-            task = cls.model_validate_json(data, context=_STORED)
-        except ValidationError:
-            task = None
-        if task is None or _needs_tidying(task):
-            task = cls._from_fields(_tidy(data))
+        task = cls._from_fields(_parse(data))
         check_data(task)
         return task
 
     @classmethod
-    def _from_fields(cls, fields: object) -> Self:
+    def _from_fields(cls, fields: Any) -> Self:
+        if isinstance(fields, dict) and tuple(fields)[: len(FIELDS)] != FIELDS:
+            _older_formats.set_aside_unknown(fields, _NAMES)
+            absent = _NAMES[""] - fields.keys()
+            fields = {k.lower() if k.lower() in absent else k: v for k, v in fields.items()}
         try:
-            return cls.model_validate(fields, context=_STORED)
+            task: Self = cls.__pydantic_validator__.validate_python(fields, context=_STORED)
         except ValidationError as error:
-            if not isinstance(fields, dict) or fields.keys() >= _LATER_FIELDS:
+            is_partial = isinstance(fields, dict) and not fields.keys() >= _NAMES[""]
+            if not (is_partial and _older_formats.set_aside_invalid(fields, error)):
                 raise
-            if not _format_1.set_aside_invalid(fields, error):
-                raise
-        return cls.model_validate(fields, context=_STORED)
+            task = cls.model_validate(fields, context=_STORED)
+        return task
 
 
-_FIELDS = list(Task.model_fields)
-AUTHOR_FIELDS = tuple(_FIELDS[: _FIELDS.index("created_at")])
-_LATER_FIELDS = frozenset(_FIELDS).difference(_format_1.TASK_FIELDS)
+class TaskOptions(TypedDict, total=False):
+    """The fields of `Task` that `App.task` and `TaskFunction.options` can set."""
+
+    task_id: str
+    description: str
+    priority: int
+    parent_id: str | None
+    depends_on: Sequence[str]
+    after_children_of: str | None
+    wait_for: Literal["completed", "ended"]
+    run_at: float | datetime | None
+    unique: str | None
+    resources: Sequence[str]
+    assignee: str | None
+    labels: Sequence[str]
+    action: str | None
+    timeout: Duration | None
+    max_retries: int
+    retry_delay: Duration
+    max_lost_claims: int
+
+
+def _types_in(annotation: Any) -> Iterator[type]:
+    """The classes that an annotation names, outermost first."""
+    if isinstance(outer := get_origin(annotation) or annotation, type):
+        yield outer
+    for argument in get_args(annotation):
+        yield from _types_in(argument)
+
+
+def _kind_of(name: str) -> str:
+    kinds: dict[type, str] = {list: "list", dict: "object", int: "integer", float: "duration"}
+    types = _types_in(Task.model_fields[name].annotation)
+    return "time" if name.endswith("_at") else next(filter(None, map(kinds.get, types)), "text")
+
+
+FIELDS = tuple(Task.model_fields)
+AUTHOR_FIELDS = FIELDS[: FIELDS.index("created_at")]
+# For readers of text: "text", "integer", "duration", "time", "list" or "object".
+FIELD_KINDS = {name: _kind_of(name) for name in AUTHOR_FIELDS}
+# The fields that hold a model, or a list of them.
+PARTS: dict[str, type[BaseModel]] = {
+    name: each
+    for name, field in Task.model_fields.items()
+    for each in _types_in(field.annotation)
+    if issubclass(each, BaseModel)
+}
+_NAMES = {name: frozenset(model.model_fields) for name, model in (PARTS | {"": Task}).items()}
 _CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"), check_circular=False).encode
 
 
-def _needs_tidying(task: Task) -> bool:
-    """Whether a name is in another letter case, or may have been an unknown one in format 1."""
-    extra, given = task.__pydantic_extra__, task.__pydantic_fields_set__
-    if extra and any(name.lower() in _FIELDS for name in extra):
-        return True
-    return not (given >= _LATER_FIELDS or given.isdisjoint(_LATER_FIELDS))
-
-
-def _tidy(data: str | bytes) -> object:
-    """Parse JSON in any Unicode encoding, and put the names of known fields in lower case."""
+def _parse(data: str | bytes) -> Any:
+    """Parse JSON in any Unicode encoding."""
     try:
         text = decode_text(data) if isinstance(data, bytes) else data
-        fields = from_json(text.removeprefix("\ufeff"))
+        return from_json(text.removeprefix("\ufeff"))
     except (ValueError, TypeError) as error:
         if isinstance(data, bytes) and b"\n<<<<<<< " in b"\n" + data:
             raise InvalidInput("not JSON: it has the conflict markers of a merge") from None
         raise InvalidInput(f"not JSON in UTF-8 or UTF-16: {error}") from None
-    if not isinstance(fields, dict):
-        return fields
-    _format_1.set_aside_unknown(fields, _LATER_FIELDS)
-    absent = set(_FIELDS) - fields.keys()
-    return {key.lower() if key.lower() in absent else key: value for key, value in fields.items()}
 
 
 def check_data(task: Task) -> None:
@@ -345,18 +400,19 @@ def check_data(task: Task) -> None:
 def revalidated(task: Task) -> Task:
     """A checked copy: `model_copy` and changes to a list in place both bypass validation."""
     fields = task.__dict__ | task.__pydantic_extra__ if task.__pydantic_extra__ else task.__dict__
-    copy: Task = Task.__pydantic_validator__.validate_python(fields, context=_STORED)
-    check_data(copy)
+    check_data(copy := validated(fields))
     return copy
 
 
 def load(data: bytes) -> Task:
     """Read bytes that `from_json` has accepted before, or that `dump` made."""
-    try:
-        task: Task = Task.__pydantic_validator__.validate_json(data, context=_STORED)
-    except ValidationError:
-        return Task.from_json(data)
-    return Task.from_json(data) if _needs_tidying(task) else task
+    return Task._from_fields(_parse(data))
+
+
+def validated(fields: dict[str, Any]) -> Task:
+    """The task that has these fields, which may include unknown ones."""
+    task: Task = Task.__pydantic_validator__.validate_python(fields, context=_STORED)
+    return task
 
 
 def to_line(value: object) -> bytes:

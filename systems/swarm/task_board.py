@@ -1,10 +1,11 @@
 """The public board: a short method per verb, each one transaction."""
 
+import math
 import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
-from datetime import timedelta, tzinfo
+from datetime import tzinfo
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -44,11 +45,11 @@ from swarm._storage import (
     quarantine,
 )
 from swarm._util.validation import (
+    Duration,
     check_count,
     check_json,
     check_name,
     check_parent,
-    check_seconds,
     check_text,
     listed,
     names,
@@ -75,7 +76,8 @@ class TaskBoard:
     """A backlog in a directory, shared with every process that opens the same one.
 
     One object serves many threads, and survives a fork or a pickle, though its claims do not.
-    Any call may raise LockTimeout or StorageError.
+    Any call may raise LockTimeout or StorageError. A length of time is seconds, a timedelta, or
+    text like "30m".
 
     Args:
         storage_path: The directory, which is created if it is missing.
@@ -90,9 +92,9 @@ class TaskBoard:
         self,
         storage_path: str | os.PathLike[str],
         *,
-        claim_timeout: float = DEFAULT_CLAIM_TIMEOUT,
+        claim_timeout: Duration = DEFAULT_CLAIM_TIMEOUT,
         durability: Durability = "power",
-        lock_timeout: float = 30.0,
+        lock_timeout: Duration = 30.0,
         clock: Callable[[], float] | None = None,
         _system: System | None = None,
     ) -> None:
@@ -104,9 +106,9 @@ class TaskBoard:
         if not (clock is None or callable(clock)):
             raise InvalidInput(f"clock must be a function like time.time, not {clock!r:.80}")
         self.storage_path = Path(storage_path).expanduser().absolute()
-        self.claim_timeout = check_seconds(claim_timeout, "claim_timeout", zero=False)
+        self.claim_timeout = to_seconds(claim_timeout, "claim_timeout", zero=False)
         self.durability = durability
-        self.lock_timeout = check_seconds(lock_timeout, "lock_timeout")
+        self.lock_timeout = to_seconds(lock_timeout, "lock_timeout")
         self._own_claims = OwnClaims()
         system = _system or System(clock)
         self._store = Store(self.storage_path, system, durability == "power", self.lock_timeout)
@@ -179,7 +181,7 @@ class TaskBoard:
         task: Task,
         *,
         cron: str | None = None,
-        every: float | timedelta | str | None = None,
+        every: Duration | None = None,
         timezone: str | tzinfo = "UTC",
         overlap: bool = False,
     ) -> Schedule:
@@ -247,7 +249,7 @@ class TaskBoard:
         self,
         agent_id: str,
         types: Names | None = None,
-        wait: float = 0,
+        wait: Duration = 0,
         *,
         labels: Names | None = None,
         run_id: str | None = None,
@@ -265,17 +267,16 @@ class TaskBoard:
         agent_id: str,
         limit: int,
         types: Names | None = None,
-        wait: float = 0,
+        wait: Duration = 0,
         *,
         labels: Names | None = None,
         run_id: str | None = None,
     ) -> list[Task]:
         """Like `claim_next`, for up to `limit` tasks in one transaction."""
         check_count(limit, "limit", 1)
-        if wait != float("inf"):
-            check_seconds(wait, "wait")
+        seconds = math.inf if wait == math.inf else to_seconds(wait, "wait")
         claimant = Claimant.of(agent_id, types, labels, self.claim_timeout, run_id)
-        claimed = waiting.claim(self._store, claimant, limit, wait)
+        claimed = waiting.claim(self._store, claimant, limit, seconds)
         for task in claimed:
             self._own_claims.add(task)
         return claimed
@@ -372,7 +373,7 @@ class TaskBoard:
     def release(
         self,
         task: Task | str,
-        delay: float = 0,
+        delay: Duration = 0,
         *,
         token: str | None = None,
         resource: str | None = None,
@@ -386,11 +387,11 @@ class TaskBoard:
         kept as the attempt's `error`, and status shows it as the cause of the delay.
         """
         ticket = self._own_claims.ticket(task, token)
-        check_seconds(delay, "delay")
+        seconds = to_seconds(delay, "delay")
         check_text("reason", reason)
         needs = names(after)
         return self._finish(
-            ticket, lambda txn: holding.release(txn, ticket, delay, resource, needs, reason)
+            ticket, lambda txn: holding.release(txn, ticket, seconds, resource, needs, reason)
         )
 
     def _finish(self, ticket: Ticket, verb: Callable[[Transaction], bool]) -> bool:
@@ -641,7 +642,7 @@ class TaskBoard:
     def wait(
         self,
         task_ids: Names | None = None,
-        timeout: float | None = None,
+        timeout: Duration | None = None,
         *,
         parent_id: str | None = None,
     ) -> list[Task]:
@@ -650,23 +651,22 @@ class TaskBoard:
         Without `task_ids`, that is the children of `parent_id`, or else the whole board.
         Raises WaitTimeout after `timeout` seconds, and NotFound for an unknown id.
         """
-        if timeout is not None:
-            check_seconds(timeout, "timeout")
+        seconds = None if timeout is None else to_seconds(timeout, "timeout")
         check_text("parent_id", parent_id)
         if task_ids is None:
             finding.notice_unindexed(self._store)
-            waiting.for_children(self._store, parent_id, timeout)
+            waiting.for_children(self._store, parent_id, seconds)
             return list(finding.tasks(self._store, parent_id=parent_id))
         if parent_id is not None:
             raise InvalidInput("wait for task_ids or for a parent_id, not both")
         ids = names(task_ids)
         finding.each(self._store, ids)
-        waiting.for_tasks(self._store, ids, timeout)
+        waiting.for_tasks(self._store, ids, seconds)
         return finding.each(self._store, ids)
 
     # Upkeep
 
-    def prune(self, older_than: float | timedelta | str, *, archive: bool = False) -> Pruned:
+    def prune(self, older_than: Duration, *, archive: bool = False) -> Pruned:
         """Remove tasks that ended more than `older_than` seconds ago, and messages and history
         as old, in short steps. What an unfinished task or job still needs is kept.
 
@@ -674,7 +674,7 @@ class TaskBoard:
         """
         return pruning.prune(self._store, to_seconds(older_than, "older_than"), archive)
 
-    def set_retention(self, keep: float | timedelta | str | None, *, archive: bool = False) -> None:
+    def set_retention(self, keep: Duration | None, *, archive: bool = False) -> None:
         """Have the board's workers `prune` what is older than `keep`, from now on.
 
         It is stored on the board. None, the default of a new board, keeps everything.

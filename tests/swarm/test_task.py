@@ -9,6 +9,8 @@ from pydantic import ValidationError
 
 import swarm
 from swarm import SwarmError, Task, TaskStatus, TaskType
+from swarm._rules.limits import Rate
+from swarm.task import AUTHOR_FIELDS, FIELD_KINDS, TaskOptions
 from tests.swarm.operations.kit import job
 
 json_data = st.recursive(
@@ -111,6 +113,40 @@ def test_run_at_takes_an_aware_datetime_in_any_zone():
     moment = datetime(2030, 1, 1, tzinfo=UTC)
     for given_as in moment, moment.astimezone(timezone(timedelta(hours=9))), moment.isoformat():
         assert job("t", run_at=given_as).run_at == moment.timestamp()
+
+
+@pytest.mark.parametrize(
+    ("spelling", "seconds"),
+    [
+        ("90", 90),
+        ("250ms", 0.25),
+        ("1.5S", 1.5),
+        (" 30 min ", 1800),
+        ("1h30m", 5400),
+        ("2 hours 1 second", 7201),
+        (".5d", 43200),
+        ("2 weeks", 1209600),
+    ],
+)
+def test_a_length_of_time_is_spelled_alike_everywhere(spelling, seconds, board):
+    task = job("t", timeout=spelling, retry_delay=spelling)
+    assert task.timeout == task.retry_delay == job("t", timeout=timedelta(0, seconds)).timeout
+    assert task.timeout == Rate.parse(f"3/{spelling}").seconds == seconds
+    assert board.schedule("s", job("t"), every=spelling).every == seconds
+    with swarm.TaskBoard(board.storage_path, claim_timeout=spelling) as other:
+        assert other.claim_timeout == seconds
+
+
+@pytest.mark.parametrize("text", ["", "m", "-1s", "1h30", "1.2.3s", "5 months", "inf", "1,5h"])
+def test_what_is_no_length_of_time_is_refused(text):
+    with pytest.raises(ValidationError, match="not a length of time"):
+        job("t", timeout=text)
+
+
+def test_options_and_their_kinds_follow_the_fields():
+    assert TaskOptions.__annotations__.keys() <= set(AUTHOR_FIELDS)
+    kinds = {"run_at": "time", "timeout": "duration", "argv": "list", "env": "object"}
+    assert FIELD_KINDS.items() >= (kinds | {"priority": "integer", "wait_for": "text"}).items()
 
 
 def test_every_error_has_the_one_base_class():

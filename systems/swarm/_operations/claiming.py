@@ -51,7 +51,7 @@ def claim(txn: Transaction, task_id: str, claimant: Claimant) -> Task | Decision
     task = txn.task(task_id)
     if task is None:
         return None
-    task = _end_if_dead(txn, task)
+    task = _end_if_dead(txn, _resume_if_due(txn, task))
     row, wanted = txn.row_at(task.sequence), txn.unless_paused(claimant.wanted)
     is_open = task.status is TaskStatus.PENDING or task.status in RUNNING
     if not (is_open and row and wanted and wanted.matches(row)) or row.has_unmet_dependencies:
@@ -125,6 +125,10 @@ class _Claims:
     def attempt(self, task: Task, search: Search | None = None) -> Task | None:
         """Try to claim a task whose dependencies are met. The caller stores what is returned."""
         txn, claimant = self._txn, self._claimant
+        if task.held_until and (resumed := _resume_if_due(txn, task)) is not task:
+            task, row = resumed, txn.row_at(task.sequence)
+            if row and row.is_blocked:
+                return None
         if transitions.due_at(task) > txn.now:
             txn.put_on_timer(task)
             return None
@@ -251,6 +255,12 @@ def _end_dead_claims(txn: Transaction) -> None:
     for task in txn.running(skip_unreadable=True):
         if task.run_id not in alive and _end_if_dead(txn, task) is task:
             alive.add(task.run_id)
+
+
+def _resume_if_due(txn: Transaction, task: Task) -> Task:
+    is_due = task.held_until is not None and task.held_until <= txn.now
+    resumed = transitions.resume(task) if is_due else None
+    return txn.put(resumed, "resume") if resumed else task
 
 
 def _end_if_dead(txn: Transaction, task: Task) -> Task:

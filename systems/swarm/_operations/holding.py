@@ -113,13 +113,13 @@ def held(view: View, ticket: Ticket) -> Task | None:
 
 def start(txn: Transaction, ticket: Ticket) -> bool:
     if task := held(txn, ticket):
-        txn.put(transitions.start(task, txn.now), "start")
+        txn.advance([transitions.start(task, txn.now)], "start")
     return task is not None
 
 
 def heartbeat(txn: Transaction, ticket: Ticket, progress: Progress | None = None) -> bool:
     if task := held(txn, ticket):
-        txn.put(transitions.heartbeat(task, txn.now, progress), "heartbeat")
+        txn.advance([transitions.heartbeat(task, txn.now, progress)], "heartbeat")
     return task is not None
 
 

@@ -75,6 +75,9 @@ def resume(
             f"{task_id!r} waits for review; approve it to land its change, or reject it with a "
             "note to send it back"
         )
+    if task.status is TaskStatus.HELD and task.choices and remark.text not in task.choices:
+        choices = ", ".join(map(repr, task.choices))
+        raise InvalidInput(f"{task_id!r} takes one of these answers: {choices}")
     return _put(txn, task, transitions.resume(task), "resume", remark)
 
 

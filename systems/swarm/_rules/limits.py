@@ -13,20 +13,13 @@ from typing import NamedTuple, Self
 
 from pydantic import ConfigDict
 
-from swarm._util.validation import check_name
+from swarm._util.validation import check_name, parse_seconds
 from swarm.errors import InvalidInput
 
 MAX_CONCURRENT = 1000  # after another process has written, a claim reads every holder's slot
 MAX_STARTS = 1_000_000_000
 
-_UNITS = {
-    1.0: ("s", "sec", "secs", "second", "seconds"),
-    60.0: ("min", "m", "mins", "minute", "minutes"),
-    3600.0: ("h", "hr", "hrs", "hour", "hours"),
-    86400.0: ("day", "d", "days"),
-}
-_SECONDS_IN = {unit: seconds for seconds, units in _UNITS.items() for unit in units}
-_RATE = re.compile(r"\s*([0-9]{1,10})\s*(?:/|per)\s*([0-9]{0,4})\s*([a-z]+)\s*").fullmatch
+_RATE = re.compile(r"\s*([0-9]{1,10})\s*(?:/|per)\s*(\S.*)").fullmatch
 # A handler makes its request a little after it starts, so its start is counted as this much later.
 _MARGIN_SHARE, _LONGEST_MARGIN = 0.06, 2.0
 _BUCKETS = 100  # starts that are closer together than this share of the window are kept as one
@@ -43,14 +36,17 @@ class Rate(NamedTuple):
         found = _RATE(text.lower()) if isinstance(text, str) else None
         if found is None:
             fault = "it needs a whole number of starts, a slash and a unit"
-        elif found[3] not in _SECONDS_IN:
-            fault = f"{found[3]!r} is not a unit; those are s, min, h and day"
         elif not 0 < int(found[1]) <= MAX_STARTS:
             fault = f"it must allow from 1 to {MAX_STARTS:,} starts"
-        elif not (units := int(found[2] or 1)):
-            fault = "its window has no length"
         else:
-            return cls(int(found[1]), units * _SECONDS_IN[found[3]])
+            try:
+                seconds = parse_seconds(f"1{found[2]}" if found[2][0].isalpha() else found[2])
+            except InvalidInput:
+                fault = f"{found[2]!r:.80} is not a unit, such as s, min, h or day"
+            else:
+                if seconds:
+                    return cls(int(found[1]), seconds)
+                fault = "its window has no length"
         raise InvalidInput(
             f"{text!r:.80} is not a rate: {fault}. Write it like 5/s, 100/min, 1/10s or 2000/day"
         )

@@ -29,13 +29,15 @@ MAX_ERROR_LENGTH = 8000
 _CLAIM_FIELDS = dict.fromkeys(
     ("claimed_by", "run_id", "claim_token", "claim_timeout", "started_at", "claimed_at", "progress")
 )
-_NOT_HELD = dict.fromkeys(("hold_reason", "held_by"))
+_NOT_HELD = dict.fromkeys(("hold_reason", "held_by", "held_until", "choices"))
 
 
 def due_at(task: Task) -> float:
-    """When an unfinished task's delay ends or its claim lapses, so that it can be claimed."""
+    """When an unfinished task's delay or hold ends or its claim lapses, or else 0."""
     if task.status in RUNNING:
         return (task.claimed_at or 0.0) + (task.claim_timeout or DEFAULT_CLAIM_TIMEOUT)
+    if task.status is TaskStatus.HELD:
+        return task.held_until or 0.0
     return max(task.run_at or 0.0, task.not_before or 0.0)
 
 
@@ -146,8 +148,19 @@ def lose(task: Task, now: float, cause: str) -> Task:
 # Anyone's rules.
 
 
-def hold(task: Task, now: float, reason: str, author: str | None = None) -> Task | None:
-    """Put an unfinished task on hold. Without an author, the question is its holder's."""
+def hold(
+    task: Task,
+    now: float,
+    reason: str,
+    author: str | None = None,
+    *,
+    choices: list[str] | None = None,
+    until: float | None = None,
+) -> Task | None:
+    """Put an unfinished task on hold. Without an author, the question is its holder's.
+
+    `choices` are the only answers that resume it. From the time `until`, a claim resumes it.
+    """
     if task.status in ENDED or task.status is TaskStatus.HELD:
         return None
     return _unclaimed(
@@ -155,6 +168,8 @@ def hold(task: Task, now: float, reason: str, author: str | None = None) -> Task
         status=TaskStatus.HELD,
         hold_reason=reason,
         held_by=author or task.claimed_by,
+        held_until=until,
+        choices=choices,
         attempts=_attempts(task, now, "held"),
     )
 

@@ -312,7 +312,7 @@ class _Past:
 
 
 def _as_written(item: Item) -> bytes:
-    """The file of a journal entry. One of format 1 lacks the fields that were added since."""
+    """The file of a journal entry. One of an older format lacks the later fields."""
     return item.model_dump_json(indent=2, exclude_unset=True).encode() + b"\n"
 
 

@@ -48,7 +48,7 @@ class Snapshot(View):
     ) -> Item | None:
         """For a file that no writer is changing. Only a read under the lock may call it damaged."""
         try:
-            return self._store.mend(lambda txn: txn.load(key, txn.locate(key)), MENDING_PATIENCE)
+            return self._store.write(lambda txn: txn.load(key, txn.locate(key)), MENDING_PATIENCE)
         except (LockTimeout, StorageError):
             item = items.judge(key, found, known).item
             return item and items.numbered(item, stored)

@@ -110,13 +110,6 @@ class Store:
         except OSError as error:
             raise explain(error, self.directory.root) from error
 
-    def mend(self, change: Callable[[Transaction], T], patience: float | None = None) -> T:
-        """`write` on behalf of a read, to which a board of an earlier format is read-only."""
-        with self.faults():
-            if format.is_older(self.directory):
-                raise StorageError("only a write upgrades a board of an earlier format")
-        return self.write(change, patience)
-
     def read(self, query: Callable[[View], T]) -> T:
         """Run `query` on one consistent state of the board."""
         with self.faults():
@@ -129,7 +122,7 @@ class Store:
                     self._get_past_stale_handle(error)
             # Writers keep outrunning it, or the index is damaged. The lock settles which.
             try:
-                return self.mend(query)
+                return self.write(query)
             except StorageError:
                 return query(self._recover_in_memory(afresh=True))
 
@@ -146,7 +139,7 @@ class Store:
         if self._shared_mount and head is None:
             self._shared_mount.refresh()  # its writer may have a deleted index open
         try:
-            self.mend(lambda txn: None, 0 if usable else None)
+            self.write(lambda txn: None, 0 if usable else None)
         except LockTimeout:
             if not usable:
                 raise
@@ -201,14 +194,14 @@ class Store:
         with self.faults():
             if self.read(self.suspects_unindexed):
                 with suppress(LockTimeout, StorageError):
-                    self.mend(mark, MENDING_PATIENCE)
+                    self.write(mark, MENDING_PATIENCE)
             names = unindexed_files.task_files(self.directory)
             unknown = []
             for step in _steps(names):
                 unknown += self.read(partial(unindexed_files.unknown, names=step))
             try:
                 for step in _steps(unindexed_files.in_posting_order(self.directory, unknown)):
-                    self.mend(partial(unindexed_files.take_in, names=step), MENDING_PATIENCE)
+                    self.write(partial(unindexed_files.take_in, names=step), MENDING_PATIENCE)
             except (LockTimeout, StorageError) as error:
                 _log.info("new files on the board have to wait: %s", error)
         return bool(unknown)

@@ -6,18 +6,19 @@ results are the same as those of `load` and `dump` in task.py.
 
 from functools import lru_cache
 from itertools import compress
-from operator import is_not
+from operator import is_not, itemgetter, ne
 
 from pydantic_core import from_json
 
-from swarm.task import Task, TaskStatus, dump, load, unchecked
+from swarm.task import FIELDS, PARTS, Task, TaskStatus, dump, unchecked, validated
 
 # A file is indented, and JSON has no raw newline in a string, so this stands only between a task's
 # fields. A *member* is one field as it stands in a file, less the quote that opens its name.
 BETWEEN_MEMBERS = b',\n  "'
 _OPENING, _CLOSING = b'{\n  "', b"\n}\n"
 _INSIDE = slice(len(_OPENING), -len(_CLOSING))
-_ALL_FIELDS = set(Task.model_fields)
+_ALL_FIELDS = set(FIELDS)
+_parts_of = itemgetter(*PARTS)
 _STATUSES = {status.value: status for status in TaskStatus}
 
 Differences = tuple[list[bytes], list[bytes]]  # the members that changed, before and after
@@ -25,15 +26,8 @@ Differences = tuple[list[bytes], list[bytes]]  # the members that changed, befor
 
 def read(file: bytes) -> Task:
     fields = from_json(file)
-    if (
-        len(fields) > len(_ALL_FIELDS)
-        or fields["attempts"]
-        or fields["notes"]
-        or fields["progress"]
-        or fields["approval"]
-        or fields["review"]
-    ):
-        return load(file)  # pydantic sorts out unknown fields, and builds the nested models
+    if len(fields) > len(FIELDS) or any(_parts_of(fields)):
+        return validated(fields)  # pydantic sorts out unknown fields, and builds the nested models
     fields["status"] = _STATUSES[fields["status"]]
     return unchecked(fields, {}, _ALL_FIELDS.copy())  # an assignment may add to it
 
@@ -42,15 +36,23 @@ def members(file: bytes) -> list[bytes]:
     return file[_INSIDE].split(BETWEEN_MEMBERS)
 
 
-def revise(file: bytes, old: Task, new: Task) -> tuple[bytes, Differences | None]:
-    """The file of `new` and how it differs from `file`, which is that of `old`.
+def compare(file: bytes, new: Task) -> tuple[bytes, Differences | None]:
+    """The file of `new`, and how it differs from `file`: None if in its unknown fields."""
+    data = dump(new)
+    before, after = members(file), members(data)
+    if before[len(FIELDS) :] != after[len(FIELDS) :]:
+        return data, None
+    changed = list(map(ne, before, after))
+    return data, (list(compress(before, changed)), list(compress(after, changed)))
 
-    Only the fields that hold another object are serialized, so a list or a dict must be replaced,
-    and never changed in place. No differences are given if the unknown fields have changed.
+
+def splice(file: bytes, old: Task, new: Task) -> tuple[bytes, Differences | None]:
+    """`compare`, for a state that a transition made from `old`, the task in `file`.
+
+    A transition changes nothing in place, so only the fields that hold another object are
+    serialized. That spares a claim the cost of the payload.
     """
     fields, extra = new.__dict__, new.__pydantic_extra__ or {}
-    if (extra or old.__pydantic_extra__) and not _is_same(extra, old.__pydantic_extra__ or {}):
-        return dump(new), None
     names, places = _locate(bytes(map(is_not, fields.values(), old.__dict__.values())), len(extra))
     replaced = dump(unchecked({name: fields[name] for name in names}, {}, _ALL_FIELDS))
     parts = file[_INSIDE].rsplit(BETWEEN_MEMBERS, -places[0])
@@ -71,8 +73,4 @@ def _locate(is_replaced: bytes, unknown: int) -> tuple[list[str], list[int]]:
     """
     flags = [*is_replaced[:-1], 1]
     places = range(-len(flags) - unknown, 0)
-    return list(compress(Task.model_fields, flags)), list(compress(places, flags))
-
-
-def _is_same(a: dict[str, object], b: dict[str, object]) -> bool:
-    return list(a) == list(b) and not any(map(is_not, a.values(), b.values()))
+    return list(compress(FIELDS, flags)), list(compress(places, flags))

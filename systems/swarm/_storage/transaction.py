@@ -104,10 +104,7 @@ class Transaction(View):
         return task
 
     def put(self, task: Task, verb: str) -> Task:
-        """Store the next state of a task that this transaction has read.
-
-        A list or a dict that has changed must be a new object, as the rules make it.
-        """
+        """Store the next state of a task that this transaction has read."""
         task = evolve(task, revision=task.revision + 1)
         row = self.index.listed_row(row_key(task.sequence))
         self.index.put(task, *self._revise(task, verb, row), row)
@@ -146,16 +143,16 @@ class Transaction(View):
         self.index.add(added)
 
     def advance(self, tasks: list[Task], verb: str) -> list[Task]:
-        """Store the next states of different tasks, in which the author's fields are as before.
+        """A quicker `put`, only for what claim, start, heartbeat and complete have just returned.
 
-        Each must be a new object, as a transition returns: it is given its revision in place.
+        Those transitions leave the author's fields alone. Each task gets its revision in place.
         """
         changes = []
         for task in tasks:
             fields = task.__dict__
             fields["revision"] += 1
             row = self.index.listed_row(row_key(fields["sequence"]))
-            changes.append((task, *self._revise(task, verb, row), row))
+            changes.append((task, *self._revise(task, verb, row, from_transition=True), row))
         self.index.advance(changes)
         return tasks
 
@@ -311,7 +308,9 @@ class Transaction(View):
         position = self._log(key, item, verb, stored.position if stored else 0, data)
         self.reindex(key, item, position, checksum(data), stored)
 
-    def _revise(self, task: Task, verb: str, row: Row) -> tuple[int, str]:
+    def _revise(
+        self, task: Task, verb: str, row: Row, from_transition: bool = False
+    ) -> tuple[int, str]:
         """Journal a task's next state, as a patch if it can be, and have its file written.
 
         Returns the entry's position and the file's checksum, for the index.
@@ -325,7 +324,11 @@ class Transaction(View):
             and verb != "edit"
             and not patches.is_better_whole(len(file), task.revision, prev, commit.end)
         ):
-            data, differences = task_files.revise(file, old, task)
+            data, differences = (
+                task_files.splice(file, old, task)
+                if from_transition
+                else task_files.compare(file, task)
+            )
             if differences:
                 patch = patches.make(differences, data, task, prev, self._entry)
         else:

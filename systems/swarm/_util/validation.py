@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
@@ -13,11 +14,21 @@ from pydantic import ValidationError
 from swarm.errors import InvalidInput
 
 T = TypeVar("T")
+Duration = float | timedelta | str  # seconds, or text like "30m"
 
 MAX_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 100
 _SCALARS = frozenset({type(None), str, bool, int, float})
-_SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_UNITS = {
+    0.001: ("ms", "millisecond", "milliseconds"),
+    1.0: ("s", "sec", "secs", "second", "seconds"),
+    60.0: ("m", "min", "mins", "minute", "minutes"),
+    3600.0: ("h", "hr", "hrs", "hour", "hours"),
+    86400.0: ("d", "day", "days"),
+    7 * 86400.0: ("w", "week", "weeks"),
+}
+_SECONDS_IN = {unit: seconds for seconds, units in _UNITS.items() for unit in units}
+_AMOUNT = re.compile(r"([0-9.]{1,30}) *([a-z]+) *")
 _MAX_INTEGER_BITS = 14_000  # JSON parsers, Python's among them, stop at 4,300 digits
 
 
@@ -62,7 +73,9 @@ def _check_json(value: object, what: str, depth: int) -> bool:
             "use dicts, lists, strings, numbers, booleans and None"
         )
     elif depth > MAX_DEPTH:
-        raise InvalidInput(f"{what} is nested over {MAX_DEPTH} levels deep; flatten it")
+        raise InvalidInput(
+            f"{what} contains itself, or is nested over {MAX_DEPTH} levels deep; flatten it"
+        )
     elif isinstance(value, dict):
         for key, item in value.items():
             if type(key) is not str:
@@ -87,35 +100,33 @@ def check_size(data: bytes, what: str) -> None:
         )
 
 
-def check_seconds(value: float, what: str, *, zero: bool = True) -> float:
-    """Return a duration as a float, or raise InvalidInput."""
-    if (
-        isinstance(value, (int, float))
-        and value <= sys.float_info.max
-        and (value > 0 or (zero and not value))
-    ):
-        return float(value)
-    least = "0 or more" if zero else "above 0"
-    raise InvalidInput(f"{what} must be a finite number of seconds, {least}, not {value!r}")
-
-
 def parse_seconds(text: str | float) -> float:
-    """A length of time as people write it: 90, 1.5s, 30m, 4h, 7d or 2w. Raises InvalidInput."""
-    number = str(text).strip().lower()
-    unit = number[-1:] if number[-1:] in _SECONDS_IN else ""
-    with suppress(ValueError):
-        if 0 <= (seconds := float(number.removesuffix(unit)) * _SECONDS_IN[unit]) < math.inf:
+    """A length of time as people write it: 90, 250ms, 1.5s, 30 min, 1h30m, 7d or 2 weeks."""
+    spelled = str(text).strip().lower()
+    with suppress(ValueError, KeyError):
+        if spelled and not _AMOUNT.sub("", spelled):
+            amounts = _AMOUNT.findall(spelled)
+            seconds = sum(float(number) * _SECONDS_IN[unit] for number, unit in amounts)
+        else:
+            seconds = float(spelled)
+        if 0 <= seconds < math.inf:
             return seconds
     raise InvalidInput(f"{text!r:.80} is not a length of time; write it like 90, 30m, 4h or 7d")
 
 
-def to_seconds(length: float | timedelta | str, what: str, *, zero: bool = True) -> float:
-    """A length of time given as seconds, as a timedelta, or as text like "30m"."""
-    if isinstance(length, timedelta):
-        length = length.total_seconds()
-    return check_seconds(
-        parse_seconds(length) if isinstance(length, str) else length, what, zero=zero
-    )
+def to_seconds(length: Duration, what: str, *, zero: bool = True) -> float:
+    """Any length of time that a caller gives, in seconds. Raises InvalidInput."""
+    seconds = parse_seconds(length) if isinstance(length, str) else length
+    if isinstance(seconds, timedelta):
+        seconds = seconds.total_seconds()
+    is_finite = isinstance(seconds, (int, float)) and seconds <= sys.float_info.max
+    if is_finite and (seconds > 0 or (zero and not seconds)):
+        return float(seconds)
+    least = "0 or more" if zero else "above 0"
+    raise InvalidInput(f"{what} must be a finite number of seconds, {least}, not {length!r:.80}")
+
+
+check_seconds = to_seconds
 
 
 def check_name(name: str, what: str) -> str:

@@ -36,7 +36,8 @@ def test_any_change_gives_the_same_file_and_the_same_task(extra):
     for revision in range(1, 300):
         names = random.sample(list(VALUES), random.randrange(5))
         new = evolve(task, revision=revision, **{n: random.choice(VALUES[n]) for n in names})
-        file, differences = task_files.revise(dump(task), task, new)
+        file, differences = task_files.splice(dump(task), task, new)
+        assert (file, differences) == task_files.compare(dump(task), new)
         assert file == dump(new)
         pairs = zip(task_files.members(dump(task)), task_files.members(file), strict=True)
         assert list(zip(*differences, strict=True)) == [
@@ -49,7 +50,23 @@ def test_any_change_gives_the_same_file_and_the_same_task(extra):
 def test_a_change_to_an_unknown_field_is_stored():
     task = Task.from_json('{"task_id": "a", "task_type": "x", "mine": 1}')
     for changed in (task.model_copy(update={"mine": True}), task.model_copy(update={"more": 1})):
-        assert task_files.revise(dump(task), task, changed) == (dump(changed), None)
+        assert task_files.compare(dump(task), changed) == (dump(changed), None)
+
+
+def test_what_is_changed_in_place_is_stored(board):
+    def change(txn):
+        task = txn.task("a")
+        task.labels.append("new")
+        task.payload["deep"].clear()
+        task.notes[0].text = "changed"
+        txn.put(task, "update")
+
+    board.post(job("a", payload={"deep": [1]}))
+    board.add_note("a", "first")
+    store_of(board).write(change)
+    (task,) = board.iter_tasks(labels="new")
+    assert (task.payload, task.notes[0].text) == ({"deep": []}, "changed")
+    assert board.history("a")[-1].task == task and board.check().ok
 
 
 def test_a_state_that_repeats_its_revision_is_journaled_whole(board):
@@ -66,7 +83,7 @@ def test_a_state_that_repeats_its_revision_is_journaled_whole(board):
 def test_a_value_of_the_wrong_type_is_refused():
     task = Task(task_type="x")
     with pytest.raises(InvalidInput):
-        task_files.revise(dump(task), task, evolve(task, hold_reason=5))
+        task_files.splice(dump(task), task, evolve(task, hold_reason=5))
 
 
 def test_a_task_that_was_read_can_be_changed_without_changing_another(board):

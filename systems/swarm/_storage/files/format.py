@@ -8,7 +8,7 @@ from swarm._storage.files.directory import Directory, NotAFile
 from swarm._util.validation import decode_text
 from swarm.errors import NotABoard
 
-VERSION = 2
+VERSION = 3
 _GITIGNORE = b"# Private to this copy of the board. Task files are enough to make it again.\n*\n"
 _TASK_START = b'{\n  "task_id"'  # a power cut may leave any part of it
 
@@ -34,11 +34,6 @@ def check(directory: Directory) -> None:
             f"the board {directory.root} has format {version}, and this version of swarm reads "
             f"up to {VERSION}. Upgrade swarm-board"
         )
-
-
-def is_older(directory: Directory) -> bool:
-    """Whether the board is of an earlier format, and so may be in use by an earlier version."""
-    return _version(directory) == "1"
 
 
 def stamp(directory: Directory, sync: bool) -> None:

@@ -5,9 +5,8 @@ from typing import Literal, NamedTuple
 
 from swarm._storage.index.rows import Row, id_term, row_key, term
 from swarm._storage.index.tasks import CHILDREN, Index
-from swarm.task import ENDED, Task, TaskStatus
+from swarm.task import ENDED, Task
 
-_NEEDS_MENDING = {TaskStatus.HELD, TaskStatus.FAILED, TaskStatus.CANCELLED}
 _CHILDREN_TO_END = CHILDREN + CHILDREN  # a parent's children, as wait_for="ended" sees them
 
 
@@ -76,7 +75,7 @@ class Graph:
                 path[node] = self._troubled_children(node)
             elif (other := self._index.row_of(node)) is None:
                 found = Obstacle("missing")
-            elif other.status in _NEEDS_MENDING:
+            elif other.needs_someone:
                 found = Obstacle("task", other)
             elif self._held_back and (found := self._held_back(other)):
                 pass
@@ -88,7 +87,7 @@ class Graph:
 
     def is_settled(self, row: Row) -> bool:
         """Whether the task has ended or is stuck."""
-        return row.status in ENDED or row.status in _NEEDS_MENDING or bool(self.obstacle(row))
+        return row.status in ENDED or row.needs_someone or bool(self.obstacle(row))
 
     def cycle_through(self, tasks: Iterable[Task]) -> list[str] | None:
         """The ids on a cycle that can be reached from these stored tasks, if there is one.
@@ -131,7 +130,8 @@ class Graph:
                 yield CHILDREN + node if node.startswith(CHILDREN) else node
 
     def _troubled_children(self, node: str) -> Iterator[str]:
-        troubles = {TaskStatus.HELD} if node.startswith(_CHILDREN_TO_END) else _NEEDS_MENDING
+        accepted = ENDED if node.startswith(_CHILDREN_TO_END) else ()
         for row in self._index.rows(node.lstrip(CHILDREN)):
-            if row.status in troubles or row.is_blocked or (self._held_back and row.resources):
+            is_trouble = row.needs_someone and row.status not in accepted
+            if is_trouble or row.is_blocked or (self._held_back and row.resources):
                 yield id_term(row.task_id)

@@ -12,7 +12,7 @@ from swarm._storage.journal.segments import START
 from swarm.task import Task
 
 # Seeds the checksum. The index vouches that task files have these fields, in this order.
-_LAYOUT = crc32(" ".join(["swarm index 4", *Task.model_fields]).encode())
+_LAYOUT = crc32(" ".join(["swarm index 5", *Task.model_fields]).encode())
 _CRC, _GENERATION, _SEQ = slice(0, 8), slice(8, 20), slice(20, 32)
 _STAMP, _FIELDS_ROOM = 32, 224
 

@@ -14,9 +14,11 @@ from swarm.task import ENDED, RUNNING, WAITING, TaskStatus
 STATUSES = tuple(TaskStatus)
 CODE = {status: str(place) for place, status in enumerate(STATUSES)}
 PENDING, COMPLETED = CODE[TaskStatus.PENDING], CODE[TaskStatus.COMPLETED]
+HELD = CODE[TaskStatus.HELD]
 RUNNING_CODES = frozenset(CODE[status] for status in RUNNING)
 WAITING_CODES = frozenset(CODE[status] for status in WAITING)
 ENDED_CODES = frozenset(CODE[status] for status in ENDED)
+_GIVEN_UP = ENDED_CODES - {COMPLETED}
 ANY_END = "!"  # marks the `links` of a task with wait_for="ended"
 
 # The places of tasks that are in no queue. See queues.py.
@@ -101,8 +103,13 @@ class Row(NamedTuple):
 
     @property
     def due_at(self) -> float:
-        """When its delay ends or its claim lapses, or 0 if time is no obstacle."""
+        """When its delay or hold ends or its claim lapses, or 0 if time is no obstacle."""
         return int(self.due or 0) / 1000
+
+    @property
+    def needs_someone(self) -> bool:
+        """Whether it has failed, was cancelled, or is held with no deadline."""
+        return not self.due if self.code == HELD else self.code in _GIVEN_UP
 
     @property
     def accepts_any_end(self) -> bool:

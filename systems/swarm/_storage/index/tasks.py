@@ -31,6 +31,7 @@ from swarm._storage.index.rows import (
     CODE,
     COMPLETED,
     ENDED_CODES,
+    HELD,
     MAX_ROW_RESOURCES,
     NOWHERE,
     PENDING,
@@ -53,9 +54,9 @@ ACTIONS, LIMITS, LIMIT_PATTERNS = "actions", "limits", "limit-patterns"
 _LIMIT_KEYS = (f"{RECORDS}/{LIMITS}/", f"{RECORDS}/{LIMIT_PATTERNS}/")
 _SPILL_LINES = 4096
 _CACHED_ROWS = 1024
-# Where a task that is not PENDING is, by its status.
+# Where a task is, if its status alone decides that.
 _PLACES = {code: TIMER if code in RUNNING_CODES else NOWHERE for code in CODE.values()}
-del _PLACES[PENDING]
+del _PLACES[PENDING], _PLACES[HELD]
 
 
 class _Met(NamedTuple):
@@ -420,6 +421,8 @@ class Index:
             self._replace(row, row._replace(place=place, unmet=unmet))
 
     def _place(self, status: str, unmet: str, due: str, routing: tuple[str, ...]) -> str:
+        if status == HELD:
+            return TIMER if due else NOWHERE
         if status != PENDING:
             return _PLACES[status]
         if unmet != "0":

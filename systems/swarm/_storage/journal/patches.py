@@ -14,14 +14,13 @@ from pydantic_core import from_json
 from swarm._storage import task_files
 from swarm._storage.journal.segments import REMOVALS, SPAN, Entry, one_line
 from swarm._storage.task_files import Differences
-from swarm.task import Task, dump, load, to_line
+from swarm.task import FIELDS, Task, dump, load, to_line
 
 Fields = dict[str, Any]
 
 _SMALL_TASK = 4096
 _FAN_OUT = 32
 _CACHED_BYTES = 32 * 1024 * 1024
-_FIELDS = tuple(Task.model_fields)
 # In a file, this stands only between the items of a field's list. task_files.py defines a member.
 _BETWEEN_ITEMS = re.compile(rb",\n    (?! )")
 _LIST_START, _LIST_END = b'": [\n    ', b"\n  ]"
@@ -73,7 +72,7 @@ def _name(member: bytes) -> bytes:
 def _items(member: bytes) -> list[bytes]:
     """Empty unless it is a list of the task's own. An unknown field's name may need escaping."""
     name = _name(member)
-    if not member.startswith(_LIST_START, len(name)) or name.decode() not in _FIELDS:
+    if not member.startswith(_LIST_START, len(name)) or name.decode() not in FIELDS:
         return []
     return _BETWEEN_ITEMS.split(member[len(name) + len(_LIST_START) : -len(_LIST_END)])
 
@@ -124,7 +123,7 @@ def _merge(
             for name in replaced:
                 growth.pop(name, None)
             return base
-        if not patch["set"].keys() <= set(_FIELDS):
+        if not patch["set"].keys() <= set(FIELDS):
             break
         replaced.update(name.encode() for name in patch["set"])
         for field, items in patch.get("append", {}).items():
@@ -189,7 +188,7 @@ class States:
 def _complete(whole: bytes) -> Fields:
     """The fields of a whole entry, with those that were added since it was written."""
     fields: Fields = from_json(whole)
-    if tuple(fields)[: len(_FIELDS)] != _FIELDS:
+    if tuple(fields)[: len(FIELDS)] != FIELDS:
         fields = from_json(dump(load(whole)))
     return fields
 

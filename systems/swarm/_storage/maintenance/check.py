@@ -119,9 +119,9 @@ def _freeze(store: Store) -> tuple[Tree, int, bool] | None:
 
 
 def _at_rest(store: Store, query: Callable[[View], T]) -> T:
-    """Run `query` under the lock, or without it if the board is read-only or of format 1."""
+    """Run `query` under the lock, or without it if the board is read-only."""
     try:
-        return store.mend(query)
+        return store.write(query)
     except StorageError:
         return store.read(query)
 

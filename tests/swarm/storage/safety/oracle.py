@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 from swarm import Task, TaskBoard
+from swarm._older_formats import FORMAT_1, FORMAT_2
 from swarm.task_board import store_of
 
 # What claims, starts and heartbeats change. They are not synced, so a power cut may undo them.
@@ -58,7 +59,13 @@ def promised(state):
 def task_files(board):
     """The tasks as `cat` shows them, without the board's help."""
     files = board.storage_path.glob("*.json")
-    return {file.stem: _plain(json.loads(file.read_bytes())) for file in files}
+    return {file.stem: _plain(_upgraded(json.loads(file.read_bytes()))) for file in files}
+
+
+def _upgraded(fields):
+    """An upgrade leaves a file as an older format wrote it, until its task changes."""
+    is_older = any(tuple(fields)[: len(f[""])] == f[""] for f in (FORMAT_1, FORMAT_2))
+    return Task.from_json(json.dumps(fields)).model_dump(mode="json") if is_older else fields
 
 
 def assert_between(state, before, after, atomic):

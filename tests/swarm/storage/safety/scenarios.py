@@ -15,6 +15,7 @@ from tests.swarm.storage.safety.machine import NOW, Killed, Machine, read_image,
 from tests.swarm.storage.safety.oracle import assert_sound, open_board, state_of
 
 FORMAT_1 = Path(__file__).parent / "format_1"
+FORMAT_2 = Path(__file__).parents[3] / "released/format_2/board"
 GARBAGE = b"<<<<<<< HEAD\nsomething that a person wrote\n"
 
 
@@ -232,8 +233,16 @@ def _claim_limited_tasks(board):
     return board.claim_many("bob", 3, "gpu")
 
 
-def _put_format_1(path):
-    shutil.copytree(FORMAT_1, path)
+def _upgrade(name, frozen, task_id):
+    return Scenario(
+        name,
+        lambda b: b.add_note(task_id, "upgrades"),
+        spoil=lambda path: shutil.copytree(frozen, path),
+        seeded=False,
+        cold=True,
+        later=200,
+        shows=_has("sync", ".board/format"),
+    )
 
 
 def _recovery(name, spoil, **options):
@@ -323,14 +332,8 @@ SCENARIOS = [
     Scenario("update", lambda b: b.update("waiting", priority=7)),
     Scenario("patch_a_large_task", lambda b: b.add_note("large", "new"), _post_large),
     Scenario("merge_patches", lambda b: b.add_note("large", "32nd"), lambda b: _post_large(b, 30)),
-    Scenario(
-        "upgrade",
-        lambda b: b.add_note("pending", "upgrades"),
-        spoil=_put_format_1,
-        seeded=False,
-        later=200,
-        shows=_has("sync", ".board/format"),
-    ),
+    _upgrade("upgrade", FORMAT_1, "pending"),
+    _upgrade("upgrade_format_2", FORMAT_2, "running"),
     Scenario("put_record", _write(lambda txn: txn.put_record("others", "Two", {"n": 2}))),
     Scenario("delete_record", _write(lambda txn: txn.delete_record("things", "one"))),
     Scenario("bus_publish", _publish),

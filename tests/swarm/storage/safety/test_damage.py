@@ -327,7 +327,7 @@ def test_a_board_that_a_power_cut_left_one_torn_file_is_still_a_board(scratch):
 
 
 @pytest.mark.parametrize(
-    "contents", [{"package.json": b'{"name": "app"}'}, {".board": {"format": b"3\n"}}]
+    "contents", [{"package.json": b'{"name": "app"}'}, {".board": {"format": b"4\n"}}]
 )
 def test_what_is_no_board_of_ours_is_refused_and_left_alone(contents, scratch):
     write_image(scratch, {"board": contents})

@@ -36,7 +36,7 @@ def test_a_board_of_format_1_opens_and_works(without, scratch):
     for name, fields in kept_tasks().items():
         assert not list(lost_data(fields, tasks[name]))
     assert {task["status"] for task in tasks.values()} == set(TaskStatus)
-    assert board.check(repair=without != "nothing").ok  # reading alone restores no file
+    assert board.check().ok
     assert read_image(root / "quarantine") == read_image(KEPT / "quarantine")
     assert [file.source for file in board.quarantined()] == ["broken.json"]
 

@@ -1,4 +1,4 @@
-"""From format 1 to 2. tests/released/test_upgrade.py does it beside the release's own code."""
+"""From formats 1 and 2. tests/released/test_upgrade.py does it beside the release's own code."""
 
 import errno
 import json
@@ -7,12 +7,11 @@ import zlib
 
 import pytest
 
-from swarm import EventBus, Task, TaskBoard
-from swarm._format_1 import TASK_FIELDS
+from swarm import EventBus, Task, TaskBoard, _older_formats
 from swarm._storage.maintenance import check
 from tests.swarm.storage.safety.machine import CHANGES, NOW, Machine, read_image
 from tests.swarm.storage.safety.oracle import open_board, state_of
-from tests.swarm.storage.safety.scenarios import FORMAT_1, edit
+from tests.swarm.storage.safety.scenarios import FORMAT_1, FORMAT_2, edit
 
 
 @pytest.fixture
@@ -24,16 +23,16 @@ def histories(board):
     return {task.task_id: board.history(task.task_id) for task in board.list_all()}
 
 
-@pytest.mark.parametrize("writable", [True, False])
-def test_reading_leaves_a_board_of_format_1_as_it_is(writable, root, scratch):
-    def read_only(step):
-        return (OSError(errno.EROFS, "read-only"), 0) if step.name in CHANGES else None
+def read_only(scratch):
+    machine = Machine(now=NOW + 200)
+    machine.hook = lambda s: (OSError(errno.EROFS, "read-only"), 0) if s.name in CHANGES else None
+    return open_board(scratch, machine)
 
+
+def test_a_read_only_board_of_an_older_format_is_read_as_it_is(root, scratch):
     edit(root / "pending.json", description="edited")
     (root / "held.json").write_text("garbage")
-    machine, image = Machine(now=NOW + 200), read_image(root)
-    machine.hook = None if writable else read_only
-    board = open_board(scratch, machine)
+    image, board = read_image(root), read_only(scratch)
     assert state_of(board)["held"]["status"] == "HELD"
     assert board.get("pending").description == "edited"
     assert all(histories(board).values())
@@ -42,12 +41,12 @@ def test_reading_leaves_a_board_of_format_1_as_it_is(writable, root, scratch):
     assert read_image(root) == image
 
 
-def test_the_first_write_upgrades_and_keeps_all(root, scratch):
-    board, reader = (open_board(scratch, Machine(now=NOW + 200)) for _ in range(2))
+def test_opening_upgrades_and_keeps_all(root, scratch):
+    reader = read_only(scratch)
     before, past = state_of(reader), histories(reader)
     files = {file.name: file.read_bytes() for file in root.glob("*.json")}
-    assert board.claim_next("ada", "no such type") is None
-    assert (root / ".board/format").read_text() == "2\n"
+    board = open_board(scratch, Machine(now=NOW + 200))
+    assert (root / ".board/format").read_text() == "3\n"
     assert (root / ".board/.gitignore").read_text().endswith("\n*\n")
     assert (state_of(reader), histories(reader)) == (before, past)
     assert {file.name: file.read_bytes() for file in root.glob("*.json")} == files
@@ -58,7 +57,7 @@ def test_the_first_write_upgrades_and_keeps_all(root, scratch):
     assert board.check().ok
 
 
-def test_a_check_without_the_lock_takes_no_writer_s_change_for_damage(root, monkeypatch):
+def test_a_check_without_the_lock_takes_no_writer_s_change_for_damage(root, scratch, monkeypatch):
     def examine_after_a_write(view, name):
         TaskBoard(root).add_note("pending", "from another process")
         return examine(view, name)
@@ -66,22 +65,14 @@ def test_a_check_without_the_lock_takes_no_writer_s_change_for_damage(root, monk
     examine = check._examine
     monkeypatch.setattr(check, "_examine", examine_after_a_write)
     monkeypatch.setattr(check, "_is_faithful", lambda _, __, entry: entry.key != "pending")
-    assert TaskBoard(root).check().problems == []
+    assert read_only(scratch).check().problems == []
 
 
-def test_a_check_finds_no_fault_in_an_index_that_it_made_itself(root):
+def test_a_check_finds_no_fault_in_an_index_that_it_made_itself(root, scratch):
     edit(root / "pending.json", priority=1)  # as if a writer were ahead of the journal that is read
-    assert check.INDEX not in [problem.path for problem in TaskBoard(root).check().problems]
+    assert check.INDEX not in [problem.path for problem in read_only(scratch).check().problems]
 
 
-def test_a_backup_of_a_board_of_format_1_leaves_it_so(root, scratch):
-    board, image = TaskBoard(root), read_image(root)
-    copy = TaskBoard(board.backup(scratch / "copy"))
-    assert (state_of(copy), histories(copy)) == (state_of(board), histories(board))
-    assert read_image(root) == image
-
-
-LATER_FIELDS = [name for name in Task.model_fields if name not in TASK_FIELDS]
 VALUES = ["prod", True, {"A": "b"}, None]
 
 
@@ -102,13 +93,22 @@ def add_fields(root, key, change):
 
 @pytest.mark.parametrize("value", VALUES, ids=repr)
 @pytest.mark.parametrize("without_its_file", [False, True])
-def test_an_unknown_field_whose_name_is_now_taken_is_kept(value, without_its_file, root):
-    def assert_kept(task):
-        assert task.model_extra == {f"legacy_{name}": value for name in LATER_FIELDS} | {"own": 1}
-        default = Task(task_type="x")
-        assert all(getattr(task, name) == getattr(default, name) for name in LATER_FIELDS)
+@pytest.mark.parametrize("older", ["FORMAT_1", "FORMAT_2"])
+def test_an_unknown_field_whose_name_is_now_taken_is_kept(older, value, without_its_file, root):
+    known = getattr(_older_formats, older)[""]
+    later = [name for name in Task.model_fields if name not in known]
 
-    add_fields(root, "pending", lambda f: f.update(dict.fromkeys(LATER_FIELDS, value), own=1))
+    def store(fields):
+        whole = Task.from_json(json.dumps(fields)).model_dump(mode="json", include=set(known))
+        fields.clear()
+        fields.update(whole | dict.fromkeys(later, value), own=1)
+
+    def assert_kept(task):
+        assert task.model_extra == {f"legacy_{name}": value for name in later} | {"own": 1}
+        default = Task(task_type="x")
+        assert all(getattr(task, name) == getattr(default, name) for name in later)
+
+    add_fields(root, "pending", store)
     if without_its_file:
         (root / "pending.json").unlink()
     board = TaskBoard(root)
@@ -122,9 +122,15 @@ def test_an_unknown_field_whose_name_is_now_taken_is_kept(value, without_its_fil
     assert [file.source for file in board.quarantined()] == ["broken.json"]
 
 
-def test_an_unknown_field_of_a_note_is_kept(root):
-    add_fields(root, "pending", lambda f: f["notes"].append({"text": "hi", "question": 7}))
-    assert TaskBoard(root).get("pending").notes[-1].model_extra == {"legacy_question": 7}
+def test_the_names_of_format_2_are_those_of_its_frozen_board():
+    stored = json.loads((FORMAT_2 / "running.json").read_text())
+    assert tuple(stored) == _older_formats.FORMAT_2[""]
+
+
+@pytest.mark.parametrize("value", [7, "which would suit"])
+def test_an_unknown_field_of_a_note_is_kept(value, root):
+    add_fields(root, "pending", lambda f: f["notes"].append({"text": "hi", "question": value}))
+    assert TaskBoard(root).get("pending").notes[-1].model_extra == {"legacy_question": value}
 
 
 @pytest.mark.parametrize(
@@ -142,7 +148,7 @@ def test_a_file_written_by_hand_keeps_a_value_that_does_not_suit(given, extra, e
     assert (task.model_extra, task.env) == (extra, env)
 
 
-def test_a_bad_value_in_a_file_of_format_2_is_damage(seeded):
+def test_a_bad_value_in_a_file_of_this_format_is_damage(seeded):
     edit(seeded.storage_path / "waiting.json", env="prod")
     assert seeded.get("waiting").model_extra == {}
     assert "env" in seeded.quarantined()[0].reason
