@@ -38,18 +38,12 @@ def beside(release, program, folder):
 
 def assert_stopped(outcome):
     for name, error in outcome["errors"].items():
-        assert "has format 2, and this version of swarm reads up to 1" in str(error), name
+        assert "has format 3, and this version of swarm reads up to 1" in str(error), name
     assert not outcome["changed"]
 
 
-def test_it_goes_on_while_the_board_is_only_read(first_release, tmp_path):
-    reads = "board.list_all(); board.history('a'); board.get_pending(); assert board.check().ok"
-    assert not any(beside(first_release, OPEN + reads, tmp_path)["errors"].values())
-
-
-@pytest.mark.parametrize("write", ["board.add_note('b', 'x')", "board.claim_next('bob', 'none')"])
-def test_it_stops_after_the_first_write_and_harms_nothing(write, first_release, tmp_path):
-    assert_stopped(beside(first_release, OPEN + write, tmp_path))
+def test_it_stops_once_the_board_is_opened_and_harms_nothing(first_release, tmp_path):
+    assert_stopped(beside(first_release, OPEN, tmp_path))
     board = TaskBoard(tmp_path / "board")
     assert board.check().ok
     assert [change.verb for change in board.history("a")] == ["post", "claim"]
@@ -65,7 +59,7 @@ def test_it_goes_on_or_stops_wherever_the_upgrade_dies(first_release, tmp_path):
         outcome = beside(first_release, DYING.format(steps), folder)
         version = (folder / "board/.board/format").read_text().strip()
         seen.add(version)
-        if version == "2":
+        if version == "3":
             assert_stopped(outcome)
         else:
             assert not any(outcome["errors"].values())
@@ -76,5 +70,5 @@ def test_it_goes_on_or_stops_wherever_the_upgrade_dies(first_release, tmp_path):
         assert board.quarantined() == []
         if (folder / "finished").exists():
             break
-    assert seen == {"1", "2"}
+    assert seen == {"1", "3"}
     assert (folder / "finished").exists()
