@@ -1,13 +1,15 @@
-"""The long-running commands: `run`, `worker` and `mcp`."""
+"""The long-running commands: `run` and `mcp`."""
 
 import os
 import signal
+import subprocess
 import sys
 from collections.abc import Callable
 from importlib.util import find_spec
 
 import click
 
+from swarm._execution.programs import ProgramFailed, start
 from swarm._execution.renewal import RunRenewer
 from swarm._frontend import location
 from swarm.cli.call import Call, command, plural
@@ -56,8 +58,6 @@ def _supervise(
     program: tuple[str, ...], environment: dict[str, str], started: Callable[[], None]
 ) -> tuple[int, bool]:
     """Run the program. Returns its return code, and whether a signal asked it to stop."""
-    import subprocess
-
     child: subprocess.Popen[bytes] | None = None
     received: list[int] = []
 
@@ -71,9 +71,9 @@ def _supervise(
     previous = {number: signal.signal(number, forward) for number in heeded}
     try:
         try:
-            child = subprocess.Popen(program, env=environment, preexec_fn=_stop_with_parent())
-        except OSError as error:
-            raise InvalidInput(f"cannot run {program[0]!r}: {error.strerror}") from None
+            child = start(program, env=environment, preexec_fn=_stop_with_parent())
+        except ProgramFailed as error:
+            raise InvalidInput(str(error)) from None
         for number in received[:1]:
             child.send_signal(number)
         started()  # Threads begin after the fork, which they would make unsafe.
@@ -99,15 +99,6 @@ def _is_in_the_foreground() -> bool:
             return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
     except OSError:
         return False
-
-
-@command(ignore_unknown_options=True, help_option_names=[])
-@click.argument("arguments", nargs=-1, type=click.UNPROCESSED)
-def worker(call: Call, arguments: tuple[str, ...]) -> int:
-    """Work on tasks with handlers, a program or a model."""
-    from swarm.worker.command import main
-
-    return main(arguments, "swarm worker", lambda: str(location.find(call.board_option).path))
 
 
 @command("swarm mcp --print-config claude --agent ada", "swarm mcp --board ~/boards/website")

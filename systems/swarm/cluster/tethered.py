@@ -12,7 +12,7 @@ import sys
 
 from swarm.worker import Worker
 from swarm.worker.background import on_input
-from swarm.worker.output import log_to_stderr
+from swarm.worker.logs import log_to_stderr
 
 _LONGEST_ALARM = 1e8  # seconds; macOS refuses more
 

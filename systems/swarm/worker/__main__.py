@@ -1,6 +1,6 @@
 import sys
 
-from swarm.worker.command import main
+from swarm.cli.worker import main
 
 if __name__ == "__main__":
     sys.exit(main())

@@ -32,6 +32,24 @@ def import_handlers(names: Mapping[str, str], _: TaskBoard | None = None) -> Han
     }
 
 
+def import_app(name: str, board: TaskBoard) -> Handlers:
+    """Import an App, and move it to `board`. It is known by its methods: `App` is a layer above."""
+    app = import_object(name, f"--app {name}")
+    if not hasattr(type(app), "handlers"):
+        raise InvalidInput(
+            f"--app {name} is a {type(app).__name__}; name the variable that holds a swarm.App"
+        )
+    app.board = board
+    handlers: Handlers = app.handlers()
+    return handlers
+
+
+def import_agent(name: str, board: TaskBoard) -> Handlers:
+    from swarm.agents import agent_handlers
+
+    return agent_handlers(board, name)
+
+
 def import_object(name: str, what: str) -> Any:
     """Import `MODULE:NAME`, looking in the current directory too. Raises InvalidInput."""
     module_name, _, attribute = name.partition(":")

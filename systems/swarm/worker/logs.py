@@ -1,8 +1,14 @@
-"""Reading the output of a task's handlers and programs."""
+"""Reading a task's log, and the two formats of the worker's own."""
+
+import json
+import logging
+import time
 
 from swarm._storage import logs
 from swarm.errors import InvalidInput
 from swarm.task_board import TaskBoard, store_of
+
+_FACTS = ("event", "task_ids", "run_id", "stream", "retry_at", "types", "commit")
 
 
 def read_log(board: TaskBoard, task_id: str, limit_bytes: int = 64 * 1024) -> str:
@@ -18,3 +24,38 @@ def read_log(board: TaskBoard, task_id: str, limit_bytes: int = 64 * 1024) -> st
         return ""  # any file is that of a pruned task with the same id
     with store.faults():
         return logs.tail(store.directory, task_id, limit_bytes).decode(errors="replace")
+
+
+def log_to_stderr(style: str, level: str) -> None:
+    """Send swarm's log to stderr. The root logger is left for the task handlers to configure."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonFormatter() if style == "json" else _TextFormatter())
+    logger = logging.getLogger("swarm")
+    logger.handlers, logger.propagate = [handler], False
+    logger.setLevel(level.upper())
+    logging.getLogger("swarm.worker.output").setLevel(logging.INFO)  # prints are never hidden
+
+
+class _TextFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        """Format one line, with control characters escaped, since the text may come from a task."""
+        text = record.getMessage()
+        if not text.isprintable():
+            text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+        moment = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(record.created))
+        line = f"{moment} {record.levelname:<7} {text}"
+        return f"{line}\n{self.formatException(record.exc_info)}" if record.exc_info else line
+
+
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": record.created,
+            "level": record.levelname.lower(),
+            "message": record.getMessage(),
+            "event": "message",
+        }
+        line |= {name: vars(record)[name] for name in _FACTS if name in vars(record)}
+        if record.exc_info:
+            line["traceback"] = self.formatException(record.exc_info)
+        return json.dumps(line, default=str)

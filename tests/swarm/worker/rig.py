@@ -8,7 +8,7 @@ from contextlib import suppress
 import psutil
 
 from swarm import Task
-from swarm.worker.command import main
+from swarm.cli.worker import main
 from swarm.worker.runner.shutdown import disown_parent
 from tests.support import until
 from tests.swarm.worker import sample_handlers
