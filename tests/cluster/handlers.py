@@ -6,11 +6,11 @@ import time
 from pathlib import Path
 
 import swarm
-from swarm.worker import command
+from swarm.cli import worker
 
 
 def run_worker(arguments):
-    sys.exit(command.main(arguments))
+    sys.exit(worker.main(arguments))
 
 
 def step(task):

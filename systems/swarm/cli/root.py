@@ -37,7 +37,7 @@ _SECTIONS = {
     "Set up": {"setup": "init where completion"},
     "Plan": {"editing": "add edit", "schedules": "schedule", "plans": "import sync export"},
     "Work by hand": {"claims": "claim done fail release note heartbeat context"},
-    "Run programs": {"mapping": "map", "programs": "worker run mcp"},
+    "Run programs": {"mapping": "map", "worker": "worker", "programs": "run mcp"},
     "Steer": {"steering": "hold resume cancel retry reopen mark-done"},
     "Review": {"review": "diff approve reject"},
     "Hold back": {"limits": "limit pause unpause"},
