@@ -58,11 +58,11 @@ BREAKS = {
             '"program"',
         ),
         "swarm completion: argument 1/fish is gone": ("cli/setup.py", ', "fish"', ""),
-        "python -m swarm.worker: --grace is gone": ("cli/worker.py", "--grace", "--wait"),
+        "python -m swarm.worker: --grace is gone": ("worker/command.py", "--grace", "--wait"),
         "swarm worker: --drain has changed whether it takes a value": (
-            "cli/worker.py",
-            '_flag("--drain"',
-            '_count("--drain"',
+            "worker/command.py",
+            '"--drain", None',
+            '"--drain", "N"',
         ),
     },
     "exit_codes": {
