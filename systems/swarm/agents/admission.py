@@ -6,18 +6,20 @@ from contextlib import suppress
 from swarm._operations import auditing, limiting
 from swarm._queries import authorization
 from swarm._queries.limits import limit_of
+from swarm._queries.spending import spending_of
 from swarm._rules.resources import normalized
 from swarm._storage import Transaction, View
 from swarm._util.validation import check_name
-from swarm.agents import budgets, running
+from swarm.agents import budgets, records
 from swarm.agents.definitions import Model
-from swarm.agents.errors import RateLimited
+from swarm.agents.errors import RateLimited, UnpricedModel
 from swarm.agents.profiles import AGENTS, Agent, require_agent
 from swarm.errors import InvalidInput, NotFound, PermissionDenied
 from swarm.task_board import TaskBoard, store_of
 
 _ACTION = "chat"
 _POLL_SECONDS = 0.2  # while waiting for another call to end
+_DEFAULT_REST, _SHORTEST_REST, LONGEST_REST = 10.0, 0.1, 3600.0
 
 
 def require_chat(board: TaskBoard, agent_id: str, **facts: object) -> Agent:
@@ -49,15 +51,24 @@ def _remedy(view: View, agent_id: str) -> str:
     return ""
 
 
+def require_prices(view: View, agent: Agent) -> None:
+    """Raise UnpricedModel if a cap on cost covers the agent, and its calls would not count."""
+    if agent.model.is_priced:
+        return
+    if any(spending_of(view, owner).max_cost is not None for owner in (agent.name, None)):
+        raise UnpricedModel.of(agent.model)
+
+
 def take_turn(txn: Transaction, agent: Agent, longest_wait: float, held: Iterable[str]) -> float:
     """0 if a call may start in this transaction, or else the seconds to wait before asking again.
 
     `held` are the resources whose start a claim has just counted for this call. Raises
     BudgetExhausted, and as `take_rate` does.
     """
-    open_calls, model = list(txn.records(running.RUNNING).values()), agent.model
+    open_calls, model = list(txn.records(records.RUNNING).values()), agent.model
     if not budgets.has_room(txn, agent.name, open_calls):
         return _POLL_SECONDS
+    require_prices(txn, agent)
     if model.limit is None:
         return 0.0
     name, limit = normalized(model.limit), limit_of(txn, model.limit)
@@ -79,3 +90,8 @@ def take_rate(txn: Transaction, model: Model, longest_wait: float) -> float:
             f"the limit {model.limit!r} allows no call for {delay:,.1f} s; try again later", delay
         )
     return delay
+
+
+def rest_seconds(asked: float | None) -> float:
+    """How long to stop calling: what the endpoint asked for, within bounds, or else a default."""
+    return _DEFAULT_REST if asked is None else min(max(asked, _SHORTEST_REST), LONGEST_REST)

@@ -19,11 +19,18 @@ from swarm._util.validation import check_seconds
 from swarm.agents import budgets
 from swarm.agents.definitions import AgentProfile, AgentRequest, Model, Part, Personality, Role
 from swarm.agents.errors import CreationError, InvalidAgent, Problem
-from swarm.agents.profiles import AGENTS, PART_TYPES, Agent, P, assemble, read, users_of
-from swarm.agents.request import Source, invalid_fields, parse
-from swarm.agents.running import request_cancellation
+from swarm.agents.profiles import AGENTS, PART_TYPES, Agent, P, assemble, own_parts, read
+from swarm.agents.records import request_cancellation
 from swarm.agents.services import ModelService, PartService, PersonalityService, RoleService
-from swarm.agents.validation import Draft, ValidationService, conflicts
+from swarm.agents.validation import (
+    Draft,
+    Source,
+    ValidationService,
+    conflicts,
+    invalid_fields,
+    parse,
+    replaced_parts,
+)
 from swarm.errors import StorageError
 from swarm.task_board import TaskBoard, store_of
 
@@ -37,6 +44,7 @@ def create_agent(
     request: Source,
     *,
     exist_ok: bool = False,
+    replace: bool = False,
     timeout: float = 10.0,
     personalities: PartService[Personality] | None = None,
     roles: PartService[Role] | None = None,
@@ -48,6 +56,7 @@ def create_agent(
     Args:
         request: An AgentRequest, a mapping of its fields, or the path of a TOML or JSON file.
         exist_ok: Return an agent that is already just as requested, in place of refusing its name.
+        replace: Redefine an agent of that name. It keeps its standing, totals and budget.
         timeout: The seconds that each service has to answer.
 
     Raises:
@@ -72,6 +81,7 @@ def create_agent(
         find(Personality, personalities or PersonalityService(board)),
         find(Role, roles or RoleService(board)),
         find(Model, models or ModelService(board)),
+        replace,
     )
     with _step("validation", wanted.name):
         validator = validation or ValidationService(board)
@@ -100,12 +110,11 @@ def delete_agent(board: TaskBoard, name: str) -> bool:
     """
 
     def delete(txn: Transaction) -> bool:
-        if (profile := txn.record(AGENTS, name)) is None:  # not validated: a damaged one can go too
+        if txn.record(AGENTS, name) is None:  # not validated: a damaged one can go too
             return False
+        for kind in own_parts(txn, name):
+            txn.delete_record(kind.collection, name)
         txn.delete_record(AGENTS, name)
-        for kind in PART_TYPES:
-            if kind.kind in (profile.get("own_parts") or ()) and not users_of(txn, kind, name):
-                txn.delete_record(kind.collection, name)
         standings.unregister(txn, name)
         budgets.forget(txn, name)
         request_cancellation(txn, agent_id=name)
@@ -171,6 +180,7 @@ def _planned(draft: Draft) -> Agent | None:
         temperature=usual if request.temperature is None else request.temperature,
         max_tokens=request.max_tokens or model.output_limit,
         accept_cut_replies=request.accept_cut_replies,
+        accept_cut_input=request.accept_cut_input,
     )
     return Agent(profile, personality, role, model)
 
@@ -200,7 +210,9 @@ def _commit(
     planned = _planned(draft)
     if problems or planned is None:
         return problems
-    own = []
+    for kind in replaced_parts(txn, draft):
+        txn.delete_record(kind.collection, request.name)
+    stored, own = _stored_parts(txn, request), []
     for part in (planned.personality, planned.role, planned.model):
         if part.kind not in stored:
             txn.put_record(part.collection, request.part_name(type(part)), part.to_record())

@@ -193,6 +193,7 @@ class Role(Part):
 class Model(Part):
     """A model at an endpoint. Limits are in tokens, and costs are per million tokens.
 
+    A model without prices is not called under a cap on cost, unless it is marked `free`.
     `timeout` is the longest silence, in seconds, before and between the pieces of a reply.
     `output_parameter` is the name under which the endpoint takes the output limit.
     `outage_timeout` is how long a worker waits, in seconds, for an endpoint that is down.
@@ -210,12 +211,18 @@ class Model(Part):
     modalities: list[Word] = Field(default_factory=lambda: ["text"])
     input_cost: float = Field(default=0, ge=0)
     output_cost: float = Field(default=0, ge=0)
+    free: bool = False
     available: bool = True
     timeout: float = Field(default=120, gt=0)
     outage_timeout: float = Field(default=900, gt=0)
     supports_temperature: bool = True
     supports_schema: bool = True
     limit: Name | None = None
+
+    @property
+    def is_priced(self) -> bool:
+        """Whether the cost of a call is known."""
+        return bool(self.input_cost or self.output_cost or self.free)
 
 
 def _form(value: object) -> str:
@@ -231,7 +238,8 @@ class AgentRequest(Definition):
 
     Left out, `capabilities` are the role's, `max_tokens` is the model's output limit, and
     `temperature` is the nearest to 0.7 that the role allows. With `accept_cut_replies`, a reply
-    that reaches `max_tokens` still completes its task.
+    that reaches `max_tokens` still completes its task. With `accept_cut_input`, results of
+    dependencies that do not fit the context lose their middles, where the task would fail.
     """
 
     name: Name
@@ -246,6 +254,7 @@ class AgentRequest(Definition):
     temperature: Temperature | None = None
     max_tokens: Annotated[int, Field(gt=0)] | None = None
     accept_cut_replies: bool = False
+    accept_cut_input: bool = False
 
     def part_name(self, kind: type[Part]) -> str:
         """The name of the request's personality, role or model."""
@@ -268,6 +277,7 @@ class AgentProfile(Definition):
     temperature: float
     max_tokens: int
     accept_cut_replies: bool = False
+    accept_cut_input: bool = False
     own_parts: list[str] = Field(default_factory=list)
     created_at: float = 0
 

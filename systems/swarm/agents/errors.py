@@ -71,6 +71,20 @@ class BudgetExhausted(ExecutionError):
     code = "budget_exhausted"
 
 
+class UnpricedModel(BudgetExhausted):
+    """A cap on cost applies and the model has no prices, so it was not called."""
+
+    code = "unpriced_model"
+
+    @classmethod
+    def of(cls, model: "Model") -> "UnpricedModel":
+        return cls(
+            f"the model {model.name!r} has no prices, so it is not called under a cap on cost; set "
+            "its input_cost and output_cost, or free = true, and run `swarm agents create FILE "
+            "--replace`; or cap tokens instead"
+        )
+
+
 class ModelError(ExecutionError):
     """The model could not be reached, or refused."""
 

@@ -1,19 +1,20 @@
-"""One call of a model: its admission, its record, the streamed reply, and the record's closing."""
+"""Asking an agent. Each call of its model is admitted, recorded, streamed and closed."""
 
 import asyncio
 import inspect
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from swarm._execution.event_loop import EventLoop
 from swarm._execution.registry import agent_task_registry, register_agent_task
 from swarm._operations import limiting, standings
 from swarm._rules.transitions import MAX_ERROR_LENGTH
 from swarm._storage import Presence, Transaction, View
 from swarm._util.validation import check_name, storable
-from swarm.agents import admission, budgets, outages, running
+from swarm.agents import admission, budgets, records
 from swarm.agents.client import ChatClient, ChatRequest, Usage
 from swarm.agents.errors import (
     AccessRefused,
@@ -30,10 +31,10 @@ from swarm.agents.errors import (
     missing_extra,
 )
 from swarm.agents.profiles import Agent, read
-from swarm.agents.prompt import MAX_TEXT, chat_prompt, estimate_tokens
+from swarm.agents.prompt import MAX_TEXT, chat_prompt, estimate_tokens, repair_messages
 from swarm.agents.records import EPISODES, Episode, Execution, executions_of
 from swarm.agents.reply import Reply
-from swarm.agents.schemas import OutputSchema
+from swarm.agents.schemas import OutputSchema, Schema
 from swarm.errors import InvalidInput, LockTimeout, SwarmError
 from swarm.task import Task, new_id
 from swarm.task_board import TaskBoard, store_of
@@ -74,6 +75,87 @@ def default_client() -> ChatClient:
     except ModuleNotFoundError as error:
         raise missing_extra(error) from error
     return OpenAIClient()
+
+
+async def execute_agent_chat(
+    board: TaskBoard,
+    agent_id: str,
+    message: str,
+    *,
+    conversation_id: str | None = None,
+    user_id: str | None = None,
+    client: ChatClient | None = None,
+    on_text: Callable[[str], object] | None = None,
+    output_schema: Schema | None = None,
+) -> Execution:
+    """Send an agent a message, and return the completed execution, whose `text` is the reply.
+
+    Args:
+        conversation_id: The conversation to go on with, or to begin. None begins a new one.
+        client: Reaches the model, in place of the `openai` client.
+        on_text: Called on the event loop with each new stretch of the reply. It may be async.
+        output_schema: A JSON Schema or a pydantic model for the execution's `data`, in place of
+            the role's. A reply that does not follow it is sent back once for repair.
+
+    Raises:
+        PermissionDenied: The agent is unknown, or may not chat. The audit log records that.
+        BudgetExhausted: The agent's budget or the board's is spent.
+        ModelError: No whole, valid reply came. Its `execution` has the text that did.
+        ExecutionCancelled: Through the registry or `cancel_executions`. Cancelling the caller
+            raises CancelledError as usual, after the record is closed.
+    """
+    conversation_id = new_id() if conversation_id is None else conversation_id
+    schema = None if output_schema is None else OutputSchema(output_schema)
+    question = Question(agent_id, message, conversation_id, user_id, schema=schema)
+    return (await ask(board, question, client, on_text))[-1]
+
+
+def execute_agent_chat_sync(
+    board: TaskBoard,
+    agent_id: str,
+    message: str,
+    *,
+    conversation_id: str | None = None,
+    user_id: str | None = None,
+    client: ChatClient | None = None,
+    on_text: Callable[[str], object] | None = None,
+    output_schema: Schema | None = None,
+) -> Execution:
+    """`execute_agent_chat`, blocking. It also works where a loop is running, as in a notebook."""
+    with EventLoop() as loop:
+        return loop.run(
+            execute_agent_chat(
+                board,
+                agent_id,
+                message,
+                conversation_id=conversation_id,
+                user_id=user_id,
+                client=client,
+                on_text=on_text,
+                output_schema=output_schema,
+            )
+        )
+
+
+async def ask(
+    board: TaskBoard,
+    question: Question,
+    client: ChatClient | None,
+    on_text: Callable[[str], object] | None = None,
+) -> list[Execution]:
+    """Ask a question, and once more if the reply needs repair. Returns the executions in order."""
+    try:
+        return [await ModelCall(board, question, client, on_text).execute()]
+    except InvalidReply as error:
+        invalid = error
+    assert invalid.execution
+    for message in repair_messages(question.message, invalid.execution.text, str(invalid)):
+        repair = replace(question, message=message, is_repair=True)
+        try:
+            return [invalid.execution, await ModelCall(board, repair, client, on_text).execute()]
+        except PromptTooLong:
+            continue
+    raise invalid
 
 
 class ModelCall:
@@ -182,7 +264,7 @@ class ModelCall:
 
     def _open(self, agent: Agent, request: ChatRequest) -> float:
         """Open the record and return 0, or return the seconds to wait before trying again."""
-        running.close_abandoned(self._store)
+        records.close_abandoned(self._store)
         start = {"model": agent.model.model_name, "started_at": self._store.system.time()}
         record, question = self._record.model_copy(update=start), self._question
         title = storable(question.task.description, MAX_TEXT) if question.task else ""
@@ -195,7 +277,7 @@ class ModelCall:
         def begin(txn: Transaction) -> float:
             self._episode(txn)
             if not (delay := admission.take_turn(txn, agent, longest_wait, held)):
-                running.begin(txn, record, request, presence.run_id, title)
+                records.begin(txn, record, request, presence.run_id, title)
             return delay
 
         try:
@@ -252,10 +334,10 @@ class ModelCall:
             with suppress(LockTimeout):
                 self._store.write(lambda txn: self._publish(txn, delta), _UPDATE_SECONDS)
                 self._published += len(delta)
-        return self._store.read(lambda view: running.should_stop(view, self._record.execution_id))
+        return self._store.read(lambda view: records.should_stop(view, self._record.execution_id))
 
     def _publish(self, txn: Transaction, delta: str) -> None:
-        running.update(txn, self._record, delta, self._published)
+        records.update(txn, self._record, delta, self._published)
 
     def _close(
         self, agent: Agent, request: ChatRequest, data: Any, error: BaseException | None
@@ -280,14 +362,14 @@ class ModelCall:
             facts["error_code"] = error.code if isinstance(error, SwarmError) else SwarmError.code
         closed = self._record.model_copy(update=facts)
         written = closed.reasoning + closed.text
-        usage = reply.usage or Usage(running.prompt_tokens(request), estimate_tokens(written))
+        usage = reply.usage or Usage(records.prompt_tokens(request), estimate_tokens(written))
 
         def close(txn: Transaction) -> None:
             self._publish(txn, reply.streamed[self._published :])
-            if running.end(txn, closed) and (reply.has_begun or isinstance(error, _MAY_BE_BILLED)):
+            if records.end(txn, closed) and (reply.has_begun or isinstance(error, _MAY_BE_BILLED)):
                 budgets.charge(txn, agent.name, usage, usage.cost(model), reply.usage is None)
             if model.limit and isinstance(error, RateLimited):
-                limiting.rest(txn, model.limit, outages.rest_seconds(error.retry_after))
+                limiting.rest(txn, model.limit, admission.rest_seconds(error.retry_after))
             if self._affects_confidence(error):
                 standings.record_outcome(txn, agent.name, error is None)
 

@@ -4,15 +4,14 @@ import asyncio
 import logging
 import random
 from collections.abc import Callable, Coroutine
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from swarm._execution.context import current_task
 from swarm._execution.outcomes import RetryLater
 from swarm._util.validation import storable
-from swarm.agents import budgets, outages, planning
-from swarm.agents.admission import require_chat
-from swarm.agents.chat import ask
+from swarm.agents import budgets, planning
+from swarm.agents.admission import LONGEST_REST, require_chat, require_prices, rest_seconds
 from swarm.agents.client import ChatClient, Usage, api_key
 from swarm.agents.errors import (
     AccessRefused,
@@ -25,14 +24,13 @@ from swarm.agents.errors import (
     PromptTooLong,
     QuotaExhausted,
     RateLimited,
+    UnpricedModel,
 )
-from swarm.agents.execution import Question, default_client
-from swarm.agents.outages import Outage
+from swarm.agents.execution import Question, ask, default_client
 from swarm.agents.profiles import Agent, get_agent
-from swarm.agents.prompt import task_message, tokens_left
+from swarm.agents.prompt import task_message
 from swarm.agents.records import Execution
-from swarm.agents.schemas import ChoiceSchema, OutputSchema, Schema
-from swarm.agents.votes import vote_of
+from swarm.agents.schemas import ChoiceSchema, OutputSchema, Schema, plain_text
 from swarm.errors import (
     FinalError,
     InvalidInput,
@@ -47,7 +45,10 @@ from swarm.task_board import TaskBoard, store_of
 TaskHandler = Callable[[Task], Coroutine[Any, Any, dict[str, Any]]]
 
 _LONGEST_HOLD = 1.0  # seconds that a resting agent keeps a task before giving it back
+_FIRST_DELAY, _LONGEST_DELAY = 0.5, 30.0  # between calls to an endpoint that is down
+_FORGOTTEN_AFTER = 300.0
 _QUOTED_TEXT = 4000
+_LONGEST_VOTE = 1000
 _chance = random.SystemRandom().random  # forked workers must not share their jitter
 _log = logging.getLogger("swarm.worker")
 
@@ -64,17 +65,43 @@ def agent_handlers(
     A result has `text`, `data`, `vote`, `usage` and `cost`, and the execution's ids and model.
     `output_schema`, a JSON Schema or a pydantic model, takes the place of the role's.
 
-    Raises PermissionDenied if the agent is unknown or may not chat, and ModelError if its model's
-    key is not set.
+    Raises PermissionDenied if the agent is unknown or may not chat, ModelError if its model's key
+    is not set, and BudgetExhausted if its model has no prices and its cost is capped.
     """
     agent = require_chat(board, name)
     if not agent.profile.capabilities:
         raise InvalidState(f"{name!r} takes no task types; create it with some capabilities")
+    store_of(board).read(lambda view: require_prices(view, agent))
     if client is None:
         api_key(agent.model)  # fail now, before any task is claimed
     schema = None if output_schema is None else OutputSchema(output_schema)
     worker = _AgentWorker(board, name, client or default_client(), schema)
     return dict.fromkeys(agent.profile.capabilities, worker.handle)
+
+
+@dataclass(frozen=True)
+class _Outage:
+    """Calls that failed one after another, from `began`. The next is due at `retry_at`."""
+
+    began: float
+    retry_at: float
+
+    def is_stale(self, now: float) -> bool:
+        """Whether no call was made for so long that the endpoint may have worked meanwhile."""
+        return now > self.retry_at + _FORGOTTEN_AFTER
+
+
+def _after_failure(
+    outage: _Outage | None, called_at: float, now: float, retry_after: float | None, chance: float
+) -> _Outage:
+    """The outage after one more failed call.
+
+    The delay grows with the outage's length, and not with the number of failures, so that
+    concurrent failures do not multiply it.
+    """
+    began = now if outage is None or outage.is_stale(called_at) else outage.began
+    backoff = min(_FIRST_DELAY + (now - began) / 2, _LONGEST_DELAY) * (1 + chance / 4)
+    return _Outage(began, now + max(backoff, min(retry_after or 0.0, LONGEST_REST)))
 
 
 class _AgentWorker:
@@ -86,8 +113,8 @@ class _AgentWorker:
         self._board, self._name, self._client, self._schema = board, name, client, schema
         self._resting_until = 0.0
         self._rest_cause: Exception | None = None
-        self._outage: Outage | None = None  # since the endpoint last answered
-        self._task_outages: dict[str, Outage] = {}  # since each task first met a fault
+        self._outage: _Outage | None = None  # since the endpoint last answered
+        self._task_outages: dict[str, _Outage] = {}  # since each task first met a fault
 
     async def handle(self, task: Task) -> dict[str, Any]:
         await self._wait_out_rest()
@@ -98,7 +125,7 @@ class _AgentWorker:
             raise await self._after_outage(task, error, called_at) from error
         except RateLimited as error:
             raise RetryLater(self._rest(error.retry_after, error)) from error
-        except (QuotaExhausted, AccessRefused) as error:
+        except (QuotaExhausted, AccessRefused, UnpricedModel) as error:
             raise StopWorker(str(error)) from error
         except BudgetExhausted as error:
             await asyncio.to_thread(store_of(self._board).write, budgets.update_pauses)
@@ -134,10 +161,10 @@ class _AgentWorker:
     def _question(self, task: Task) -> Question:
         agent = get_agent(self._board, self._name)
         schema = self._schema_for(agent, task)
-        tokens = tokens_left(agent, schema.instruction if schema else "")
         failures = self._board.dependency_failures(task).items()
         results = {name: f"It failed: {error}" for name, error in failures}
-        message = task_message(task, self._board.dependency_results(task) | results, tokens)
+        results = self._board.dependency_results(task) | results
+        message = task_message(agent, task, results, schema.instruction if schema else "")
         return Question(self._name, message, new_id(), task=task, schema=schema)
 
     def _schema_for(self, agent: Agent, task: Task) -> OutputSchema | None:
@@ -162,8 +189,8 @@ class _AgentWorker:
         model = (await asyncio.to_thread(get_agent, self._board, self._name)).model
         now, known = self._now(), self._task_outages
         fault = called_at, now, error.retry_after, _chance()
-        outage = outages.after_failure(self._outage, *fault)
-        own = outages.after_failure(known.pop(task.task_id, None), *fault)
+        outage = _after_failure(self._outage, *fault)
+        own = _after_failure(known.pop(task.task_id, None), *fault)
         if now - outage.began >= model.outage_timeout:
             self._outage = None
             return StopWorker(f"no answer for {now - outage.began:.0f} s: {error}")
@@ -177,7 +204,7 @@ class _AgentWorker:
 
     def _rest(self, seconds: float | None, cause: Exception) -> float:
         """Call nothing for a while, and return how long that is."""
-        seconds = outages.rest_seconds(seconds)
+        seconds = rest_seconds(seconds)
         self._resting_until = max(self._resting_until, self._now() + seconds)
         self._rest_cause = cause
         _log.warning("%s waits %.1f s: %s", self._name, seconds, cause, extra={"event": "waiting"})
@@ -216,8 +243,10 @@ def _result(executions: list[Execution], question: Question) -> dict[str, Any]:
     result = last.model_dump(mode="json", include=shown) | {"usage": None, "cost": None}
     if isinstance(question.schema, ChoiceSchema):
         result["vote"] = last.data and last.data["choice"]
+    elif question.schema:
+        result["vote"] = last.data
     else:
-        result["vote"] = last.data if question.schema else vote_of(last.text)
+        result["vote"] = plain_text(last.text)[:_LONGEST_VOTE] or None
     if len(counts := [each.usage for each in executions if each.usage]) == len(executions):
         result["usage"] = asdict(
             Usage(sum(c.prompt_tokens for c in counts), sum(c.completion_tokens for c in counts))

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from swarm._storage import Store, Transaction, View
 from swarm._util.validation import check_seconds
-from swarm.agents import running
+from swarm.agents import records
 from swarm.agents.client import ChatMessage
 from swarm.agents.profiles import read, read_all
 from swarm.agents.records import EPISODES, EXECUTIONS, Episode, Execution, executions_of
@@ -35,7 +35,7 @@ def running_executions(board: TaskBoard, agent_id: str | None = None) -> list[Ex
     """The executions under way in all processes, oldest first."""
 
     def look(view: View) -> list[Execution | None]:
-        return [read(view, Execution, EXECUTIONS, name) for name in view.records(running.RUNNING)]
+        return [read(view, Execution, EXECUTIONS, name) for name in view.records(records.RUNNING)]
 
     found = (
         each
@@ -57,7 +57,7 @@ def cancel_executions(
     if not (wanted := {name: value for name, value in given.items() if value is not None}):
         raise InvalidInput("say what to cancel, with execution_id, agent_id or conversation_id")
     return _store_after_cleanup(board).write(
-        lambda txn: running.request_cancellation(txn, **wanted)
+        lambda txn: records.request_cancellation(txn, **wanted)
     )
 
 
@@ -111,7 +111,7 @@ def prune_episodes(board: TaskBoard, older_than: float | timedelta) -> int:
     cutoff = store.system.time() - check_seconds(age, "older_than")
 
     def drop(txn: Transaction, ids: list[str]) -> int:
-        busy = {marker.get("conversation_id") for marker in txn.records(running.RUNNING).values()}
+        busy = {marker.get("conversation_id") for marker in txn.records(records.RUNNING).values()}
         episodes = (read(txn, Episode, EPISODES, name) for name in ids if name not in busy)
         quiet = [episode for episode in episodes if episode and episode.updated_at <= cutoff]
         for episode in quiet:
@@ -129,7 +129,7 @@ def _store_after_cleanup(board: TaskBoard) -> Store:
     """The board's store, after closing abandoned executions if this process can write to it."""
     store = store_of(board)
     with suppress(LockTimeout, StorageError):
-        running.close_abandoned(store)
+        records.close_abandoned(store)
     return store
 
 

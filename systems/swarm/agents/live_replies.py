@@ -8,11 +8,11 @@ from pydantic import BaseModel, ValidationError
 
 from swarm._storage import Message, Store, View, presence
 from swarm._util.validation import storable
-from swarm.agents import running
+from swarm.agents import records
 from swarm.messaging.topics import Selection, streams_of
 
 _KEPT, _SHOWN, _TEXT, _EVENTS_READ = 64, 6, 4000, 1000
-_ENDINGS = {streams_of(topic)[0] for topic in (running.COMPLETE, running.ERROR)}
+_ENDINGS = {streams_of(topic)[0] for topic in (records.COMPLETE, records.ERROR)}
 (_STREAM,) = Selection("streaming:*").streams
 
 
@@ -75,7 +75,7 @@ class LiveReplies:
         """The open replies whose process has died."""
         if not (open_ones := [k for k, r in self._replies.items() if r["status"] == "writing"]):
             return []
-        marks = view.records(running.RUNNING)
+        marks = view.records(records.RUNNING)
         return [
             name
             for name in open_ones

@@ -92,6 +92,7 @@ class OpenAIClient:
             return value is not None and _setting(model, name, value) not in self._refused
 
         optional = {
+            "stream_options": {"include_usage": True},
             "temperature": request.temperature,
             "response_format": None if schema is None else _response_format(schema),
         }
@@ -102,7 +103,6 @@ class OpenAIClient:
             "messages": [{"role": m.role, "content": m.content} for m in request.messages],
             output_parameter: request.max_tokens,
             "stream": True,
-            "stream_options": {"include_usage": True},
             **{name: value for name, value in optional.items() if is_taken(name, value)},
         }
 

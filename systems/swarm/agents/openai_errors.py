@@ -52,6 +52,7 @@ _OVERFLOW_WORDS = (
 )
 # The parameters that a request can do without, and the words in a refusal of each.
 _PARAMETER_WORDS = {
+    "stream_options": ("stream_options", "include_usage"),
     "temperature": ("temperature",),
     "response_format": ("response_format", "json_schema", "json schema", "grammar"),
     "max_tokens": ("use 'max_completion_tokens'",),

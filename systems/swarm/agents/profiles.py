@@ -71,6 +71,13 @@ def users_of(view: View, kind: type[Part], name: str) -> list[str]:
     )
 
 
+def own_parts(view: View, name: str) -> list[type[Part]]:
+    """The kinds of part that were made for this agent, and that no other uses."""
+    own = (view.record(AGENTS, name) or {}).get("own_parts") or ()
+    kinds = (kind for kind in PART_TYPES if kind.kind in own)
+    return [kind for kind in kinds if set(users_of(view, kind, name)) <= {name}]
+
+
 def read(view: View, kind: type[D], collection: str, name: str) -> D | None:
     data = view.record(collection, name)
     return None if data is None else _decode(kind, collection, name, data)

@@ -92,8 +92,13 @@ def repair_messages(message: str, reply: str, fault: str) -> Iterator[str]:
             yield repair
 
 
-def task_message(task: Task, results: Mapping[str, Any], tokens: int) -> str:
-    """The task in words. To fit in `tokens`, the longest results lose their middles, visibly."""
+def task_message(agent: Agent, task: Task, results: Mapping[str, Any], instruction: str) -> str:
+    """The task in words, after the results of its dependencies. `instruction` is the schema's.
+
+    If that does not fit, this raises PromptTooLong, unless the agent accepts cut input. Then the
+    longest results lose their middles, visibly.
+    """
+    tokens = tokens_left(agent, instruction)
     ask = [task.description or f"Do this {task.task_type} task."]
     ask += [
         f"{key}: {_as_text(value)}" for key, value in task.payload.items() if key != "output_schema"
@@ -110,6 +115,12 @@ def task_message(task: Task, results: Mapping[str, Any], tokens: int) -> str:
         fits = len(message) <= MAX_TEXT and estimate_tokens(message) <= tokens
         if fits or limit <= _SHORTEST_RESULT:
             return message
+        if not agent.profile.accept_cut_input:
+            raise PromptTooLong(
+                f"with the results of its dependencies this task has {len(message):,} characters, "
+                f"too many for {agent.name!r}; split the work, raise the context_limit of "
+                f"{agent.model.name!r}, or set the agent's accept_cut_input"
+            )
         limit = max(_SHORTEST_RESULT, limit * 3 // 4)
 
 

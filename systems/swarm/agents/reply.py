@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from swarm._util.validation import storable
-from swarm.agents import reasoning
 from swarm.agents.client import ChatClient, ChatRequest, Chunk, Usage
 from swarm.agents.errors import (
     BrokenStream,
@@ -17,10 +16,10 @@ from swarm.agents.errors import (
     PromptTooLong,
 )
 from swarm.agents.prompt import MAX_TEXT, without_older_half
+from swarm.agents.records import CUT_REASONS
 
 # Finish reasons. One that is in none of these is not trusted.
 _WHOLE = {"stop", "eos", "eos_token", "end_turn", "stop_sequence", "complete", "done"}
-_CUT = {"length", "max_tokens", "model_length"}
 _CAUSES = {
     "content_filter": "the endpoint's content filter stopped the reply",
     "refusal": "the model refused",
@@ -28,8 +27,22 @@ _CAUSES = {
     "function_call": "the model made a tool call, and agents have no tools",
 }
 # A "stop" may follow these, from the endpoint or a gateway. It does not make the reply whole.
-_FINAL = {*_CUT, *_CAUSES, "abort", "error"}
+_FINAL = {*CUT_REASONS, *_CAUSES, "abort", "error"}
 _MAX_TOKEN_COUNT = 2**40
+_THINK, _END_THINK = "<think>", "</think>"
+
+
+def split_reasoning(text: str) -> tuple[str, str]:
+    """The reasoning and the answer, where a server leaves both in the text.
+
+    Reasoning is a `<think>` block at the start. Some chat templates put the opening tag in the
+    prompt, so it is also all that precedes a lone `</think>` at the start of a line.
+    """
+    thought, closing, answer = text.partition(_END_THINK)
+    was_opened_in_prompt = closing and thought.endswith("\n") and _THINK not in thought
+    if thought.lstrip().startswith(_THINK) or was_opened_in_prompt:
+        return thought.strip().removeprefix(_THINK).strip(), answer.lstrip()
+    return "", text
 
 
 class _StreamedText:
@@ -63,27 +76,30 @@ class Reply:
     @property
     def streamed(self) -> str:
         """The text to show while the reply arrives. It only ever grows."""
-        return reasoning.split_leading(str(self._content))[1]
+        text = str(self._content)
+        if _THINK.startswith(text.lstrip()):
+            return ""
+        return split_reasoning(text)[1] if text.lstrip().startswith(_THINK) else text
 
     @property
     def text(self) -> str:
         """The answer, without reasoning."""
-        return reasoning.split(str(self._content))[1]
+        return split_reasoning(str(self._content))[1]
 
     @property
     def reasoning(self) -> str:
-        return str(self._reasoning) + reasoning.split(str(self._content))[0]
+        return str(self._reasoning) + split_reasoning(str(self._content))[0]
 
     def check_whole(self, accept_cut: bool) -> None:
         """Raise IncompleteReply, with the cause, unless this is an answer."""
         reason, is_empty = (self.finish_reason or "stop").lower(), not self.text.strip()
-        if reason not in _WHOLE | _CUT:
+        if reason not in _WHOLE | CUT_REASONS:
             cause = _CAUSES.get(reason, "the endpoint ended the reply early")
-        elif is_empty and reason in _CUT:
+        elif is_empty and reason in CUT_REASONS:
             cause = "the reply is empty, as its tokens went on reasoning; raise max_tokens"
         elif is_empty:
             cause = "the reply is empty" + (", but for reasoning" if self.reasoning else "")
-        elif reason in _CUT and not accept_cut:
+        elif reason in CUT_REASONS and not accept_cut:
             cause = "the reply was cut short; raise max_tokens, or set accept_cut_replies"
         else:
             return

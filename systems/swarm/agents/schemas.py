@@ -15,13 +15,11 @@ from pydantic_core import from_json
 from swarm._util.validation import check_json, describe, storable
 from swarm.agents.definitions import json_schema_of
 from swarm.agents.errors import InvalidReply, missing_extra
-from swarm.agents.votes import vote_of
 from swarm.errors import InvalidInput
 
 Schema = dict[str, Any] | type[BaseModel]
 
 _CODE_FENCE = re.compile(r"^```\w*[ \r]*\n(.*?)```", re.DOTALL | re.MULTILINE)
-_MEANT_AS_JSON = re.compile(r'\A\s*(?:\{|```)|"choice"\s*:')
 _REFERRING = ("$ref", "$dynamicRef", "$recursiveRef")
 _APPLIED_IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 _FAULTS_NAMED = 3
@@ -76,7 +74,7 @@ class OutputSchema:
 
 
 class ChoiceSchema(OutputSchema):
-    """One of `choices`. Prose, as from an endpoint that ignores schemas, is read for its vote."""
+    """One of `choices`: as JSON, or alone, as from an endpoint that ignores schemas."""
 
     def __init__(self, choices: list[Any], max_tokens: int) -> None:
         properties: dict[str, Any] = {"choice": {"enum": choices}}
@@ -91,19 +89,22 @@ class ChoiceSchema(OutputSchema):
         self._validator = _validator(closed_object(only_choice) | {"additionalProperties": True})
 
     def parse(self, text: str, is_repair: bool) -> Any:
-        """The choice, or None to abstain.
-
-        Only JSON without a valid choice is sent back for repair.
-        """
-        if not _MEANT_AS_JSON.search(text):
-            vote = vote_of(text, self._choices)
-            return None if vote is None else {"choice": vote}
+        """The choice. Any other reply is sent back for repair, and then abstains with None."""
+        if reply := plain_text(text):
+            named = [choice for choice in self._choices if plain_text(str(choice)) == reply]
+            if len(named) == 1:
+                return {"choice": named[0]}
         try:
             return super().parse(text, is_repair)
         except InvalidReply:
             if is_repair:
                 return None
             raise
+
+
+def plain_text(text: str) -> str:
+    """A short answer in one spelling: lower case, without quotes, emphasis or a final stop."""
+    return " ".join(text.casefold().split()).lstrip("\"'`* ").rstrip("\"'`*.! ")
 
 
 def closed_object(properties: dict[str, Any]) -> dict[str, Any]:

@@ -1,10 +1,19 @@
-"""Whether an agent can be made of these parts, with these settings."""
+"""Reading a request for an agent, and checking that an agent can be made of it."""
 
-from collections.abc import Iterator
+import json
+import os
+import tomllib
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
 from swarm._queries.authorization import is_registered
 from swarm._storage import View
+from swarm._util.text_files import read_text, unique_keys
 from swarm.agents.definitions import (
     AgentProfile,
     AgentRequest,
@@ -15,11 +24,81 @@ from swarm.agents.definitions import (
     ready_roles,
 )
 from swarm.agents.errors import Problem
-from swarm.agents.profiles import AGENTS, PART_TYPES, read, suggestion
+from swarm.agents.profiles import AGENTS, PART_TYPES, own_parts, read, suggestion
 from swarm.agents.prompt import estimate_tokens, system_prompt
 from swarm.agents.schemas import OutputSchema
 from swarm.errors import InvalidInput
 from swarm.task_board import TaskBoard, store_of
+
+Source = AgentRequest | Mapping[str, Any] | str | os.PathLike[str]
+
+_PARTS = ("personality", "role", "model")
+_PLACEHOLDERS = {"name": "?", "role": "?", "model": "?"}
+_RANGES = ("greater_than", "greater_than_equal", "less_than", "less_than_equal")
+_CODES = {
+    "missing": "missing",
+    "extra_forbidden": "unknown_field",
+    **dict.fromkeys(_RANGES, "out_of_range"),
+}
+
+
+def parse(source: Source) -> tuple[AgentRequest, list[Problem]]:
+    """The request and what is wrong with its form.
+
+    A malformed field is replaced by a placeholder, so that the rest can still be validated.
+    """
+    if isinstance(source, AgentRequest):
+        return source, []
+    if not isinstance(source, Mapping | str | os.PathLike):
+        raise InvalidInput(
+            f"a request is a mapping, an AgentRequest or a file's path, not {type(source).__name__}"
+        )
+    data = dict(source) if isinstance(source, Mapping) else _read(Path(source))
+    try:
+        return AgentRequest.model_validate(data), []
+    except ValidationError as error:
+        problems = [_problem(details) for details in error.errors(include_input=False)]
+    invalid = invalid_fields(problems)
+    valid = {
+        field: value
+        for key, value in data.items()
+        if (field := AgentRequest.spell(key)) in AgentRequest.model_fields and field not in invalid
+    }
+    return AgentRequest.model_validate(_PLACEHOLDERS | valid), problems
+
+
+def invalid_fields(problems: list[Problem]) -> set[str]:
+    return {problem.field.partition(".")[0] for problem in problems}
+
+
+def _problem(details: ErrorDetails) -> Problem:
+    path, service = [str(step) for step in details["loc"]], "validation"
+    if path and path[0] in _PARTS:
+        service = path[0]
+        del path[1:2]  # says only whether the part was named or defined
+    code = _CODES.get(details["type"], "invalid")
+    message = details["msg"].removeprefix("Value error, ")
+    if code == "unknown_field":
+        message = "there is no such field"
+        if "key" in path[-1].lower():
+            message += "; keys are never stored, so name the key's variable in model.api_key_env"
+        elif service == "personality":
+            message += "; traits beyond the Big Five go in personality.traits"
+    return Problem(service, ".".join(path), code, message)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    text = read_text(path.expanduser(), remedy="that is too large to define an agent")
+    is_json = path.suffix.lower() == ".json" or text.lstrip().startswith("{")
+    try:
+        data = json.loads(text, object_pairs_hook=unique_keys) if is_json else tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InvalidInput(
+            f"{path} is not valid {'JSON' if is_json else 'TOML'}: {error}"
+        ) from None
+    if not isinstance(data, dict):
+        raise InvalidInput(f"{path} must hold one object, with a name, a role and a model")
+    return data
 
 
 @dataclass(frozen=True)
@@ -30,6 +109,8 @@ class Draft:
     personality: Personality | None
     role: Role | None
     model: Model | None
+    replaces: bool = False
+    """Whether it may take the place of an agent of the same name."""
 
 
 class ValidationService:
@@ -61,10 +142,11 @@ class ValidationService:
 def conflicts(view: View, draft: Draft) -> Iterator[Problem]:
     """The problems that depend on the board. They are checked again as the agent is committed."""
     name = draft.request.name
-    if view.record(AGENTS, name) is not None:
-        message = f"the agent {name!r} exists already; delete it, or choose another name"
+    exists, replaced = view.record(AGENTS, name) is not None, replaced_parts(view, draft)
+    if exists and not draft.replaces:
+        message = f"the agent {name!r} exists already; replace it, or choose another name"
         yield Problem("validation", "name", "name_taken", message)
-    elif is_registered(view, name):
+    elif not exists and is_registered(view, name):
         message = f"governance knows an agent {name!r}; unregister it, or choose another name"
         yield Problem("validation", "name", "name_taken", message)
     for kind in PART_TYPES:
@@ -75,12 +157,21 @@ def conflicts(view: View, draft: Draft) -> Iterator[Problem]:
             near = suggestion(wanted, sorted({*view.records(kind.collection), *ready}))
             message = f"there is no {kind.kind} {wanted!r}{near}"
             yield Problem(kind.kind, kind.kind, "not_found", message)
+        elif kind in replaced and wanted == name:
+            continue
         elif read(view, kind, kind.collection, wanted) not in (None, part):
             message = (
                 f"a different {kind.kind} is called {wanted!r}; refer to that one by its name, "
                 "or give this one another"
             )
             yield Problem(kind.kind, f"{kind.kind}.name", "name_taken", message)
+
+
+def replaced_parts(view: View, draft: Draft) -> list[type[Part]]:
+    """The parts that go with the agent that the draft replaces: its own, unless still named."""
+    name = draft.request.name
+    own = own_parts(view, name) if draft.replaces else []
+    return [kind for kind in own if getattr(draft.request, kind.kind) != name]
 
 
 def part_problems(

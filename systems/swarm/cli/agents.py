@@ -8,6 +8,7 @@ from swarm import agents as service
 from swarm._frontend import limit_views, task_views, truncation
 from swarm._frontend.truncation import PAGE, REPLY_BYTES, Data
 from swarm.agents.budgets import list_spending
+from swarm.agents.errors import UnpricedModel
 from swarm.cli import formatting, inputs, limits
 from swarm.cli.call import Call, command, command_group, plural
 from swarm.cli.inputs import all_option, limit_option
@@ -21,9 +22,10 @@ _LEVELS = [level.value for level in Maturity]
 
 @command("swarm agents create reviewer.toml", group=agents)
 @click.argument("file", type=click.Path(readable=False))
-def create(call: Call, file: str) -> None:
+@click.option("--replace", is_flag=True, help="Redefine it. Its standing and budget stay.")
+def create(call: Call, file: str, replace: bool) -> None:
     """Create a model-backed agent from a TOML or JSON file, all or nothing."""
-    agent = service.create_agent(call.board, file, exist_ok=True)
+    agent = service.create_agent(call.board, file, exist_ok=True, replace=replace)
     call.reply(truncation.fields(agent.to_dict(), REPLY_BYTES), agent.name)
 
 
@@ -110,6 +112,8 @@ def chat(
         if printed:
             print()
     call.reply(execution.model_dump(mode="json", exclude={"message"}), "")
+    if execution.is_cut:
+        call.warn("the reply was cut short; raise the agent's max_tokens")
     if not call.json and conversation is None:
         call.warn(f"to go on, add --conversation {execution.conversation_id}")
 
@@ -160,7 +164,7 @@ def budget(
         found = list_spending(call.board)
     else:
         found = [service.get_spending(call.board, name)]
-    if cost and tokens is None:
+    if cost is not None:
         _warn_of_unpriced_models(call, name)
     rows, more = task_views.page((each.to_dict() for each in found), everything=everything)
     cells = [
@@ -283,11 +287,8 @@ def _caps(call: Call, name: str | None) -> dict[str, float | None]:
 def _warn_of_unpriced_models(call: Call, name: str | None) -> None:
     used = {each.model for each in service.list_agents(call.board) if name in (None, each.name)}
     for model in service.ModelService(call.board).list_all():
-        if model.name in used and not (model.input_cost or model.output_cost):
-            call.warn(
-                f"the model {model.name!r} has no prices, so its calls never reach this cap; "
-                "set its input_cost and output_cost, or add --tokens"
-            )
+        if model.name in used and not model.is_priced:
+            call.warn(str(UnpricedModel.of(model)))
 
 
 def _reply(call: Call, standing: Standing) -> None:

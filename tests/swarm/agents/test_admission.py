@@ -4,7 +4,15 @@ import asyncio
 
 import pytest
 
-from swarm.agents import RateLimited, execute_agent_chat, running_executions
+from swarm import StopWorker, Task
+from swarm.agents import (
+    BudgetExhausted,
+    RateLimited,
+    agent_handlers,
+    execute_agent_chat,
+    running_executions,
+    set_budget,
+)
 from swarm.agents import execute_agent_chat_sync as chat
 from tests.swarm.agents.endpoint import Refusal, reply
 
@@ -72,3 +80,19 @@ def test_concurrent_caps_the_open_calls(board, pair, endpoint):
     endpoint.script = [[0.3, *reply("Slow")]] * 2
     asyncio.run(together())
     assert set(open_calls) == {1}
+
+
+@pytest.mark.parametrize("owner", [None, "ada"])
+def test_under_a_cap_on_cost_a_model_without_prices_is_not_called(board, hire, endpoint, owner):
+    hire(board)
+    handler = agent_handlers(board, "ada")["question"]
+    set_budget(board, owner, cost=5, tokens=10**6)
+    with pytest.raises(StopWorker, match="set its input_cost"):
+        asyncio.run(handler(Task(task_type="question")))
+    with pytest.raises(BudgetExhausted, match="has no prices"):
+        agent_handlers(board, "ada")
+    with pytest.raises(BudgetExhausted, match="has no prices"):
+        chat(board, "ada", "Hi")
+    assert endpoint.requests == []
+    hire(board, "local", model={"free": True})
+    assert chat(board, "local", "Hi").cost == 0

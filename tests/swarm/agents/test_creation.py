@@ -26,8 +26,11 @@ from swarm.agents import (
     ValidationService,
     create_agent,
     delete_agent,
+    execute_agent_chat_sync,
     get_agent,
+    get_spending,
     list_agents,
+    set_budget,
 )
 
 MODEL = {"name": "local", "endpoint": "http://model.invalid/v1", "model_name": "tiny"}  # not called
@@ -412,3 +415,20 @@ def test_a_bad_file_says_why(board, tmp_path, name, data, complaint):
         (tmp_path / name).write_bytes(data)
     with pytest.raises(InvalidInput, match=complaint):
         create_agent(board, tmp_path / name)
+
+
+def test_a_replaced_agent_keeps_its_standing_totals_and_budget(board, hire, endpoint):
+    hire(board)
+    execute_agent_chat_sync(board, "ada", "Hi")
+    set_budget(board, "ada", cost=5)
+    standing = Governance(board).record_outcome("ada", True)
+    model = {"endpoint": endpoint.url, "model_name": "tiny", "input_cost": 3}
+    request = {"name": "ada", "role": "assistant", "maturity": "intern", "model": model}
+    agent = create_agent(board, request | {"max_tokens": 50}, replace=True)
+    assert (agent.model.input_cost, agent.profile.max_tokens) == (3, 50)
+    spending = get_spending(board, "ada")
+    assert (Governance(board).get("ada"), spending.calls, spending.max_cost) == (standing, 1, 5)
+
+    create_agent(board, {"name": "bob", "role": "assistant", "model": "ada"})
+    with pytest.raises(InvalidAgent, match="a different model is called 'ada'"):
+        create_agent(board, request | {"model": model | {"input_cost": 4}}, replace=True)

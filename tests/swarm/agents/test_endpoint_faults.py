@@ -196,3 +196,17 @@ def test_proxies_come_from_the_environment_and_the_system_is_never_asked(
         chat(board, "ada", "Hi")
     # A request to a proxy names the whole URL.
     assert [path.startswith("http:") for path in endpoint.paths] == [False, True, False, False]
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        Refusal(400, {"message": "Unrecognized request argument supplied: stream_options"}),
+        Refusal(422, {"message": {"detail": [{"loc": ["body", "stream_options"]}]}}),
+    ],
+)
+def test_an_endpoint_that_refuses_to_count_is_asked_without(board, hire, endpoint, work, refusal):
+    hire(board)
+    endpoint.script = [refusal]
+    assert work().status == "COMPLETED"
+    assert ["stream_options" in sent for sent in endpoint.requests] == [True, False]

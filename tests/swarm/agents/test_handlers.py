@@ -30,7 +30,7 @@ def test_a_worker_answers_through_a_rate_limit_and_the_votes_are_counted(
     hire(live_board)
     endpoint.script = [
         Refusal(429, {}, {"Retry-After": "0"}),
-        *map(reply, ["No.", "**Yes**, it is.", "I would say yes"]),
+        *map(reply, ["No.", "**Yes**", "yes!"]),
     ]
     coordinator = SwarmCoordinator(live_board)
     job = coordinator.map("question", "Is it safe?", [{"choices": ["yes", "no"]}] * 3)
@@ -61,8 +61,18 @@ def test_an_agent_that_cannot_work_fails_at_the_start(board, hire):
         agent_handlers(board, "keyless")
 
 
-def test_results_of_dependencies_are_in_the_prompt_and_cut_to_fit(board, hire, endpoint):
-    hire(board, model={"context_limit": 1500})
+def test_a_task_whose_input_does_not_fit_fails_and_no_model_is_called(
+    board, hire, endpoint, work, outcomes
+):
+    hire(board)
+    board.mark_done(board.post(Task(task_id="log", task_type="t")), "line 1\n" * 9000)
+    task = work(depends_on=["log"], max_retries=2)
+    assert task.status == "FAILED" and "accept_cut_input" in task.result["error"]
+    assert (endpoint.requests, outcomes()) == ([], (0, 0))
+
+
+def test_an_agent_may_ask_for_results_to_be_cut_to_fit(board, hire, endpoint):
+    hire(board, model={"context_limit": 1500}, accept_cut_input=True)
     for name, result in {"small": {"answer": 42}, "large": f"begin {'x' * 50_000} end"}.items():
         board.post(Task(task_id=name, task_type="t"))
         board.complete(board.claim(name, "someone"), result)

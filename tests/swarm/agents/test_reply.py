@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from swarm._queries.failures import by_cause
-from swarm.agents import IncompleteReply, reasoning
+from swarm.agents import Chunk, IncompleteReply
 from swarm.agents import execute_agent_chat_sync as chat
+from swarm.agents.reply import Reply, split_reasoning
 from tests.swarm.agents.endpoint import STOP, USAGE, delta, finish, reply, says
 
 TOOL_CALL = delta(tool_calls=[{"index": 0, "function": {"name": "ls", "arguments": "{}"}}])
@@ -90,16 +91,20 @@ def test_content_may_come_in_parts_as_from_mistral(board, hire, endpoint):
         '{"a": "x</think>"}',
         "Strip it: re.sub('<think>.*</think>', '', text)",
         "A sample:\n```\n<think>Hmm</think>\nYes\n```",
+        "<reasoning>As the prompt asked</reasoning> Yes",
         *("<", "[", " a"),
     ],
 )
 def test_a_reply_that_only_mentions_a_tag_stays_whole(text):
-    assert reasoning.split(text) == ("", text)
+    assert split_reasoning(text) == ("", text)
 
 
-@given(st.lists(st.sampled_from(["<think>", "</think>", "<", " ", "a", "[THINK]"])).map("".join))
+@given(st.lists(st.sampled_from(["<think>", "</think>", "<", " ", "a", "\n"])).map("".join))
 def test_streamed_text_is_never_taken_back(text):
-    shown = [reasoning.split_leading(text[:end])[1] for end in range(len(text) + 1)]
+    arriving, shown = Reply(), []
+    for character in text:
+        arriving._add(Chunk(character))
+        shown.append(arriving.streamed)
     assert all(map(str.startswith, shown[1:], shown))
 
 
@@ -116,3 +121,7 @@ def test_failures_are_grouped_by_their_cause_and_not_by_the_reply(
         failed.append(work(payload))
         assert text in failed[-1].result["error"]
     assert len(by_cause(failed)) == 1
+
+
+def test_a_template_may_have_opened_the_reasoning():
+    assert split_reasoning("Is it yes?\n</think>\n\nno") == ("Is it yes?", "no")

@@ -114,7 +114,9 @@ def test_a_bad_schema_is_refused_before_any_call(board, hire, endpoint, work, ou
         ),
         ([reply('Sure: {"choice": "maybe", "reason": "some would approve"}')] * 2, None),
         ([reply("Approve.")], "approve"),
-        ([reply("I cannot approve this. Reject.")], None),
+        ([reply("<think>Approve?</think> **REJECT**")], "reject"),
+        ([reply("Approve? Over my dead body."), reply("reject")], "reject"),
+        ([reply("Only a fool would approve this.")] * 2, None),
     ],
 )
 def test_choices_are_a_schema(board, hire, endpoint, work, script, vote):
