@@ -1,17 +1,18 @@
 """The verbs that take time: a claim that waits for work, and waiting for tasks to end."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from functools import partial
+from itertools import islice
 
 from swarm._operations import claiming
 from swarm._operations.claiming import LIVENESS_SECONDS
-from swarm._queries import readiness
 from swarm._queries.claims import Claimant
-from swarm._storage import Filter, Obstacle, Row, Stop, Store, Transaction, View, Watcher
+from swarm._queries.endings import Endings, statuses
+from swarm._storage import Filter, Row, Stop, Store, Transaction, View, Watcher
 from swarm.errors import WaitTimeout
-from swarm.task import Task
+from swarm.task import ENDED, Task
 
 # Set by a caller that may be cancelled. A wait then ends, and returns nothing.
 abandoned: ContextVar[Stop | None] = ContextVar("abandoned", default=None)
@@ -21,8 +22,6 @@ granted: ContextVar[list[Task] | None] = ContextVar("granted", default=None)
 _STEP = 500
 # With claims on the board, an idle claimant must still notice a dead holder within a second.
 _LONGEST_PAUSE_BESIDE_CLAIMS = 0.75
-# A pass over the rows that takes longer than this is followed by a sleep.
-_LONG_PASS_SECONDS = 0.005
 
 
 def claim(store: Store, claimant: Claimant, limit: int, wait: float) -> list[Task]:
@@ -64,74 +63,43 @@ def claim_pause(view: View, watcher: Watcher) -> float:
 
 
 def for_tasks(store: Store, task_ids: Sequence[str], timeout: float | None) -> None:
-    def rows(view: View, start: int) -> Iterator[tuple[int, Row | None]]:
-        return ((at, view.row(task_ids[at])) for at in range(start, len(task_ids)))
+    def unfinished() -> Iterator[str]:
+        for at in range(0, len(task_ids), _STEP):
+            found = store.read(partial(statuses, task_ids=task_ids[at : at + _STEP]))
+            yield from (task_id for task_id, status in found.items() if status not in ENDED)
 
-    _until_settled(store, rows, timeout)
+    _until_settled(store, unfinished, timeout)
 
 
 def for_children(store: Store, parent_id: str | None, timeout: float | None) -> None:
     """Without `parent_id`, for the whole board."""
-    children = Filter(parent_id=parent_id)
 
-    def rows(view: View, start: int) -> Iterator[tuple[int, Row | None]]:
-        return ((row.sequence, row) for row in view.rows(children, max(start - 1, 0)))
+    def step(view: View, after: int) -> list[Row]:
+        return list(islice(view.rows(Filter(parent_id=parent_id), after), _STEP))
 
-    _until_settled(store, rows, timeout)
+    def unfinished() -> Iterator[str]:
+        after = 0
+        while rows := store.read(partial(step, after=after)):
+            yield from (row.task_id for row in rows if row.status not in ENDED)
+            after = rows[-1].sequence
+
+    _until_settled(store, unfinished, timeout)
 
 
 def _until_settled(
-    store: Store,
-    rows: Callable[[View, int], Iterator[tuple[int, Row | None]]],
-    timeout: float | None,
+    store: Store, unfinished: Callable[[], Iterable[str]], timeout: float | None
 ) -> None:
-    """Watch the first task that is under way. At the end, check that none has been revived.
-
-    Within one pass over the rows, a task that was found stuck is not searched from again.
-    """
-    stuck: dict[str, Obstacle] = {}
-
-    def step(view: View, start: int) -> tuple[int | None, Row | None]:
-        """Where to go on from, if any row is left, and the row there if it is under way."""
-        graph = readiness.graph_of(view, stuck)
-        for count, (at, row) in enumerate(rows(view, start)):
-            if count == _STEP:
-                return at, None
-            if row and not graph.is_settled(row):
-                return at, row
-        return None, None
-
-    system = store.system
-    deadline = math.inf if timeout is None else system.monotonic() + timeout
-    start, waited, reread_at = 0, False, system.monotonic() + LIVENESS_SECONDS
-    watcher = store.watch(stop=abandoned.get())
+    """Wait for the unfinished tasks, and then for any that were posted or revived meanwhile."""
+    clock = store.system.monotonic
+    deadline = math.inf if timeout is None else clock() + timeout
     while not _is_abandoned():
-        began = system.monotonic()
-        if not (start or stuck):  # a pass that relies on nothing from before the last wait
-            waited = False
-        following, busy = store.read(partial(step, start=start))
-        if following is None:
-            if not waited:
-                return
-            stuck.clear()
-            waited = False
-        start = following or 0
-        if busy:
-            now = system.monotonic()
-            if now >= deadline:
-                raise WaitTimeout(f"{busy.task_id!r} was still under way after {timeout:g} s")
-            if now - began > _LONG_PASS_SECONDS:  # so searching takes at most a fifth of the time
-                system.sleep(min(4 * (now - began), deadline - now))
-            watcher.wait(min(deadline - system.monotonic(), watcher.backoff(LIVENESS_SECONDS)))
-            if system.monotonic() >= min(reread_at, deadline):
-                reread_at = system.monotonic() + LIVENESS_SECONDS
-                store.read(partial(_reread, task_id=busy.task_id))
-            waited = True
-
-
-def _reread(view: View, task_id: str) -> None:
-    """Reading the file takes in a hand edit that ended the task."""
-    view.task(task_id)
+        endings = Endings(store, unfinished(), may_go=True, stop=abandoned.get())
+        if not endings.unfinished or (not endings.take(0) and endings.is_stuck):
+            return
+        while endings.unfinished and not endings.is_stuck and not _is_abandoned():
+            has_ended = endings.take(max(deadline - clock(), 0.0))
+            if not has_ended and endings.awaited and not endings.is_stuck and clock() >= deadline:
+                raise WaitTimeout(f"{endings.awaited!r} was still under way after {timeout:g} s")
 
 
 def _is_abandoned() -> bool:

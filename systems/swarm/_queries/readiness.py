@@ -102,6 +102,12 @@ def availability_in(view: View) -> Availability:
     return Availability(view, stands)
 
 
+def put_off_until(view: View, task: Task) -> float:
+    """The earliest start that a waiting task's delay, and its resources' rates and rests, allow."""
+    refusals = filter(None, map(Availability(view, bool).too_soon, task.resources))
+    return max([transitions.due_at(task), *(refusal.until for refusal in refusals)])
+
+
 def why(view: View, task: Task) -> str:
     """What keeps the task from running, and then which posts it keeps off the board."""
     return "; ".join([_cause(view, task), *_posts_prevented(view, task)])

@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Un
 from swarm._rules.transitions import DEFAULT_CLAIM_TIMEOUT
 from swarm._util.validation import check_name
 from swarm.app import draining, mapping
-from swarm.app.errors import failure_of
 from swarm.app.function import TaskFunction, TaskOptions
 from swarm.app.handle import Handle
 from swarm.app.job import Job
+from swarm.app.signature import Signature
 from swarm.errors import InvalidInput, InvalidState, NotFound
-from swarm.task import Task, TaskStatus
+from swarm.task import Task
 from swarm.task_board import TaskBoard
 
 if TYPE_CHECKING:
@@ -204,7 +204,7 @@ class App:
             yield
             if drain:
                 types, labels = options.get("types") or self._functions, options.get("labels")
-                draining.wait(self.board, worker.agent_id, types, labels, self._check_workers)
+                draining.wait(self, worker.agent_id, types, labels)
 
     @contextmanager
     def _serving(self, worker: "Worker") -> Iterator[None]:
@@ -218,20 +218,14 @@ class App:
             finally:
                 self._workers.remove(background)
 
-    def _check_workers(self) -> None:
+    def _check_workers(self) -> bool:
         for background in list(self._workers):
             background.check()
+        return bool(self._workers)
 
-    def _outcome_of(self, board: TaskBoard, task_id: str) -> Any:
-        """The result of a task that has ended, or else its failure as a value."""
-        task = board.get(task_id)
-        if task is None:
-            raise InvalidInput(f"the result of {task_id!r} is needed, and the task is gone")
-        return self._result_of(task) if task.status is TaskStatus.COMPLETED else failure_of(task)
-
-    def _result_of(self, task: Task) -> Any:
-        function = self._functions.get(task.task_type)
-        return function._signature.result.decode(task.result) if function else task.result
+    def _signature_of(self, task_type: str) -> Signature | None:
+        function = self._functions.get(task_type)
+        return function._signature if function else None
 
     def _check_task_type(self, function: object, task_type: str | None) -> str:
         """Return the function's task type, after checking that no other function has it.

@@ -1,6 +1,5 @@
 """A function that an app has registered: called directly, submitted, or mapped over inputs."""
 
-import inspect
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from copy import copy
@@ -8,7 +7,6 @@ from datetime import datetime
 from functools import cached_property, partial, update_wrapper
 from itertools import count
 from typing import (
-    TYPE_CHECKING,
     Any,
     Generic,
     Literal,
@@ -23,17 +21,14 @@ from typing import (
 
 from pydantic import ValidationError
 
-from swarm._execution.context import current_task
 from swarm._util.validation import check_name, describe
-from swarm.app import mapping
+from swarm.app import mapping, serving
 from swarm.app.handle import Handle
+from swarm.app.host import Host
 from swarm.app.job import Job
-from swarm.app.signature import RESULTS, Future, Signature
-from swarm.errors import FinalError, InvalidInput
+from swarm.app.signature import Signature
+from swarm.errors import InvalidInput
 from swarm.task import Task, new_id
-
-if TYPE_CHECKING:
-    from swarm.app.application import App
 
 P = ParamSpec("P")
 Returned = TypeVar("Returned")  # by a direct call: for an async function, a coroutine
@@ -75,7 +70,7 @@ class TaskFunction(Generic[P, Returned, R]):
     """A function registered with `@app.task`. Calling it directly runs it in this process."""
 
     def __init__(
-        self, app: "App", function: Callable[P, Returned], task_type: str, options: TaskOptions
+        self, app: Host, function: Callable[P, Returned], task_type: str, options: TaskOptions
     ) -> None:
         update_wrapper(self, function, updated=())
         self._app, self._function, self.task_type = app, function, task_type
@@ -203,48 +198,9 @@ class TaskFunction(Generic[P, Returned, R]):
         """Built at first use, so that the module has had time to define the annotated types."""
         return Signature(self._function, self.task_type)
 
-    def _arguments_of(self, task: Task) -> dict[str, Any]:
-        return self._signature.decode(task.payload, partial(Handle, self._app), validate=False)
-
     def _handler(self) -> Callable[[Task], Any]:
         """The function as a worker calls it. Raises InvalidInput if it cannot be served."""
-        signature, function = self._signature, self._function
-
-        def begin(task: Task) -> Any:
-            try:
-                args, kwargs = signature.arrange(signature.decode(task.payload, self._result_of))
-            except InvalidInput as error:
-                bears_failures = task.wait_for == "ended" and RESULTS in task.payload
-                hint = "; if a result may be missing, annotate it `... | TaskFailed`"
-                raise FinalError(f"{error}{hint if bears_failures else ''}") from None
-            return function(*args, **kwargs)
-
-        def finish(result: object) -> Any:
-            if isinstance(result, Future):  # waiting for it could take up the only process
-                raise FinalError(
-                    f"{self.task_type} returned {result!r}, which cannot be stored; "
-                    "return a handle's task_id, or a job's name"
-                )
-            try:
-                return signature.result.encode(result)
-            except InvalidInput as error:  # another attempt would only repeat the work
-                raise FinalError(str(error)) from None
-
-        async def finish_async(pending: Any) -> Any:
-            return finish(await pending)
-
-        def handler(task: Task) -> Any:
-            result = begin(task)
-            must_await = inspect.isawaitable(result) and not isinstance(result, Future)
-            return finish_async(result) if must_await else finish(result)
-
-        async def async_handler(task: Task) -> Any:
-            return await finish_async(begin(task))
-
-        return async_handler if inspect.iscoroutinefunction(function) else handler
-
-    def _result_of(self, task_id: str) -> Any:
-        return self._app._outcome_of(current_task().board, task_id)
+        return serving.handler(self._app, self._function, self._signature, self.task_type)
 
 
 def _checked(task_type: str, options: TaskOptions) -> dict[str, Any]:

@@ -2,16 +2,16 @@
 
 from collections.abc import Generator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from functools import partial
+from typing import Any, Generic, TypeVar
 
-from swarm.app.errors import TaskFailed, TaskStuck, failure_of
+from swarm._util.validation import Duration
+from swarm.app.errors import TaskFailed, failure_of
+from swarm.app.host import Host, result_of
 from swarm.app.signature import Future
-from swarm.app.timeouts import Deadline
+from swarm.app.waiting import STEP_SECONDS, Wait
 from swarm.errors import NotFound, WaitTimeout
 from swarm.task import ENDED, Task, TaskStatus
-
-if TYPE_CHECKING:
-    from swarm.app.application import App
 
 R_co = TypeVar("R_co", covariant=True)
 
@@ -25,7 +25,7 @@ class Handle(Future, Generic[R_co]):
 
     __slots__ = ("_app", "task_id")
 
-    def __init__(self, app: "App", task_id: str) -> None:
+    def __init__(self, app: Host, task_id: str) -> None:
         self._app, self.task_id = app, task_id
 
     def __repr__(self) -> str:
@@ -54,8 +54,9 @@ class Handle(Future, Generic[R_co]):
     def arguments(self) -> dict[str, Any]:
         """The arguments of the call, by name. One that is another task's result is its handle."""
         task = self.task
-        function = self._app._functions.get(task.task_type)
-        return function._arguments_of(task) if function else task.payload
+        if signature := self._app._signature_of(task.task_type):
+            return signature.decode(task.payload, partial(Handle, self._app), validate=False)
+        return task.payload
 
     def done(self) -> bool:
         """Whether the task has completed, failed or been cancelled."""
@@ -65,7 +66,7 @@ class Handle(Future, Generic[R_co]):
         """End the task, stopping it if it runs. False if it had ended already."""
         return self._app.board.cancel(self.task_id)
 
-    def result(self, timeout: float | None = None) -> R_co:
+    def result(self, timeout: Duration | None = None) -> R_co:
         """Wait for the task, and return what its function returned.
 
         Raises TaskFailed, TaskCancelled, TaskStuck, or WaitTimeout after `timeout` seconds.
@@ -73,7 +74,7 @@ class Handle(Future, Generic[R_co]):
         result: R_co = self._result_of(self._wait(timeout))
         return result
 
-    def exception(self, timeout: float | None = None) -> TaskFailed | None:
+    def exception(self, timeout: Duration | None = None) -> TaskFailed | None:
         """Wait like `result`, and return the task's failure, or None if it completed."""
         task = self._wait(timeout)
         return None if task.status is TaskStatus.COMPLETED else failure_of(task)
@@ -82,36 +83,30 @@ class Handle(Future, Generic[R_co]):
         return self._result_async().__await__()
 
     async def _result_async(self) -> R_co:
-        task = None
-        while task is None:
-            with suppress(WaitTimeout):
-                (task,) = await self._app.board.aio.wait(self.task_id, Deadline(None).step())
-            self._app._check_workers()
-        result: R_co = self._result_of(self._ended(task))
-        return result
+        import asyncio
 
-    def _wait(self, timeout: float | None) -> Task:
-        board, deadline, task = self._app.board, Deadline(timeout), self.task
-        while task.status not in ENDED:
-            try:
-                (task,) = board.wait(self.task_id, deadline.step())
-            except WaitTimeout:
-                self._app._check_workers()
-                deadline.check(self._app, self.task_id)
-            else:
-                return self._ended(task)
+        wait = await asyncio.to_thread(self._begin_wait, None)
+        while wait.unfinished:
+            with suppress(WaitTimeout):  # `step` would block a thread of the loop's small pool
+                await self._app.board.aio.wait(self.task_id, STEP_SECONDS)
+            await asyncio.to_thread(wait.step, 0)
+        return await asyncio.to_thread(self.result)
+
+    def _wait(self, timeout: Duration | None) -> Task:
+        wait = None
+        while (task := self.task).status not in ENDED:
+            if wait is None or not wait.unfinished:  # it may have ended and been revived
+                wait = self._begin_wait(timeout)
+            wait.step()
         return task
 
-    def _ended(self, task: Task) -> Task:
-        """Return a task that a wait has returned, or raise TaskStuck if it has not ended."""
-        if task.status not in ENDED:
-            raise TaskStuck(task.task_id, self._app.board.why(task.task_id))
-        return task
+    def _begin_wait(self, timeout: Duration | None) -> Wait:
+        return Wait(self._app.board, [self.task_id], timeout, self._app._check_workers)
 
     def _result_of(self, task: Task) -> Any:
         if task.status is not TaskStatus.COMPLETED:
             raise failure_of(task)
-        return self._app._result_of(task)
+        return result_of(self._app, task)
 
     def _source(self) -> dict[str, Any]:
         return {"task": self.task_id}

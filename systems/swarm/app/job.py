@@ -3,18 +3,17 @@
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any, Generic, overload
+from typing import Any, Generic, overload
 
 from swarm._queries.endings import Endings
-from swarm.app.errors import TaskFailed, TaskStuck
+from swarm._util.validation import Duration
+from swarm.app.errors import TaskFailed
 from swarm.app.handle import Handle, R_co
+from swarm.app.host import Host
 from swarm.app.signature import Future
-from swarm.app.timeouts import Deadline
+from swarm.app.waiting import Wait
 from swarm.task import TaskStatus
 from swarm.task_board import store_of
-
-if TYPE_CHECKING:
-    from swarm.app.application import App
 
 
 class Job(Future, Generic[R_co]):
@@ -24,7 +23,7 @@ class Job(Future, Generic[R_co]):
     the list of their results. `name` is the `parent_id` of its tasks.
     """
 
-    def __init__(self, app: "App", name: str, task_ids: Sequence[str]) -> None:
+    def __init__(self, app: Host, name: str, task_ids: Sequence[str]) -> None:
         self._app, self.name, self._task_ids = app, name, task_ids
 
     def __repr__(self) -> str:
@@ -50,14 +49,14 @@ class Job(Future, Generic[R_co]):
         endings = Endings(store_of(self._app.board), self._task_ids)
         while endings.take(0):
             pass
-        return not endings.remaining
+        return not endings.unfinished
 
     def cancel(self) -> int:
         """Cancel every unfinished task under the job's name, and return how many there were."""
         return len(self._app.board.cancel_many(parent_id=self.name))
 
     def as_completed(
-        self, timeout: float | None = None, *, progress: bool = False
+        self, timeout: Duration | None = None, *, progress: bool = False
     ) -> "Completions[R_co]":
         """Iterate over the inputs' handles as their tasks end, with `for` or `async for`.
 
@@ -66,12 +65,12 @@ class Job(Future, Generic[R_co]):
         """
         return Completions(self, timeout, progress)
 
-    def wait(self, timeout: float | None = None, *, progress: bool = False) -> None:
+    def wait(self, timeout: Duration | None = None, *, progress: bool = False) -> None:
         """Block until every task has ended, in whatever way. Raises as `as_completed` does."""
         for _ in self.as_completed(timeout, progress=progress):
             pass
 
-    def results(self, timeout: float | None = None, *, progress: bool = False) -> list[R_co]:
+    def results(self, timeout: Duration | None = None, *, progress: bool = False) -> list[R_co]:
         """Wait for all the tasks, and return their results in the order of the inputs.
 
         Raises the TaskFailed of the first input that has no result, or as `as_completed` does.
@@ -79,7 +78,7 @@ class Job(Future, Generic[R_co]):
         self.wait(timeout, progress=progress)
         return [handle.result() for handle in self]
 
-    def failures(self, timeout: float | None = None) -> list[TaskFailed]:
+    def failures(self, timeout: Duration | None = None) -> list[TaskFailed]:
         """Wait for all the tasks, and return the errors of those that did not complete."""
         self.wait(timeout)
         return [error for handle in self if (error := handle.exception())]
@@ -101,11 +100,10 @@ class Job(Future, Generic[R_co]):
 class Completions(Generic[R_co]):
     """What `Job.as_completed` returns. It is an iterator, and an asynchronous iterable."""
 
-    def __init__(self, job: Job[R_co], timeout: float | None, progress: bool) -> None:
+    def __init__(self, job: Job[R_co], timeout: Duration | None, progress: bool) -> None:
         self._job, self._app, self._progress = job, job._app, progress
-        self._deadline = Deadline(timeout)
-        self._endings = Endings(store_of(job._app.board), job._task_ids)
-        is_distinct = self._endings.remaining == len(job)
+        self._wait = Wait(job._app.board, job._task_ids, timeout, job._app._check_workers)
+        is_distinct = len(self._wait.unfinished) == len(job)
         self._copies = {} if is_distinct else Counter(job._task_ids)
         self._ended = self._failed = 0
         self._ready: deque[Handle[R_co]] = deque()  # kept here, as a loop may be left and resumed
@@ -114,7 +112,7 @@ class Completions(Generic[R_co]):
     def __iter__(self) -> Iterator[Handle[R_co]]:
         self._iterator = None  # closes the bar that `next` has opened
         with self._bar() as draw:
-            while self._ready or self._endings.remaining:
+            while self._ready or self._wait.unfinished:
                 if self._ready:
                     yield self._ready.popleft()
                 else:
@@ -131,7 +129,7 @@ class Completions(Generic[R_co]):
         import asyncio
 
         with self._bar() as draw:
-            while self._ready or self._endings.remaining:
+            while self._ready or self._wait.unfinished:
                 if self._ready:
                     yield self._ready.popleft()
                 else:
@@ -139,20 +137,13 @@ class Completions(Generic[R_co]):
 
     def _step(self, draw: Callable[[str, int, int], None]) -> None:
         """Wait a short while, and add the handles of what has ended to those that are ready."""
-        board, endings = self._app.board, self._endings
-        ended = endings.take(self._deadline.step())
-        for task_id, status in ended:
+        for task_id, status in self._wait.step():
             copies = self._copies.get(task_id, 1)
             self._ready += [Handle(self._app, task_id)] * copies
             self._ended += copies
             self._failed += 0 if status is TaskStatus.COMPLETED else copies
         failed = f" ({self._failed:,} failed)" if self._failed else ""
         draw(self._job.name + failed, self._ended, len(self._job))
-        if not ended and (awaited := endings.awaited):
-            if endings.is_stuck:
-                raise TaskStuck(awaited, board.why(awaited))
-            self._app._check_workers()
-            self._deadline.check(self._app, awaited)
 
     def _bar(self) -> AbstractContextManager[Callable[[str, int, int], None]]:
         if not self._progress:

@@ -1,0 +1,88 @@
+"""How handles, jobs, blocks and `swarm map` wait: in short steps, and never in silence."""
+
+import math
+import sys
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from swarm._queries import standstill
+from swarm._queries.endings import Endings
+from swarm._util.validation import Duration, to_seconds
+from swarm.app.errors import TaskStuck
+from swarm.errors import WaitTimeout
+from swarm.task import TaskStatus
+from swarm.task_board import TaskBoard, store_of
+
+STEP_SECONDS = 1.0
+_PATIENCE_SECONDS = 3.0  # without an ending, before a wait looks for the cause
+_REPEAT_SECONDS = 600.0  # before the same kind of cause is given again, for one board
+_said_at: dict[tuple[str, str], float] = {}
+
+
+def say(line: str) -> None:
+    """Tell the user on stderr. A stream that is missing or broken must not fail their program."""
+    with suppress(OSError, ValueError):
+        if sys.stderr:
+            print(f"swarm: {line}", file=sys.stderr, flush=True)
+
+
+class Wait:
+    """One wait for some tasks. Call `step` while any is `unfinished`.
+
+    Args:
+        check_workers: Says whether the caller runs workers, and raises if they have died.
+        may_go: As for `Endings`.
+    """
+
+    def __init__(
+        self,
+        board: TaskBoard,
+        task_ids: Iterable[str],
+        timeout: Duration | None = None,
+        check_workers: Callable[[], bool] = bool,
+        *,
+        may_go: bool = False,
+    ) -> None:
+        self._board, self._check_workers = board, check_workers
+        self._timeout = math.inf if timeout is None else to_seconds(timeout, "timeout")
+        now = time.monotonic()
+        self._deadline, self._explain_at = now + self._timeout, now + _PATIENCE_SECONDS
+        self._endings = Endings(store_of(board), task_ids, may_go=may_go)
+        self.unfinished = self._endings.unfinished
+
+    def step(self, seconds: float = STEP_SECONDS) -> list[tuple[str, TaskStatus]]:
+        """Block for up to `seconds`, and return some tasks that have ended.
+
+        Raises TaskStuck once only stuck tasks remain, and WaitTimeout.
+        """
+        ended = self._endings.take(max(min(self._deadline - time.monotonic(), seconds), 0.0))
+        now, awaited = time.monotonic(), self._endings.awaited
+        if ended or not self.unfinished or awaited is None:
+            self._explain_at = now + _PATIENCE_SECONDS
+            return ended
+        if self._endings.is_stuck:
+            raise TaskStuck(awaited, self._board.why(awaited))
+        self._check_workers()
+        if now >= self._deadline:
+            cause = self._cause()
+            raise WaitTimeout(
+                f"{awaited!r} had not ended after {self._timeout:g} s. What keeps it: "
+                f"{cause.text if cause else self._board.why(awaited)}"
+            )
+        if now >= self._explain_at:
+            self._explain_at = now + _PATIENCE_SECONDS
+            self._explain(now)
+        return []
+
+    def _explain(self, now: float) -> None:
+        if cause := self._cause():
+            key = str(self._board.storage_path), cause.kind
+            if now >= _said_at.get(key, -math.inf) + _REPEAT_SECONDS:
+                _said_at[key] = now
+                say(f"still waiting: {cause.text}")
+
+    def _cause(self) -> standstill.Standstill | None:
+        cause = standstill.why(store_of(self._board), self.unfinished)
+        is_starting = cause and cause.kind == "no_worker" and self._check_workers()
+        return None if is_starting else cause
