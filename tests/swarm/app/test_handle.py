@@ -71,13 +71,16 @@ def test_handles_and_jobs_can_be_awaited(app, invert):
 
 
 def test_a_timeout_says_so_if_no_worker_is_there(app, invert):
-    handle = invert.options(run_at=4e9).submit(1)
-    with pytest.raises(WaitTimeout, match="no worker"):
+    handle = invert.submit(1)
+    with pytest.raises(WaitTimeout, match="has no worker"):
         handle.result(timeout=0)
-    for start in (lambda: app.workers(1), lambda: SwarmAgent("ada", app.board, presence=True)):
+    for start in (
+        lambda: app.workers(1, labels="x"),
+        lambda: SwarmAgent("ada", app.board, presence=True),
+    ):
         with start(), pytest.raises(WaitTimeout) as caught:
             handle.result(timeout=0)
-        assert "no worker" not in str(caught.value)
+        assert "has no worker" not in str(caught.value)
 
 
 def test_the_name_of_a_job_is_not_taken_for_a_mistyped_id(app, invert):
