@@ -74,7 +74,7 @@ def _why(
     graph = readiness.graph_of(view)
     if (row := next((row for row in candidates if not graph.is_settled(row)), None)) is None:
         stuck = view.task_at(candidates[0]) if candidates else None
-        return stuck and _explained(view, stuck, "stuck")
+        return _explained(view, stuck, "stuck") if stuck else None
     first = _first_upstream(view, row)
     if first is None or any(task.task_id == first.task_id for task in running):
         return None

@@ -55,11 +55,11 @@ def test_an_update_frees_a_reduce_that_is_stuck(board):
 
 
 def test_waiting_behind_a_stuck_chain_follows_each_link_once(tmp_path, monkeypatch):
-    from swarm._operations import waiting
+    from swarm._queries import endings
     from swarm._storage.index.tasks import Index
 
     followed, upstream = [], Index.upstream
-    monkeypatch.setattr(waiting, "_STEP", 10)
+    monkeypatch.setattr(endings, "_STEP", 10)
     with Meter().board(tmp_path) as board:
         board.fail(claimed(board, "t0"), "no")
         board.post_many(job(f"t{n}", depends_on=[f"t{n - 1}"]) for n in range(1, 200))
