@@ -101,7 +101,14 @@ def tasks(
 
 
 def _identity(words: Sequence[str], fields: dict[str, Any]) -> tuple[object, ...]:
-    return words, fields.get("cwd"), fields.get("env", {})
+    return (
+        words,
+        fields.get("cwd"),
+        {
+            name: os.environ.get(name) if value is None else value
+            for name, value in fields.get("env", {}).items()
+        },
+    )
 
 
 def _shell_script(words: list[str]) -> str:

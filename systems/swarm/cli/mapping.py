@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from swarm._queries.failures import by_cause
-from swarm._util.text_files import read_text
+from swarm._util.text_files import read_bytes, read_text
 from swarm._util.validation import check_name
 from swarm.app import App, Job, TaskStuck, commands, mapping
 from swarm.cli.call import Call, command, plural, shell
@@ -100,7 +100,7 @@ def _lines(source: str | None, null: bool) -> list[str]:
     if is_stdin and sys.stdin and sys.stdin.isatty():
         raise InvalidInput("the inputs are missing; pipe in one to a line, or give --input PATH")
     path = None if is_stdin else Path(str(source))
-    text = read_text(path, limit=_MAX_INPUT_BYTES, is_exact=null)
+    text = read_bytes(path, limit=_MAX_INPUT_BYTES).decode() if null else read_text(path)
     if not null and "\0" in text:
         raise InvalidInput("the input has NUL characters; if they end its items, add -0")
     return [line for line in text.split("\0" if null else "\n") if line.strip()]

@@ -1,13 +1,13 @@
 """The options that set a task's fields, for every command that makes or changes tasks."""
 
 import os
-import shlex
 import time
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import click
 
+from swarm._rules import commands
 from swarm.cli import inputs
 from swarm.cli.inputs import time_option
 from swarm.errors import InvalidInput
@@ -58,7 +58,7 @@ _OPTIONS: dict[str, Callable[[Any], Any]] = {
         "--command",
         "argv",
         metavar="LINE",
-        help="A program and its arguments, quoted as in a shell. No shell runs it.",
+        help="A program and its arguments, quoted as in a shell. For a shell, use sh -c.",
     ),
     "cwd": click.option(
         "--cwd", metavar="PATH", help="Where the command runs. A new task has this folder."
@@ -67,7 +67,7 @@ _OPTIONS: dict[str, Callable[[Any], Any]] = {
         "--env",
         multiple=True,
         metavar="NAME[=VALUE]",
-        help="A variable for the command, by default with its value here. Repeat for more.",
+        help="A variable for the command. A value is stored; without one, it is the worker's.",
     ),
     "max_retries": click.option(
         "--max-retries", type=click.IntRange(0), help="Further attempts after a failure."
@@ -126,17 +126,12 @@ def new_task_fields(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _split_command(line: str) -> list[str]:
-    try:
-        words = shlex.split(line)
-    except ValueError as error:
-        raise InvalidInput(f"--command cannot be split into words: {error}") from None
+    words = commands.split(line, "--command")
     if not words or words[0].startswith("-"):
         raise InvalidInput("give the whole command in quotes, like --command './train.sh 3'")
-    return words
+    return list(map(commands.to_stored, words))
 
 
-def _variable(text: str) -> tuple[str, str]:
+def _variable(text: str) -> tuple[str, str | None]:
     name, has_value, value = text.partition("=")
-    if not has_value and name not in os.environ:
-        raise InvalidInput(f"the variable {name!r:.80} is not set here; write --env NAME=VALUE")
-    return name, value if has_value else os.environ[name]
+    return name, value if has_value else None

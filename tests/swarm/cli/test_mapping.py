@@ -64,7 +64,7 @@ def test_without_jobs_it_only_posts_with_the_options_of_add(board, tmp_path, mon
     assert (posted["total"], posted["new"]) == (3, 2)
     first, second = board.iter_tasks(parent_id=posted["job"], status=TaskStatus.PENDING, labels="x")
     assert (first.argv, first.resources) == (["ping", "-c1", "a"], ["host:a"])
-    assert (first.cwd, first.env, first.max_retries) == (str(tmp_path), {"SEED": "7"}, 2)
+    assert (first.cwd, first.env, first.max_retries) == (str(tmp_path), {"SEED": None}, 2)
     assert second.argv[-1] == "b\r\nc"
     assert "ping -c1 a" in swarm("list").out
 

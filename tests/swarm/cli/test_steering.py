@@ -6,7 +6,7 @@ import pytest
 
 from swarm.cli.root import root
 from swarm.task import AUTHOR_FIELDS
-from tests.swarm.cli.driving import claim, data, refusal, swarm
+from tests.swarm.cli.driving import claim, data, installed, refusal, swarm
 from tests.swarm.operations.kit import claimed, job
 
 pytestmark = pytest.mark.usefixtures("board")
@@ -22,9 +22,23 @@ def test_add_says_whether_a_unique_task_was_new():
 
 def test_a_command_keeps_its_folder_and_the_chosen_variables(monkeypatch):
     monkeypatch.setenv("SEED", "7")
-    task = data("add", "--command", "./train.sh 'a b' $HOME", "--env", "SEED", "--env", "A=b=c")
+    task = data("add", "--command", "./train.sh 'a b' '$HOME'", "--env", "SEED", "--env", "A=b=c")
     assert (task["argv"], task["cwd"]) == (["./train.sh", "a b", "$HOME"], os.getcwd())
-    assert task["env"] == {"SEED": "7", "A": "b=c"}
+    assert task["env"] == {"SEED": None, "A": "b=c"}
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("add", "--command", "echo hi >> out.log"),
+        ("schedule", "nightly", "--every", "1d", "--command", "~/backup"),
+        ("worker", "--drain", "--exec", "cat | wc"),
+    ],
+)
+def test_a_command_with_shell_syntax_is_refused(board, arguments):
+    reply = installed(*arguments) if arguments[0] == "worker" else swarm(*arguments)
+    assert (reply.code, f"sh -c '{arguments[-1]}'" in reply.err) == (2, True)
+    assert board.list_all() == board.schedules() == []
 
 
 def test_edit_has_an_option_for_every_field_that_an_author_sets():
@@ -98,7 +112,7 @@ def test_a_schedule_is_declared_listed_and_removed(board):
         "add Work --env A=b",
         "add --command 'open",
         "add --command -- true",
-        "add --command true --env UNSET_HERE",
+        "add --command true --env =nameless",
         "edit a --clear status",
         "edit a --no-dependencies --after-children-of job",
         "retry",

@@ -7,6 +7,7 @@ from typing import Any
 
 from swarm._execution.context import current_invocation
 from swarm._execution.programs import STDERR, STDOUT, Program, ProgramFailed, describe_exit
+from swarm._rules import commands
 from swarm._storage import LogWriter
 from swarm._util.secrets import Masker
 from swarm.task import Task
@@ -29,6 +30,7 @@ def run_program(
     environment = _environment(context.board, task, env or {})
     log: LogWriter | None = LogWriter(store_of(context.board).directory, task)
     output = everything = b""
+    argv = commands.from_stored(argv, "{%}")
     with Program(argv, cwd=cwd, env=environment, stdin=stdin.encode()) as program:
         context.on_cancel(program.terminate)
         for stream, data in _masked_output(program):

@@ -1,0 +1,77 @@
+"""A task's command: splitting a line into words, and the form in which the words are stored.
+
+No argument of a program can hold a NUL, so a stored word uses it as an escape: NUL and two hex
+digits stand for a byte that is not UTF-8, and NUL and `%` for the number of the worker's process.
+"""
+
+import re
+import shlex
+from collections.abc import Sequence
+
+from swarm._rules import scripts
+from swarm.errors import InvalidInput
+
+PROCESS_NUMBER = "\0%"
+
+_RAW_BYTE = re.compile("[\udc80-\udcff]")  # as os.fsdecode gives it
+_ESCAPED_BYTE = re.compile("\0([89a-f][0-9a-f])")
+_QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*\"""", re.DOTALL)
+_EXPANSION = re.compile(r"`|\$[\w{(@*#?!$-]")
+_SYNTAX = re.compile(
+    r"""
+    \d?[<>]+ | [|&]+ | [;()`$\n]          # redirections, lists and expansions
+    | [*?] | \[\S+\]                      # globs
+    | \{[^\s{}]*(,|\.\.)[^\s{}]*\}        # brace expansion
+    | (?<!\S)[~\#]                        # the home folder, and a comment
+    | ^\w+=                               # a variable for the command
+    """,
+    re.VERBOSE,
+)
+
+
+def split(line: str, what: str) -> list[str]:
+    """Split a command into words as a shell would. `what` names it in errors.
+
+    Raises InvalidInput for anything else that a shell would act on, since none will see the line.
+    """
+    try:
+        words = shlex.split(line)
+    except ValueError as error:
+        raise InvalidInput(f"{what} cannot be split into words: {error}") from None
+    if syntax := shell_syntax(line):
+        shell = "bash" if syntax.startswith("{") else "sh"
+        raise InvalidInput(
+            f"{what} is not run by a shell, so {syntax!r} would be passed on as text. Quote it if "
+            f"it is text, and otherwise name the shell: {shlex.join([shell, '-c', line]):.300}"
+        )
+    return words
+
+
+def shell_syntax(line: str) -> str | None:
+    """The first thing in a line, other than quoting, that a shell would act on."""
+    if found := _SYNTAX.search(_QUOTED.sub("'", line.strip())):
+        return found[0]
+    # A shell expands $ inside double quotes too. In a script, that is left to the script's shell.
+    words = shlex.split(line)
+    code = [words[at] for at in scripts.positions(words)]
+    for quoted in _QUOTED.findall(line):
+        found = quoted.startswith('"') and _EXPANSION.search(re.sub(r"\\.", "", quoted))
+        if found and not any(shlex.split(quoted)[0] in script for script in code):
+            return found[0][0]
+    return None
+
+
+def to_stored(word: str) -> str:
+    """The form of a word that JSON can hold."""
+    return _RAW_BYTE.sub(lambda byte: f"\0{ord(byte[0]) - 0xDC00:02x}", word)
+
+
+def from_stored(argv: Sequence[str], process_number: int | str = "{%}") -> list[str]:
+    """The words that the program is given."""
+    numbered = (word.replace(PROCESS_NUMBER, str(process_number)) for word in argv)
+    return [_ESCAPED_BYTE.sub(lambda byte: chr(0xDC00 + int(byte[1], 16)), w) for w in numbered]
+
+
+def readable(text: str) -> str:
+    r"""Text for people, from a word in either form: a byte that is not UTF-8 appears as \xe9."""
+    return _ESCAPED_BYTE.sub(r"\\x\1", to_stored(text)).replace(PROCESS_NUMBER, "{%}")
