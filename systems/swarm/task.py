@@ -250,7 +250,7 @@ class Task(BaseModel):
     action: Name | None = None
     argv: Annotated[list[str], Field(min_length=1)] | None = None
     cwd: Annotated[str, Field(min_length=1), AfterValidator(_process_text)] | None = None
-    env: dict[_VariableName, _ProcessText] = Field(default_factory=dict)
+    env: dict[_VariableName, _ProcessText | None] = Field(default_factory=dict)
     timeout: _Timeout = None  # type: ignore[assignment]
     max_retries: int = Field(default=0, ge=0)
     retry_delay: _Delay = 1.0  # type: ignore[assignment]

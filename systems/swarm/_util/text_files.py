@@ -20,34 +20,35 @@ class UnreadableFile(InvalidInput):
         self.line = line
 
 
-def read_text(
-    path: Path | None, *, limit: int = MAX_BYTES, remedy: str = "split it", is_exact: bool = False
-) -> str:
+def read_text(path: Path | None, *, limit: int = MAX_BYTES, remedy: str = "split it") -> str:
     """The text of a file, or of stdin for None, with a plain line feed for each line end.
 
-    With `is_exact` it must be UTF-8, and line ends stay as they are, since file names may hold
-    them. `remedy` says what to do with a file of over `limit` bytes. Raises UnreadableFile.
+    `remedy` says what to do with a file of over `limit` bytes. Raises UnreadableFile.
     """
+    data = read_bytes(path, limit=limit, remedy=remedy)
+    try:
+        return decode_text(data).replace("\r\n", "\n").replace("\r", "\n")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        reason = "this is not UTF-8 or UTF-16 text; save it as UTF-8"
+        raise UnreadableFile(f"{path or 'stdin'}:{line}: {reason}", line) from None
 
-    def unreadable(reason: str, line: int | None = None) -> UnreadableFile:
-        where = f"{path or 'stdin'}:{line}" if line else path or "stdin"
-        return UnreadableFile(f"{where}: {reason}", line)
+
+def read_bytes(path: Path | None, *, limit: int, remedy: str = "split it") -> bytes:
+    """`read_text` without the decoding."""
+
+    def unreadable(reason: str) -> UnreadableFile:
+        return UnreadableFile(f"{path or 'stdin'}: {reason}")
 
     try:
-        data = _read_bytes(path, limit)
+        data = _read_up_to(path, limit)
     except OSError as error:
         raise unreadable(f"cannot be read: {error.strerror}") from None
     if data is None:
         raise unreadable(f"it is over the limit of {limit // 2**20:,} MiB; {remedy}")
     if data.startswith(_ZIP_OR_OFFICE):
         raise unreadable("this is a workbook or an archive; save it as text, or as CSV UTF-8")
-    try:
-        if is_exact:
-            return data.decode("utf-8-sig")
-        return decode_text(data).replace("\r\n", "\n").replace("\r", "\n")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise unreadable("this is not UTF-8 or UTF-16 text; save it as UTF-8", line) from None
+    return data
 
 
 def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -62,7 +63,7 @@ def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return values
 
 
-def _read_bytes(path: Path | None, limit: int) -> bytes | None:
+def _read_up_to(path: Path | None, limit: int) -> bytes | None:
     """Read a file or stdin, or return None if it has more than `limit` bytes."""
     if path is None and sys.stdin is None:
         return b""

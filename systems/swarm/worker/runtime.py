@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shlex
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,6 +12,7 @@ from inspect import signature
 from typing import Any
 
 from swarm._execution.handlers import Handler, bind
+from swarm._rules import commands
 from swarm._util.validation import check_name, check_seconds, names
 from swarm.errors import InvalidInput, InvalidState, SwarmError
 from swarm.task_board import TaskBoard, store_of
@@ -236,10 +236,8 @@ def _routes(
 def _argv(program: str | Sequence[str]) -> list[str]:
     from shutil import which
 
-    try:
-        argv = shlex.split(program) if isinstance(program, str) else list(map(os.fspath, program))
-    except ValueError as error:
-        raise InvalidInput(f"cannot split the command {program!r} into words: {error}") from None
+    is_line = isinstance(program, str)
+    argv = commands.split(str(program), "--exec") if is_line else list(map(os.fspath, program))
     if not argv:
         raise InvalidInput("the command is empty; name a program")
     if which(argv[0]) is None:

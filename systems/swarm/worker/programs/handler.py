@@ -110,7 +110,7 @@ class ProgramHandler:
             argv[0] = os.path.abspath(argv[0])  # the operator named it from the worker's folder
         describe = program_input.as_prompt if self.prompt else program_input.as_json
         try:
-            return run_program(argv, task, describe(board, task), cwd, env)
+            return run_program(argv, task, "" if task.argv else describe(board, task), cwd, env)
         except ProgramFailed as failure:
             if self.later is not None and failure.exit_code == os.EX_TEMPFAIL:
                 raise RestWorker(self.later) from None
