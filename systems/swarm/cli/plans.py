@@ -15,7 +15,8 @@ from swarm._frontend.filters import split
 from swarm.cli.call import Call, command, plural
 from swarm.cli.inputs import list_filters
 from swarm.errors import InvalidInput
-from swarm.plans import FORMATS, export_csv, export_jsonl, export_mermaid, import_plan, sync_plan
+from swarm.plans import export_csv, export_jsonl, export_mermaid, import_plan, sync_plan
+from swarm.plans.sources import FORMATS
 from swarm.task import Task
 
 _EXPORTERS: dict[str, Callable[[Iterable[Task], TextIO], int]] = {
@@ -26,6 +27,7 @@ _EXPORTERS: dict[str, Callable[[Iterable[Task], TextIO], int]] = {
 _FORMAT_OF_SUFFIX = {".csv": "csv", ".mmd": "mermaid", ".mermaid": "mermaid"}
 
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Report, and change nothing.")
+_name_option = click.option("--name", help="Which plan this is, where its path does not say.")
 _full_option = click.option("--full", is_flag=True, help="Show every warning, however many.")
 
 
@@ -47,6 +49,7 @@ _full_option = click.option("--full", is_flag=True, help="Show every warning, ho
     "--max-retries", "--retries", type=click.IntRange(0), metavar="N", help="For tasks without any."
 )
 @click.option("--ignore-assignees", is_flag=True, help="Let any agent claim the assigned tasks.")
+@_name_option
 @_dry_run_option
 @_full_option
 def import_(call: Call, path: str, labels: tuple[str, ...], full: bool, **options: Any) -> None:
@@ -73,14 +76,15 @@ def import_(call: Call, path: str, labels: tuple[str, ...], full: bool, **option
 
 @command("swarm sync TODO.md", "swarm sync specs --dry-run")
 @click.argument("plan", type=click.Path(readable=False))
+@_name_option
 @_dry_run_option
 @_full_option
-def sync(call: Call, plan: str, dry_run: bool, full: bool) -> None:
+def sync(call: Call, plan: str, name: str | None, dry_run: bool, full: bool) -> None:
     """Tick the boxes of completed tasks in a Markdown checklist.
 
     Nothing else in the file changes. `swarm import --update` goes the other way.
     """
-    report = sync_plan(call.board, plan, dry_run=dry_run)
+    report = sync_plan(call.board, plan, name=name, dry_run=dry_run)
     count = len(report.ticked)
     data = asdict(report) | {"count": count, "dry_run": dry_run}
     if not full:
@@ -106,7 +110,7 @@ def _reply(call: Call, data: truncation.Data, outcome: str, full: bool) -> None:
     "swarm export --format csv --parent crawl --status completed --output results.csv",
     "swarm export --format mermaid --output graph.mmd",
 )
-@click.option("--format", type=click.Choice(list(_EXPORTERS), False), help="Default: jsonl.")
+@click.option("--format", type=click.Choice(list(_EXPORTERS), False), help="Default: by suffix.")
 @click.option("--output", "-o", type=click.Path(readable=False), help="Default: stdout.")
 @list_filters
 def export(
@@ -114,11 +118,10 @@ def export(
 ) -> None:
     """Write tasks as JSON Lines, CSV or a Mermaid graph.
 
-    The CSV table has a column for each key of the payloads and the results.
+    An output that ends in .csv or .mmd gets that format, and any other JSON Lines. The CSV table
+    has a column for each key of the payloads and the results.
     """
-    if format is None and (meant := _FORMAT_OF_SUFFIX.get(Path(output or "").suffix.lower())):
-        call.warn(f"{output} is written as JSON Lines; add --format {meant} if you meant that")
-    chosen = format or "jsonl"
+    chosen = format or _FORMAT_OF_SUFFIX.get(Path(output or "").suffix.lower(), "jsonl")
     # The filters are checked before the output is overwritten.
     task_views.require_parent(call.board, filters["parent_id"])
     tasks = task_views.listing(call.board, status=status, **filters)

@@ -1,8 +1,7 @@
 """Decides which steps of a plan are already on the board, and gives the others their ids.
 
-Every imported task carries its Origin, so an export takes the knowledge along, and the import log
-keeps it once the task is pruned. Neither a plan's path nor a step's number can be trusted alone:
-plans are moved and overwritten, and steps are renumbered.
+A plan is known by its name, and a step by its exact title or its id. Every imported task carries
+that as its Origin, so an export takes it along, and the import log keeps it once it is pruned.
 """
 
 from __future__ import annotations
@@ -10,19 +9,17 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Set
 from dataclasses import dataclass, field
-from difflib import SequenceMatcher
 from pathlib import Path
 
 from swarm._checkouts import in_main_worktree
-from swarm.plans.import_log import Origin
-from swarm.plans.known_tasks import TITLE_LENGTH, BoardLookup, KnownTask
-from swarm.plans.model import GENERATED, Plan, Step, digest, some_of
+from swarm.errors import InvalidInput
+from swarm.plans.known_tasks import BoardLookup, KnownTask, Origin
+from swarm.plans.model import GENERATED, Plan, Step, digest, file_error, some_of
 from swarm.task import DEFAULT_TYPE, WAITING
 
 _GENERIC_NAMES = frozenset(["tasks", "plan", "todo", "phases", "planning", "trellis", "specs"])
-_COMPARED_NEIGHBOURS = 10
 
 
 @dataclass(slots=True)
@@ -39,8 +36,6 @@ class Naming:
     new: set[str] = field(default_factory=set)
     pruned: set[str] = field(default_factory=set)
     """The steps whose tasks have ended and gone. Their ids may be other tasks' by now."""
-    lookalikes: dict[str, KnownTask] = field(default_factory=dict)
-    """For a step with no task, a started or ended one that may be it under an earlier title."""
     earlier_ids: dict[str, str] = field(default_factory=dict)
     """The ids of the earlier tasks on the board, by their keys and those of their groups."""
 
@@ -51,8 +46,13 @@ class Naming:
 class PlanNamer:
     """Names the plans of one import in turn. No two get the same name, or the same ids."""
 
-    def __init__(self, board: BoardLookup) -> None:
+    def __init__(self, board: BoardLookup, plans: list[Plan], name: str | None) -> None:
+        if name is not None and not (isinstance(name, str) and name and name == _slug(name)):
+            raise InvalidInput(f"a plan's name has letters, digits and dashes, unlike {name!r:.80}")
+        if name is not None and len(plans) > 1:
+            raise InvalidInput("a name is for one plan, and this folder has several; give its file")
         self.board = board
+        self._given_name = name and name.lower()
         self._unmatched = dict(board.plans)  # the earlier plans that none has been taken for yet
         self._used_names = set(board.plans)
 
@@ -60,7 +60,7 @@ class PlanNamer:
         """Match the plan's steps to tasks, and reserve ids for the rest."""
         home = in_main_worktree(plan.home)
         origins = [_origin(step, plan.home, str(home)) for step in plan.steps]
-        name = self._recognise(plan, origins, home, update=update)
+        name = self._given_name or self._earlier_name(plan, origins, home, update=update)
         name = name or _unused(_label(home), lambda name: name.casefold() in self._used_names)
         self._used_names.add(name.casefold())
         before = self.board.tasks_of(name) if self._unmatched.pop(name, None) else []
@@ -69,11 +69,6 @@ class PlanNamer:
         matches = _match(plan, origins, before)
         by_key = {origin.step: origin._replace(plan=name) for origin in origins}
         naming = Naming(name, by_key, [known for _, known in before], matches)
-        for step, known in list(_reworded(plan, naming)):
-            if known.status in WAITING:
-                matches[step.key] = known
-            else:
-                naming.lookalikes[step.key] = known
         namesakes = self.board.tasks(s.key for s in plan.steps if plan.keeps_ids and s.named)
         for step in plan.steps:
             if step.exported and step.key in matches and matches[step.key].pruned:
@@ -92,50 +87,46 @@ class PlanNamer:
                 naming.earlier_ids |= {group: known.task_id, origin.step: known.task_id}
         return naming
 
-    def _recognise(
+    def _earlier_name(
         self, plan: Plan, origins: list[Origin], home: Path, *, update: bool
     ) -> str | None:
-        """The name under which this plan was imported before, if it was."""
+        """The name under which this plan was imported before. Raises PlanError in doubt."""
         titles = {origin.title_digest for origin in origins}
-        digests = {(origin.step, origin.digest) for origin in origins}
+        old = {name: list(by_id.values()) for name, by_id in self._unmatched.items()}
+        shared = {name: len(titles & {o.title_digest for o in old[name]}) for name in old}
+        here = [name for name in old if any(origin.home == str(home) for origin in old[name])]
+        same = [n for n in here if shared[n] or not self._is_replaced(n, plan, origins, update)]
+        copies = {
+            name: _is_copy(plan, origins, old[name], home)
+            for name in old
+            if shared[name] and not same
+        }
+        same = same or [name for name, is_copy in copies.items() if is_copy]
+        most = max((shared[name] for name in same), default=0)
+        likeliest = [name for name in same if shared[name] == most]
+        if len(likeliest) == 1 or (likeliest and not most):
+            return likeliest[-1]
+        if doubtful := likeliest or [name for name, is_copy in copies.items() if is_copy is None]:
+            name = doubtful[0]
+            raise file_error(
+                plan.home,
+                f"it shares {shared[name]:,} of its titles with the plan {name!r}, from "
+                f"{old[name][0].home}; add --name {name} if it is that plan, or else a new name",
+            )
+        if here and plan.steps:
+            plan.warn(plan.steps[0].location, "no title is as it was, so this is another plan")
+        return None
+
+    def _is_replaced(self, name: str, plan: Plan, origins: list[Origin], update: bool) -> bool:
+        """Whether a file that has none of its old titles gives the old ids to other work."""
+        # An update may change every title, unless that could hide new work behind old ids.
+        if update and (
+            plan.stable_ids or all(task.status in WAITING for _, task in self.board.tasks_of(name))
+        ):
+            return False
         files = {origin.step: origin.file for origin in origins}
-        candidates, replaced = [], False
-        for name, by_id in self._unmatched.items():
-            old = by_id.values()
-            homes = {origin.home for origin in old}
-            old_titles = {origin.title_digest for origin in old}
-            shared = len(titles & old_titles)
-            if str(home) in homes:
-                # If the step numbers are the same and no title is, another plan has replaced the
-                # file.
-                reused = [origin for origin in old if origin.step in files]
-                same = shared > 0 or (
-                    len(reused) < 2 and all(o.file == files[o.step] for o in reused)
-                )
-                # An update may change every title, unless that could hide new work behind old ids.
-                if update and not same:
-                    same = plan.stable_ids or all(
-                        known.status in WAITING for _, known in self.board.tasks_of(name)
-                    )
-                    replaced = True
-            else:
-                alike = 2 * shared > min(len(titles), len(old_titles))
-                moved = not any(map(os.path.exists, homes))
-                copied = any(_label(Path(each)) == _label(home) for each in homes)
-                if plan.from_tool:  # Each export of a tracker is saved under a new name.
-                    pairs = {(origin.step, origin.title_digest) for origin in old}
-                    generated = all(origin.step.startswith(GENERATED) for origin in old)
-                    copied = generated or any((o.step, o.title_digest) in pairs for o in origins)
-                elif plan.keeps_ids:
-                    old_digests = {(origin.step, origin.digest) for origin in old}
-                    copied = old_digests <= digests or digests <= old_digests
-                same = alike and (moved or copied)
-            if same:
-                candidates.append((str(home) in homes, shared, name))
-        if replaced and not candidates:
-            reason = "no title is as it was, and work has started, so this is added as another plan"
-            plan.warn(plan.steps[0].location, reason)
-        return max(candidates)[-1] if candidates else None
+        reused = [origin for origin in self._unmatched[name].values() if origin.step in files]
+        return len(reused) > 1 or any(origin.file != files[origin.step] for origin in reused)
 
     def _assign_ids(self, plan: Plan, naming: Naming) -> None:
         board = self.board
@@ -156,6 +147,33 @@ class PlanNamer:
         if taken := [step for step in taken if not step.exported]:
             renamed = some_of([f"{step.key} is {naming.ids[step.key]}" for step in taken])
             plan.warn(taken[0].location, f"other tasks on the board have these ids, so {renamed}")
+
+
+def _is_copy(plan: Plan, new: list[Origin], old: list[Origin], home: Path) -> bool | None:
+    """Whether a file continues a plan that was imported from another path. None if it may.
+
+    It does if steps were only added, or only removed. Likeness never decides: it only leads to a
+    question, since a wrong answer would skip new work or repeat old work.
+    """
+    if plan.from_tool and plan.stable_ids:  # Each export of a tracker is saved under a new name.
+        titles = {o.step: o.title_digest for o in old if not o.step.startswith(GENERATED)}
+        if agree := {titles[o.step] == o.title_digest for o in new if o.step in titles}:
+            return None if len(agree) > 1 else agree.pop()
+    elif plan.keeps_ids and _nested(*({(o.step, o.digest) for o in each} for each in (new, old))):
+        return True
+    homes = {origin.home for origin in old}
+    has_moved = not any(map(os.path.exists, homes))
+    is_namesake = any(_label(Path(each)) == _label(home) for each in homes)
+    if not (has_moved or is_namesake or plan.from_tool):
+        return False
+    now, before = ({origin.title_digest for origin in each} for each in (new, old))
+    if _nested(now, before):
+        return True
+    return None if 2 * len(now & before) > min(len(now), len(before)) else False
+
+
+def _nested(one: Set[Hashable], other: Set[Hashable]) -> bool:
+    return one <= other or other <= one
 
 
 def _made_id(step: Step, naming: Naming) -> str:
@@ -220,37 +238,6 @@ def _match(
             if origin.step not in matches and (tasks := unmatched.get(sign(origin))):
                 matches[origin.step] = tasks.pop()
     return matches
-
-
-def _reworded(plan: Plan, naming: Naming) -> Iterator[tuple[Step, KnownTask]]:
-    """Pair steps that have neither an id nor a task with left-over tasks of a similar title."""
-    matched = {known.task_id for known in naming.matches.values()}
-    steps = [s for s in plan.steps if s.title and not s.named and s.key not in naming.matches]
-    left = [
-        known
-        for known in naming.earlier_tasks
-        if known.title and known.task_id not in matched
-        if known.origin and known.origin.step.startswith(GENERATED)
-    ]
-    scored = []
-    for position, step in enumerate(steps):  # Only near neighbours, or the cost is quadratic.
-        middle = position * len(left) // len(steps)
-        for known in left[max(middle - _COMPARED_NEIGHBOURS, 0) : middle + _COMPARED_NEIGHBOURS]:
-            if score := _similarity(step.title[:TITLE_LENGTH].casefold(), known.title.casefold()):
-                scored.append((score, step, known))
-    used_keys: set[str] = set()
-    for _, step, known in sorted(scored, key=lambda each: -each[0]):
-        if step.key not in used_keys and known.task_id not in matched:
-            used_keys.add(step.key)
-            matched.add(known.task_id)
-            yield step, known
-
-
-def _similarity(one: str, other: str) -> float:
-    """A score from 0.6 to 1 if one title may be an edit of the other, and otherwise 0."""
-    ratio = SequenceMatcher(None, one, other).ratio()
-    extended = one.startswith(f"{other} ") or other.startswith(f"{one} ")
-    return max(ratio, 0.6) if ratio >= 0.6 or extended else 0
 
 
 def _origin(step: Step, home: Path, shared_home: str) -> Origin:

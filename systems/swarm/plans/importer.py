@@ -13,8 +13,7 @@ from swarm._util.validation import check_count, check_name, names
 from swarm.errors import DependencyError, DuplicateTask, InvalidInput
 from swarm.plans import updating
 from swarm.plans.identity import PlanNamer
-from swarm.plans.import_log import ImportLog, add_pages
-from swarm.plans.known_tasks import BoardLookup
+from swarm.plans.known_tasks import BoardLookup, ImportLog, add_pages
 from swarm.plans.model import OnProgress, Plan, Step, file_error
 from swarm.plans.sources import read_plans
 from swarm.plans.task_builder import ImportOptions, TaskBuilder
@@ -51,6 +50,7 @@ def import_plan(
     board: TaskBoard,
     path: str | os.PathLike[str],
     *,
+    name: str | None = None,
     format: str | None = None,
     dry_run: bool = False,
     progress: OnProgress | None = None,
@@ -69,10 +69,10 @@ def import_plan(
     repeat, even from several processes at once. With `update`, those that are still waiting take
     the plan's edits, ticks and order.
 
-    `format` is one of FORMATS, and by default is recognised. `dry_run` checks and reports without
-    posting. `progress(stage, done, total)` is called now and then, for the stages "reading",
-    "checking" and "posting" in turn. `in_order` makes each task wait for the one above it; None
-    keeps what an earlier import of the plan chose.
+    `name` says which plan this is, and `format` how it is written; by default both are recognised.
+    `dry_run` checks and reports without posting. `progress(stage, done, total)` is called now and
+    then, for the stages "reading", "checking" and "posting" in turn. `in_order` makes each task
+    wait for the one above it; None keeps what an earlier import of the plan chose.
 
     `rows` reads a data set: each row is one task's payload, and `id_column` may name its id.
     `task_type` and `max_retries` are for the tasks that have none in the plan. None keeps what an
@@ -98,7 +98,7 @@ def import_plan(
     for attempts_left in reversed(range(_ATTEMPTS)):
         plans = [replace(plan, warnings=list(plan.warnings)) for plan in as_read]
         known = BoardLookup(store_of(board))
-        changes = _compare(board, PlanNamer(known), plans, options, progress)
+        changes = _compare(board, PlanNamer(known, plans, name), plans, options, progress)
         try:
             if (changes.new or changes.edits) and not dry_run:
                 _commit(board, known.log, changes, progress)

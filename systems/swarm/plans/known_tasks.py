@@ -1,7 +1,9 @@
-"""What an import needs to know of the board. It reads no task that the plan does not concern.
+"""What the board remembers of imports. No task is read that the plan does not concern.
 
-The import log says which plans there are and what their steps were. Tasks are read only once a plan
-is found to be theirs, or if the log lacks them, as it does those copied from another board.
+The import log lists each plan's steps, and remains after their tasks are pruned. It is kept in
+numbered pages, since a record has a size limit. A page is written once, in the commit that posts
+its tasks, so a number that is taken shows that another import came first. Tasks are read only once
+a plan is found to be theirs, or if the log lacks them, as it does those copied from another board.
 """
 
 from __future__ import annotations
@@ -9,17 +11,98 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import NamedTuple, TypeVar
+from itertools import count
+from typing import Any, NamedTuple, TypeVar
 
 from swarm._queries.finding import notice_unindexed
-from swarm._storage import ORIGIN_FIELD, Store, View
-from swarm.plans.import_log import ImportLog, Origin, origin_of
+from swarm._storage import ORIGIN_FIELD, Store, Transaction, View
+from swarm.errors import DuplicateTask, InvalidInput
 from swarm.task import Task, TaskStatus
 
 T = TypeVar("T")
 
-TITLE_LENGTH = 120
-_STEP = 500
+IMPORTS = "imports"
+STEPS_PER_PAGE = 1000
+_IDS_PER_READ = 500
+
+Pages = dict[str, dict[str, Any]]
+
+
+class Origin(NamedTuple):
+    """Where a task came from, and what the plan said of it then."""
+
+    plan: str
+    home: str
+    file: str
+    step: str
+    title_digest: str
+    digest: str
+
+
+# The plan and its home are stored once, for the whole page.
+_STEP_FIELDS = ("task_id", *Origin._fields[2:])
+
+
+class ImportLog:
+    """The import log as it was at one moment."""
+
+    def __init__(self, view: View) -> None:
+        pages = view.records(IMPORTS)
+        self._names = set(pages)
+        self.entries = {
+            (origin.plan, task_id): origin
+            for name in sorted(pages)
+            for task_id, origin in _entries(name, pages[name])
+        }
+        """The origin of each step, by plan and task id. An update's page outranks earlier ones."""
+
+    def pages_for(self, tasks: Iterable[Task]) -> Pages:
+        """The pages to add when these tasks are posted or updated."""
+        plans: dict[tuple[str, str], list[dict[str, str]]] = defaultdict(list)
+        for task in tasks:
+            if (origin := origin_of(task)) and self.entries.get(
+                (origin.plan, task.task_id)
+            ) != origin:
+                step = dict(zip(_STEP_FIELDS, (task.task_id, *origin[2:]), strict=True))
+                plans[origin.plan, origin.home].append(step)
+        pages: Pages = {}
+        for (plan, home), steps in plans.items():
+            names = (f"{plan}-{number:06}" for number in count(1))
+            free = (name for name in names if name not in self._names and name not in pages)
+            for start in range(0, len(steps), STEPS_PER_PAGE):
+                part = steps[start : start + STEPS_PER_PAGE]
+                pages[next(free)] = {"plan": plan, "home": home, "steps": part}
+        return pages
+
+
+def add_pages(txn: Transaction, pages: Pages) -> None:
+    """Store new pages. Raises DuplicateTask if another import has taken one of their names."""
+    for name, page in pages.items():
+        if txn.record(IMPORTS, name) is not None:
+            raise DuplicateTask(f"others keep importing a plan called {page['plan']!r}; try again")
+        txn.put_record(IMPORTS, name, page)
+
+
+def origin_of(task: Task) -> Origin | None:
+    return _origin(getattr(task, ORIGIN_FIELD, None))
+
+
+def _origin(fields: object) -> Origin | None:
+    values = [fields.get(name) for name in Origin._fields] if isinstance(fields, dict) else [None]
+    return Origin._make(values) if all(isinstance(value, str) for value in values) else None
+
+
+def _entries(name: str, page: dict[str, Any]) -> Iterable[tuple[str, Origin]]:
+    steps = page.get("steps")
+    for step in steps if isinstance(steps, list) else [None]:
+        fields = page | step if isinstance(step, dict) else {}
+        origin, task_id = _origin(fields), fields.get("task_id")
+        if origin is None or not isinstance(task_id, str):
+            raise InvalidInput(
+                f"the record {name!r} of imported steps cannot be read; mend its file in "
+                f'records/{IMPORTS}/, or set its "steps" to [] to forget them'
+            )
+        yield task_id, origin
 
 
 class KnownTask(NamedTuple):
@@ -33,7 +116,6 @@ class KnownTask(NamedTuple):
     sequence: int = 0
     parent_id: str | None = None
     depends_on: tuple[str, ...] = ()
-    title: str = ""
     content_hash: int = 0
     in_order: bool = False
     default_type: str | None = None
@@ -104,8 +186,8 @@ class BoardLookup:
         def step(view: View, part: list[str]) -> list[tuple[str, T]]:
             return [(task_id, ask(view, task_id)) for task_id in part]
 
-        for start in range(0, len(ids), _STEP):
-            yield from self._store.read(partial(step, part=ids[start : start + _STEP]))
+        for start in range(0, len(ids), _IDS_PER_READ):
+            yield from self._store.read(partial(step, part=ids[start : start + _IDS_PER_READ]))
 
 
 def _log_and_unlogged(view: View) -> tuple[ImportLog, list[str]]:
@@ -129,7 +211,6 @@ def _known(task: Task) -> KnownTask:
         sequence=task.sequence,
         parent_id=task.parent_id,
         depends_on=tuple(task.depends_on) if origin else (),
-        title=task.description[:TITLE_LENGTH].partition("\n")[0] if origin else "",
         content_hash=hash((task.task_type, task.description)),
         in_order=bool(details.get("in_order")),
         default_type=details.get("default_type"),

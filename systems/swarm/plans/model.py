@@ -41,16 +41,21 @@ class PlanError(InvalidInput):
 
 
 class Location(NamedTuple):
-    """Where something is written."""
+    """Where something is written: at a line, or as an item of the JSON list that begins there."""
 
     path: Path
     line: int
+    item: int = 0
 
     def __str__(self) -> str:
-        return f"{self.path}:{self.line}"
+        return f"{self.path}, {self.place}" if self.item else f"{self.path}:{self.line}"
+
+    @property
+    def place(self) -> str:
+        return f"item {self.item}" if self.item else f"line {self.line}"
 
     def error(self, reason: str) -> PlanError:
-        return PlanError(f"{self}: {reason}", self.path, self.line)
+        return PlanError(f"{self}: {reason}", self.path, None if self.item else self.line)
 
 
 class Document(NamedTuple):
@@ -82,8 +87,8 @@ class Step:
     identity: tuple[str, dict[str, Any]] | None = None
     """The description and fields by which imports know the step, if not the ones above.
 
-    Generated ids are digests of them, so they leave out whatever a reader infers on top of what
-    is written. That way, reading a format better changes no id.
+    Generated ids are digests of them, so they leave out what a reader infers. That way, reading a
+    format better changes no id.
     """
     box_lines: list[int] = field(default_factory=list)
     """The lines of the checkboxes that say whether the step is done."""

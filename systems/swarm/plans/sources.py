@@ -258,11 +258,8 @@ def _rows(
         one_per_line = _SUFFIXES.get(document.path.suffix.lower()) == "jsonl"
         rows = json_rows(document, plan.warnings, as_data=as_data, one_per_line=one_per_line)
     else:
-        try:
-            from swarm.plans.readers.yaml_rows import yaml_rows
-        except ModuleNotFoundError:
-            reason = "reading YAML needs PyYAML; install swarm-board with its extra [yaml]"
-            raise file_error(document.path, reason) from None
+        from swarm.plans.readers.yaml_rows import yaml_rows
+
         rows = yaml_rows(document, plan.warnings)
     lines = document.text.count("\n") + 1
     for number, row in enumerate(rows):

@@ -34,18 +34,23 @@ class SyncReport:
 
 
 def sync_plan(
-    board: TaskBoard, path: str | os.PathLike[str], *, dry_run: bool = False
+    board: TaskBoard,
+    path: str | os.PathLike[str],
+    *,
+    name: str | None = None,
+    dry_run: bool = False,
 ) -> SyncReport:
     """Tick the boxes of completed tasks in a Markdown checklist, or in a folder of them.
 
     No other byte changes, no tick is taken away, and the board is only read. Each file is replaced
     whole or not at all. Raises PlanError if the plan is no checklist, was never imported, cannot
-    be written, or is edited meanwhile.
+    be written, or is edited meanwhile. `name` is as for `import_plan`.
     """
-    namer = PlanNamer(BoardLookup(store_of(board)))
+    plans = read_plans(Path(path), None)
+    namer = PlanNamer(BoardLookup(store_of(board)), plans, name)
     report = SyncReport(ticked=[], warnings=[])
     imported = False
-    for found in read_plans(Path(path), None):
+    for found in plans:
         if found.format not in (PLAIN, *DIALECTS):
             reason = (
                 f"only a Markdown checklist has boxes to tick, and this is read as {found.format}"
@@ -71,7 +76,9 @@ def _completed_steps(plan: Plan, namer: PlanNamer, warnings: list[str]) -> dict[
     completed: dict[str, Step] = {}
     skipped: dict[str, dict[str, Location]] = defaultdict(dict)
     for step in plan.steps:
-        task = naming.matches.get(step.key) or naming.lookalikes.get(step.key)
+        task = naming.matches.get(step.key)
+        if task is None and not step.is_finished:
+            skipped["new or reworded, so not on the board"][step.name] = step.location
         if task is None or task.origin is None or step.status == TaskStatus.COMPLETED:
             continue
         if task.pruned:

@@ -143,14 +143,6 @@ class TaskBuilder:
         fresh = [
             step for step in self.plan.steps if step.key in naming.new and not step.is_finished
         ]
-        for step in fresh:
-            if other := naming.lookalikes.get(step.key):
-                self.plan.warn(
-                    step.location,
-                    f"added as a new task, though its title is like that of {other.task_id}, which "
-                    f"is {other.status.lower()}; if they are the same work, cancel "
-                    f"{naming.ids[step.key]}",
-                )
         # A pruned task may have failed or completed: there is no way to tell.
         gone = {
             naming.ids[key]: step.location

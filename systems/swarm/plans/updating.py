@@ -16,10 +16,13 @@ from swarm.task import AUTHOR_FIELDS, ENDED, WAITING, Task, TaskStatus
 from swarm.task_board import TaskBoard
 
 _UNCHANGED = "but left unchanged on the board"
+_RETITLED = "retitled in the plan, but already ended, so not added again"
 _REMEDIES = {
     f"{change} in the plan, {_UNCHANGED}": "; import with --update to change those that wait"
     for change in ("edited", "finished")
 } | {
+    _RETITLED: "; if it is new work, give it a new id",
+    f"no longer in the plan, {_UNCHANGED}": "; `swarm cancel ID` drops a task",
     "open in the plan, but completed on the board, and not reopened": (
         "; `swarm sync PLAN` ticks a checklist's boxes, and `swarm reopen ID` has a task done again"
     ),
@@ -166,12 +169,13 @@ def report_unapplied(builder: TaskBuilder) -> None:
             remedy = "it has started" if update else "import with --update if it should"
             message = f"{known.task_id} was already on the board, and does not wait for the new"
             plan.warn(step.location, f"{message} {some_of(late)}; {remedy}")
-        if known.origin is None or (ended and not (update or known.pruned)):
+        if known.origin is None:
             continue
-        if known.pruned:
-            if known.origin.title_digest == origin.title_digest:
-                continue
-            change = "retitled in the plan, but already ended and pruned, so not added again"
+        retitled = known.origin.title_digest != origin.title_digest
+        if ended and retitled and not step.is_finished:
+            change = _RETITLED
+        elif known.pruned or (ended and not update):
+            continue
         elif step.status in ENDED:
             if known.status == step.status:
                 continue
@@ -185,7 +189,7 @@ def report_unapplied(builder: TaskBuilder) -> None:
         differences[change][known.task_id] = step.location
 
     matched = {known.task_id for known in naming.matches.values()}
-    files = {naming.origins[step.key].file: step.location._replace(line=1) for step in plan.steps}
+    files = {naming.origins[step.key].file: Location(step.location.path, 1) for step in plan.steps}
     for known in naming.earlier_tasks:
         left_out = known.task_id not in matched and known.status not in ENDED
         if left_out and known.origin and (location := files.get(known.origin.file)):

@@ -39,9 +39,9 @@ def test_a_chart_too_large_to_draw_is_written_with_advice(board):
     assert "maxEdges" in reply.err
 
 
-def test_a_chart_names_rows_by_their_data_and_a_forgotten_format_is_pointed_out(board):
+def test_a_chart_names_rows_by_their_data_and_the_suffix_gives_the_format(board):
     Path("a.csv").write_text("zip\n19901\n")
     data("import", "a.csv", "--rows")
-    assert "--format mermaid" in swarm("export", "-o", "a.mmd").err
-    assert swarm("export", "-o", "a.mmd", "--format", "mermaid").err == ""
+    assert swarm("export", "-o", "a.mmd").err == ""
+    assert Path("a.mmd").read_text().startswith("flowchart")
     assert "19901" in Path("a.mmd").read_text()

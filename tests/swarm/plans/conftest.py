@@ -57,7 +57,7 @@ def refused(board):
             with pytest.raises(PlanError, match=reason) as caught:
                 import_plan(board, path, dry_run=dry_run)
             assert (caught.value.path, caught.value.line) == (at or path, line)
-            assert str(caught.value).startswith(f"{at or path}:{line or ''}")
+            assert str(caught.value).startswith(f"{at or path}:{line}" if line else str(at or path))
         assert board.list_all() == []
 
     return refused

@@ -1,7 +1,7 @@
 import pytest
 
 from swarm.plans import import_plan
-from swarm.plans.readers.file_names import listed_files, mentioned_files
+from swarm.plans.readers.file_names import listed_files, quoted_files
 
 TASKS = "oven/tasks.md"
 
@@ -40,13 +40,13 @@ SPEC = """
 SPEC_KIT = """
     # Tasks: Oven
     ## Phase 1: Setup
-    - [X] T001 Create src/oven/ for Node.js
+    - [X] T001 Create `src/oven/` for Node.js
     - [~] T002 Add a timer (SKIPPED)
     ## Phase 2: User Story 1 - Heat (Priority: P1)
     - [ ] **T003** [P] [US1] Add the coil in `src/coil.py`, wired
       to oven.Heat
-    - [ ] T004 [P] [US1] Add the fan in src/fan.py
-    - [ ] T004a [P] [US1] Quieten src/fan.py. Depends on T002
+    - [ ] T004 [P] [US1] Add the fan in `src/fan.py`
+    - [ ] T004a [P] [US1] Quieten `src/fan.py`. Depends on T002
     - [ ] T005 [P] [US1] Add the lamp. Depends
       on T003\u2013T004, T077 and Phase 1 complete.
     - [P] tasks may overlap
@@ -72,7 +72,7 @@ def test_spec(board, write, tasks, rounds):
     report = import_plan(board, path)
     assert (report.format, report.tasks, report.done) == ("spec-checklist", 7, 1)
     assert [warning.split(": ")[0] for warning in report.warnings] == [
-        f"{path}:{n}" for n in (11, 18, 28)
+        f"{path}:{n}" for n in (11, 17, 28)
     ]
     found = tasks("oven-")
     assert found["1.1"].description.startswith("Weigh the flour\n\n- **Do**: weigh it\n")
@@ -183,8 +183,8 @@ def test_file_names():
         *["src/a.py", "my notes.md", "app/(shop)/[id]/page.tsx", "Makefile", "lib/**"]
     ]
     assert listed_files("None (git operations only)") == []
-    prose = "See https://example.org/a.md, call pkg/repo.Scan() in ./b.go, read/write **c.css**."
-    assert mentioned_files(prose) == ["b.go", "c.css"]
+    prose = "Serve `/api/v1` from `./b.go` and `web/`, like `a.b`, c/d.py or `@scope/name`."
+    assert quoted_files(prose) == ["b.go", "web/**"]
 
 
 @pytest.mark.parametrize("form", ["- [{}] 1.2 Knead", "### Task 1.2: Knead [{}]"])
@@ -211,14 +211,13 @@ def test_a_letter_is_a_mark_only_before_an_id(board, write):
     [
         "\n<!--\n- [ ] 1.2 Old\n```\n-->",
         "\n<!-- - [ ] 1.2 Old -->",
-        "\n  <!-- Dropped:\n### Task 1.2: Old -->",
-        " <!--\n- [ ] 1.2 Old\n-->",
+        "\n<!-- Dropped:\n### Task 1.2: Old [ ]\n  - [ ] Part -->",
     ],
 )
 def test_steps_in_a_comment_are_not_tasks(board, write, comment):
     path = write(TASKS, f"- [ ] 1.1 Weigh{comment}\n- [ ] 1.3 Bake")
     [warning] = import_plan(board, path).warnings
-    assert "the steps in this comment" in warning
+    assert "the checkboxes in this comment" in warning
     assert [task.description for task in board.list_all()] == ["Weigh", "Bake"]
 
 
@@ -228,14 +227,30 @@ def test_what_only_looks_like_a_comment_hides_nothing(board, write):
     assert "<!-- hot -->" in board.get("oven-1.2").description
 
 
-def test_a_comment_that_never_ends_is_refused(write, refused):
+def test_a_comment_whose_end_is_in_doubt_is_refused(write, refused):
+    refused(write(TASKS, "- [ ] 1.1 Weigh <!--\n- [ ] 1.2 Old\n-->"), 1, "line of its own")
     refused(write(TASKS, "- [ ] 1.1 Weigh\n<!--\n- [ ] 1.2 Bake"), 2, "never closed")
 
 
-@pytest.mark.parametrize("parent", ["- 4. Bake", "- **4. Bake**", "4. Bake", "\n- 4. Bake\n"])
+@pytest.mark.parametrize("parent", ["- 4. Bake", "- **4. Bake**", "\n- 4. Bake\n"])
 def test_a_parent_without_a_box_only_groups_its_steps(board, write, parent):
     path = write(TASKS, f"- [ ] 3. Knead\n{parent}\n  - [ ] 4.1 Heat")
     [warning] = import_plan(board, path).warnings
     assert "4 has no checkbox" in warning
     knead, heat = board.list_all()
     assert (knead.description, heat.parent_id, heat.depends_on) == ("Knead", "oven-4", ["oven-3"])
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
+        "  1. ```sh\n     # heat\n     ```",
+        "      ~~~\n# heat\n      ~~~",
+        "<details>\n<summary>More</summary>",
+        "  cat <<EOF\n# heat\n```\nEOF",
+    ],
+)
+def test_code_and_html_between_steps_hide_none(board, write, between):
+    report = import_plan(board, write(TASKS, f"# Oven\n- [ ] 1.1 A\n{between}\n- [ ] 1.2 B"))
+    assert (report.tasks, report.warnings) == (2, [])
+    assert {task.parent_id for task in board.list_all()} == {None}

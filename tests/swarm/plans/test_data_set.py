@@ -91,7 +91,7 @@ def test_ids_from_a_column(board, write):
     [
         ("a.csv", "a,b\n1,2", ":2: this row has no 'id'; it has a, b"),
         ("a.csv", "id,b\n,2", ":2: .*cannot be an id"),
-        ("a.csv", "id\na\nA", ":3: the id 'A' is already used on line 2"),
+        ("a.csv", "id\na\nA", ":3: the id 'A' is already that of line 2"),
         ("a.jsonl", '{"id": 1, "x": NaN}', ":1: .*not JSON"),
         ("a.json", '{"train": [{}], "test": [{}]}', "any of train, test"),
         ("a.md", "- [ ] A", "only CSV, JSON and JSON Lines"),

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from swarm.errors import InvalidInput
-from swarm.plans import PlanError, import_log, import_plan
+from swarm.plans import PlanError, import_plan, known_tasks, sync_plan
 from swarm.task import Task
 from swarm.task_board import TaskBoard, store_of
 
@@ -71,7 +71,8 @@ def test_changes_to_known_steps_are_reported_and_not_applied(board, write):
     assert [warning.split(": ", 1)[1] for warning in report.warnings] == [
         f"edited in the plan, but left unchanged on the board: shed-1.2; {remedy}",
         f"finished in the plan, but left unchanged on the board: shed-1.1; {remedy}",
-        "no longer in the plan, but left unchanged on the board: shed-1.3",
+        "no longer in the plan, but left unchanged on the board: shed-1.3; `swarm cancel ID` "
+        "drops a task",
     ]
     assert board.list_all() == before
 
@@ -265,10 +266,10 @@ def test_a_pruned_id_is_free_and_its_next_task_is_not_awaited(board, write, roun
 
 
 def test_a_long_plan_is_recorded_in_pages(board, write, rounds, monkeypatch):
-    monkeypatch.setattr(import_log, "STEPS_PER_PAGE", 2)
+    monkeypatch.setattr(known_tasks, "STEPS_PER_PAGE", 2)
     path = write("shed/tasks.md", PLAN)
     import_plan(board, path)
-    pages = store_of(board).read(lambda view: view.records(import_log.IMPORTS))
+    pages = store_of(board).read(lambda view: view.records(known_tasks.IMPORTS))
     assert [len(page["steps"]) for page in pages.values()] == [2, 1]
     rounds()
     board.prune(0)
@@ -297,6 +298,41 @@ def test_work_that_was_imported_and_pruned_meanwhile_stays_away(board, write, ro
 
 @pytest.mark.parametrize("steps", [None, [1], [{"task_id": "a"}]])
 def test_a_spoilt_record_of_steps_is_named(board, write, steps):
-    store_of(board).write(lambda txn: txn.put_record(import_log.IMPORTS, "old", {"steps": steps}))
+    store_of(board).write(lambda txn: txn.put_record(known_tasks.IMPORTS, "old", {"steps": steps}))
     with pytest.raises(InvalidInput, match=r"'old'.*records/imports/"):
         import_plan(board, write("shed/tasks.md", PLAN))
+
+
+@pytest.mark.parametrize(("name", "added"), [("Shed", 1), ("barn", 3)])
+def test_a_file_that_may_be_an_earlier_plan_needs_a_name(board, write, name, added):
+    import_plan(board, write("a/shed/tasks.md", PLAN))
+    path = write("b/shed/tasks.md", PLAN.replace("1.3 Build", "1.4 Plant"))
+    for call in (import_plan, sync_plan):
+        with pytest.raises(PlanError, match=r"shares 2 of its titles .* add --name shed"):
+            call(board, path)
+    assert import_plan(board, path, name=name).added == added
+    assert import_plan(board, path).added == 0
+
+
+def test_a_new_name_runs_a_plan_again(board, write):
+    import_plan(board, path := write("shed/tasks.md", PLAN))
+    assert import_plan(board, path, name="again").added == 3
+    with pytest.raises(PlanError, match="add --name"):
+        import_plan(board, path)
+    board.mark_done("again-1.1")
+    assert sync_plan(board, path, name="again").ticked == ["again-1.1"]
+
+
+@pytest.mark.parametrize(("path", "name"), [("a", ""), ("a", "../x"), (".", "both")])
+def test_a_name_that_cannot_serve_is_refused(board, write, tmp_path, path, name):
+    write("specs/a/tasks.md", PLAN)
+    write("specs/b/tasks.md", OTHER_PLAN)
+    with pytest.raises(InvalidInput, match="name"):
+        import_plan(board, tmp_path / "specs" / path, name=name)
+
+
+def test_other_work_under_the_number_of_a_completed_step_is_reported(board, write, rounds):
+    import_plan(board, write("shed/tasks.md", PLAN))
+    rounds()
+    [warning] = import_plan(board, write("shed/tasks.md", OTHER_PLAN)).warnings
+    assert warning.endswith("shed-1.2, shed-1.3; if it is new work, give it a new id")

@@ -165,10 +165,11 @@ def test_when_a_heading_step_is_done(board, write, step, done):
 def test_the_files_that_a_step_holds(board, write):
     text = """
         - [ ] T1 Add `web/Home.liquid` per data-model.md and docs/style.md
-        - [ ] T2 Call pkg/kiln.fire() as described in `docs/api.md`, and update plan.md
+        - [ ] T2 Call pkg/kiln.fire() and update plan.md
+          - Files: docs/api.md
     """
     import_plan(board, write(TODO, text))
-    assert [task.resources for task in board.list_all()] == [["web/Home.liquid"], ["plan.md"]]
+    assert [task.resources for task in board.list_all()] == [["web/Home.liquid"], ["docs/api.md"]]
 
 
 def test_a_folder_with_a_todo_file(board, write):
@@ -239,3 +240,10 @@ def test_a_project_folder_gives_its_checklist_or_says_that_it_did_not(board, wri
     assert import_plan(board, todo.parent).warnings == [
         f"{todo}:1: not read; name this file to import it"
     ]
+
+
+@pytest.mark.parametrize("above", ["", "- [x] A\n", "- [x] A\n\n", "# Kiln\n\n", "Prose\n"])
+@pytest.mark.parametrize("indent", ["    ", " " * 12, "\t\t"])
+def test_an_over_indented_box_is_a_task(board, write, above, indent):
+    import_plan(board, write(TODO, f"{above}{indent}- [ ] B\n- [ ] C".encode()))
+    assert {"B", "C"} <= set(by_title(board))

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from swarm.plans import import_plan
+from swarm.plans import PlanError, import_plan
 from swarm.plans.readers.tools import TOOLS, SourceTool
 
 JIRA = """\
@@ -258,7 +258,7 @@ def test_backlog_md(board, write, tasks, rounds):
     ],
 )
 def test_exports_that_are_not_read_are_named(write, refused, content, reason):
-    refused(write("a.json", json.dumps(content)), 1, reason)
+    refused(write("a.json", json.dumps(content)), 1 if "cards" in content else None, reason)
 
 
 def test_another_issue_is_other_work_whatever_its_title(board, write):
@@ -288,3 +288,34 @@ def test_a_header_is_known_by_a_tools_own_names(board, write, tasks, monkeypatch
     import_plan(board, write("export.csv", f"{above}{header}\nK-1;Done\nK-2;To Do\n"))
     statuses = {name: task.status for name, task in tasks().items()}
     assert statuses == {"K-1": "COMPLETED", "K-2": "PENDING"}
+
+
+@pytest.mark.parametrize(
+    "deferral", [{"defer_until": "2999-01-01T00:00:00Z"}, {"status": "deferred"}]
+)
+def test_all_that_is_under_a_deferred_epic_is_deferred_until_it_no_longer_is(
+    board, write, deferral
+):
+    def ready(**epic):
+        beads = [
+            {"id": name, "dependencies": [{"depends_on_id": parent, "type": "parent-child"}]}
+            for name, parent in (("leaf", "part"), ("part", "epic"), ("note", "guide"))
+        ]
+        beads[0]["defer_until"] = "2001-01-01T00:00:00Z"
+        beads += [{"id": "epic"} | epic, {"id": "guide", "status": "pinned"}]
+        lines = (json.dumps(each | {"title": each["id"], "issue_type": "task"}) for each in beads)
+        import_plan(board, write("issues.jsonl", "\n".join(lines)), update=True)
+        return [task.task_id for task in board.get_pending()]
+
+    assert ready(**deferral) == ["note"]
+    assert ready() == ["leaf", "note"]
+    assert ready(**deferral) == ["note"]
+
+
+def test_a_later_export_with_a_retitled_issue_is_asked_about(board, write):
+    import_plan(board, write("Jira.csv", JIRA))
+    later = write("Jira (1).csv", JIRA.replace("Door", "Lid"))
+    with pytest.raises(PlanError, match="add --name jira if it is that plan"):
+        import_plan(board, later)
+    report = import_plan(board, later, name="jira", update=True)
+    assert (report.added, board.get("K-5").description) == (0, "Lid")

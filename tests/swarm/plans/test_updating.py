@@ -57,7 +57,8 @@ def test_started_work_is_left_alone_and_reported(board, update):
     report = update("- [ ] 1.1 Dig\n- [ ] 1.2 Pour concrete\n- [ ] 1.3 Build\n")
     assert [warning.split(": ", 1)[1] for warning in report.warnings] == [
         "edited in the plan, but already started or ended, so left unchanged: shed-1.2",
-        "no longer in the plan, but left unchanged on the board: shed-1.4",
+        "no longer in the plan, but left unchanged on the board: shed-1.4; `swarm cancel ID` "
+        "drops a task",
         "open in the plan, but completed on the board, and not reopened: shed-1.1; `swarm sync "
         "PLAN` ticks a checklist's boxes, and `swarm reopen ID` has a task done again",
     ]
@@ -75,15 +76,6 @@ def test_a_task_claimed_during_the_update_is_left_alone(board, write):
     report = import_plan(board, path, update=True, progress=claim)
     assert (report.updated, board.get("shed-1.1").description) == (0, "Dig")
     assert "shed-1.1 started meanwhile" in report.warnings[0]
-
-
-def test_a_reworded_box_keeps_its_task_unless_that_has_started(board, update):
-    update("- [ ] Test the parser\n- [ ] Ring the bell")
-    board.complete(board.claim_next("agent"), {})
-    report = update("- [ ] Test the lexer\n- [ ] Ring the bell twice when the kiln is hot")
-    assert (report.added, report.updated) == (1, 1)
-    assert "added as a new task, though its title is like" in report.warnings[0]
-    assert len(board.get_pending()) == 2
 
 
 def test_changes_made_on_the_board_outlive_the_plans(board, update):
@@ -122,12 +114,21 @@ def test_the_chosen_order_is_remembered(board, update):
 
 
 def test_updated_steps_are_known_once_pruned(board, update, rounds):
-    update("- [ ] Dig the hole\n- [ ] Build")
-    update("- [ ] Dig the holes\n- [ ] Build")
+    update("- [ ] T1 Dig the hole\n- [ ] T2 Build")
+    update("- [ ] T1 Dig the holes\n- [ ] T2 Build")
     rounds()
     board.prune(0)
-    assert update("- [ ] Dig the holes\n- [ ] Build").added == 0
-    assert update("- [ ] Dig the holes\n- [ ] Build\n- [ ] Dig the hole").added == 1
+    assert update("- [ ] T3 Dig the holes\n- [ ] T2 Build").added == 0
+    assert update("- [ ] T3 Dig the holes\n- [ ] T2 Build\n- [ ] T4 Dig the hole").added == 1
+
+
+def test_a_box_with_a_similar_title_is_other_work(board, update):
+    update("- [ ] Test the parser\n- [ ] Ship")
+    report = update("- [ ] Test the packer\n- [ ] Ship")
+    assert (report.added, report.updated) == (1, 0)
+    parser = board.list_all()[0]
+    assert parser.description == "Test the parser"
+    assert f"{parser.task_id}; `swarm cancel ID`" in report.warnings[0]
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -155,7 +156,7 @@ def test_a_plan_with_only_new_titles_is_another_plan_once_work_has_started(board
     board.complete(board.claim_next("ada"), {})
     report = update("a,Glaze\nb,Sell")
     assert (report.added, report.updated) == (2, 0)
-    assert report.warnings[0].endswith("so this is added as another plan")
+    assert report.warnings[0].endswith("so this is another plan")
 
 
 @pytest.mark.parametrize("is_update", [False, True])
@@ -173,13 +174,3 @@ def test_new_steps_get_the_type_and_retries_chosen_before(board, write, rounds, 
     assert add_step(3) == ("code", 2)
     assert board.get("shed-1.2").max_retries == 9
     assert add_step(4, task_type="task", max_retries=0) == add_step(5) == ("task", 0)
-
-
-def test_a_reworded_box_is_not_duplicated_when_update_is_forgotten(board, write, update):
-    update("- [ ] Write the manual")
-    text = "- [ ] Write the manual, with examples"
-    report = import_plan(board, write(PATH, text))
-    assert report.added == 0
-    assert "import with --update" in report.warnings[0]
-    assert update(text).updated == 1
-    assert [task.description for task in board.list_all()] == ["Write the manual, with examples"]

@@ -7,9 +7,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from swarm.plans.model import Document, Plan
-from swarm.plans.readers.cells import status_of
-from swarm.plans.readers.front_matter import FrontMatter, header_text
-from swarm.plans.readers.rows import SourceRow
+from swarm.plans.readers.front_matter import FrontMatter, split_header
+from swarm.plans.readers.rows import SourceRow, status_of
 from swarm.plans.readers.task_list import read_task_list
 from swarm.plans.readers.tools import TOOLS
 from swarm.task import TaskStatus
@@ -22,7 +21,7 @@ _SECTION_MARK = re.compile(r"(?m)^<!-- [A-Z:_]+:(?:BEGIN|END) -->\n?")
 
 
 def is_backlog_task(document: Document) -> bool:
-    keys = set(re.findall(r"(?m)^(\w+):", header_text(document).lower()))
+    keys = set(re.findall(r"(?m)^(\w+):", split_header(document)[0].lower()))
     return {"id", "title", "status"} <= keys and document.path.resolve().parent.name in TASK_FOLDERS
 
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
+import string
 import textwrap
 from collections import Counter, defaultdict
-from itertools import pairwise
 from typing import Any
 
 from swarm.plans.model import GENERATED, GROUP, Document, Plan, Step, describe
 from swarm.plans.readers import checklist_order as order
-from swarm.plans.readers.file_names import listed_files, mentioned_files
+from swarm.plans.readers.file_names import listed_files, quoted_files
 from swarm.plans.readers.outline import Checkbox, Heading, Outline, read_outline
 from swarm.task import TaskStatus
 
@@ -21,7 +21,6 @@ _OPEN_MARKS = ("", "-", "/")  # Not begun, and in progress in two spellings.
 
 _PHASE = re.compile(r"\W*(?:phase +(\w+(?:\.\d+)*)|(\d+)\. )", re.IGNORECASE)
 _VERSION = re.compile(r"V\d+|[\d.]+\.0")
-_FIRST_NUMBER = re.compile(r"\D*0*[01](?:\.[01])*")
 _PRIORITY = re.compile(r"(?:priority\W{0,4}|\()P(\d{1,3})\b", re.IGNORECASE)
 _FILES = re.compile(r"( *)(?:[-*+] +)?[*_]*Files?[*_]*:[*_]*(.*)", re.IGNORECASE)
 
@@ -54,27 +53,13 @@ def read_checklist(document: Document, dialect: str | None = None) -> Plan:
 
 
 def _numbers_are_steps(boxes: list[Checkbox]) -> bool:
-    """Whether leading numbers are step ids, unlike in "1.0 release notes" or "V2 of the API"."""
-    peers = [box for box in boxes if box.id or not (box.parent and _is_in_a_step(box))]
-    ids = [box.id for box in peers if box.id]
-    if len(ids) > 1 and len(ids) == len(peers):
-        return True
-    ids = [each for each in ids if not _VERSION.fullmatch(each)]
-    if len(ids) == len(boxes) or any(each.startswith("T0") for each in ids):
-        return True
-    # Steps count from the start, or have siblings. "2.5 GHz" and "3.11 support" do neither.
-    has_siblings = len({each.rpartition(".")[0] for each in ids}) < len(ids)
-    if not (has_siblings or any(map(_FIRST_NUMBER.fullmatch, ids))):
-        return False
-    in_a_row = any(one.id and other.id in ids for one, other in pairwise(peers))
-    return in_a_row or len(ids) == len(peers) or (len(ids) > 1 and 2 * len(ids) >= len(peers))
+    """Whether leading numbers are step ids: all boxes have one, or two are of one series.
 
-
-def _is_in_a_step(box: Checkbox) -> bool:
-    ancestor = box.parent
-    while ancestor and not ancestor.id:
-        ancestor = ancestor.parent
-    return ancestor is not None
+    "3.11 support" among plain boxes is a title, and so are versions such as 1.0 and V2.
+    """
+    ids = [box.id for box in boxes if box.id and not _VERSION.fullmatch(box.id)]
+    series = {each.rstrip(string.digits) for each in ids}
+    return all(box.id for box in boxes) or len(series) < len(ids)
 
 
 def _dialect(document: Document, numbered: list[Checkbox]) -> str:
@@ -165,7 +150,7 @@ def _step(box: Checkbox, phase: Heading | None, parent: str | None, plan: Plan) 
     description = _description(box, box.title if is_step else box.text)
     files = _listed_files(box.lines)
     if files is None and plan.format in (SPEC_KIT, KIRO):
-        files = mentioned_files(description)
+        files = quoted_files(description)
     labels = [re.sub(r"\W+", "-", marker).strip("-") for marker in box.markers if is_step]
     labels = [label for label in labels if label.upper() not in ("", "P")]
     fields: dict[str, Any] = {

@@ -7,7 +7,6 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -27,8 +26,10 @@ class NoHeader(PlanError):
 
 def csv_rows(document: Document, warnings: list[str], *, as_data: bool) -> Iterator[SourceRow]:
     """The rows under the header. Those of a data set are neither trimmed nor skipped."""
+    # The limit is the whole process's, so it is only ever raised.
+    csv.field_size_limit(max(csv.field_size_limit(), len(document.text)))
     lines = io.StringIO(document.text).readlines()
-    start, delimiter = (_data_header if as_data else _task_header)(document, lines)
+    start, delimiter = _find_header(document, lines, as_data=as_data)
     for number, line in enumerate(lines[:start], 1):
         if (text := line.strip(f'{_DELIMITERS}" \n')) and not re.match(r"(?i)sep=", text):
             warnings.append(f"{document.at(number)}: skipped above the header: {text[:60]}")
@@ -72,17 +73,33 @@ def _is_sum(cells: list[str]) -> bool:
     )
 
 
-def _task_header(document: Document, lines: list[str]) -> tuple[int, str]:
-    """The line, and the delimiter, that yield the most column names that we know."""
-    best, found = 0, None
-    for index, line in enumerate(islice(lines, HEADER_WITHIN_LINES)):
-        for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
-            fields = _meanings(line.split(delimiter))
-            if len(fields) > best and not TITLE_FIELDS.isdisjoint(fields):
-                best, found = len(fields), (index, delimiter)
-        if best > 1:  # One known word may be a title; two are a header.
-            break
-    if found is None or (best == 1 and _is_under_a_header(lines, *found)):
+def _find_header(document: Document, lines: list[str], *, as_data: bool) -> tuple[int, str]:
+    """The index of the header's line, and the delimiter.
+
+    The header is the first row that is as wide as most are. In a list of tasks, a row with more
+    column names that we know outranks it, though below it one name alone is just a value.
+    """
+    best, found = (0, 0, 0), (0, ",")
+    for delimiter in _DELIMITERS:
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        rows, start = {}, 0
+        for cells in islice(reader, HEADER_WITHIN_LINES):
+            if any(cells):
+                rows[start] = cells
+            start = reader.line_num
+        widths = Counter(len(cells) for cells in reversed(rows.values()) if len(cells) > 1)
+        [(width, count)] = widths.most_common(1) or [(0, 0)]
+        is_table = count > (len(rows) > 1) and 2 * count >= len(rows) - 2
+        fitting = (n for n, cells in rows.items() if len(cells) >= width and any(cells[1:]))
+        top = next(fitting, None) if is_table else None
+        for start, cells in rows.items():
+            fields = set() if as_data else _meanings(cells)
+            names = 0 if TITLE_FIELDS.isdisjoint(fields) else len(fields)
+            if names > 1 or top is None or start <= top:
+                rank = (min(names, 2), count, width) if start == top else (min(names, 2), 0, 0)
+                if rank > best:
+                    best, found = rank, (start, delimiter)
+    if not (as_data or best[0]):
         raise NoHeader(
             f"{document.at(1)}: no header row in the first {HEADER_WITHIN_LINES} lines; name the "
             f"columns, with one of id, title, description or type among them; {USE_ROWS}",
@@ -98,32 +115,6 @@ def _meanings(names: list[str]) -> set[str]:
     tool = tool_for(columns, "csv")
     known = tool.columns if tool else {}
     return set(filter(None, (known.get(name) or field_for(name) for name in columns)))
-
-
-def _is_under_a_header(lines: list[str], index: int, delimiter: str) -> bool:
-    """Whether a line is one more row of a table, with a value that happens to name a column."""
-    table = [line.split(delimiter) for line in lines[: index + 1] if line.strip()]
-    width = len(table[-1])
-    if len(table) < 2 or width < 2 or re.search(r"\d|:", "".join(table[0])):
-        return False
-    return sum(bool(cell.strip()) for cell in table[0]) >= width
-
-
-def _data_header(document: Document, lines: list[str]) -> tuple[int, str]:
-    """The delimiter that gives most rows one width, and the first line of that width."""
-    best, found = (0.0, 0), (0, ",")
-    for delimiter in _DELIMITERS:
-        sample: list[tuple[int, list[str]]] = []
-        with suppress(PlanError):  # With the wrong delimiter, quotes are out of place.
-            sample += islice(_records(document, lines, 0, delimiter), HEADER_WITHIN_LINES)
-        wide = [(number, cells) for number, cells in sample if any(cells[1:])]
-        widths = Counter(len(cells) for _, cells in reversed(sample) if len(cells) > 1)
-        for width, count in widths.most_common(1):
-            if wide and 2 * count >= len(sample) - 2 and count > (len(sample) > 1):
-                start = next((number for number, cells in wide if len(cells) >= width), wide[0][0])
-                if (count, width) > best:
-                    best, found = (count, width), (start - 1, delimiter)
-    return found
 
 
 def _data_records(document: Document, lines: list[str], start: int, delimiter: str) -> _Records:
@@ -149,8 +140,6 @@ def _records(
     padded: bool = True,
 ) -> _Records:
     """Each record that is not blank, with the line on which it starts."""
-    # The limit is the whole process's, so it is only ever raised.
-    csv.field_size_limit(max(csv.field_size_limit(), len(document.text)))
     reader = csv.reader(
         islice(lines, start, None), delimiter=delimiter, skipinitialspace=padded, strict=True
     )

@@ -28,7 +28,7 @@ def read_data_set(
             key = _key(row, id_column)
         if twin := steps.get(key.casefold()):
             raise row.location.error(
-                f"the id {key!r} is already used on line {twin.location.line}; "
+                f"the id {key!r} is already that of {twin.location.place}; "
                 "name a column whose values differ, or leave --id out"
             )
         fields = {"task_type": task_type, "payload": row.values}

@@ -16,7 +16,7 @@ from typing import Any
 
 from swarm.plans.model import Document, Plan, Step, describe
 from swarm.plans.readers.file_names import as_resources, listed_files
-from swarm.plans.readers.front_matter import FrontMatter, header_text
+from swarm.plans.readers.front_matter import FrontMatter, split_header
 from swarm.task import TaskStatus
 
 PLAN_FILE = re.compile(r"(?:(.*)-)?PLAN\.md", re.IGNORECASE)
@@ -46,7 +46,7 @@ def is_gsd(document: Document) -> bool:
 def is_summary(document: Document) -> bool:
     """Whether this is a plan's report. Other projects have files called SUMMARY.md too."""
     found = SUMMARY_FILE.fullmatch(document.path.name)
-    has_phase = re.search("(?m)^phase:", header_text(document))
+    has_phase = re.search("(?m)^phase:", split_header(document)[0])
     return bool(found and (has_phase or _NUMBER.match(found[1] or "")))
 
 

@@ -1,10 +1,11 @@
-"""Rows from JSON and JSON Lines, each with the line on which it starts."""
+"""Rows from JSON and JSON Lines."""
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import count
 from typing import Any
 
 from swarm._util.text_files import unique_keys
@@ -20,34 +21,77 @@ from swarm.plans.readers.rows import (
     not_a_task,
 )
 
-_SPACE = re.compile(r"\s*")
+_VISIBLE = re.compile(r"\S")
 _USUAL_KEYS = frozenset(["issues", "todos", "features", "tickets"])
-_DECODER = json.JSONDecoder(object_pairs_hook=unique_keys)
-_VERBATIM = json.JSONDecoder(parse_float=str)
 
 
 def json_rows(
     document: Document, warnings: list[str], *, as_data: bool, one_per_line: bool
 ) -> Iterator[SourceRow]:
     """The items of a list, of the lists that an object wraps, or values that follow one another."""
-    reader = _JsonReader(document, as_data)
-    first = True
-    while token := reader.peek():
-        if token == "[" and not (as_data and one_per_line):
-            yield from reader.rows()
+
+    def rows(parse_float: Callable[[str], Any], warnings: list[str]) -> Iterator[SourceRow]:
+        decoder = json.JSONDecoder(object_pairs_hook=unique_keys, parse_float=parse_float)
+        return _rows(list(_values(document, decoder)), warnings, as_data, one_per_line)
+
+    verbatim: list[SourceRow] = []  # read only if needed: step 1.10 is not the number 1.1
+    for number, row in enumerate(rows(float, warnings)):
+        for key, value in () if as_data else row.values.items():
+            parts = value if isinstance(value, list) else [value]
+            if field_for(key) in VERBATIM_FIELDS and any(type(part) is float for part in parts):
+                verbatim = verbatim or list(rows(str, []))
+                row.values[key] = verbatim[number].values[key]
+        yield row
+
+
+def _values(document: Document, decoder: json.JSONDecoder) -> Iterator[tuple[Location, Any]]:
+    """Each value at the top of a file, which in plain JSON is just one."""
+    text, start, end, line = document.text, 0, 0, 1
+    while found := _VISIBLE.search(text, end):
+        line, start = line + text.count("\n", start, found.start()), found.start()
+        try:
+            value, end = decoder.raw_decode(text, start)
+        except json.JSONDecodeError as error:
+            raise document.at(error.lineno).error(f"invalid JSON: {error.msg}") from None
+        except ValueError as error:
+            raise document.at(line).error(f"invalid JSON: {error}") from None
+        except RecursionError:
+            raise document.at(line).error("the JSON is nested too deeply") from None
+        yield document.at(line), value
+
+
+def _rows(
+    values: list[tuple[Location, Any]], warnings: list[str], as_data: bool, one_per_line: bool
+) -> Iterator[SourceRow]:
+    alone, numbers = len(values) == 1, count(1)
+
+    def row(location: Location, value: Any, tag: str | None = None) -> SourceRow:
+        if not (as_data or isinstance(value, dict)):
+            raise not_a_task(location)
+        return SourceRow(location, value if isinstance(value, dict) else {"value": value}, tag)
+
+    def items(location: Location, listed: Any, tag: str | None = None) -> Iterator[SourceRow]:
+        if not isinstance(listed, list):
+            raise not_a_list(location)
+        return (row(location._replace(item=next(numbers)), each, tag) for each in listed)
+
+    for location, value in values:
+        # A line of a data set may be a list, unless the whole file is one list of objects.
+        is_row = as_data and one_per_line and not (alone and _is_list_of_objects(value))
+        if isinstance(value, list) and not is_row:
+            yield from items(location, value)
             continue
-        start = reader.position, reader.line
-        row = reader.row()
-        only = first and not reader.peek()
-        alone, first = only and not one_per_line, False
-        if only and token == "[" and _lists_of_objects(row.values):  # JSON, saved as `.jsonl`.
-            reader.position, reader.line = start
-            yield from reader.rows()
-        elif keys := _data_keys(row, alone) if as_data else _task_keys(row, alone):
-            reader.position, reader.line = start
-            yield from reader.wrapped_rows(keys, warnings)
-        else:
-            yield row
+        whole = row(location, value)
+        keys = (_data_keys if as_data else _task_keys)(whole, alone and not one_per_line)
+        if not keys:
+            yield whole
+        for key, inner in whole.values.items() if keys else ():
+            if key not in keys:
+                warnings.append(f"{location}: {key!r} is not read; only the list is")
+            elif isinstance(inner, dict) and fold(key) not in LIST_KEYS:
+                yield from items(location, inner["tasks"], tag=key)
+            else:
+                yield from items(location, inner)
 
 
 def _task_keys(row: SourceRow, alone: bool) -> list[str]:
@@ -77,85 +121,8 @@ def _data_keys(row: SourceRow, alone: bool) -> list[str]:
 
 
 def _lists_of_objects(values: dict[str, Any]) -> list[str]:
-    lists = {key: value for key, value in values.items() if value and isinstance(value, list)}
-    return [key for key, items in lists.items() if all(isinstance(item, dict) for item in items)]
+    return [key for key, value in values.items() if _is_list_of_objects(value)]
 
 
-class _JsonReader:
-    """Reads JSON with line numbers. It walks the outer brackets, as `json` gives no positions."""
-
-    def __init__(self, document: Document, as_data: bool) -> None:
-        self.document = document
-        self.as_data = as_data
-        self.position = 0
-        self.line = 1
-
-    def location(self) -> Location:
-        return self.document.at(self.line)
-
-    def advance(self, position: int) -> None:
-        self.line += self.document.text.count("\n", self.position, position)
-        self.position = position
-
-    def peek(self) -> str:
-        if space := _SPACE.match(self.document.text, self.position):
-            self.advance(space.end())
-        return self.document.text[self.position : self.position + 1]
-
-    def take(self, token: str) -> bool:
-        if found := self.peek() == token:
-            self.position += 1
-        return found
-
-    def value(self) -> Any:
-        self.peek()
-        try:
-            value, end = _DECODER.raw_decode(self.document.text, self.position)
-        except json.JSONDecodeError as error:
-            raise self.document.at(error.lineno).error(f"invalid JSON: {error.msg}") from None
-        except ValueError as error:
-            raise self.location().error(f"invalid JSON: {error}") from None
-        except RecursionError:
-            raise self.location().error("the JSON is nested too deeply") from None
-        self.advance(end)
-        return value
-
-    def row(self) -> SourceRow:
-        self.peek()
-        location, start = self.location(), self.position
-        values = self.value()
-        if self.as_data:
-            return SourceRow(location, values if isinstance(values, dict) else {"value": values})
-        if not isinstance(values, dict):
-            raise not_a_task(location)
-        for key, value in values.items():
-            parts = value if isinstance(value, list) else [value]
-            if field_for(key) in VERBATIM_FIELDS and any(type(part) is float for part in parts):
-                values[key] = _VERBATIM.raw_decode(self.document.text, start)[0][key]
-        return SourceRow(location, values)
-
-    def rows(self) -> Iterator[SourceRow]:
-        if not self.take("["):
-            raise not_a_list(self.location())
-        while not self.take("]"):
-            yield self.row()
-            if not self.take(",") and self.peek() != "]":
-                raise self.location().error("invalid JSON: expected ',' or ']'")
-
-    def wrapped_rows(
-        self, keys: list[str], warnings: list[str], tag: str | None = None
-    ) -> Iterator[SourceRow]:
-        """Read again an object that is known to be valid, for the lists under `keys`."""
-        self.take("{")
-        while not self.take("}"):
-            key = self.value()
-            self.take(":")
-            if key not in keys:
-                if not tag:
-                    warnings.append(f"{self.location()}: {key!r} is not read; only the list is")
-                self.value()
-            elif self.peek() == "{" and fold(key) not in LIST_KEYS:
-                yield from self.wrapped_rows(["tasks"], warnings, tag=key)
-            else:
-                yield from (row._replace(tag=tag) for row in self.rows())
-            self.take(",")
+def _is_list_of_objects(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(v, dict) for v in value)

@@ -1,15 +1,17 @@
 """Splits a Markdown checklist into headings and checkboxes, whatever its dialect.
 
-This goes by lines, since people's lists are not CommonMark. A parser of that takes an over-indented
-box for code, `-[ ]` for prose and the headings of a pasted here-document for the plan's.
+markdown-it says which lines are headings, code and comments. Boxes are found in the other lines and
+nest by their indentation, since people type `-[ ]` and indent by any amount.
 """
 
 from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 from swarm.plans.model import TICKS, Document, Location
+from swarm.plans.readers.front_matter import split_header
 
 STEP_ID = r"(?:T\d+[a-z]?|V[A-Z]?\d+[a-z]?|VF|\d+(?:\.(?:\d+[a-z]?|X))+)"
 MARKER = r"(?:\[[^\[\]\n]{1,30}\](?!\()|\(P\))"
@@ -30,26 +32,22 @@ _BOX = re.compile(
     ) (?P<text>.*)""",
     re.VERBOSE,
 )
-_ANY_BOX = re.compile(rf"\[[ xX{TICKS}]\](?![(\[:])|[☐☑☒⬜🔲]")
-_LEADING_BOX = re.compile(rf"(?: *\|[^`]*?|[^a-zA-Z`]*?)(?:{_ANY_BOX.pattern})")
-_ODD_BOX = re.compile(
-    rf"""\ *{_BULLET}\ *
-    (?: \[(?:[^\W\dPxX]|(?i:xx|done|todo|wip|in\ progress))\]\ | \[\s*\] | \[[xX]\]:
-      | [(\uff08\uff3b\u3010][\sxX{TICKS}][)\uff09\uff3d\u3011] )
-    | [^`]*<input\ [^<>]*checkbox""",
+# What a reader would take for a box, anywhere in a line. If it is no task, that is reported.
+_LIKE_A_BOX = re.compile(
+    rf"""(?:^[^a-zA-Z]*|\|\ *|\s{_BULLET}\ ) \[[\ xX{TICKS}]\](?![(\[:]) | \s\[\ \]\ \w | [☐☑☒⬜🔲]
+    | ^\ *{_BULLET}\ *
+      (?: \[(?:[^\W\dPxX]|(?i:xx|done|todo|wip|in\ progress))\]\ | \[\s*\] | \[[xX]\]:
+        | [(\uff08\uff3b\u3010][\sxX{TICKS}][)\uff09\uff3d\u3011] )
+    | <input\ [^<>]*checkbox""",
     re.VERBOSE,
 )
-_RUN_ON_BOX = re.compile(rf"\s(?:{_BULLET} )?\[ \] \w|\s{_BULLET} \[[xX]\] ")
 _LIST_ENTRY = re.compile(rf" *{_BULLET} +(.*)")
-_FRONT_MATTER = re.compile(r"\s*^---[ \t]*\n.*?^(?:---|\.\.\.)[ \t]*$", re.MULTILINE | re.DOTALL)
 _SAYS_DONE = re.compile(
     rf"""(?:^|(?<=\s))[{TICKS}]\ufe0f?\W*(?i:done|completed?)?\W*$ | ^[{TICKS}]
     | [-\u2013\u2014:(\[*]\s*(?i:done|completed?)\W*$""",
     re.VERBOSE,
 )
 _STATUS_DONE = re.compile(r"(?i)\W*status\W+(?:done|completed?)\b")
-_BOXLESS = re.compile(r" *(?:(?P<bullet>[-*+]) +|(?=\d+\. ))(?P<text>.*)")
-_COMMENT = re.compile(r"^ *<!--|<!--$")
 _NUMBERED = re.compile(
     rf"""(?P<before>(?:{MARKER}\ *)*) (?P<bold>\*\*)? (?:Task\ )?
     (?P<id>{STEP_ID} | \d+(?=\.) | (?<=Task\ )\d+) [.:]? (?:(?(bold)(?P<shut>\*\*)|))?
@@ -57,10 +55,8 @@ _NUMBERED = re.compile(
     re.VERBOSE | re.IGNORECASE,
 )
 _LEADING_MARKERS = re.compile(rf"(?:(?:\*\*)?{MARKER}(?:\*\*)? *)*")
-_HEADING = re.compile(r"(#{1,6}) +(.*)")
 _HEADING_BOX = re.compile(rf"^\[( |{_SIGN})\] |\[( |{_SIGN})\]$")
-_FENCE = re.compile(r" *(?:(?:[-*+]|\d+\.) +)?(`{3,}(?=[^`]*$)|~{3,})(.*)")
-_HEREDOC = re.compile(r"""<<-? ?["']?([A-Z_]{2,})\b""")
+_HERE_DOCUMENT = re.compile(r"""(?m)<<-? ?["']?([A-Z_]{2,})\b.*\n((?:(?!.*<<).*\n)*?)\1$""")
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,80 +103,134 @@ class Outline:
     """What looks like a step and is not taken for one, with the reason."""
 
 
+class _Block(NamedTuple):
+    """Lines that are read as one. A heading's `text` is without its signs."""
+
+    kind: Literal["line", "heading", "code", "comment", "pasted"]
+    location: Location
+    lines: list[str]
+    level: int = 0
+    text: str = ""
+
+
 def read_outline(document: Document) -> Outline:
-    outline = _Scanner(document, headings_are_steps=True).scan()
+    blocks = _blocks(document)
+    outline = _Builder(has_criteria=True).build(blocks)
     boxes = [entry for entry in outline.entries if isinstance(entry, Checkbox)]
     headings = [box for box in boxes if box.id and box.indent < 0]
     # One "Task 12" is the file's title or chance, and must not make criteria of the boxes below.
     if len(headings) == 1 and (headings[0].indent == 1 - _LEVELS or not all(b.id for b in boxes)):
-        return _Scanner(document, headings_are_steps=False).scan()
+        return _Builder(has_criteria=False).build(blocks)
     return outline
 
 
-class _Scanner:
-    def __init__(self, document: Document, *, headings_are_steps: bool) -> None:
-        self.headings_are_steps = headings_are_steps
-        self.document = document
-        self.lines = [_tidy(line) for line in document.text.split("\n")]
-        self.last_seen = {line.strip(): index for index, line in enumerate(self.lines)}
+def _blocks(document: Document) -> list[_Block]:
+    """The document after its front matter, in order."""
+    lines = [_tidy(line) for line in document.text.split("\n")]
+    index = document.text.count("\n") - split_header(document)[1].count("\n")
+    if any(map(_BOX.match, lines[:index])):  # It was two horizontal rules.
+        index = 0
+    lines[:index] = [""] * index
+    special, blocks = _special_blocks(document, lines), []
+    while index < len(lines):
+        blocks.append(special.get(index) or _Block("line", document.at(index + 1), [lines[index]]))
+        index += len(blocks[-1].lines)
+    return blocks
+
+
+def _special_blocks(document: Document, lines: list[str]) -> dict[int, _Block]:
+    """The headings, code, comments and here-documents, by the index of their first line."""
+    from markdown_it import MarkdownIt
+
+    # The parser gets no indentation, which CommonMark would take for code or for the end of a
+    # fence, and no HTML but comments, since a tag such as <details> hides the lines below it.
+    source = re.sub(r"(?m)^ *(?:<(?!!--)|(?:[-*+]|\d+\.) +(?=```|~~~))?", "", "\n".join(lines))
+    visible, blocks = source.split("\n"), {}
+    start = position = 0
+    for found in _HERE_DOCUMENT.finditer(source):  # A pull request's text has headings and boxes.
+        start, position = start + source.count("\n", position, found.start(2)), found.start(2)
+        end = start + found[2].count("\n") + 1
+        blocks[start] = _Block("pasted", document.at(start + 1), lines[start:end])
+        visible[start:end] = [""] * (end - start)
+
+    tokens = MarkdownIt("commonmark").disable("inline").parse("\n".join(visible) + "\n")
+    for number, token in enumerate(tokens):
+        start, end = token.map or (0, 0)
+        location, is_open = document.at(start + 1), False
+        if token.type == "heading_open" and token.level == _margin(lines[start]) == 0:
+            level, text = int(token.tag[1]), tokens[number + 1].content
+            if not any(map(_BOX.match, lines[start:end])):  # `-[ ] A` above a horizontal rule
+                blocks[start] = _Block("heading", location, lines[start:end], level, text)
+        elif token.type == "fence":
+            blocks[start] = _Block("code", location, lines[start:end])
+            is_open = token.content.count("\n") > end - start - 2
+        elif token.type == "html_block" and token.level == 0:
+            blocks[start] = _Block("comment", location, lines[start:end])
+            is_open = "-->" not in token.content
+        elif token.type == "inline":
+            is_open = token.content.endswith("<!--")  # which CommonMark ends with its paragraph
+        if is_open and any(map(_BOX.match, lines[start + 1 :])):
+            what = "code fence" if token.type == "fence" else "comment"
+            raise location.error(
+                f"this {what} is never closed, or does not begin its line, and may hide steps; "
+                "open it on a line of its own, and close it"
+            )
+    return blocks
+
+
+class _Builder:
+    """Gives each block to the step that it belongs to. It is used once."""
+
+    def __init__(self, *, has_criteria: bool) -> None:
+        self.has_criteria = has_criteria  # whether boxes under a heading step are its criteria
         self.outline = Outline()
         self.section: list[Heading] = []
         self.enclosing: list[Checkbox] = []
-        self.current: Checkbox | None = None  # what the lines read belong to
-        self.heredoc = ""  # ends text pasted into a step, whose headings are not the plan's
-        self.criteria: dict[int, list[Checkbox]] = {}  # the boxes under each heading step, by line
+        self.current: Checkbox | None = None  # what the last block belonged to
+        self.criteria: dict[Location, list[Checkbox]] = {}  # the boxes under each heading step
 
-    def scan(self) -> Outline:
-        header = _FRONT_MATTER.match(self.document.text)
-        index = header[0].count("\n") + 1 if header else 0
-        if any(map(_BOX.match, self.lines[:index])):  # It was two horizontal rules.
-            index = 0
-        comment_end = 0
-        while index < len(self.lines):
-            location = self.document.at(index + 1)
-            if index >= comment_end and not self.heredoc:
-                comment_end = _blank_comment(self.lines, index, location, self.outline)
-            end = _block_end(self.lines, index, location)
-            self._read(self.lines[index:end], location)
-            index = end
+    def build(self, blocks: list[_Block]) -> Outline:
+        for block, following in zip(blocks, [*blocks[1:], None], strict=False):
+            self._read(block, following.lines[0] if following else "")
         for entry in self.outline.entries:
             if isinstance(entry, Checkbox) and entry.indent < 0 and not entry.box_lines:
-                _judge_heading(entry, self.criteria.get(entry.location.line, []))
+                _judge_heading(entry, self.criteria.get(entry.location, []))
         return self.outline
 
-    def _read(self, block: list[str], location: Location) -> None:
-        """Take in one line, or one fenced block."""
-        line = block[0]
-        below = self.lines[location.line : location.line + 2]
-        margin = len(line) - len(line.lstrip())
-        heading = None if self.heredoc else _HEADING.match(line) or _underlined(line, below)
-        box = _checkbox(line, location) or _heading_step(heading, location)
-        if heading:
-            self._leave(len(heading[1]) - _LEVELS)
-            if not box and (not self.headings_are_steps or heading[2].lower().startswith("phase")):
+    def _read(self, block: _Block, next_line: str) -> None:
+        box, is_heading = _checkbox(block), block.kind == "heading"
+        if is_heading:
+            self._leave(block.level - _LEVELS)
+            if not box and (not self.has_criteria or block.text.lower().startswith("phase")):
                 self.enclosing.clear()
                 self.current = None
-        if box and not (box.text or (below and below[0].startswith(" " * (margin + 1)))):
-            self.outline.unread.append((location, "this checkbox has no text, so it is not a task"))
-        elif box and (box.id or not self.heredoc) and self._is_task(box):
-            self._add(box)
-        elif heading and not self.enclosing:
-            self._open_section(Heading(location, len(heading[1]), heading[2]))
-        elif owner := self._owner(line, margin, is_box=bool(box), below=below):
-            self._continue(owner, block, location, is_box=bool(box))
+        if box and not box.text and _margin(next_line) <= _margin(block.lines[0]):
+            self._report(block, "this checkbox has no text, so it is not a task")
+        elif box and self._is_task(box):
+            self._leave(box.indent)
+            box.parent, box.section, self.current = self.current, tuple(self.section), box
+            self.enclosing.append(box)
+            self.outline.entries.append(box)
+            if _has_a_box(f"text {box.text}"):
+                self._report(block, "only the first box of a line is a task")
+        elif is_heading and not self.enclosing:
+            self.section.append(Heading(block.location, block.level, block.text))
+            self.outline.entries.append(self.section[-1])
+        elif owner := self._owner(block):
+            owner.lines += block.lines if owner is self.current else ["", *block.lines]
+            self.current = owner
+            if not box and any(map(_has_a_box, block.lines)):
+                name = owner.id or repr(owner.title[:60])
+                self._report(block, f"this is part of the text of {name}, so its box is no task")
         else:
-            self._skip(block, location, margin, below)
+            self._skip(block)
 
     def _is_task(self, box: Checkbox) -> bool:
-        """Whether a box is a task.
-
-        Under a heading step, unnumbered boxes are that step's criteria.
-        """
         step = next((each for each in reversed(self.enclosing) if each.indent < 0), None)
         if step is None or box.indent < 0:
             return True
-        self.criteria.setdefault(step.location.line, []).append(box)
-        return bool(box.id) or not (step.id and self.headings_are_steps)
+        self.criteria.setdefault(step.location, []).append(box)
+        return bool(box.id) or not (step.id and self.has_criteria)
 
     def _leave(self, indent: int) -> None:
         """Close the open boxes and sections that are at `indent` or deeper."""
@@ -190,89 +240,50 @@ class _Scanner:
             self.section.pop()
         self.current = self.enclosing[-1] if self.enclosing else None
 
-    def _add(self, box: Checkbox) -> None:
-        self._leave(box.indent)
-        box.parent, box.section = self.current, tuple(self.section)
-        self.enclosing.append(box)
-        self.outline.entries.append(box)
-        if _RUN_ON_BOX.search(_without_code(box.text)):
-            self.outline.unread.append((box.location, "only the first box of a line is a task"))
-        self.current, self.heredoc = box, ""
-
-    def _open_section(self, heading: Heading) -> None:
-        self.section.append(heading)
-        if not heading.is_bullet:
-            self.outline.entries.append(heading)
-
-    def _owner(self, line: str, margin: int, *, is_box: bool, below: list[str]) -> Checkbox | None:
-        """The step whose text a line is part of."""
-        current = self.current
-        if current is None or self.heredoc or not line or margin > current.indent:
+    def _owner(self, block: _Block) -> Checkbox | None:
+        """The step whose text a block is part of."""
+        current, line = self.current, block.lines[0]
+        if current is None or block.kind == "pasted" or not line:
             return current
         for box in reversed(self.enclosing):
-            if margin > box.indent and (box.indent >= 0 or not current.id):
+            if _margin(line) > box.indent and (box is current or box.indent >= 0 or not current.id):
                 return box
         # An unindented line carries on the step just above, if no blank line is between them.
-        if is_box or current.lines[-1:] == [""] or re.fullmatch(r" *[-*_]{3,}", line):
+        if current.lines[-1:] == [""] or block.kind == "comment" or _number_without_box(line):
             return None
         if current.id:
-            return None if _boxless_step(line, current, below) else current
+            return None if re.fullmatch(r" *[-*_]{3,}", line) else current
         wraps = re.match(r" *(?!```)[\w(`\"']", line) and not line.endswith(":")
         return current if wraps and not _LIST_ENTRY.match(line) else None
 
-    def _continue(
-        self, owner: Checkbox, block: list[str], location: Location, *, is_box: bool
-    ) -> None:
-        line = block[0]
-        owner.lines += block if owner is self.current else ["", *block]
-        self.current = owner
-        if self.heredoc if is_box else _hides_a_box(block):
-            reason = f"this checkbox is part of the text of {owner.id or repr(owner.title[:60])}"
-            self.outline.unread.append((location, f"{reason}, so it is not a task"))
-        if line.strip() == self.heredoc:
-            self.heredoc = ""
-        elif (start := _HEREDOC.search(line)) and self.last_seen.get(start[1], 0) >= location.line:
-            self.heredoc = start[1]
-
-    def _skip(self, block: list[str], location: Location, margin: int, below: list[str]) -> None:
+    def _skip(self, block: _Block) -> None:
         """Pass over text that belongs to no step, noting what could be mistaken for one."""
-        line, unread = block[0], self.outline.unread
-        entry = _LIST_ENTRY.match(line)
-        if number := _boxless_step(line, self.current, below):
-            unread.append((location, f"{number} has no checkbox, so it is not a task"))
-        elif len(block) > 1:
-            self.outline.code_blocks.append((location, "\n".join(block[1:-1])))
-            if any(map(_BOX.match, block)):
-                unread.append((location, "the checkboxes in this code block are not tasks"))
-        elif _ODD_BOX.match(line) or _ANY_BOX.search(_without_code(line)):
-            unread.append((location, "this is not a task; write a task as '- [ ] Title'"))
-        if entry or number:  # What is indented under it is not the child of an earlier box.
-            self._leave(margin)
-        if entry and not number and not self.enclosing:
-            self._open_section(Heading(location, margin + _LEVELS, entry[1]))
+        line, has_a_box = block.lines[0], any(map(_has_a_box, block.lines))
+        number = _number_without_box(line)
+        if block.kind == "code":
+            self.outline.code_blocks.append((block.location, "\n".join(block.lines[1:-1])))
+        if has_a_box and block.kind in ("code", "comment"):
+            self._report(block, f"the checkboxes in this {block.kind} block are not tasks")
+        elif has_a_box:
+            self._report(block, "this is not a task; write a task as '- [ ] Title'")
+        elif number and self.current and self.current.id:
+            self._report(block, f"{number} has no checkbox, so it is not a task")
+        if entry := _LIST_ENTRY.match(line):  # What is under it is no child of an earlier box.
+            self._leave(_margin(line))
+            if not (number or self.enclosing):
+                self.section.append(Heading(block.location, _margin(line) + _LEVELS, entry[1]))
         self.current = None
 
-
-def _hides_a_box(block: list[str]) -> bool:
-    """Whether a line of a step's text, or a fenced block in it, has what looks like a box."""
-    if len(block) > 1:
-        return any(map(_BOX.match, block))
-    line = block[0]
-    return bool(
-        _ODD_BOX.match(line) or _LEADING_BOX.match(line) or _RUN_ON_BOX.search(_without_code(line))
-    )
+    def _report(self, block: _Block, reason: str) -> None:
+        self.outline.unread.append((block.location, reason))
 
 
-def _without_code(line: str) -> str:
-    return re.sub("`[^`]*`", "", line)
+def _has_a_box(line: str) -> bool:
+    return bool(_BOX.match(line) or _LIKE_A_BOX.search(re.sub("`[^`]*`", "", line)))
 
 
-def _underlined(line: str, below: list[str]) -> re.Match[str] | None:
-    """A heading with a line of = or - under it, as if it were written with #."""
-    underline = re.fullmatch(r"={3,}|-{3,}", below[0]) if below else None
-    if underline and re.match(r"\w(?!\d*[.)] )", line) and len(line) < 2 * len(below[0]) + 10:
-        return _HEADING.match(("# " if "=" in below[0] else "## ") + line)
-    return None
+def _margin(line: str) -> int:
+    return len(line) - len(line.lstrip())
 
 
 def _judge_heading(step: Checkbox, boxes: list[Checkbox]) -> None:
@@ -308,79 +319,30 @@ def _tidy(line: str) -> str:
     return line[: len(line) - len(text)].expandtabs(4) + re.sub(r"^([-*+#]+)\t", r"\1 ", text)
 
 
-def _block_end(lines: list[str], start: int, location: Location) -> int:
-    """The index after the fenced block that opens at `start`, or else after that one line."""
-    opening = _FENCE.match(lines[start])
-    if opening is None:
-        return start + 1
-    for index in range(start + 1, len(lines)):
-        text = lines[index].strip()
-        if text.startswith(opening[1]) and not text.strip(opening[1][0]):
-            return index + 1
-    if any(map(_BOX.match, lines[start:])):
-        raise location.error("this code fence is never closed, and hides the steps below; close it")
-    return len(lines)
+def _number_without_box(line: str) -> str | None:
+    """The number in a line such as `- 4. Parent`."""
+    entry = re.match(r" *[-*+] +(.*)", line)
+    found = entry and _NUMBERED.match(entry[1])
+    return found["id"] if found else None
 
 
-def _blank_comment(lines: list[str], start: int, location: Location, outline: Outline) -> int:
-    """Blank out an HTML comment that opens at `start`, if it has steps or headings inside.
-
-    Any other stays, as part of its step's text. Returns the index after the comment.
-    """
-    opening = _COMMENT.search(lines[start])
-    if opening is None:
-        return start
-    end = next((n for n in range(start, len(lines)) if "-->" in lines[n]), len(lines) - 1)
-    text = "\n".join(lines[start : end + 1])[opening.end() :]
-    inner, closing, after = text.partition("-->")
-    hidden = [line.strip() for line in inner.split("\n")]
-    headings = list(filter(None, map(_HEADING.match, hidden)))
-    if any(map(_BOX.match, hidden)) or any(_heading_step(each, location) for each in headings):
-        if not closing:
-            raise location.error(
-                "this comment is never closed, and hides the steps below; close it"
-            )
-        outline.unread.append((location, "the steps in this comment are not tasks"))
-    elif not headings:
-        return end + 1
-    lines[start : end + 1] = [lines[start][: opening.start()].rstrip(), *[""] * (end - start)]
-    lines[end] += after.strip()
-    return end
-
-
-def _boxless_step(line: str, above: Checkbox | None, below: list[str]) -> str | None:
-    """The number in a line such as `- 4. Parent`, if it is among the steps and not just prose."""
-    entry = _BOXLESS.match(line)
-    found = entry and _NUMBERED.match(entry["text"])
-    if not entry or not found:
-        return None
-    box = _BOX.match(next(filter(None, below), ""))
-    following = box and _NUMBERED.match(box["text"])
-    is_parent = following and following["id"].startswith(found["id"] + ".")
-    return found["id"] if is_parent or (above and above.id and entry["bullet"]) else None
-
-
-def _checkbox(line: str, location: Location) -> Checkbox | None:
-    found = _BOX.match(line)
-    if found is None:
+def _checkbox(block: _Block) -> Checkbox | None:
+    """The step that a block is: a box, `### Task 1.1: Title`, or any heading with a box."""
+    location = block.location
+    if block.kind == "heading":
+        found = _HEADING_BOX.search(block.text)
+        text = _HEADING_BOX.sub("", block.text, count=1).strip()
+        mark = (found[1] or found[2]) if found else ""
+        box = _numbered(text, location, mark, block.level - _LEVELS)
+        box.box_lines = [location.line] if found else []
+        return box if found or (box.id and re.match(r"(?i)Task \w", text)) else None
+    if block.kind != "line" or not (found := _BOX.match(block.lines[0])):
         return None
     mark = found["mark"] or found["plain"] or ("x" if found["ballot"] in ("☑", "☒") else "")
     box = _numbered(found["text"], location, mark, len(found["indent"].replace("> ", "", 1)))
     box.optional |= bool(found["star"])
     box.box_lines = [location.line]
     return box
-
-
-def _heading_step(heading: re.Match[str] | None, location: Location) -> Checkbox | None:
-    """A step written as `### Task 1.1: Title`, or as any heading with a box."""
-    if heading is None:
-        return None
-    found = _HEADING_BOX.search(heading[2])
-    text = heading[2][: found.start()] + heading[2][found.end() :] if found else heading[2]
-    mark = (found[1] or found[2]) if found else ""
-    box = _numbered(text.strip(), location, mark, len(heading[1]) - _LEVELS)
-    box.box_lines = [location.line] if found else []
-    return box if found or (box.id and re.match(r"(?i)Task \w", text)) else None
 
 
 def _numbered(text: str, location: Location, mark: str, indent: int) -> Checkbox:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from swarm.plans.model import GENERATED, Location, Step, describe
-from swarm.plans.readers import cells
+from swarm.plans.readers import rows
 from swarm.plans.readers.rows import (
     LIST_FIELDS,
     TITLE_FIELDS,
@@ -93,7 +93,7 @@ class RowReader:
             fields.pop("depends_on", []),
         )
         step.status = self._status(parsed)
-        written_held = TaskStatus.HELD in (step.status, *map(cells.status_of, lists["status"]))
+        written_held = TaskStatus.HELD in (step.status, *map(rows.status_of, lists["status"]))
         step.identity = description, ({"hold_reason": _ON_HOLD} if written_held else {}) | fields
         step.fields = _inferred(parsed.payload, fields) | fields
         if step.status == TaskStatus.HELD:
@@ -106,7 +106,7 @@ class RowReader:
         own = field_for(name)
         target = meaning or (own if own in _COLUMNS else None)
         values = value if isinstance(value, Cells) else [value]
-        if not (values := [each for each in values if not cells.is_blank(target, each)]):
+        if not (values := [each for each in values if not rows.is_blank(target, each)]):
             return
         kept = False
         for number, each in enumerate(values):
@@ -118,7 +118,7 @@ class RowReader:
         if kept:
             parsed.payload[name] = values if isinstance(value, Cells) else value
             if sign := STATUS_COLUMNS.get(fold(name), "done" if own == "done" else None):
-                parsed.lists[sign] += [each for each in values if not cells.is_blank("done", each)]
+                parsed.lists[sign] += [each for each in values if not rows.is_blank("done", each)]
             elif not self._tool and ("priority" in parsed.fields or target != "priority"):
                 self.unknown_columns.setdefault(name, parsed.location)
 
@@ -126,30 +126,30 @@ class RowReader:
         """Store a value in the field that it belongs to. False if it belongs in the payload."""
         fields, lists = parsed.fields, parsed.lists
         if target == "body":
-            lists[target].append(cells.paragraph(name, value))
+            lists[target].append(rows.paragraph(name, value))
         elif target in ("alias", "blocks", "children"):
-            lists[target] += cells.names_in(value)
+            lists[target] += rows.names_in(value)
             return target != "alias"
         elif target == "links":
-            lists[target] += value if isinstance(value, list) else cells.names_in(value)
+            lists[target] += value if isinstance(value, list) else rows.names_in(value)
         elif target == "subtasks" and isinstance(value, list):
-            rows = [{"title": each} if isinstance(each, str) else each for each in value]
-            if not all(isinstance(each, dict) and describes_a_task(each) for each in rows):
+            nested = [{"title": each} if isinstance(each, str) else each for each in value]
+            if not all(isinstance(each, dict) and describes_a_task(each) for each in nested):
                 return False
-            lists[target] += rows
+            lists[target] += nested
         elif target in ("status", "done") and not lists[f"own {target}"]:
             lists[f"own {target}"].append(value)
             lists[target].append(value)
         elif target in LIST_FIELDS or (target == "notes" and isinstance(value, str)):
-            fields[target] = fields.get(target, []) + cells.convert(target, value)
+            fields[target] = fields.get(target, []) + rows.convert(target, value)
         elif target == "parent_id" and self._tool and target in fields:
             if fields[target].isdigit():  # Jira gives a parent's number, and then its key.
-                fields[target] = cells.text_of(value)
+                fields[target] = rows.text_of(value)
         elif target in fields or target in ("data", "subtasks", "status", "done"):
             return False
         elif target != "priority":
-            fields[target] = cells.convert(target, value)
-        elif (priority := cells.priority_of(value)) is not None:
+            fields[target] = rows.convert(target, value)
+        elif (priority := rows.priority_of(value)) is not None:
             fields[target] = value if type(value) is float else priority
         else:
             self.remark("unknown priority {}; taken as medium", value, parsed.location)
@@ -159,12 +159,12 @@ class RowReader:
     def _status(self, parsed: ParsedRow) -> TaskStatus:
         lists = parsed.lists
         written = next(iter(lists["status"]), None)
-        known = None if written is None else cells.status_of(written)
-        status = known or next(filter(None, map(cells.status_of, lists["category"])), None)
-        outcomes = [cells.status_of(word) for word in lists["outcome"] if len(str(word)) > 3]
-        flags = [cells.flag_of(value) for value in lists["done"]]
+        known = None if written is None else rows.status_of(written)
+        status = known or next(filter(None, map(rows.status_of, lists["category"])), None)
+        outcomes = [rows.status_of(word) for word in lists["outcome"] if len(str(word)) > 3]
+        flags = [rows.flag_of(value) for value in lists["done"]]
         if status not in ENDED and not (status and self._tool and self._tool.status_wins):
-            if TaskStatus.COMPLETED in map(cells.flag_of, lists["cancelled"]):
+            if TaskStatus.COMPLETED in map(rows.flag_of, lists["cancelled"]):
                 flags.insert(0, TaskStatus.CANCELLED)
             said = flags if status else flags + outcomes
             ended = next((each for each in said if each in ENDED), None)
@@ -179,7 +179,7 @@ class RowReader:
         if written is not None:
             self.statuses["known" if known else "unknown"] += 1
         unknown = [written] if written is not None and not known else []
-        unknown += [value for value in lists["done"] if not known and not cells.flag_of(value)]
+        unknown += [value for value in lists["done"] if not known and not rows.flag_of(value)]
         if status is None:
             # It may mean finished, and finished work must not run again.
             doubtful = unknown and (lists["status"] or lists["own done"])
@@ -202,7 +202,7 @@ def _inferred(payload: dict[str, Any], fields: dict[str, Any]) -> dict[str, Any]
             inferred[own] = value
         elif "argv" in fields and own == "env":
             with suppress(ValueError):
-                inferred[own] = cells.convert("payload", value)
+                inferred[own] = rows.convert("payload", value)
     return inferred
 
 

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
-from swarm.plans.model import GENERATED, Plan, PlanError, Step, some_of
-from swarm.plans.readers.cells import NUMBER_FIELDS
-from swarm.plans.readers.references import References
-from swarm.plans.readers.row_reader import RowReader
-from swarm.plans.readers.rows import USE_ROWS, SourceRow, field_for, fold
-from swarm.plans.readers.tools import NOT_WORK, TOOLS, SourceTool, tool_for
-from swarm.task import TaskStatus
+from pydantic import ValidationError
 
+from swarm._util.validation import describe
+from swarm.plans.graph import DEEPEST_NESTING
+from swarm.plans.model import GENERATED, Location, Plan, PlanError, Step, some_of
+from swarm.plans.readers.row_reader import RowReader
+from swarm.plans.readers.rows import DIVIDER, NUMBER_FIELDS, USE_ROWS, SourceRow, field_for, fold
+from swarm.plans.readers.tools import NOT_WORK, TOOLS, SourceTool, tool_for
+from swarm.task import DEFAULT_TYPE, Task, TaskStatus
+
+_MOST_TITLE_PARTS = 8
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(?:[.,]\d{3})+")
 _TITLE_COLUMNS = frozenset(["title", "summary", "task", "taskname", "tasktitle"])
 _FIELDS_OF_WORK = frozenset(["priority", "assignee", "depends_on", "resources", "done"])
@@ -38,6 +44,8 @@ def read_task_list(rows: list[SourceRow], plan: Plan, tool: SourceTool | None = 
         for row in rows:
             builder.add(row)
         builder.link()
+        if tool and tool.defers_children:
+            builder.defer_children()
     except PlanError as error:
         if tool or None not in fields:
             raise
@@ -67,6 +75,7 @@ class _ListBuilder:
         self._plan, self._reader = plan, reader
         self._steps: dict[str, Step] = {}  # by folded key
         self._unnamed: Counter[str] = Counter()
+        self._pinned: set[str] = set()  # held for good, which in beads defers no child
         self._links: list[tuple[Step, dict[str, list[Any]]]] = []
 
     def add(self, row: SourceRow) -> None:
@@ -90,6 +99,8 @@ class _ListBuilder:
             _inherit(step, parent)
         if not self._keep(step):
             return
+        if "pinned" in parsed.lists["status"]:
+            self._pinned.add(step.key)
         if links := {k: v for k in ("alias", "blocks", "children") if (v := parsed.lists[k])}:
             self._links.append((step, links))
         subtasks = parsed.lists["subtasks"]
@@ -102,8 +113,8 @@ class _ListBuilder:
         """Add the step under a unique key. Returns False if it only repeats another step."""
         if step.named and (twin := self._steps.get(step.key.casefold())):
             if not self._plan.from_tool:
-                line = twin.location.line
-                raise step.location.error(f"the id {step.key!r} is already used on line {line}")
+                place = twin.location.place
+                raise step.location.error(f"the id {step.key!r} is already that of {place}")
             if twin.title == step.title:
                 self._reader.remark("listed twice, and read once: {}", step.key, step.location)
                 if step.is_finished > twin.is_finished:
@@ -125,7 +136,7 @@ class _ListBuilder:
         aliases = {
             a.casefold(): step for step, links in self._links for a in links.get("alias", ())
         }
-        references = References(plan, aliases | self._steps)
+        references = _References(plan, aliases | self._steps)
         for step in plan.steps:
             if not step.exported:
                 step.needs = list(references.resolve(step, step.needs))
@@ -142,16 +153,46 @@ class _ListBuilder:
                     elif step.key not in other.needs:
                         other.needs.append(step.key)
 
+    def defer_children(self) -> None:
+        for step in self._plan.steps:
+            parent = step.parent
+            for _ in range(DEEPEST_NESTING):  # Cycles of parents are not yet removed.
+                ancestor = self._steps.get((parent or "").casefold())
+                if ancestor is None or step.is_finished:
+                    break
+                if not ancestor.is_finished and ancestor.key not in self._pinned:
+                    _defer(step, ancestor)
+                parent = ancestor.parent
+
 
 def _inherit(subtask: Step, parent: Step) -> None:
     subtask.parent = parent.key
     if "priority" in parent.fields:
         subtask.fields.setdefault("priority", parent.fields["priority"])
-    if subtask.status == TaskStatus.PENDING:
-        if parent.status == TaskStatus.HELD:
-            subtask.fields["hold_reason"] = f"Its parent, {parent.name}, is on hold in the plan."
-        if parent.status in (TaskStatus.HELD, TaskStatus.CANCELLED):
-            subtask.status = parent.status
+    if (subtask.status, parent.status) == (TaskStatus.PENDING, TaskStatus.CANCELLED):
+        subtask.status = TaskStatus.CANCELLED
+
+
+def _defer(step: Step, ancestor: Step) -> None:
+    """Hold a step or put it off, as the tool does with all that is under a deferred task."""
+    fields: dict[str, Any] = {}
+    if (step.status, ancestor.status) == (TaskStatus.PENDING, TaskStatus.HELD):
+        step.status = TaskStatus.HELD
+        fields["hold_reason"] = f"Its parent, {ancestor.name}, is on hold in the plan."
+    if _run_at(ancestor) > _run_at(step):
+        fields["run_at"] = ancestor.fields["run_at"]
+    step.fields = step.fields | fields
+    if step.identity:  # so that an update notices when the ancestor is deferred, or no longer is
+        step.identity = step.identity[0], step.identity[1] | fields
+
+
+def _run_at(step: Step) -> float:
+    if "run_at" not in step.fields:
+        return 0
+    try:
+        return Task(task_type=DEFAULT_TYPE, run_at=step.fields["run_at"]).run_at or 0
+    except ValidationError as error:
+        raise step.location.error(describe(error)) from None
 
 
 def _beads_bookkeeping(values: dict[str, Any]) -> object:
@@ -204,3 +245,70 @@ def _exported(row: SourceRow) -> Step:
         raise row.location.error(str(error)) from None
     key, parent = links["task_id"], links["parent_id"]
     return Step(key, row.location, description, status, parent, needs, fields, exported=True)
+
+
+class _References:
+    """Resolves names to steps. A name is an id, in any letter case, or else a title."""
+
+    def __init__(self, plan: Plan, by_folded_id: dict[str, Step]) -> None:
+        self._plan = plan
+        self._steps = by_folded_id
+        self.missing_parents: dict[str, Location] = {}
+        """The parents that another tool's rows name and its export leaves out."""
+
+    def parent(self, step: Step, name: str) -> str:
+        found = self._steps.get(name.casefold())
+        # In our own lists a parent need not be a task, so a matching title is a coincidence.
+        if found is None and self._plan.from_tool:
+            found = self._by_title(step, name)
+            if found is None:
+                self.missing_parents.setdefault(name, step.location)
+        return found.key if found else name
+
+    def resolve(self, step: Step, names: list[str]) -> Iterator[str]:
+        """Yield the key of the step that each name refers to, or else the name itself."""
+        start = 0
+        while start < len(names):
+            keys, used = self._first(step, names[start : start + _MOST_TITLE_PARTS])
+            yield from keys
+            start += used
+
+    def _first(self, step: Step, names: list[str]) -> tuple[list[str], int]:
+        """The keys for the first reference, and how many names it used: a title may have commas."""
+        if found := self._steps.get(names[0].casefold()):
+            return [found.key], 1
+        for used in range(len(names), 0, -1):
+            if found := self._by_title(step, ", ".join(names[:used])):
+                return [found.key], used
+        words = names[0].casefold().split()
+        if all(word in self._steps for word in words):
+            return [self._steps[word].key for word in words], 1
+        return names[:1], 1
+
+    def _by_title(self, step: Step, title: str) -> Step | None:
+        alike = self._titles.get(_plain(title), [])
+        others = [other for other in alike[:3] if other is not step]
+        if len(others) < 2:
+            return others[0] if others else None
+        if self._plan.from_tool:  # Asana names a parent by its title, and lists subtasks below it.
+            above = bisect_left(alike, step.location, key=lambda other: other.location)
+            chosen = alike[above - 1] if above else others[0]
+            place = chosen.location.place
+            self._plan.warn(step.location, f"several rows are {title!r:.60}; took {place}")
+            return chosen
+        raise step.location.error(
+            f"{title!r:.60} is the title of {others[0].location.place} and "
+            f"{others[1].location.place}; give the one that is meant an id, and depend on that"
+        )
+
+    @cached_property
+    def _titles(self) -> dict[str, list[Step]]:
+        titles = defaultdict(list)
+        for step in self._plan.steps:
+            if step.title:
+                titles[_plain(step.title)].append(step)
+        return titles
+
+
+def _plain(title: str) -> str:
+    return " ".join(DIVIDER.sub(" , ", title).casefold().split())

@@ -31,6 +31,7 @@ class SourceTool(NamedTuple):
     columns: dict[str, str]
     syntaxes: tuple[str, ...] = ("csv",)
     parents_wait: bool = False
+    defers_children: bool = False
     stable_ids: bool = True
     status_wins: bool = True
     """Whether an open status outranks a date of completion, which reopening may leave behind."""
@@ -124,6 +125,7 @@ TOOLS = {
             ),
             _JSON,
             parents_wait=True,
+            defers_children=True,
         ),
         SourceTool(
             "taskmaster",
@@ -133,6 +135,7 @@ TOOLS = {
             stable_ids=False,
             status_wins=False,
             parents_wait=True,
+            defers_children=True,
         ),
         SourceTool(
             "ralph",

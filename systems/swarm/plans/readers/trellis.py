@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from swarm.plans.model import Document, Plan, Step, describe
-from swarm.plans.readers.cells import priority_of, status_of
 from swarm.plans.readers.file_names import as_resources
-from swarm.plans.readers.front_matter import FrontMatter, header_text
+from swarm.plans.readers.front_matter import FrontMatter, split_header
+from swarm.plans.readers.rows import priority_of, status_of
 from swarm.task import TaskStatus
 
 _KINDS = {"P-": "project", "E-": "epic", "F-": "feature", "T-": "task"}
@@ -17,7 +17,7 @@ _USED = ("id", "title", "status", "priority", "parent", "prerequisites", "kind",
 
 
 def is_trellis(document: Document) -> bool:
-    return bool(re.search(r"""(?im)^["']?id["']?:\s*["']?[PEFT]-""", header_text(document)))
+    return bool(re.search(r"""(?im)^["']?id["']?:\s*["']?[PEFT]-""", split_header(document)[0]))
 
 
 def read_trellis(documents: Iterable[Document]) -> Plan:

@@ -1,4 +1,4 @@
-"""Rows from YAML. Needs the extra `yaml`, so it is imported only when a plan is YAML."""
+"""Rows from YAML. PyYAML is slow to load, so this is imported only when a plan is YAML."""
 
 from __future__ import annotations
 
