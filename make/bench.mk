@@ -22,5 +22,5 @@ $(BENCH_VENV)/bin/python:
 
 $(BENCH_VENV)/.installed: pyproject.toml benchmarks/requirements.txt | $(BENCH_VENV)/bin/python
 	$(BENCH_VENV)/bin/python -m pip install -q --disable-pip-version-check \
-		-e '.[dashboard,llm,yaml]' -r benchmarks/requirements.txt
+		-e '.[dashboard,llm]' -r benchmarks/requirements.txt
 	touch $@

@@ -9,7 +9,7 @@ LOWEST_DASK_TEST := tests/cluster/test_dask.py::test_an_adaptive_cluster_follows
 test-lowest: $(DEV)
 	$(BIN)/python -m pip install -q --disable-pip-version-check uv
 	$(BIN)/uv venv -q --clear -p $(BIN)/python $(LOWEST)
-	$(BIN)/uv pip install -q -p $(LOWEST) --resolution lowest-direct -e '.[dashboard,dask,llm,mcp,yaml]'
+	$(BIN)/uv pip install -q -p $(LOWEST) --resolution lowest-direct -e '.[dashboard,dask,llm,mcp]'
 	$(BIN)/uv pip install -q -p $(LOWEST) hypothesis pytest pytest-timeout pytest-xdist
 	$(LOWEST)/bin/pytest -q -n auto --dist worksteal $(LOWEST_TESTS)
 	$(LOWEST)/bin/pytest -q $(LOWEST_DASK_TEST)
