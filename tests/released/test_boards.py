@@ -57,7 +57,7 @@ def test_lost_data_is_caught(release, tmp_path):
         "/quarantine": ("task_board.py", "quarantine.contents(self._store.directory)", "[]"),
         "/log": ("worker/logs.py", "task is None or", "True or"),
         "/audit": ("_operations/auditing.py", '"audit"', '"log"'),
-        "/imported again": ("plans/known_tasks.py", '"imports"', '"plans"'),
+        "/imported again": ("plans/import_log.py", '"imports"', '"plans"'),
     }
     broken = release.edited(tmp_path / "broken", *breaks.values())
     lost = list(lost_data(*readings(release, broken, "as it is", tmp_path)))
