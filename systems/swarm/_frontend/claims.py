@@ -1,26 +1,23 @@
-"""Claiming and finishing tasks, for a caller that holds its claim by a token alone.
+"""The board's verbs for a caller that knows its claim only by a token.
 
-Each refusal is an error that says what happened. Any use of a token renews its claim, and a
-caller that missed the reply may say again how the task ended.
+Where the board answers None or False, these raise an error that says what happened. Any use of a
+token renews its claim, and a caller that missed the reply may say again how the task ended.
 """
 
 import json
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from swarm._frontend import filters, task_views
 from swarm._frontend.errors import AlreadyClaimed, NothingLeft, NothingReady
-from swarm._operations import holding, steering, waiting
-from swarm._operations.holding import Failure, Ticket
-from swarm._queries import lookup, readiness
-from swarm._rules import transitions
-from swarm._storage import Transaction, presence
-from swarm._util.validation import check_json
+from swarm._operations import waiting
+from swarm._storage import presence
 from swarm.errors import ClaimLost, InvalidInput, InvalidState
 from swarm.task import ENDED, RUNNING, Task, TaskStatus
 from swarm.task_board import TaskBoard, store_of
 
+MAX_RELEASES = 5
 CLAIM_TIMEOUT = 4 * 3600.0
 _LOOK_AGAIN_SECONDS = 0.25
 
@@ -76,37 +73,29 @@ def handing_over(board: TaskBoard, task: Task) -> Iterator[None]:
         raise
 
 
-def renew(board: TaskBoard, task_id: str, token: str) -> Task:
-    return _as_holder(board, task_id, token, holding.heartbeat)
-
-
-def report(
-    board: TaskBoard, task_id: str, token: str, progress: float | None, message: str | None
+def renew(
+    board: TaskBoard,
+    task_id: str,
+    token: str,
+    progress: float | None = None,
+    message: str | None = None,
 ) -> Task:
-    """Renew the claim, and say how the work is going."""
-    if board.heartbeat(task_id, token=token, progress=progress, message=message):
-        return task_views.require(board, task_id)
-    return renew(board, task_id, token)  # this raises, with the reason
+    accepted = board.heartbeat(task_id, token=token, progress=progress, message=message)
+    return _task_unless_lost(board, task_id, token, accepted)
 
 
 def complete(board: TaskBoard, task_id: str, token: str, result: object) -> Task:
-    def is_repeat(task: Task) -> bool:
-        return task.status is TaskStatus.COMPLETED and _canonical(task.result) == _canonical(result)
-
-    check_json(result, "the result")
-    return _as_holder(
-        board, task_id, token, lambda txn, ticket: holding.complete(txn, ticket, result), is_repeat
+    accepted = board.complete(task_id, result, token=token) or _has_ended_as(
+        board.get(task_id), token, TaskStatus.COMPLETED, result
     )
+    return _task_unless_lost(board, task_id, token, accepted)
 
 
 def fail(board: TaskBoard, task_id: str, token: str, error: str, final: bool = False) -> Task:
-    def is_repeat(task: Task) -> bool:
-        return task.status is TaskStatus.FAILED and task.result == {"error": error}
-
-    failure = Failure.of(error, final)
-    return _as_holder(
-        board, task_id, token, lambda txn, ticket: holding.fail(txn, ticket, failure), is_repeat
+    accepted = board.fail(task_id, error, token=token, final=final) or _has_ended_as(
+        board.get(task_id), token, TaskStatus.FAILED, {"error": error}
     )
+    return _task_unless_lost(board, task_id, token, accepted)
 
 
 def release(
@@ -117,59 +106,55 @@ def release(
     note: str | None = None,
     after: Sequence[str] = (),
 ) -> Task:
-    """Give a task back. The note is stored in the same commit, so the next holder sees it."""
-    prerequisites = filters.task_ids(board, after)
-
-    def verb(txn: Transaction, ticket: Ticket) -> None:
-        if note:
-            steering.add_note(txn, task_id, note, lookup.require(txn, task_id).claimed_by)
-        holding.release(txn, ticket, delay, after=prerequisites)
-
-    return _as_holder(board, task_id, token, verb)
+    """Give a task back. One that keeps coming back is held instead, since each run may be paid."""
+    needs = filters.task_ids(board, after)
+    if _count_releases(task_views.require(board, task_id)) + 1 < MAX_RELEASES:
+        accepted = board.release(task_id, delay, token=token, after=needs, note=note)
+        return _task_unless_lost(board, task_id, token, accepted)
+    reason = f"it was given back {MAX_RELEASES} times"
+    reason += f", now to wait for {', '.join(needs)}" if needs else ""
+    return hold(board, task_id, token, f"{reason}: {note}" if note else reason)
 
 
 def hold(board: TaskBoard, task_id: str, token: str, reason: str) -> Task:
-    return _as_holder(board, task_id, token, lambda txn, _: steering.hold(txn, task_id, reason))
+    return _task_unless_lost(board, task_id, token, board.hold(task_id, reason, token=token))
 
 
 def note(board: TaskBoard, task_id: str, token: str | None, text: str, author: str) -> Task:
     """Add a note. With a token, it is signed by the holder and renews the claim."""
-
-    def verb(txn: Transaction, ticket: Ticket) -> None:
-        steering.add_note(txn, task_id, text, lookup.require(txn, task_id).claimed_by)
-        holding.heartbeat(txn, ticket)
-
     if not text.strip():
         raise InvalidInput("the note is empty; give it some text")
-    if token is not None:
-        return _as_holder(board, task_id, token, verb)
-    board.add_note(task_id, text, author)
+    signer = author if token is None else renew(board, task_id, token).claimed_by
+    board.add_note(task_id, text, signer)
     return task_views.require(board, task_id)
 
 
-def _as_holder(
-    board: TaskBoard,
-    task_id: str,
-    token: str,
-    verb: Callable[[Transaction, Ticket], object],
-    is_repeat: Callable[[Task], bool] = lambda task: False,
-) -> Task:
-    """Apply `verb` if the token is the task's claim, and return the task as it then is."""
+def _count_releases(task: Task) -> int:
+    """The releases since the task last waited for a person.
 
-    def change(txn: Transaction) -> Task | ClaimLost:
-        task = lookup.require(txn, task_id)
-        if transitions.is_held_with(task, token):
-            verb(txn, Ticket.of(task))
-            return lookup.require(txn, task_id)
-        if task.claim_token == token and is_repeat(task):
-            txn.durable = True  # the first caller may have died before its sync
-            return task
-        return ClaimLost(f"{_explain_loss(task, token)}, and nothing was changed")
+    One with an error was a worker's, which gives tasks back during an outage.
+    """
+    count = 0
+    for attempt in reversed(task.attempts):
+        if attempt.outcome in ("held", "cancelled", "completed"):
+            break
+        count += attempt.outcome == "released" and not attempt.error
+    return count
 
-    outcome = store_of(board).write(change)
-    if isinstance(outcome, ClaimLost):
-        raise outcome
-    return outcome
+
+def _has_ended_as(task: Task | None, token: str, status: TaskStatus, result: object) -> bool:
+    """Whether this very claim has already ended the task in this way."""
+    if task is None or (task.claim_token, task.status) != (token, status):
+        return False
+    # Compared as JSON, since in Python 1 == True.
+    return json.dumps(task.result, sort_keys=True) == json.dumps(result, sort_keys=True)
+
+
+def _task_unless_lost(board: TaskBoard, task_id: str, token: str, accepted: bool) -> Task:
+    task = task_views.require(board, task_id)
+    if not accepted:
+        raise ClaimLost(f"{_explain_loss(task, token)}, and nothing was changed")
+    return task
 
 
 def _explain_loss(task: Task, token: str) -> str:
@@ -184,8 +169,8 @@ def _explain_loss(task: Task, token: str) -> str:
 def _claim_named(
     board: TaskBoard, task_id: str, agent_id: str, wait: float, run_id: str | None
 ) -> Task:
-    store, deadline = store_of(board), time.monotonic() + wait
-    watcher = store.watch(stop=waiting.abandoned.get())
+    deadline = time.monotonic() + wait
+    watcher = store_of(board).watch(stop=waiting.abandoned.get())
     while True:
         if claimed := board.claim(task_id, agent_id, run_id=run_id):
             return claimed
@@ -193,7 +178,7 @@ def _claim_named(
         if task.status in ENDED or not (step := _next_step(deadline)):
             break
         watcher.wait(step)
-    refusal = f"{task_id!r} cannot be claimed: {store.read(lambda view: readiness.why(view, task))}"
+    refusal = f"{task_id!r} cannot be claimed: {board.why(task_id)}"
     if task.status in ENDED:
         raise InvalidState(refusal)
     if task.status in RUNNING or task.assignee not in (None, agent_id):
@@ -214,8 +199,3 @@ def _leftovers(board: TaskBoard) -> str:
     statuses = (TaskStatus.PENDING, TaskStatus.HELD, TaskStatus.FAILED)
     some = ", ".join(f"{counts[status]} {status}" for status in statuses if counts[status])
     return f" (the board has {some}, which are stuck or for others)" if some else ""
-
-
-def _canonical(value: object) -> str:
-    """JSON text for comparing results, since in Python 1 == True."""
-    return json.dumps(value, sort_keys=True)

@@ -1,10 +1,10 @@
 """Counting what calls cost, and holding them to budgets."""
 
-import shlex
 from contextlib import suppress
 from typing import Any
 
 from swarm._operations import pausing
+from swarm._operations.spending import add_call
 from swarm._queries.pauses import pauses
 from swarm._queries.spending import (
     BUDGETS,
@@ -14,6 +14,7 @@ from swarm._queries.spending import (
     reaches_cap,
     record_name,
     spending_of,
+    why_spent,
 )
 from swarm._storage import Transaction, View
 from swarm._util.validation import check_count
@@ -25,7 +26,6 @@ from swarm.task_board import TaskBoard, store_of
 
 _PAUSE_OWNER = "budget"
 _LARGEST_CAP = 10**18
-_DECIMALS = 12  # rounded, or ten calls of 0.1 would stay just under a cap of 1
 
 
 def get_spending(board: TaskBoard, agent_id: str | None = None) -> Spending:
@@ -56,8 +56,8 @@ def set_budget(
 ) -> Spending:
     """Cap the total that an agent, or all agents together, may spend.
 
-    This replaces the budget, so giving neither cap removes it. What is spent already counts. Raises
-    NotFound.
+    A cap that is not given stays as it was, and giving neither removes the budget. What is spent
+    already counts. Raises NotFound.
     """
     if cost is not None and not (isinstance(cost, int | float) and 0 <= cost < _LARGEST_CAP):
         raise InvalidInput(f"cost must be a finite number, 0 or more, not {cost!r:.80}")
@@ -70,7 +70,10 @@ def set_budget(
         if cost is None and tokens is None:
             txn.delete_record(BUDGETS, record_name(agent_id))
         else:
-            txn.put_record(BUDGETS, record_name(agent_id), {"max_cost": cost, "max_tokens": tokens})
+            caps = txn.record(BUDGETS, record_name(agent_id)) or {}
+            given = {"max_cost": cost, "max_tokens": tokens}
+            caps = caps | {name: cap for name, cap in given.items() if cap is not None}
+            txn.put_record(BUDGETS, record_name(agent_id), caps)
         update_pauses(txn)
         return spending_of(txn, agent_id)
 
@@ -80,15 +83,14 @@ def set_budget(
 def charge(txn: Transaction, agent_id: str, usage: Usage, cost: float, estimated: bool) -> None:
     """Add one call to the agent's totals and the board's."""
     for owner in (None, agent_id):
-        old = spending_of(txn, owner)
-        totals = {
-            "calls": old.calls + 1,
-            "estimated_calls": old.estimated_calls + int(estimated),
-            "prompt_tokens": old.prompt_tokens + usage.prompt_tokens,
-            "completion_tokens": old.completion_tokens + usage.completion_tokens,
-            "cost": round(old.cost + cost, _DECIMALS),
-        }
-        txn.put_record(SPENDING, record_name(owner), totals)
+        add_call(
+            txn,
+            owner,
+            estimated_calls=int(estimated),
+            prompt_tokens=usage.prompt_tokens,
+            completion_tokens=usage.completion_tokens,
+            cost=cost,
+        )
     if any(spending_of(txn, owner).exhausted for owner in (None, agent_id)):
         update_pauses(txn)
 
@@ -116,7 +118,7 @@ def update_pauses(txn: Transaction) -> None:
         if spending and (types := profiles[name].get("capabilities")):
             # A call must be recorded even if there are too many pauses.
             with suppress(InvalidInput):
-                pausing.pause(txn, types, name, _explain(spending), _PAUSE_OWNER)
+                pausing.pause(txn, types, name, why_spent(spending), _PAUSE_OWNER)
 
 
 def has_room(view: View, agent_id: str, open_calls: list[dict[str, Any]]) -> bool:
@@ -128,20 +130,10 @@ def has_room(view: View, agent_id: str, open_calls: list[dict[str, Any]]) -> boo
     budgets = [spending_of(view, owner) for owner in (agent_id, None)]
     for spending in budgets:
         if spending.exhausted:
-            raise BudgetExhausted(_explain(spending))
+            raise BudgetExhausted(why_spent(spending))
     for spending in budgets:
         calls = [call for call in open_calls if spending.agent_id in (None, call.get("agent_id"))]
         tokens = sum(call.get("reserved_tokens", 0) for call in calls)
         if reaches_cap(spending, tokens, sum(call.get("reserved_cost", 0) for call in calls)):
             return False
     return True
-
-
-def _explain(spending: Spending) -> str:
-    whose = "the board" if spending.agent_id is None else repr(spending.agent_id)
-    words = ["swarm agents budget"]
-    if spending.agent_id is not None:
-        words.append(shlex.quote(spending.agent_id))
-    caps = {"--cost AMOUNT": spending.max_cost, "--tokens N": spending.max_tokens}
-    words += [option for option, cap in caps.items() if cap is not None]
-    return f"the budget of {whose} is spent ({spending}); raise it with `{' '.join(words)}`"

@@ -76,7 +76,7 @@ def claim(
 @id_argument()
 @token_option()
 @click.option("--result", "-r", help="JSON or plain text; - is stdin.")
-@click.option("--result-file", "--file", "-f", "file", metavar="PATH", help="The result's file.")
+@click.option("--result-file", "file", metavar="PATH", help="The result's file.")
 @landing_wait_option
 def done(
     call: Call, task_id: str, token: str, result: str | None, file: str | None, wait: float | None
@@ -98,7 +98,7 @@ def done(
 @command('swarm fail ID --token TOKEN --error "The API is gone" --final')
 @id_argument()
 @token_option()
-@click.option("--error", "--reason", "-e", metavar="TEXT", help="What went wrong; - is stdin.")
+@click.option("--error", "-e", metavar="TEXT", help="What went wrong; - is stdin.")
 @file_option
 @click.option("--final", is_flag=True, help="Do not try again, whatever retries are left.")
 def fail(
@@ -130,7 +130,7 @@ def release(
     delay: float,
     after: tuple[str, ...],
 ) -> None:
-    """Give a task back. It costs no attempt."""
+    """Give a task back. It costs no attempt, but the fifth release holds it for a person."""
     if more_after and not after:
         raise InvalidInput(f"release takes one task; to wait for {more_after[0]!r}, use --after")
     text = inputs.text_of(note, file, "the note")
@@ -169,7 +169,7 @@ def heartbeat(
     call: Call, task_id: str, token: str, progress: float | None, message: str | None
 ) -> None:
     """Renew a claim, and learn whether you still hold it."""
-    acknowledge(call, claims.report(call.board, task_id, token, progress, message))
+    acknowledge(call, claims.renew(call.board, task_id, token, progress, message))
 
 
 @command("swarm context --agent ada")

@@ -6,9 +6,9 @@ A model reads every word here at the start of each conversation, so there are fe
 from abc import abstractmethod
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field
 
 from swarm._frontend import claims, landings, mail, task_views, truncation
 from swarm._frontend.truncation import PAGE, Data
@@ -47,26 +47,13 @@ class _AgentTool(Tool):
         return self.agent or connection.agent_id
 
 
-class _TaskTool(Tool):
+class _HolderTool(Tool):
     task_id: str
-    claim_token: str | None = None
-    token: str | None = None  # the older name of `claim_token`
-
-    @property
-    def given_token(self) -> str | None:
-        return self.token if self.claim_token is None else self.claim_token
-
-
-class _HolderTool(_TaskTool):
-    @model_validator(mode="after")
-    def _require_token(self) -> Self:
-        if self.given_token is None:
-            raise ValueError("claim_token is missing; claim returned it, and context recalls it")
-        return self
+    claim_token: str
 
     @property
     def proof(self) -> tuple[str, str]:
-        return self.task_id, self.given_token or ""
+        return self.task_id, self.claim_token
 
     def reader(self, connection: Connection) -> str | None:
         return task_views.last_holder(task_views.require(connection.board, self.task_id))
@@ -174,9 +161,11 @@ class ReleaseTool(_HolderTool):
         return task_views.outcome(task)
 
 
-class NoteTool(_AgentTool, _TaskTool):
+class NoteTool(_AgentTool):
     """Add a note to a task, for later holders and for yourself if you lose your context."""
 
+    task_id: str
+    claim_token: str | None = None
     text: str
     verdict: Literal["approve", "reject"] | None = Field(None, description="On work in review")
 
@@ -184,7 +173,7 @@ class NoteTool(_AgentTool, _TaskTool):
         board, name = connection.board, self.reader(connection)
         if self.verdict is None:
             return task_views.outcome(
-                claims.note(board, self.task_id, self.given_token, self.text, name)
+                claims.note(board, self.task_id, self.claim_token, self.text, name)
             )
         from swarm import landing
 
@@ -196,7 +185,7 @@ class NoteTool(_AgentTool, _TaskTool):
         return _follow_landing(connection, (self.task_id, name), work, _LANDING_WAIT, "note")
 
     def reader(self, connection: Connection) -> str:
-        if self.given_token is None:
+        if self.claim_token is None:
             return super().reader(connection)
         holder = task_views.last_holder(task_views.require(connection.board, self.task_id))
         return holder or super().reader(connection)

@@ -70,7 +70,7 @@ def test_at_the_cap_tasks_wait_until_it_is_raised(board, hire, endpoint, work, o
         chat(board, "ada", "Hi")
     assert len(endpoint.requests) == 2
 
-    set_budget(board, owner, tokens=1000)
+    set_budget(board, owner, **dict.fromkeys(cap, 1000))
     assert "budget" not in board.why(waiting.task_id)
     assert board.claim_next("ada").task_id == waiting.task_id
 

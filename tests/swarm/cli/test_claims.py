@@ -230,3 +230,13 @@ def test_release_after_makes_the_task_wait_for_its_subtasks_or_changes_nothing(b
         data("done", *claim(name), "--result", name)
     assert data("claim", "big")["dependency_results"] == {"x": "x", "y": "y", "z": "z"}
     assert board.check().ok
+
+
+def test_a_task_that_keeps_coming_back_is_held_until_a_person_resumes_it(board):
+    data("add", "Work", "--id", "a")
+    board.release(board.claim("a", "worker"), reason="an outage")
+    for _ in range(2):
+        statuses = [data("release", *claim(), "--note", "I cannot")["status"] for _ in range(5)]
+        assert statuses == ["PENDING"] * 4 + ["HELD"]
+        assert board.get("a").hold_reason == "it was given back 5 times: I cannot"
+        data("resume", "a")

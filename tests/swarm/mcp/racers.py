@@ -45,7 +45,7 @@ def mcp(name, won):
         async with over_stdio(PATH, name) as call:
             while "error" not in (task := await call("claim")):
                 record(won, task["task_id"])
-                proof = {"task_id": task["task_id"], "token": task["claim_token"]}
+                proof = {"task_id": task["task_id"], "claim_token": task["claim_token"]}
                 assert "error" not in await call("done", **proof, result=name)
             assert task["error"]["code"] in ("nothing_ready", "nothing_left"), task
 

@@ -44,7 +44,7 @@ async def test_a_graph_is_planned_in_one_call_and_worked_in_order(call):
     assert await call.refusal("done", **held, result="other") == "claim_lost"
     task = await call("claim")
     assert task["dependency_results"] == {"schema": {"tables": 2}}
-    await call("fail", task_id="api", token=task["claim_token"], error="No port")
+    await call("fail", task_id="api", claim_token=task["claim_token"], error="No port")
     assert await call.refusal("claim") == "nothing_left"
     assert (await call("list"))["counts"] == {"COMPLETED": 1, "FAILED": 1}
 
@@ -64,8 +64,8 @@ async def test_a_plan_with_a_cycle_adds_nothing(call, board):
         ("claim", {"wait": -1}, "invalid_input"),
         ("claim", {"task_id": "nothing"}, "not_found"),
         ("done", {"task_id": "a"}, "invalid_input"),
-        ("done", {"task_id": "nothing", "token": "t"}, "not_found"),
-        ("release", {"task_id": "a", "token": "t"}, "claim_lost"),
+        ("done", {"task_id": "nothing", "claim_token": "t"}, "not_found"),
+        ("release", {"task_id": "a", "claim_token": "t"}, "claim_lost"),
         ("show", {"task_id": "a", "field": "claim_token"}, "invalid_input"),
         ("list", {"status": "asleep"}, "invalid_input"),
         ("message", {"text": "Hello", "to": "nobody"}, "not_found"),
@@ -81,7 +81,8 @@ async def test_two_callers_on_one_connection_hold_separate_claims(call, board):
     one, two = await asyncio.gather(call.claim(), call.claim())
     assert {one["task_id"], two["task_id"]} == {"a", "b"}
     assert (
-        await call.refusal("done", task_id=one["task_id"], token=two["claim_token"]) == "claim_lost"
+        await call.refusal("done", task_id=one["task_id"], claim_token=two["claim_token"])
+        == "claim_lost"
     )
     assert await call.refusal("claim", task_id="a") == "already_claimed"
     assert "claim_token" not in await call("show", task_id="a")
@@ -190,6 +191,6 @@ async def test_a_task_is_released_to_wait_for_a_new_prerequisite(call, board):
     await call("add", tasks=[{"task_id": "first", "description": "First"}])
     error = (await call("add", tasks=[{"task_id": "first", "description": "Other"}]))["error"]
     assert "()" not in error["message"]
-    await call("release", task_id="a", token=held["claim_token"], after=["first"])
+    await call("release", task_id="a", claim_token=held["claim_token"], after=["first"])
     assert (await call.claim())["task_id"] == "first"
     assert await call.refusal("claim") == "nothing_ready"
