@@ -176,6 +176,14 @@ class Note(_TaskPart):
     asked_by: str | None = None
 
 
+class RunUsage(_TaskPart):
+    """What one run of a coding agent used, and its session. None is what it did not report."""
+
+    cost: float | None = None
+    tokens: int | None = None
+    session_id: str | None = None
+
+
 class Attempt(_TaskPart):
     """A claim that has ended."""
 
@@ -185,6 +193,7 @@ class Attempt(_TaskPart):
     outcome: Literal["completed", "failed", "released", "lost", "held", "cancelled"]
     error: str | None = None
     traceback: str | None = None
+    usage: RunUsage | None = None
 
 
 class Progress(_TaskPart):
@@ -277,6 +286,7 @@ class Task(BaseModel):
     attempts: list[Attempt] = Field(default_factory=list)
     lost_claims: int = 0
     progress: Progress | None = None
+    usage: RunUsage | None = None  # of the current claim, until its attempt takes it over
     slots: dict[str, int] = Field(default_factory=dict)
     claimed_by: str | None = None
     run_id: str | None = None

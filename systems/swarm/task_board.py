@@ -379,23 +379,31 @@ class TaskBoard:
         resource: str | None = None,
         after: Names = (),
         reason: str | None = None,
+        note: str | None = None,
     ) -> bool:
         """Give the task back, to be claimed after `delay` seconds. It costs no attempt.
 
         With `resource`, every other task that needs it waits as long. The ids in `after` join its
         `depends_on` in the same commit. A DependencyError leaves the claim as it was. `reason` is
-        kept as the attempt's `error`, and status shows it as the cause of the delay.
+        kept as the attempt's `error`, and status shows it as the cause of the delay. `note` is
+        added in the same commit, so the next holder sees it.
         """
         ticket = self._own_claims.ticket(task, token)
         seconds = to_seconds(delay, "delay")
-        check_text("reason", reason)
+        check_text("reason or note", reason, note)
         needs = names(after)
         return self._finish(
-            ticket, lambda txn: holding.release(txn, ticket, seconds, resource, needs, reason)
+            ticket, lambda txn: holding.release(txn, ticket, seconds, resource, needs, reason, note)
         )
 
     def _finish(self, ticket: Ticket, verb: Callable[[Transaction], bool]) -> bool:
-        accepted = self._store.write(verb)
+        def change(txn: Transaction) -> bool:
+            accepted = verb(txn)
+            # A refused call may repeat one whose caller died before its sync.
+            txn.durable |= not accepted
+            return accepted
+
+        accepted = self._store.write(change)
         self._own_claims.discard(ticket)
         return accepted
 
@@ -403,13 +411,22 @@ class TaskBoard:
     # Given the `revision` of the task as it was seen, each raises TaskChanged if it has changed.
 
     def hold(
-        self, task_id: str, reason: str, *, author: str | None = None, revision: int | None = None
+        self,
+        task_id: str,
+        reason: str,
+        *,
+        author: str | None = None,
+        revision: int | None = None,
+        token: str | None = None,
     ) -> bool:
         """Park an unfinished task as HELD. A claim on it ends, at no cost in attempts.
 
-        `author`, by default the task's holder, is sent the answer that `resume` gives.
+        `author`, by default the task's holder, is sent the answer that `resume` gives. With
+        `token`, the task is held only while that is its claim.
         """
-        return self._store.write(lambda txn: steering.hold(txn, task_id, reason, author, revision))
+        return self._store.write(
+            lambda txn: steering.hold(txn, task_id, reason, author, revision, token)
+        )
 
     def resume(
         self,

@@ -177,6 +177,7 @@ def release(
     resource: str | None = None,
     after: Sequence[str] = (),
     reason: str | None = None,
+    note: str | None = None,
 ) -> bool:
     """With `resource`, no task that needs it is claimed during the `delay` either.
 
@@ -185,6 +186,8 @@ def release(
     if task := held(txn, ticket):
         if resource is not None:
             limiting.rest(txn, resource, delay)
+        if note:
+            task = transitions.add_note(task, txn.now, note, task.claimed_by)
         released = transitions.release(task, txn.now, delay, reason)
         if after:
             needs = list(dict.fromkeys([*task.depends_on, *after]))

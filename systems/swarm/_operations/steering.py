@@ -58,9 +58,12 @@ def hold(
     reason: str,
     author: str | None = None,
     revision: int | None = None,
+    token: str | None = None,
 ) -> bool:
     check_text("a reason or its author", reason, author)
     task = as_seen(txn, task_id, revision)
+    if token is not None and not transitions.is_held_with(task, token):
+        return False
     return _put(txn, task, transitions.hold(task, txn.now, reason, author), "hold")
 
 

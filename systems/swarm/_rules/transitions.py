@@ -27,8 +27,8 @@ MAX_ATTEMPTS_KEPT = 200
 MAX_ERROR_LENGTH = 8000
 
 _CLAIM_FIELDS = dict.fromkeys(
-    ("claimed_by", "run_id", "claim_token", "claim_timeout", "started_at", "claimed_at", "progress")
-)
+    ("claimed_by", "run_id", "claim_token", "claim_timeout", "started_at", "claimed_at")
+) | {"progress": None, "usage": None}
 _NOT_HELD = dict.fromkeys(("hold_reason", "held_by", "held_until", "choices"))
 
 
@@ -58,6 +58,12 @@ def holds_resources(task: Task) -> bool:
 def is_held_with(task: Task, token: str | None) -> bool:
     """Whether `token` is the current claim. A lapsed claim counts until it is taken over."""
     return task.status in RUNNING and token is not None and task.claim_token == token
+
+
+def attempt_of(task: Task, claimed: Task) -> Attempt | None:
+    """How a claim ended, if it has. `claimed` is the task as that claim received it."""
+    claim = claimed.claimed_by, claimed.started_at
+    return next((a for a in reversed(task.attempts) if (a.agent_id, a.started_at) == claim), None)
 
 
 def backoff(task: Task, chance: float) -> float:
@@ -298,5 +304,6 @@ def _attempts(
         outcome=outcome,
         error=error,
         traceback=traceback,
+        usage=task.usage,
     )
     return [*task.attempts[1 - MAX_ATTEMPTS_KEPT :], attempt]

@@ -150,16 +150,13 @@ def budget(
 ) -> None:
     """Cap what an agent or the whole board may spend, or show what is spent.
 
-    What is spent already counts. Setting a budget again replaces all of it.
+    What is spent already counts. A cap that is not given stays as it was.
     """
     has_cap = cost is not None or tokens is not None
     if has_cap and remove:
         raise InvalidInput("give --remove alone, or the caps that the budget is to have")
     if has_cap or remove:
-        caps = _caps(call, name)
         found = [service.set_budget(call.board, name, cost=cost, tokens=tokens)]
-        if has_cap:
-            call.warn_of_dropped_caps(caps, {"--cost": cost, "--tokens": tokens})
     elif name is None:
         found = list_spending(call.board)
     else:

@@ -82,7 +82,7 @@ def test_a_cap_is_never_dropped_in_silence(board):
     create_agent(board, {"name": "ada", "role": "assistant", "model": model})
     for owner in ([], ["ada"]):
         assert swarm("agents", "budget", *owner, "--tokens", "30").err == ""
-        assert "--tokens 30 no longer" in swarm("agents", "budget", *owner, "--cost", "5").err
-        assert "--cost 5.0 no longer" in swarm("agents", "budget", *owner, "--tokens", "40").err
+        assert "0 of 30 tokens" in swarm("agents", "budget", *owner, "--cost", "5").out
+        assert "cost 0 of 5.00" in swarm("agents", "budget", *owner, "--tokens", "40").out
         assert swarm("agents", "budget", *owner, "--tokens", "50").err == ""
-    assert "budget (--tokens 50) is gone" in swarm("agents", "delete", "ada").err
+    assert "budget (--cost 5.0 --tokens 50) is gone" in swarm("agents", "delete", "ada").err
