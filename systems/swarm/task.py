@@ -425,10 +425,10 @@ def validated(fields: dict[str, Any]) -> Task:
     return task
 
 
-def to_line(value: object) -> bytes:
-    """JSON data that `check_json` has passed, on one line."""
+def to_line(value: object, indent: int | None = None) -> bytes:
+    """JSON data that `check_json` has passed, on one line unless it is indented."""
     try:
-        return to_json(value)
+        return to_json(value, indent=indent)
     except PydanticSerializationError as error:
         raise _unstorable(error) from None
 

@@ -43,6 +43,7 @@ from swarm._storage import (
     Transaction,
     listing,
     quarantine,
+    side_files,
 )
 from swarm._util.validation import (
     Duration,
@@ -335,7 +336,7 @@ class TaskBoard:
     ) -> bool:
         """Store the result, which must be JSON data, and post `follow_ups` in the same commit."""
         ticket = self._own_claims.ticket(task, token)
-        check_json(result, "the result")
+        result = self._storable(result)
         new = posting.prepare(follow_ups) if follow_ups else ()
         return self._finish(ticket, lambda txn: holding.complete(txn, ticket, result, new, _stamp))
 
@@ -344,9 +345,7 @@ class TaskBoard:
         given = listed(results, "pairs")
         if not all(isinstance(pair, (tuple, list)) and len(pair) == 2 for pair in given):
             raise InvalidInput("complete_many takes pairs: [(claimed task, result), ...]")
-        pairs = [(self._own_claims.ticket(task, None), result) for task, result in given]
-        for _, result in pairs:
-            check_json(result, "the result")
+        pairs = [(self._own_claims.ticket(task, None), self._storable(r)) for task, r in given]
         accepted = self._store.write(lambda txn: holding.complete_all(txn, pairs))
         for ticket, _ in pairs:
             self._own_claims.discard(ticket)
@@ -395,6 +394,9 @@ class TaskBoard:
         return self._finish(
             ticket, lambda txn: holding.release(txn, ticket, seconds, resource, needs, reason, note)
         )
+
+    def _storable(self, result: Any) -> Any:
+        return side_files.fit(self._store, check_json(result, "the result"))
 
     def _finish(self, ticket: Ticket, verb: Callable[[Transaction], bool]) -> bool:
         def change(txn: Transaction) -> bool:
@@ -524,7 +526,7 @@ class TaskBoard:
         revision: int | None = None,
     ) -> bool:
         """Complete a PENDING or HELD task without running it, whatever it waits for."""
-        remark = Remark(note, author)
+        remark, result = Remark(note, author), self._storable(result)
         return self._store.write(
             lambda txn: steering.mark_done(txn, task_id, result, remark, revision)
         )
@@ -557,12 +559,15 @@ class TaskBoard:
 
     def get(self, task_id: str) -> Task | None:
         """The task as it is now, or None if no task has that id."""
-        return self._store.read(lambda view: view.task(task_id))
+        task = self._store.read(lambda view: view.task(task_id))
+        return task and self._whole(task)
 
     def dependency_results(self, task: Task) -> dict[str, Any]:
         """By id, the results of the COMPLETED tasks that `task` waits for, children included."""
         awaited = finding.awaited_by(self._store, task)
-        return {t.task_id: t.result for t in awaited if t.status is TaskStatus.COMPLETED}
+        return {
+            t.task_id: self._whole(t).result for t in awaited if t.status is TaskStatus.COMPLETED
+        }
 
     def dependency_failures(self, task: Task) -> dict[str, str]:
         """By id, the errors of the FAILED tasks that `task` waits for, and "cancelled" for the
@@ -589,7 +594,7 @@ class TaskBoard:
     def get_by_type(self, task_type: str) -> list[Task]:
         """The tasks of one type, in posting order."""
         self._store.sweep()
-        return list(finding.tasks(self._store, types=names([task_type])))
+        return list(map(self._whole, finding.tasks(self._store, types=names([task_type]))))
 
     def get_results_by_parent(self, parent_id: str) -> list[Any]:
         """The results of the parent's COMPLETED children, in posting order."""
@@ -599,7 +604,7 @@ class TaskBoard:
     def list_all(self) -> list[Task]:
         """Every task, in posting order."""
         self._store.sweep()
-        return list(finding.tasks(self._store))
+        return list(map(self._whole, finding.tasks(self._store)))
 
     def iter_tasks(
         self,
@@ -623,9 +628,13 @@ class TaskBoard:
         check_text("an id", parent_id, assignee)
         check_count(after, "after", 0)
         finding.notice_unindexed(self._store)
-        return finding.tasks(
+        tasks = finding.tasks(
             self._store, statuses, kinds, wanted, parent_id, assignee, after, newest_first
         )
+        return (self._whole(task) for task in tasks)
+
+    def _whole(self, task: Task) -> Task:
+        return side_files.with_whole_result(self._store, task)
 
     def counts(self, parent_id: str | None = None) -> dict[TaskStatus, int]:
         """How many tasks have each status, on the board or among a parent's children."""
@@ -673,13 +682,13 @@ class TaskBoard:
         if task_ids is None:
             finding.notice_unindexed(self._store)
             waiting.for_children(self._store, parent_id, seconds)
-            return list(finding.tasks(self._store, parent_id=parent_id))
+            return list(map(self._whole, finding.tasks(self._store, parent_id=parent_id)))
         if parent_id is not None:
             raise InvalidInput("wait for task_ids or for a parent_id, not both")
         ids = names(task_ids)
         finding.each(self._store, ids)
         waiting.for_tasks(self._store, ids, seconds)
-        return finding.each(self._store, ids)
+        return list(map(self._whole, finding.each(self._store, ids)))
 
     # Upkeep
 

@@ -124,6 +124,7 @@ def _is_new(txn: Transaction, task: Task, row: Row | None, skip_existing: bool) 
             f"a different task already has the id {task.task_id!r}; choose another id, or "
             "edit that task"
         )
+    txn.unpin_files_of(task.task_id)
     return False
 
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from swarm._operations import partials
 from swarm._storage import RETENTION, Directory, Pruned, Store, Transaction, View, retention
 from swarm._util.validation import describe
 from swarm.errors import SwarmError
@@ -50,7 +51,7 @@ class Retention(BaseModel):
 
 
 def prune(store: Store, age: float, archive: bool) -> Pruned:
-    pruned = retention.prune(store, store.system.time() - age, archive)
+    pruned = retention.prune(store, store.system.time() - age, archive, partials.forget)
     retention.sweep_logs(store)
     return pruned
 

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
-from swarm._operations import inbox, posting
+from swarm._operations import inbox, partials, posting
 from swarm._queries.lookup import require
 from swarm._rules import transitions
 from swarm._storage import Filter, Row, Store, Transaction, View
@@ -105,6 +105,8 @@ def reopen(
     # A completed task does not keep its dependencies from being pruned, and would wait for ever.
     remaining = [other for other in task.depends_on if txn.row(other)]
     reopened = transitions.reopen(evolve(task, depends_on=remaining))
+    if reopened:
+        partials.forget(txn, task)
     return _put(txn, task, reopened, "reopen", remark)
 
 

@@ -6,7 +6,7 @@ docs/architecture.md shows how its parts fit.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from swarm._storage import listing
+from swarm._storage import listing, side_files
 from swarm._storage.changes import Change
 from swarm._storage.files import format, logs, mounts, presence, quarantine
 from swarm._storage.files.directory import SUFFIX, Directory
@@ -98,6 +98,7 @@ __all__ = [
     "quarantine",
     "restore",
     "retention",
+    "side_files",
 ]
 
 

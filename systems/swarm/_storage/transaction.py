@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Any
 
 from swarm._storage import items, task_files
+from swarm._storage.files import side_names
 from swarm._storage.files.directory import Directory
 from swarm._storage.index.head import Head
 from swarm._storage.index.rows import TIMER, Row, row_key
@@ -20,7 +21,8 @@ from swarm._storage.journal import patches
 from swarm._storage.journal.segments import KEEP, REMOVALS, Commit, Entry, Journal, one_line
 from swarm._storage.staged_files import StagedFiles
 from swarm._storage.view import View
-from swarm._util.validation import MAX_BYTES, check_json, check_size
+from swarm._util.validation import MAX_BYTES, MAX_INLINE_RESULT, check_json, check_size
+from swarm.errors import InvalidInput
 from swarm.task import Task, dump, evolve, fingerprint, to_line
 
 # Losing these to a power cut loses nothing that was promised: the task is claimed afresh, with a
@@ -28,7 +30,8 @@ from swarm.task import Task, dump, evolve, fingerprint, to_line
 _UNSYNCED = frozenset({"claim", "start", "heartbeat", "lose", "restore"})
 # The verbs that add users' data, and so are held to the size limit.
 _LIMITED = frozenset({"post", "complete", "note", "update", "hold", "resume", "reopen", "put"})
-_SMALL_GROWTH, _SMALL_GROWTH_ROOM = 4096, MAX_BYTES // 2
+_SMALL_GROWTH = 4096
+_MOST_BYTES = MAX_BYTES + MAX_INLINE_RESULT + 2**20
 _LARGE_BATCH = 64
 _NAMES_PER_LOOKUP = 4  # looking for one absent file costs as much as listing this many names
 
@@ -47,6 +50,7 @@ class Transaction(View):
         self._items: dict[str, Item | None] = {}
         self._deleted: dict[str, tuple[RecordRow | None, Item | None]] = {}  # records, as they were
         self._own_files: dict[str, bytes] = {}  # of those tasks in `_items` that the board laid out
+        self._side_files: set[str] = set()  # those known to be there
         self.files = StagedFiles(directory)
 
     def load(self, key: str, stored: Row | RecordRow | None) -> Item | None:
@@ -267,6 +271,18 @@ class Transaction(View):
         self.files.writes[key] = data
         self.dirty = True
 
+    def unpin(self, name: str) -> bool:
+        """End the protection that a side file has from its adding. False if it had none."""
+        if is_pinned := self.index.note(side_names.pin_of(name)) is not None:
+            self.index.remove_note(side_names.pin_of(name))
+            self.dirty = True
+        return is_pinned
+
+    def unpin_files_of(self, key: str) -> None:
+        """For a task that is posted again: its side files were added again too."""
+        for name in side_names.named_in(self.files.found.get(key, b"")):
+            self.unpin(name)
+
     def file_of(self, task: Task) -> bytes:
         """The bytes of a task that this transaction has just stored."""
         return self.files.writes[task.task_id] or dump(task)
@@ -341,19 +357,35 @@ class Transaction(View):
         return commit.add("task", verb, key, prev, *patch), checksum(data)
 
     def _set(self, key: str, item: Item, data: bytes, verb: str) -> None:
-        if len(data) > MAX_BYTES and verb in _LIMITED:
-            self._check_growth(key, data)
+        if verb in _LIMITED:
+            if len(data) > MAX_BYTES:
+                self._check_growth(key, data, verb)
+            if side_names.MARK in data:
+                self._check_side_files(key, data)
         self._items[key] = item
         self._own_files[key] = self.files.writes[key] = data
 
     def _entry(self, position: int) -> Entry | None:
         return (self.commit if position >= self.commit.start else self.journal).entry(position)
 
-    def _check_growth(self, key: str, data: bytes) -> None:
+    def _check_growth(self, key: str, data: bytes, verb: str) -> None:
         """A task that was posted just under the limit can still be finished."""
         growth = len(data) - len(self.files.found.get(key, b""))
-        if growth > _SMALL_GROWTH or len(data) > MAX_BYTES + _SMALL_GROWTH_ROOM:
+        room = _SMALL_GROWTH + (MAX_INLINE_RESULT if verb == "complete" else 0)
+        if growth > room or len(data) > _MOST_BYTES:
             check_size(data, repr(key))
+
+    def _check_side_files(self, key: str, data: bytes) -> None:
+        """No commit may newly name a file that is gone. Pruning deletes only under the lock."""
+        named_before = side_names.named_in(self.files.found.get(key, b""))
+        for name in side_names.named_in(data) - self._side_files:
+            if self.unpin(name) or self.directory.exists(side_names.path_of(self.directory, name)):
+                self._side_files.add(name)
+            elif name not in named_before:
+                raise InvalidInput(
+                    f"{key!r} names the side file {name}, which is not on this board: it was "
+                    "pruned, or belongs to another. Pass the value itself again"
+                )
 
     def _log(self, key: str, item: Item, verb: str, prev: int, data: bytes) -> int:
         if verb not in _UNSYNCED:

@@ -235,8 +235,9 @@ class View(ABC):
     def count_records(self, collection: str) -> int:
         return len(self.index.record_keys(f"{RECORDS}/{collection}/"))
 
-    def records(self, collection: str) -> dict[str, dict[str, Any]]:
-        keys = self.index.record_keys(f"{RECORDS}/{collection}/")
+    def records(self, collection: str, prefix: str = "") -> dict[str, dict[str, Any]]:
+        """By name. `prefix` is for names that are file names too: short, plain and lower case."""
+        keys = self.index.record_keys(f"{RECORDS}/{collection}/{prefix}")
         items = [self.load(key, self.index.record(key)) for key in keys]
         return {item.name: item.data for item in items if isinstance(item, Record)}
 

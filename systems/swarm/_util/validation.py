@@ -17,6 +17,7 @@ T = TypeVar("T")
 Duration = float | timedelta | str  # seconds, or text like "30m"
 
 MAX_BYTES = 16 * 1024 * 1024
+MAX_INLINE_RESULT = MAX_BYTES // 2  # a larger one goes in a side file
 MAX_DEPTH = 100
 _SCALARS = frozenset({type(None), str, bool, int, float})
 _UNITS = {

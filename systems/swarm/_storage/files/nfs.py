@@ -56,7 +56,7 @@ class NfsSystem(System):
     # A fence on each task file would nearly double its cost. These checks leave only the one write
     # that was under way at the cut, which is then a stale file, and is restored from the journal.
 
-    def write(self, fd: int, data: bytes | bytearray, offset: int) -> None:
+    def write(self, fd: int, data: bytes | bytearray | memoryview, offset: int) -> None:
         self._confirm_now_and_then()
         super().write(fd, data, offset)
 

@@ -73,7 +73,7 @@ class System:
         """Never follows a link in the last component, and never blocks on a FIFO."""
         return os.open(path, flags | _ALWAYS, 0o666)
 
-    def write(self, fd: int, data: bytes | bytearray, offset: int) -> None:
+    def write(self, fd: int, data: bytes | bytearray | memoryview, offset: int) -> None:
         """Write all of `data`, or raise with any first part of it written."""
         done = os.pwrite(fd, data, offset)
         while done < len(data):
@@ -120,6 +120,9 @@ class System:
 
     def rename(self, source: str, target: str) -> None:
         os.rename(source, target)
+
+    def link(self, source: str, target: str) -> None:
+        os.link(source, target)
 
     def unlink(self, path: str) -> None:
         os.unlink(path)

@@ -268,6 +268,9 @@ class Index:
     def set_note(self, name: str, value: str) -> None:
         self.tree.put("~" + name, value)
 
+    def remove_note(self, name: str) -> None:
+        self.tree.remove("~" + name)
+
     def defer_ids(self) -> None:
         """Keep the ids of new tasks out of the tree until `store_ids`.
 

@@ -3,17 +3,18 @@
 import os
 import shutil
 import stat
+import sys
 from functools import partial
 from pathlib import Path
 
-from swarm._storage.files import format, quarantine
+from swarm._storage.files import format, quarantine, side_names
 from swarm._storage.files.directory import RECORDS, Directory
 from swarm._storage.files.faults import explain
 from swarm._storage.index.rows import Row
 from swarm._storage.index.tasks import RecordRow
 from swarm._storage.journal.segments import SPAN, Journal
-from swarm._storage.maintenance import retention
-from swarm._storage.maintenance.check import between_prunes
+from swarm._storage.maintenance import retention, side_references
+from swarm._storage.maintenance.check import between_prunes, require_still_needed
 from swarm._storage.snapshot import Snapshot
 from swarm._storage.store import Store
 from swarm._storage.view import View
@@ -72,13 +73,28 @@ def _copy(store: Store, draft: Directory) -> None:
     for key, stored in held:
         if item := files.load(key, stored):
             draft.write(draft.path(key), dump(item))
-    for folder in (quarantine.FOLDER, retention.ARCHIVE):
+    _copy_side_files(store, draft, end)
+    for folder in (quarantine.FOLDER, retention.ARCHIVE, retention.ARCHIVED_FILES):
         for name in source.names(f"{source.root}/{folder}"):
             path = f"{source.root}/{folder}/{name}"
             if stat.S_ISREG((status := source.system.stat(path)).st_mode):
                 _copy_file(source, draft, path, status.st_size)
         if draft.exists(f"{draft.root}/{folder}"):
             draft.system.sync_directory(f"{draft.root}/{folder}")
+
+
+def _copy_side_files(store: Store, draft: Directory, end: int) -> None:
+    missing = []
+    for name in side_references.needed(store.directory, end):
+        try:
+            _copy_file(
+                store.directory, draft, side_names.path_of(store.directory, name), sys.maxsize
+            )
+        except FileNotFoundError:
+            missing.append(name)
+    require_still_needed(store, missing)
+    if draft.exists(folder := f"{draft.root}/{side_names.FOLDER}"):
+        draft.system.sync_directory(folder)
 
 
 def _copy_file(source: Directory, draft: Directory, path: str, limit: int) -> None:

@@ -4,14 +4,15 @@ What should be is worked out from the journal alone, and not by recovery's code,
 in either shows. The lock is taken only to confirm a suspicion: workers go on meanwhile.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal, TypeVar
 
 from pydantic_core import from_json
 
-from swarm._storage import items, unindexed_files
+from swarm._storage import items, side_files, unindexed_files
+from swarm._storage.files import side_names
 from swarm._storage.files.directory import SUFFIX, Directory
 from swarm._storage.index.rows import BLOCKED, NOWHERE, PENDING, Row, row_key, term
 from swarm._storage.index.streams import Streams
@@ -19,13 +20,16 @@ from swarm._storage.index.tasks import Index
 from swarm._storage.index.tree import Pages, StalePage, Tree
 from swarm._storage.journal.patches import States
 from swarm._storage.journal.segments import KEEP, REMOVALS, SPAN, Entry, Journal, one_line
+from swarm._storage.maintenance import side_references
 from swarm._storage.store import Store
 from swarm._storage.view import View, read_message
 from swarm.errors import LockTimeout, StorageError
 from swarm.task import dump
 
 T = TypeVar("T")
-Kind = Literal["journal", "index", "missing", "damaged", "edited", "stray", "unreadable"]
+Kind = Literal[
+    "journal", "index", "missing", "damaged", "edited", "stray", "unreadable", "side_file"
+]
 
 INDEX = ".board/index/tree"
 _ATTEMPTS = 5
@@ -38,6 +42,7 @@ _REMEDIES: dict[Kind, str] = {
     "edited": "a repair takes the edit in",
     "stray": "a repair takes it in",
     "unreadable": "mend the file's permissions, or the disk; a repair cannot",
+    "side_file": "copy it back from a backup, or run again what made it; a repair cannot",
 }
 
 
@@ -65,18 +70,24 @@ class Findings:
         self.problems.append(BoardProblem(kind, path, description, _REMEDIES[kind]))
 
 
+class PrunedMeanwhile(Exception):
+    """A side file has gone that was needed when the work began."""
+
+
 def find_problems(store: Store) -> Findings:
     with store.faults():
         return between_prunes(store, partial(_find_problems, store))
 
 
 def between_prunes(store: Store, work: Callable[[], T]) -> T:
-    """Repeat `work`, which reads the whole journal, until no segment was dropped under it."""
+    """Repeat `work`, which reads the whole journal, until nothing was pruned under it."""
     journal = Journal(store.directory, writable=False)
     for _ in range(_ATTEMPTS):
         oldest = journal.segments()[:1]
         try:
             result = work()
+        except PrunedMeanwhile:
+            pass
         except FileNotFoundError:
             if journal.segments()[:1] == oldest:
                 raise
@@ -100,7 +111,24 @@ def _find_problems(store: Store) -> Findings:
     if wrong and is_stored:
         found.add("index", INDEX, f"it disagrees with the journal in {wrong:,} of its entries")
     _compare_files(store, journal, latest, found)
+    needed = side_references.needed(store.directory, end)
+    faults = {
+        name: fault for name in needed if (fault := side_files.fault_in(store.directory, name))
+    }
+    require_still_needed(store, faults)
+    for name, fault in sorted(faults.items()):
+        found.add(
+            "side_file", f"{side_names.FOLDER}/{name}", f"it {fault}, and {needed[name]!r} names it"
+        )
     return found
+
+
+def require_still_needed(store: Store, names: Collection[str]) -> None:
+    """Raise PrunedMeanwhile if pruning explains why one of these side files could not be read."""
+    if names:
+        needed = side_references.needed(store.directory, store.read(lambda v: v.head.position))
+        if not needed.keys() >= set(names):
+            raise PrunedMeanwhile
 
 
 def _freeze(store: Store) -> tuple[Tree, int, bool] | None:

@@ -47,7 +47,7 @@ def check(store: Store, repair: bool) -> CheckReport:
     found = find_problems(store)
     seen: dict[BoardProblem, None] = {}
     for _ in range(_ROUNDS if repair else 0):
-        if all(problem.kind == "unreadable" for problem in found.problems):
+        if all(problem.kind in ("unreadable", "side_file") for problem in found.problems):
             break
         seen |= dict.fromkeys(found.problems)
         _repair(store, found)
@@ -61,7 +61,8 @@ def check(store: Store, repair: bool) -> CheckReport:
 
 def _repair(store: Store, found: Findings) -> None:
     """Files are mended first, since a rebuild could mistake a hand edit for a torn file."""
-    names = [problem.path for problem in found.problems if not problem.path.startswith(".board/")]
+    paths = (problem.path for problem in found.problems if problem.kind != "side_file")
+    names = [path for path in paths if not path.startswith(".board/")]
     with store.faults():
         names = unindexed_files.in_posting_order(store.directory, names)
     for at in range(0, len(names), _STEP):

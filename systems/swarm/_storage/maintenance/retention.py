@@ -6,37 +6,46 @@ rest of the pruning.
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import islice
 from operator import methodcaller
 
-from swarm._storage.files import logs
+from swarm._storage.files import logs, side_names
+from swarm._storage.files.directory import Directory
 from swarm._storage.index.rows import COMPLETED, ENDED_CODES, Filter, Row, id_term, term
 from swarm._storage.index.tasks import CHILDREN
 from swarm._storage.journal.segments import one_line
 from swarm._storage.listing import walk
-from swarm._storage.maintenance import compaction
+from swarm._storage.maintenance import compaction, side_references
 from swarm._storage.store import Store
 from swarm._storage.transaction import Transaction
 from swarm._storage.view import View
 from swarm.task import ENDED, Task, dump, new_id
 
 ARCHIVE = "archive"
+ARCHIVED_FILES = f"{ARCHIVE}/{side_names.FOLDER}"
 _STEP = 100
 
 
 @dataclass(frozen=True)
 class Pruned:
-    """How many of each went. `archive` is the file that has the tasks, if one was written."""
+    """How many of each went. `files` are side files.
+
+    `archive` is the file that has the tasks, if one was written.
+    """
 
     tasks: int
     messages: int
     segments: int
     archive: str | None
+    files: int = 0
 
 
-def prune(store: Store, cutoff: float, archive: bool) -> Pruned:
+def prune(
+    store: Store, cutoff: float, archive: bool, on_drop: Callable[[Transaction, Task], None]
+) -> Pruned:
     path = f"{store.directory.root}/{ARCHIVE}/{int(store.system.time())}-{new_id()}.jsonl"
 
     now = store.system.time()
@@ -64,12 +73,21 @@ def prune(store: Store, cutoff: float, archive: bool) -> Pruned:
         cursor = rows[-1].key
         ended = [row for row in rows if row.code in ENDED_CODES]
         if keys := [row.key for row in ended if not (row.parent and stays(row.parent))]:
-            step = partial(_drop_tasks, keys=keys, is_old=is_old, archive=path if archive else "")
+            step = partial(
+                _drop_tasks,
+                keys=keys,
+                is_old=is_old,
+                archive=path if archive else "",
+                on_drop=on_drop,
+            )
             tasks += store.write(step)
     with store.faults():
+        files = side_references.collect(store)
         messages, segments = compaction.shorten_journal(store, cutoff)
+        if segments:
+            files += side_references.collect(store)
     store.write(compaction.compact_index)
-    return Pruned(tasks, messages, segments, path if archive and tasks else None)
+    return Pruned(tasks, messages, segments, path if archive and tasks else None, files)
 
 
 def _rows(view: View, before: str) -> list[Row]:
@@ -77,13 +95,18 @@ def _rows(view: View, before: str) -> list[Row]:
 
 
 def _drop_tasks(
-    txn: Transaction, keys: list[str], is_old: Callable[[Row, Task], bool], archive: str
+    txn: Transaction,
+    keys: list[str],
+    is_old: Callable[[Row, Task], bool],
+    archive: str,
+    on_drop: Callable[[Transaction, Task], None],
 ) -> int:
     dropped = []
     for key in keys:
         row = txn.index.row(key)
         task = txn.task_at(row) if row and not _is_needed(txn, row) else None
         if row and task and is_old(row, task):
+            on_drop(txn, task)
             txn.remove(task.task_id, "prune")
             dropped.append(task)
     if dropped and archive:
@@ -126,8 +149,19 @@ def _append(txn: Transaction, path: str, tasks: list[Task]) -> None:
     lines = b"".join(one_line(dump(task)) + b"\n" for task in tasks)
     system.write(file.fd, lines, system.fstat(file.fd).st_size)
     system.sync(file.fd)
+    _archive_side_files(directory, side_names.named_in(lines))
     system.sync_directory(os.path.dirname(path))
     system.sync_directory(directory.root)
+
+
+def _archive_side_files(directory: Directory, names: set[str]) -> None:
+    """By hard links, which take no time and no space, since this holds the lock."""
+    if names:
+        directory.make_folder(folder := f"{directory.root}/{ARCHIVED_FILES}")
+        for name in sorted(names):
+            with suppress(FileExistsError, FileNotFoundError):
+                directory.system.link(side_names.path_of(directory, name), f"{folder}/{name}")
+        directory.system.sync_directory(folder)
 
 
 def sweep_logs(store: Store) -> None:

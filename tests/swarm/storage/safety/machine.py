@@ -19,11 +19,21 @@ SECTOR = 512
 # `make crash-matrix` sets this. Without it, the matrices take a seeded sample where they are large.
 EXHAUSTIVE = os.environ.get("SWARM_EXHAUSTIVE") == "1"
 
-CHANGES = {"create", "write", "truncate", "sync", "sync_directory", "mkdir", "rename", "unlink"}
+CHANGES = {
+    "create",
+    "write",
+    "truncate",
+    "sync",
+    "sync_directory",
+    "mkdir",
+    "rename",
+    "link",
+    "unlink",
+}
 _LOOKS = {"open", "read", "stat", "fstat", "listdir", "close"}
 # The operations that each error can come from.
 FAULTS = {
-    errno.ENOSPC: {"create", "write", "mkdir", "rename", "sync"},
+    errno.ENOSPC: {"create", "write", "mkdir", "rename", "link", "sync"},
     errno.EIO: CHANGES | _LOOKS,
     errno.EMFILE: {"open", "create", "listdir", "sync_directory"},
     errno.ESTALE: CHANGES | _LOOKS | {"lock", "unlock"},
@@ -155,6 +165,10 @@ class Machine(System):
         self._step("rename", source)
         super().rename(source, target)
 
+    def link(self, source, target):
+        self._step("link", source)
+        super().link(source, target)
+
     def unlink(self, path):
         self._step("unlink", path)
         super().unlink(path)
@@ -251,6 +265,10 @@ class Disk(Machine):
         both = object()  # the two names share their fate
         self._link(source, None, both)
         self._link(target, moved, both)
+
+    def link(self, source, target):
+        super().link(source, target)
+        self._link(target, self._nodes[source])
 
     def unlink(self, path):
         super().unlink(path)

@@ -25,13 +25,17 @@ def state_of(board):
         keys = view.index.record_keys("records/")
         records = {key: view.load(key, view.locate(key)) for key in keys}
         messages = filter(None, map(view.message, range(1, view.head.seq + 1)))
-        return {key: record.data for key, record in records.items() if record} | {
+        return {key: _numberless(key, record.data) for key, record in records.items() if record} | {
             f"message {json.dumps([message.streams, message.body])}": message.keep
             for message in messages
         }
 
     tasks = {task.task_id: _plain(task.model_dump(mode="json")) for task in board.list_all()}
     return tasks | store_of(board).read(others)
+
+
+def _numberless(key, data):
+    return data | {"seq": None} if key.startswith("records/partials/") else data
 
 
 def _plain(fields):

@@ -1,5 +1,6 @@
 """Every way in which a board is written to. The crash, power and fault matrices run them all."""
 
+import hashlib
 import json
 import shutil
 from collections.abc import Callable
@@ -9,6 +10,9 @@ from pathlib import Path
 import pytest
 
 from swarm import EventBus, Governance, SocialLayer, Task
+from swarm._operations import partials
+from swarm._operations.holding import Ticket
+from swarm._storage import side_files
 from swarm.agents import create_agent, delete_agent
 from swarm.task_board import store_of
 from tests.swarm.storage.safety.machine import NOW, Killed, Machine, read_image, write_image
@@ -16,6 +20,7 @@ from tests.swarm.storage.safety.oracle import assert_sound, open_board, state_of
 
 FORMAT_1 = Path(__file__).parent / "format_1"
 FORMAT_2 = Path(__file__).parents[3] / "released/format_2/board"
+SIDE_FILE = b"side" * 400
 GARBAGE = b"<<<<<<< HEAD\nsomething that a person wrote\n"
 
 
@@ -233,6 +238,31 @@ def _claim_limited_tasks(board):
     return board.claim_many("bob", 3, "gpu")
 
 
+def _side_file(board):
+    return side_files.add(store_of(board), SIDE_FILE, "bin")
+
+
+def _complete_with_a_side_file(board):
+    return board.complete(_running(board), [_side_file(board)])
+
+
+def _is_side_file_archived(board, state):
+    file = board.storage_path / f"archive/files/{hashlib.sha256(SIDE_FILE).hexdigest()}.bin"
+    return "large" in state or (file.exists() and file.read_bytes() == SIDE_FILE)
+
+
+def _save_partial(board, task_id="running"):
+    ticket, data = Ticket.of(board.get(task_id)), _side_file(board)
+    return store_of(board).write(lambda txn: partials.save(txn, ticket, "step", data))
+
+
+def _finish_with_a_partial(board):
+    board.post(task("large"))
+    claimed = board.claim("large", "ada")
+    _save_partial(board, "large")
+    board.complete(claimed, _side_file(board))
+
+
 def _upgrade(name, frozen, task_id):
     return Scenario(
         name,
@@ -334,6 +364,20 @@ SCENARIOS = [
     Scenario("merge_patches", lambda b: b.add_note("large", "32nd"), lambda b: _post_large(b, 30)),
     _upgrade("upgrade", FORMAT_1, "pending"),
     _upgrade("upgrade_format_2", FORMAT_2, "running"),
+    Scenario("post_a_side_file", lambda b: b.post(task("a", payload=_side_file(b)))),
+    Scenario("complete_with_a_side_file", _complete_with_a_side_file),
+    Scenario("reuse_a_side_file", _complete_with_a_side_file, _side_file),
+    Scenario("save_a_partial", _save_partial),
+    Scenario("reopen_with_a_partial", lambda b: b.reopen("large"), _finish_with_a_partial),
+    Scenario(
+        "prune_a_side_file",
+        lambda b: b.prune(10, archive=True),
+        _finish_with_a_partial,
+        later=100,
+        atomic=False,
+        shows=_has("unlink", ".bin"),
+        keeps=_is_side_file_archived,
+    ),
     Scenario("put_record", _write(lambda txn: txn.put_record("others", "Two", {"n": 2}))),
     Scenario("delete_record", _write(lambda txn: txn.delete_record("things", "one"))),
     Scenario("bus_publish", _publish),
@@ -414,7 +458,7 @@ SCENARIOS = [
 _MAIN = {
     *("create", "post_many", "claim_next", "complete", "bus_publish", "patch_a_large_task"),
     *("post_rotating_the_journal", "post_spilling_the_index", "prune", "quarantine", "upgrade"),
-    *("recover_from_a_crash", "recover_from_a_reboot"),
+    *("recover_from_a_crash", "recover_from_a_reboot", "save_a_partial"),
 }
 assert _MAIN.issubset(scenario.name for scenario in SCENARIOS)
 

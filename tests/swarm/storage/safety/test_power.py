@@ -97,6 +97,9 @@ def test_under_process_the_board_opens_and_works(scenario, scratch, monkeypatch)
         ("create", "sync_directory", "/.board"),
         ("create", "sync_directory", "/board"),
         ("prune", "sync", "archive"),
+        ("post_a_side_file", "sync", "drafts"),
+        ("post_a_side_file", "sync_directory", "/files"),
+        ("prune_a_side_file", "sync_directory", "archive/files"),
     ],
 )
 def test_the_matrix_fails_without_a_needed_sync(name, operation, ending, scratch, monkeypatch):
