@@ -54,6 +54,8 @@ def test_rows_of_any_shape(board, write, name, text, expected):
 def test_a_header_that_may_be_data_is_reported(board, write):
     [warning] = import_plan(board, write("a.csv", "5.1,pear\n4.9,plum"), rows=True).warnings
     assert ":1: this row has numbers, and is taken for the header" in warning
+    [warning] = import_plan(board, write("c.csv", "Fruit,,Size\na,b,c\n1,2,3"), rows=True).warnings
+    assert ":1: this row has gaps" in warning
     assert import_plan(board, write("b.csv", "town,2025\nDover,3"), rows=True).warnings == []
 
 

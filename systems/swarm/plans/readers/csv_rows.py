@@ -44,6 +44,9 @@ def csv_rows(document: Document, warnings: list[str], *, as_data: bool) -> Itera
     if as_data and any(re.fullmatch(r"-?\d*[.,]\d+|-?\d{1,3}", name) for name in names):
         reason = "this row has numbers, and is taken for the header; if it is data, add a header"
         warnings.append(f"{document.at(line_number)}: {reason}")
+    elif as_data and not all(name.strip() for name in header[1:-1]):
+        reason = "this row has gaps, and is taken for the header; if it is a title, remove it"
+        warnings.append(f"{document.at(line_number)}: {reason}")
     for line_number, cells in records:
         location = document.at(line_number)
         if not as_data and (cells == header or _is_sum(cells)):
@@ -99,6 +102,8 @@ def _find_header(document: Document, lines: list[str], *, as_data: bool) -> tupl
                 rank = (min(names, 2), count, width) if start == top else (min(names, 2), 0, 0)
                 if rank > best:
                     best, found = rank, (start, delimiter)
+            if names > 1:
+                break
     if not (as_data or best[0]):
         raise NoHeader(
             f"{document.at(1)}: no header row in the first {HEADER_WITHIN_LINES} lines; name the "
