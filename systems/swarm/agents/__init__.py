@@ -34,7 +34,7 @@ from swarm.agents.history import (
     running_executions,
     search_episodes,
 )
-from swarm.agents.profiles import get_agent, list_agents
+from swarm.agents.profiles import Agent, get_agent, list_agents
 from swarm.agents.records import Execution
 from swarm.agents.schemas import typed_payload
 from swarm.agents.services import ModelService, PersonalityService, RoleService
@@ -42,6 +42,7 @@ from swarm.agents.validation import Draft, ValidationService
 
 __all__ = [
     "AccessRefused",
+    "Agent",
     "AgentRequest",
     "BrokenStream",
     "BudgetExhausted",
