@@ -4,6 +4,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from types import SimpleNamespace
 from typing import Any
 
 from swarm._execution.handlers import Handlers
@@ -68,25 +69,34 @@ def call_handler(
         board: Where to post the task, to see its notes and follow-ups afterwards. By default a
             temporary board.
     """
-    function = handler if isinstance(handler, TaskFunction) else None
-    if not isinstance(task, Task):
-        payload = function._signature.encode_named(task or {}).payload if function else task or {}
-        task = Task(task_type=function.task_type if function else DEFAULT_TYPE, payload=payload)
-    results = dependency_results or {}
-    depends_on = list(dict.fromkeys([*task.depends_on, *results]))
     with temporary_board() if board is None else nullcontext(board) as used:
-        handlers = {task.task_type: function._handler() if function else handler}
-        agent = SwarmAgent(task.assignee or "inline", used, handlers=handlers)
-        for task_id, result in results.items():
-            used.complete(_claimed(agent, Task(task_id=task_id, task_type=DEFAULT_TYPE)), result)
-        claimed = _claimed(agent, evolve(task, depends_on=depends_on))
-        try:
-            result = agent.execute_task(claimed)
-        except BaseException:
-            used.release(claimed)
-            raise
-        agent.complete_task(claimed, result)
-    return function._signature.result.decode(result) if function else result
+        if not isinstance(handler, TaskFunction):
+            if not isinstance(task, Task):
+                task = Task(task_type=DEFAULT_TYPE, payload=task or {})
+            return _call(used, handler, task, dependency_results or {})
+        signature, at = handler._signature, SimpleNamespace(board=used)
+        if not isinstance(task, Task):
+            payload = signature.encode_named(task or {}, at).payload
+            task = Task(task_type=handler.task_type, payload=payload)
+        result = _call(used, handler._handler(), task, dependency_results or {})
+        return signature.result.decode(result, at)
+
+
+def _call(
+    board: TaskBoard, handler: Callable[..., Any], task: Task, results: Mapping[str, Any]
+) -> Any:
+    agent = SwarmAgent(task.assignee or "inline", board, handlers={task.task_type: handler})
+    for task_id, result in results.items():
+        board.complete(_claimed(agent, Task(task_id=task_id, task_type=DEFAULT_TYPE)), result)
+    depends_on = list(dict.fromkeys([*task.depends_on, *results]))
+    claimed = _claimed(agent, evolve(task, depends_on=depends_on))
+    try:
+        result = agent.execute_task(claimed)
+    except BaseException:
+        board.release(claimed)
+        raise
+    agent.complete_task(claimed, result)
+    return result
 
 
 def _claimed(agent: SwarmAgent, task: Task) -> Task:

@@ -1,3 +1,4 @@
+import asyncio
 from datetime import date, timedelta
 
 import pytest
@@ -80,11 +81,43 @@ def test_a_function_of_an_app_is_called_with_its_types(tmp_path):
         current_task().progress(1)
         return day + timedelta(1)
 
-    assert call_handler(tomorrow, {"day": "2030-01-01"}) == date(2030, 1, 2)
     assert call_handler(tomorrow, {"day": date(2030, 1, 1)}) == date(2030, 1, 2)
     with pytest.raises(InvalidInput, match="no parameter 'dya'"):
         call_handler(tomorrow, {"dya": date(2030, 1, 1)})
-    with pytest.raises(InvalidState, match="call_handler"):
-        tomorrow(date(2030, 1, 1))
     assert call_handler(tomorrow, tomorrow.as_task(date(2030, 1, 2))) == date(2030, 1, 3)
     assert not (tmp_path / "unused").exists()
+
+
+def test_a_function_that_is_called_directly_can_report_to_no_task(tmp_path):
+    app = App(tmp_path / "unused")
+
+    @app.task
+    def plain(use):
+        current_task().progress(0.5)
+        current_task().note("halfway")
+        return use(current_task())
+
+    @app.task
+    async def awaited():
+        await asyncio.sleep(0)
+        return current_task().wait_cancelled(0)
+
+    assert (plain(lambda context: context.cancelled), asyncio.run(awaited())) == (False, False)
+    for use in (lambda it: it.task, lambda it: it.dependency_results(), lambda it: it.follow_up()):
+        with pytest.raises(InvalidState, match=r"called directly.*call_handler"):
+            plain(use)
+    with pytest.raises(InvalidState, match="only inside a handler"):
+        current_task()
+
+
+def test_an_app_goes_back_to_its_own_board_after_a_temporary_one(tmp_path):
+    app = App(tmp_path / "own")
+    double = app.task(task_type="double")(lambda n: 2 * n)
+    for n in range(2):
+        with temporary_board() as app.board:
+            handle = double.submit(n)
+            run_inline(app.board, app.handlers())
+            assert handle.result() == 2 * n
+    assert not (tmp_path / "own").exists()
+    double.submit(3)
+    assert (app.board.storage_path, len(app.board.list_all())) == (tmp_path / "own", 1)

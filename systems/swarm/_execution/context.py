@@ -1,7 +1,9 @@
 """What a handler can know and do while it runs."""
 
+import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
@@ -97,16 +99,65 @@ class Invocation(TaskContext):
             listener()
 
 
+class _NoTask(TaskContext):
+    """The context of a function that was called directly. Progress and notes go nowhere."""
+
+    def __init__(self) -> None:
+        self._cancelled, self._listeners = False, []
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("task", "board", "_follow_ups"):
+            raise AttributeError(name)
+        raise InvalidState(
+            "the function was called directly, so it has no task and no board; submit it, or in a "
+            "test use swarm.testing.call_handler"
+        )
+
+    def progress(self, fraction: float | None = None, message: str = "") -> None:
+        pass
+
+    def note(self, text: str) -> None:
+        pass
+
+
 current_invocation: ContextVar[Invocation] = ContextVar("swarm_task")
+_is_called_directly = ContextVar("swarm_direct_call", default=False)
 
 
 def current_task() -> TaskContext:
-    """The running handler's context. Raises InvalidState anywhere else."""
+    """The running handler's context.
+
+    In a function of an app that was called directly, progress and notes are dropped, and the task
+    is never cancelled. Raises InvalidState anywhere else.
+    """
+    if invocation := current_invocation.get(None):
+        return invocation
+    if _is_called_directly.get():
+        return _NoTask()
+    raise InvalidState(
+        "current_task() works only inside a handler that a worker runs; in a test, use "
+        "swarm.testing.call_handler, and for a thread that the handler starts, pass its value "
+        "to that thread"
+    )
+
+
+def call_directly(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """Call an app's function as an ordinary one, in which `current_task()` does not raise."""
+
+    async def awaited() -> Any:
+        with _direct_call():
+            return await function(*args, **kwargs)
+
+    if inspect.iscoroutinefunction(function):
+        return awaited()
+    with _direct_call():
+        return function(*args, **kwargs)
+
+
+@contextmanager
+def _direct_call() -> Iterator[None]:
+    token = _is_called_directly.set(True)
     try:
-        return current_invocation.get()
-    except LookupError:
-        raise InvalidState(
-            "current_task() works only inside a handler that a worker runs; in a test, use "
-            "swarm.testing.call_handler, and for a thread that the handler starts, pass its value "
-            "to that thread"
-        ) from None
+        yield
+    finally:
+        _is_called_directly.reset(token)

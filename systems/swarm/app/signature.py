@@ -4,33 +4,24 @@ An argument that is another task's result is null in the payload, and listed und
 
     {"summaries": null, "@results": [{"into": ["summaries"], "tasks": ["scan-1", "scan-2"]}]}
 
-`into` is the path to its place. `tasks` stands for a list of results, and `task` for one.
+`into` is the path to its place. `tasks` stands for a list of results, and `task` for one. An entry
+for a place inside an argument has `"tagged": true`, unless format 2 stored it.
 """
 
 import inspect
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from copy import deepcopy
-from functools import partial, reduce
-from operator import getitem
+from functools import partial
 from typing import Any, NamedTuple, get_type_hints
 
-from pydantic_core import PydanticSerializationError, to_jsonable_python
+from pydantic_core import to_json
 
-from swarm.app.codec import Codec
+from swarm._values.codec import Codec, HasBoard, Place, filled
+from swarm._values.structure import SCALARS, Future
 from swarm.errors import InvalidInput
 
 RESULTS = "@results"  # no parameter can have this name
 
 _Parameter = inspect.Parameter
-
-
-class Future(ABC):
-    """A handle or a job: as an argument, it stands for results that are yet to come."""
-
-    @abstractmethod
-    def _source(self) -> dict[str, Any]:
-        """Its entry under `@results`, without `into`."""
 
 
 class Arguments(NamedTuple):
@@ -64,57 +55,67 @@ class Signature:
         # `Signature.bind` costs more than all else here, and most calls can do without it.
         self._are_named = all(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters.values())
 
-    def encode(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Arguments:
-        return self.encode_named(self._bind(args, kwargs))
+    def encode(
+        self, args: Sequence[object], kwargs: Mapping[str, object], at: HasBoard
+    ) -> Arguments:
+        return self._encode(self._bind(args, kwargs), at)
 
-    def encode_named(self, arguments: Mapping[str, object]) -> Arguments:
+    def encode_named(self, arguments: Mapping[str, object], at: HasBoard) -> Arguments:
         """As `encode`, for arguments by the names of their parameters."""
         self._check_names(arguments)
-        payload: dict[str, Any] = {}
-        sources: list[dict[str, Any]] = []
-        for key, value in arguments.items():
-            if _holds_future(value):  # it is validated once the results are in
-                payload[key] = self._plain(_without_futures(value, [key], sources), key)
-            else:
-                payload[key] = self._codecs[key].encode(value)
-        if not sources:
-            return Arguments(payload, [])
-        task_ids = (each for s in sources for each in ([s["task"]] if "task" in s else s["tasks"]))
-        return Arguments(payload | {RESULTS: sources}, list(dict.fromkeys(task_ids)))
+        return self._encode(arguments, at)
 
     def identity(self, payload: dict[str, Any]) -> dict[str, Any]:
-        """JSON data that is equal for equal arguments, in any process."""
-        incomplete = {RESULTS, *(source["into"][0] for source in payload.get(RESULTS, ()))}
+        """JSON data that is equal for equal arguments, in any process, even with sorted keys."""
         return {
-            key: data if key in incomplete else self._codecs[key].canonical(data)
+            key: data if type(data) in SCALARS or key == RESULTS else _in_order(data)
             for key, data in payload.items()
         }
 
+    def former(self, payload: dict[str, Any], at: HasBoard) -> dict[str, Any] | None:
+        """The identity that format 2 gave this call. None if it is the same, or there was none."""
+        try:
+            former = self._as_in_format_2(payload, at)
+        except InvalidInput:
+            return None
+        return None if to_json(former) == to_json(self.identity(payload)) else former
+
+    def stands_for(self, stored: dict[str, Any], former: dict[str, Any], at: HasBoard) -> bool:
+        """Whether a payload with this former identity is the same call: it ignored dicts' order."""
+        try:
+            return to_json(self._as_in_format_2(stored, at)) == to_json(former)
+        except InvalidInput:
+            return False
+
     def decode(
-        self, payload: dict[str, Any], result_of: Callable[[str], Any], validate: bool = True
+        self,
+        payload: dict[str, Any],
+        result_of: Callable[[str], Any],
+        at: HasBoard,
+        validate: bool = True,
     ) -> dict[str, Any]:
         """The arguments by name. `result_of` gives the result of a task that the call waits for.
 
         Without `validate`, what it gives need not fit the annotations.
         """
         data = dict(payload)
-        sources = data.pop(RESULTS, ())
+        sources = _by_argument(data.pop(RESULTS, ()))
         self._check_names(data)
-        filled = {key: deepcopy(data[key]) for key in {source["into"][0] for source in sources}}
-        for source in sources:
-            *path, last = source["into"]
-            container: Any = reduce(getitem, path, filled)
-            if "task" in source:
-                container[last] = result_of(source["task"])
+        arguments = {}
+        for key, item in data.items():
+            codec = self._codecs[key]
+            if key not in sources:
+                arguments[key] = codec.decode(item, at)
+                continue
+            results = [(each["into"][1:], _results(each, result_of)) for each in sources[key]]
+            if _is_of_format_2(sources[key]):
+                value = filled(item, at, results)
+                arguments[key] = codec.convert(value) if validate else value
             else:
-                container[last] = list(map(result_of, source["tasks"]))
-        if validate:
-            filled = {key: self._codecs[key].validate(value) for key, value in filled.items()}
-        return {
-            key: filled[key] if key in filled else codec.decode(data[key])
-            for key, codec in self._codecs.items()
-            if key in data
-        }
+                arguments[key] = codec.decode_with(item, at, results)
+                if validate:
+                    codec.check(arguments[key])
+        return arguments
 
     def arrange(self, arguments: dict[str, Any]) -> tuple[Sequence[Any], Mapping[str, Any]]:
         """What `decode` gave, as the positional and keyword arguments of a call."""
@@ -139,12 +140,38 @@ class Signature:
         except TypeError as error:
             raise InvalidInput(f"{self._name}{self._signature}: {error}") from None
 
-    def _plain(self, value: object, key: str) -> object:
-        try:
-            return to_jsonable_python(value, bytes_mode="base64")
-        except PydanticSerializationError as error:
-            what = f"the argument {key} of {self._name}"
-            raise InvalidInput(f"{what} cannot be stored as JSON: {error!s:.300}") from None
+    def _encode(self, arguments: Mapping[str, object], at: HasBoard) -> Arguments:
+        payload: dict[str, Any] = {}
+        sources: list[dict[str, Any]] = []
+        futures: list[tuple[Place, Future]] = []
+        for key, value in arguments.items():
+            payload[key] = self._codecs[key].encode(value, at, futures)
+            if futures:
+                for place, future in futures:
+                    mark = {"tagged": True} if place else {}
+                    sources.append({"into": [key, *place], **future._source(), **mark})
+                futures.clear()
+        if not sources:
+            return Arguments(payload, [])
+        task_ids = (each for s in sources for each in ([s["task"]] if "task" in s else s["tasks"]))
+        return Arguments(payload | {RESULTS: sources}, list(dict.fromkeys(task_ids)))
+
+    def _as_in_format_2(self, payload: dict[str, Any], at: HasBoard) -> dict[str, Any]:
+        """Format 2 stored each argument as pydantic converted it, with no tags."""
+        former, entries = dict(payload), list[dict[str, Any]]()
+        sources = _by_argument(former.pop(RESULTS, ()))
+        self._check_names(former)
+        for key, data in former.items():
+            codec = self._codecs[key]
+            if key not in sources:
+                former[key] = codec.as_in_format_2(codec.decode(data, at), has_futures=False)
+            elif _is_of_format_2(sources[key]):
+                entries += sources[key]
+            else:
+                gaps = [(each["into"][1:], _Gap(each)) for each in sources[key]]
+                value = _without_gaps(codec.decode_with(data, at, gaps), [key], entries)
+                former[key] = codec.as_in_format_2(value, has_futures=True)
+        return former | {RESULTS: entries} if entries else former
 
 
 def _annotated(function: Any) -> Any:
@@ -160,23 +187,43 @@ def _type_of(parameter: _Parameter, hint: Any) -> Any:
     return dict[str, hint] if parameter.kind is _Parameter.VAR_KEYWORD else hint
 
 
-def _holds_future(value: Any) -> bool:
+def _in_order(data: Any) -> Any:
+    """The data, or its text if sorting its keys could make it equal to other data."""
+    return {"@text": to_json(data).decode()} if _has_order(data) else data
+
+
+def _has_order(data: Any) -> bool:
+    if type(data) is dict:
+        return len(data) > 1 or "@text" in data or any(map(_has_order, data.values()))
+    return type(data) is list and not set(map(type, data)) <= SCALARS and any(map(_has_order, data))
+
+
+def _by_argument(sources: Sequence[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
+    grouped: dict[str, list[dict[str, Any]]] = {}
+    for source in sources:
+        grouped.setdefault(source["into"][0], []).append(source)
+    return grouped
+
+
+def _results(source: dict[str, Any], result_of: Callable[[str], Any]) -> Any:
+    return result_of(source["task"]) if "task" in source else list(map(result_of, source["tasks"]))
+
+
+def _is_of_format_2(sources: list[dict[str, Any]]) -> bool:
+    return len(sources[0]["into"]) > 1 and "tagged" not in sources[0]
+
+
+class _Gap(NamedTuple):
+    source: dict[str, Any]
+
+
+def _without_gaps(value: Any, path: Place, entries: list[dict[str, Any]]) -> Any:
+    """A copy with None for each gap, whose entry is added as format 2 wrote it."""
+    if type(value) is _Gap:
+        tasks = {name: ids for name, ids in value.source.items() if name in ("task", "tasks")}
+        return entries.append({"into": path, **tasks})
     if type(value) is dict:
-        return any(map(_holds_future, value.values()))
+        return {key: _without_gaps(item, [*path, key], entries) for key, item in value.items()}
     if type(value) in (list, tuple):
-        return any(map(_holds_future, value))
-    return Future in type(value).__mro__  # `isinstance` is slow with an abstract class
-
-
-def _without_futures(value: Any, path: list[str | int], sources: list[dict[str, Any]]) -> Any:
-    """A copy with None in place of each handle and job, which are added to `sources`."""
-    if isinstance(value, Future):
-        sources.append({"into": path, **value._source()})
-        return None
-    if type(value) is dict and _holds_future(value):
-        if not all(isinstance(key, str) for key in value):
-            raise InvalidInput("a dict that holds handles needs strings for keys")
-        return {key: _without_futures(item, [*path, key], sources) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return [_without_futures(item, [*path, at], sources) for at, item in enumerate(value)]
+        return [_without_gaps(item, [*path, at], entries) for at, item in enumerate(value)]
     return value

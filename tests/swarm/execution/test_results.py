@@ -11,10 +11,10 @@ from pydantic import (
     RootModel,
     SecretStr,
     computed_field,
-    dataclasses,
 )
 from pydantic.alias_generators import to_camel
 
+from swarm import InvalidInput
 from swarm._execution.results import storable_result
 
 
@@ -33,15 +33,9 @@ class TwoAliases(BaseModel):
     three: int = Field(0, validation_alias=AliasPath("deep", 1, "x"))
 
 
-@dataclasses.dataclass
-class Part:
-    part_id: int = Field(0, validation_alias="partId")
-
-
 class Nested(BaseModel):
     items: list[Aliased]
-    by_name: dict[str, TwoAliases]
-    part: Part
+    by_name: dict[str, Aliased]
 
 
 class Strict(BaseModel):
@@ -61,8 +55,7 @@ TWO = TwoAliases.model_validate({"in": 1, "c": 2, "deep": [0, {"x": 3}]})
     [
         Aliased(totalCents=5),
         Generated(dueOn=date(2030, 1, 2)),
-        TWO,
-        Nested(items=[Aliased(totalCents=5)], by_name={"a": TWO}, part=Part(partId=7)),
+        Nested(items=[Aliased(totalCents=5)], by_name={"a": Aliased(totalCents=1)}),
         RootModel[list[Aliased]]([Aliased(totalCents=5)]),
         Strict(raw="[1, 2]"),
     ],
@@ -80,8 +73,11 @@ def test_field_names_and_computed_fields_are_kept_where_they_read_back():
     assert storable_result(Either(totalCents=50)) == {"total_cents": 50, "dollars": 0.5}
 
 
-def test_a_secret_stays_hidden_and_does_not_cost_the_other_fields():
-    class Login(Aliased):
-        key: SecretStr
+class Login(Aliased):
+    key: SecretStr
 
-    assert storable_result(Login(totalCents=5, key="k")) == {"totalCents": 5, "key": "**********"}
+
+@pytest.mark.parametrize("model", [Login(totalCents=5, key="k"), TWO])
+def test_a_model_that_would_read_back_changed_is_refused(model):
+    with pytest.raises(InvalidInput, match=f"a {type(model).__name__}, would not read back"):
+        storable_result(model)

@@ -1,0 +1,309 @@
+"""Converting a value to JSON data and back, by its annotation.
+
+An annotation checks a value, and never converts it. A value is stored as the plain JSON that
+pydantic makes of it if it comes back from that unchanged, and else as tagged data.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cached_property, partial, reduce
+from math import isfinite
+from operator import getitem
+from types import UnionType
+from typing import Any, Protocol, Union, get_args, get_origin
+
+from pydantic import ConfigDict, PydanticUserError, RootModel, TypeAdapter, ValidationError
+from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
+
+from swarm._storage import side_files
+from swarm._util.validation import describe
+from swarm._values import arrays
+from swarm._values.structure import (
+    FILE,
+    SCALARS,
+    TAG,
+    Future,
+    Needs,
+    Refused,
+    difference,
+    library_of,
+    needs,
+)
+from swarm._values.tagged import JSON_CONFIG, Apart, Tags
+from swarm.errors import InvalidInput, SwarmError
+from swarm.task_board import TaskBoard, store_of
+
+Place = list[str | int]  # the keys and indexes that lead to a part of JSON data
+
+_TAG_TEXT = to_json(TAG) + b":"
+_SMALL_BYTES = 64 * 1024  # JSON of this size surely fits in a task
+_SMALL_INTEGER = 2**64
+_CHECKING = ConfigDict(revalidate_instances="always")
+
+
+class HasBoard(Protocol):
+    """An app or a task's context. Its board is opened only for a side file."""
+
+    @property
+    def board(self) -> TaskBoard: ...
+
+
+class Codec:
+    """Converts values of one annotated type. Errors are InvalidInput, and call the value `what`."""
+
+    def __init__(self, annotation: Any, what: str) -> None:
+        self._annotation, self._what = annotation, what
+        self._is_any = annotation is Any
+        self._scalars = SCALARS if self._is_any else _scalars_in(annotation)
+        self._tags = Tags(annotation)
+        try:
+            adapter = self._adapter(JSON_CONFIG)
+        except (PydanticUserError, NameError, TypeError) as error:
+            reason = str(error).partition("\n")[0].partition(" Set `")[0]
+            raise InvalidInput(
+                f"{what} cannot be stored as JSON: {reason} Annotate it with a type that "
+                "pydantic supports, or pass a path or a name instead"
+            ) from None
+        self._reader, self._writer = adapter.validator, adapter.serializer
+
+    def encode(
+        self, value: Any, at: HasBoard, futures: list[tuple[Place, Future]] | None = None
+    ) -> Any:
+        """Check a value, and return it as JSON data that shares nothing with it.
+
+        With `futures`, each handle or job in it becomes null, and is added there with its place.
+        """
+        kind = type(value)
+        if kind in self._scalars and (
+            -_SMALL_INTEGER < value < _SMALL_INTEGER
+            if kind is int
+            else len(value) < _SMALL_BYTES and value.isascii()
+            if kind is str
+            else kind is not float or isfinite(value)
+        ):
+            return value
+        try:
+            data, size = self._encode(value, at, futures)
+        except (Refused, PydanticSerializationError) as error:
+            raise self._refusal(error) from None
+        return data if size < _SMALL_BYTES else side_files.fit(store_of(at.board), data)
+
+    def decode(self, data: Any, at: HasBoard) -> Any:
+        if type(data) in self._scalars:
+            return data
+        if type(data) is dict and FILE in data:
+            data = side_files.whole(store_of(at.board), data)
+        text = to_json([data])
+        if _TAG_TEXT not in text:
+            return from_json(text)[0] if self._is_any else self._read_plain(text)
+        value = self._read_tagged(data, at)
+        self.check(value)
+        return value
+
+    def decode_with(self, data: Any, at: HasBoard, results: list[tuple[Place, Any]]) -> Any:
+        """Decode what held futures, with these results in their places. It is not checked."""
+        return self._read_tagged(filled(data, at, [(p, Apart(r)) for p, r in results]), at)
+
+    def check(self, value: object) -> None:
+        """Raise InvalidInput unless the value fits the annotation as it is."""
+        if self._is_any or type(value) in self._scalars:
+            return
+        try:
+            (valid,) = self._checker.validate_python((value,))
+            if isinstance(valid, Iterator):  # pydantic checks an Iterable as it is read
+                valid, value = list(valid), list(value)  # type: ignore[call-overload]
+        except ValidationError as error:
+            raise self._invalid(error) from None
+        if change := difference(value, valid, types=False):
+            raise InvalidInput(
+                f"{self._what} does not fit its annotation, which would turn {change[0]!r:.80} "
+                f"into {change[1]!r:.80}; convert it yourself, or change the annotation"
+            )
+
+    def convert(self, data: object) -> Any:
+        """Convert as pydantic does. Format 2 stored what stands beside a future for this."""
+        try:
+            return self._reader.validate_python((data,))[0]
+        except ValidationError as error:
+            raise self._invalid(error) from None
+
+    def as_in_format_2(self, value: object, has_futures: bool) -> Any:
+        """The data from which format 2 made a task's id. Raises InvalidInput if there was none."""
+        try:
+            if has_futures:
+                return to_jsonable_python(value, bytes_mode="base64")
+            value = self.convert(value)
+            return _sorted_sets(value, from_json(self._write_plain(value))[0])
+        except PydanticSerializationError as error:
+            raise self._refusal(error) from None
+
+    def _encode(
+        self, value: Any, at: HasBoard, futures: list[tuple[Place, Future]] | None
+    ) -> tuple[Any, int]:
+        """The data, and its size as JSON."""
+        needed = needs(value)
+        if needed is Needs.NOTHING and self._is_any:
+            return _parsed(to_json(value))
+        if needed is not Needs.RESULTS:
+            self.check(value)
+        elif futures is None:
+            raise Refused(
+                "holds a handle or a job, which cannot be stored; wait for its result, or "
+                "return a handle's task_id or a job's name"
+            )
+        else:
+            self._check_beside_futures(value)
+        if needed <= Needs.TYPES and not self._is_any:
+            with suppress(InvalidInput, PydanticSerializationError):
+                text = to_json([value]) if needed is Needs.NOTHING else self._write_plain(value)
+                if not difference(value, self._read_plain(text)):
+                    (data,), size = _parsed(text)
+                    return data if needed is Needs.NOTHING else _sorted_sets(value, data), size
+        with self._users_code():
+            tree = self._tags.write(value)
+        if needed is Needs.NOTHING:  # without a tag, it would be read by its annotation
+            tree = {TAG: "json", "value": tree}
+        if change := difference(value, self._read_tagged(tree, at)):
+            raise Refused(
+                f"would not survive JSON: {change[0]!r:.80} would come back as {change[1]!r:.80}"
+            )
+
+        def store(place: Place, part: Any) -> Any:
+            if futures is not None and isinstance(part, Future):
+                return futures.append((place, part))
+            with self._users_code():
+                return arrays.write(part, _shelf(at))
+
+        return _parsed(to_json(_stored(tree, [], store)))
+
+    def _check_beside_futures(self, value: object) -> None:
+        """Refuse what is wrong whatever the results will be. The rest is checked with them."""
+        try:
+            self._checker.validate_python((value,))
+        except ValidationError as error:
+            for problem in error.errors(include_url=False):
+                with suppress(LookupError, TypeError):  # its place is in one branch of a union
+                    place = problem["loc"][1:]
+                    if needs(reduce(getitem, place, value)) is not Needs.RESULTS:  # type: ignore[arg-type]
+                        where = ".".join(map(str, place))
+                        raise Refused(f"is not valid: {where}: {problem['msg']}") from None
+        except Exception:  # a validator of the user's has met a handle
+            return
+
+    def _write_plain(self, value: object) -> bytes:
+        return self._writer.to_json((value,), by_alias=False, round_trip=True, warnings=False)
+
+    def _read_plain(self, text: bytes) -> Any:
+        try:
+            (value,) = self._reader.validate_json(text, by_name=True, by_alias=False)
+        except ValidationError as error:
+            raise self._invalid(error) from None
+        if type(value) in (list, dict, int, float, bool) or isinstance(value, Iterator):
+            (data,) = from_json(text)  # JSON data arrives as it was stored: 1 stays 1 for a float
+            if isinstance(value, Iterator) or (value == data and needs(value) is Needs.NOTHING):
+                return data
+        return value
+
+    def _read_tagged(self, tree: Any, at: HasBoard) -> Any:
+        try:
+            with self._users_code():
+                return self._tags.read(tree, partial(arrays.read, shelf=_shelf(at)))
+        except Refused as error:
+            raise self._refusal(error) from None
+
+    @contextmanager
+    def _users_code(self) -> Iterator[None]:
+        """Tagged data meets the user's classes, and may have been edited by hand."""
+        try:
+            yield
+        except ValidationError as error:
+            raise Refused(f"is not valid: {describe(error)}") from None
+        except (Refused, SwarmError, OSError, MemoryError):
+            raise
+        except Exception as error:
+            raise Refused(f"cannot be stored or read: {error!r:.300}") from error
+
+    @cached_property
+    def _checker(self) -> Any:
+        return self._adapter(_CHECKING).validator
+
+    def _adapter(self, config: ConfigDict) -> TypeAdapter[Any]:
+        if any(isinstance(kind, type) and library_of(kind) for kind in self._tags.classes):
+            config = config | ConfigDict(arbitrary_types_allowed=True)
+        # In a tuple, since pydantic takes no configuration for a bare model or dataclass.
+        adapter: TypeAdapter[Any] = TypeAdapter(tuple[self._annotation], config=config)  # type: ignore[name-defined]
+        adapter.rebuild()
+        return adapter
+
+    def _invalid(self, error: ValidationError) -> InvalidInput:
+        return InvalidInput(f"{self._what} is not valid: {describe(error, skip=1)}")
+
+    def _refusal(self, error: Exception) -> InvalidInput:
+        reason = (
+            error if isinstance(error, Refused) else f"cannot be stored as JSON: {error!s:.300}"
+        )
+        return InvalidInput(f"{self._what} {reason}")
+
+
+UNTYPED = Codec(Any, "a value")
+
+
+def filled(data: Any, at: HasBoard, parts: list[tuple[Place, Any]]) -> Any:
+    """A copy of stored data, with each of these parts in its place."""
+    if side_files.is_reference(data):
+        data = side_files.whole(store_of(at.board), data)
+    root = from_json(to_json([data]))
+    for place, part in parts:
+        *path, last = [0, *place]
+        reduce(getitem, path, root)[last] = part
+    return root[0]
+
+
+def _shelf(at: HasBoard) -> arrays.Shelf:
+    return arrays.Shelf(
+        store=lambda: store_of(at.board),
+        encode=lambda part: UNTYPED._encode(part, at, None)[0],
+        decode=lambda data: UNTYPED.decode(data, at),
+    )
+
+
+def _parsed(text: bytes) -> tuple[Any, int]:
+    try:
+        return from_json(text), len(text)
+    except ValueError as error:
+        raise Refused(f"cannot be stored as JSON: {error}") from None
+
+
+def _scalars_in(annotation: Any) -> frozenset[type]:
+    """The types of JSON scalar that the annotation takes with no further check."""
+    is_union = get_origin(annotation) in (Union, UnionType)
+    kinds = get_args(annotation) if is_union else [annotation]
+    is_scalar = all(isinstance(kind, type) and kind in SCALARS for kind in kinds)
+    return frozenset(kinds if is_scalar else ())
+
+
+def _stored(tree: Any, place: Place, store: Callable[[Place, Any], Any]) -> Any:
+    """The tree, with what `store` returns for each value that is stored apart."""
+    if type(tree) is Apart:
+        return store(place, tree.value)
+    if type(tree) is list:
+        return [_stored(item, [*place, at], store) for at, item in enumerate(tree)]
+    if type(tree) is dict:
+        return {key: _stored(item, [*place, key], store) for key, item in tree.items()}
+    return tree
+
+
+def _sorted_sets(value: Any, data: Any) -> Any:
+    """`data`, which is `value` as plain JSON, with each list that stands for a set sorted."""
+    if not isinstance(data, list | dict):
+        return data
+    if isinstance(value, RootModel):
+        return _sorted_sets(value.root, data)
+    if isinstance(data, list):
+        if not isinstance(value, list | tuple | set | frozenset) or len(value) != len(data):
+            return data
+        items = map(_sorted_sets, value, data)
+        return sorted(items, key=repr) if isinstance(value, set | frozenset) else list(items)
+    if isinstance(value, Mapping) and len(value) == len(data):
+        return dict(zip(data, map(_sorted_sets, value.values(), data.values()), strict=True))
+    return {key: _sorted_sets(getattr(value, key, None), item) for key, item in data.items()}

@@ -1,0 +1,185 @@
+"""JSON that names the types which JSON lacks, as in `{"@python": "tuple", "value": [1, 2]}`.
+
+A name is looked up among a few standard types and those of the annotation. Nothing is imported
+or called because stored data names it.
+"""
+
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import fields, is_dataclass
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from functools import lru_cache
+from math import isfinite
+from pathlib import PosixPath, PurePosixPath
+from typing import Any, NamedTuple, get_args, get_origin, get_type_hints, is_typeddict
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from pydantic import BaseModel, ConfigDict, RootModel, TypeAdapter
+from pydantic_core import to_json
+
+from swarm._values.structure import (
+    INLINE_BYTES,
+    SCALARS,
+    TAG,
+    Future,
+    Refused,
+    is_json_dict,
+    library_of,
+)
+
+JSON_CONFIG = ConfigDict(
+    ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="strings"
+)
+
+_COLLECTIONS = (tuple, set, frozenset, deque)
+_MAPPINGS = (dict, OrderedDict, Counter, defaultdict)
+_LEAVES = (float, complex, bytes, Decimal, UUID, PosixPath, PurePosixPath)
+_TIMES = (datetime, date, time, timedelta)
+_STANDARD = {
+    kind.__name__: kind for kind in (*_COLLECTIONS, *_MAPPINGS, *_LEAVES, *_TIMES, bytearray)
+}
+_FACTORIES = {kind.__name__: kind for kind in (list, set, dict, int, float, str)}
+
+
+class Apart(NamedTuple):
+    """In a tree, a value that is stored in another way: an array, large bytes, or a result."""
+
+    value: Any
+
+
+class Tags:
+    """Turns values into trees of tagged data and back. It knows the classes of one annotation."""
+
+    def __init__(self, annotation: Any) -> None:
+        self.classes = _classes_in(annotation, set())
+        self._by_name = _STANDARD | {kind.__name__: kind for kind in self.classes}
+
+    def write(self, value: Any) -> Any:
+        """A tree of JSON data and of `Apart`. Raises Refused."""
+        kind = type(value)
+        if kind in SCALARS and (kind is not float or isfinite(value)):
+            return value
+        if kind is list:
+            return list(map(self.write, value))
+        if kind is dict and is_json_dict(value):
+            return {key: self.write(item) for key, item in value.items()}
+        is_large = kind in (bytes, bytearray) and len(value) > INLINE_BYTES
+        if is_large or library_of(kind) or isinstance(value, Future):
+            return Apart(value)
+        if self._by_name.get(kind.__name__) is not kind:
+            raise Refused(
+                f"holds a {kind.__name__}, which its annotation does not name. Annotate it with "
+                "its exact type if pydantic supports that, or else pass a path or a name instead"
+            )
+        return {TAG: kind.__name__, **self._content(kind, value)}
+
+    def read(self, tree: Any, load: Callable[[dict[str, Any]], Any]) -> Any:
+        """The value that `write` was given. `load` reads what was stored apart."""
+        if type(tree) is list:
+            return [each if type(each) in SCALARS else self.read(each, load) for each in tree]
+        if type(tree) is not dict:
+            return tree.value if type(tree) is Apart else tree
+        name = tree.get(TAG)
+        if name is not None and "." in name:
+            return load(tree)
+        content = {key: self.read(item, load) for key, item in tree.items() if key != TAG}
+        if name is None:
+            return content
+        if name == "json":
+            return content["value"]
+        if name not in self._by_name:
+            raise Refused(f"was stored as a {name!s:.80}, which its annotation does not name")
+        return _build(self._by_name[name], content)
+
+    def _content(self, kind: type, value: Any) -> dict[str, Any]:
+        if (named := _fields_of(value)) is not None:
+            return {name: self.write(item) for name, item in named}
+        if isinstance(value, Enum):
+            return {"value": self.write(value.value)}
+        if kind in _COLLECTIONS:
+            items = list(map(self.write, value))
+            if kind is deque:
+                return {"value": items, "maxlen": value.maxlen}
+            return {"value": items if kind is tuple else sorted(items, key=repr)}
+        if kind in _MAPPINGS:
+            pairs = [[self.write(key), self.write(item)] for key, item in value.items()]
+            factory = getattr(value, "default_factory", None)
+            is_known = factory in _FACTORIES.values()
+            return {"value": pairs} | (
+                {"default": factory.__name__} if factory and is_known else {}
+            )
+        if kind is bytearray:
+            return {"value": self.write(bytes(value))}
+        content = {"value": _leaf(kind).dump_python((value,), mode="json")[0]}
+        if kind is float:
+            content = {"value": repr(value)}
+        if kind is datetime and isinstance(value.tzinfo, ZoneInfo):
+            content["zone"] = value.tzinfo.key
+        return content
+
+
+def _fields_of(value: Any) -> Iterable[tuple[str, Any]] | None:
+    if isinstance(value, BaseModel):  # an excluded field may be a secret, and is never stored
+        hidden = {name for name, field in type(value).__pydantic_fields__.items() if field.exclude}
+        return [(name, item) for name, item in BaseModel.__iter__(value) if name not in hidden]
+    if is_dataclass(value):
+        return [(field.name, getattr(value, field.name)) for field in fields(value)]
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return zip(value._fields, value, strict=True)
+    return None
+
+
+def _build(kind: Any, content: dict[str, Any]) -> Any:
+    if issubclass(kind, BaseModel):
+        given = content["root"] if issubclass(kind, RootModel) else content
+        return kind.model_validate(given, by_name=True, by_alias=False)
+    if is_dataclass(kind):  # as `copy` does: `__post_init__` has had its effect on the fields
+        made = object.__new__(kind)  # type: ignore[arg-type]
+        if content.keys() != {field.name for field in fields(made)}:
+            raise Refused(f"was stored when {type(made).__name__} had other fields")
+        for name, item in content.items():
+            object.__setattr__(made, name, item)
+        return made
+    if issubclass(kind, tuple) and hasattr(kind, "_fields"):
+        return kind(**content)
+    value = content["value"]
+    if kind is deque:
+        return deque(value, content["maxlen"])
+    if kind is defaultdict:
+        return defaultdict(_FACTORIES.get(content.get("default", "")), value)
+    if kind in _MAPPINGS:
+        return kind(dict(value))
+    if kind in (*_COLLECTIONS, bytearray, float) or issubclass(kind, Enum):
+        return kind(value)
+    (leaf,) = _leaf(kind).validate_json(to_json([value]))
+    return leaf.astimezone(ZoneInfo(content["zone"])) if "zone" in content else leaf
+
+
+@lru_cache(256)
+def _leaf(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(tuple[kind], config=JSON_CONFIG)
+
+
+def _classes_in(annotation: Any, found: set[Any]) -> set[Any]:
+    """Add each class that an annotation names, at any depth and in the fields of others."""
+    inner = list(get_args(annotation))
+    kind = get_origin(annotation) or annotation
+    if isinstance(kind, Enum):  # in a Literal
+        kind = type(kind)
+    is_alias = type(kind).__name__ == "TypeAliasType"
+    if (is_alias or isinstance(kind, type)) and kind not in found:
+        found.add(kind)
+        if is_alias:
+            inner.append(kind.__value__)
+        elif issubclass(kind, BaseModel):
+            inner += [field.annotation for field in kind.__pydantic_fields__.values()]
+        elif is_dataclass(kind) or is_typeddict(kind) or issubclass(kind, tuple | dict):
+            with suppress(NameError):  # a value that needs such a class is refused by name
+                inner += get_type_hints(kind).values()
+    for each in inner:
+        _classes_in(each, found)
+    return found
