@@ -20,7 +20,7 @@ from swarm.app.job import Job
 from swarm.app.signature import Signature
 from swarm.errors import InvalidInput, InvalidState, NotFound
 from swarm.task import Task
-from swarm.task_board import TaskBoard
+from swarm.task_board import TaskBoard, store_of
 
 if TYPE_CHECKING:
     from swarm.worker import Worker
@@ -62,6 +62,7 @@ class App:
             raise InvalidInput(f"an App needs a board or its directory, not {board!r:.80}")
         self._board = board if isinstance(board, TaskBoard) else Path(board).expanduser().absolute()
         self._settings: dict[str, Any] = {"durability": durability, "claim_timeout": claim_timeout}
+        self._left: list[TaskBoard | Path] = []  # the boards that it was moved from
         self._opening = threading.Lock()
         self._functions: dict[str, TaskFunction[..., Any, Any]] = {}
         self._schedules: dict[str, dict[str, Any]] = {}
@@ -92,7 +93,9 @@ class App:
 
     @property
     def board(self) -> TaskBoard:
-        """The board. Assign another to move the app there, as a test might."""
+        """The board. Assign another, as a test might, to move the app there until it is closed."""
+        while self._left and isinstance(self._board, TaskBoard) and store_of(self._board).closed:
+            self._board = self._left.pop()
         if isinstance(board := self._board, TaskBoard):
             return board
         with self._opening:
@@ -102,6 +105,7 @@ class App:
 
     @board.setter
     def board(self, board: TaskBoard) -> None:
+        self._left.append(self._board)
         self._board = board
 
     @overload

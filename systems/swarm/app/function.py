@@ -21,6 +21,7 @@ from typing import (
 
 from pydantic import ValidationError
 
+from swarm._execution.context import call_directly
 from swarm._util.validation import check_name, describe
 from swarm.app import mapping, serving
 from swarm.app.handle import Handle
@@ -80,7 +81,8 @@ class TaskFunction(Generic[P, Returned, R]):
         return f"<TaskFunction {self.task_type}>"
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Returned:
-        return self._function(*args, **kwargs)
+        result: Returned = call_directly(self._function, args, kwargs)
+        return result
 
     def options(self, **options: Unpack[TaskOptions]) -> Self:
         """The same function with other fields on its tasks, as in `f.options(...).submit(x)`."""
@@ -156,7 +158,8 @@ class TaskFunction(Generic[P, Returned, R]):
                 raise InvalidInput("only a named job resumes; give it a name with job=")
             return self._map_once(calls)  # type: ignore[no-any-return]
         name = check_name(job, "a job's name")
-        tasks = _tasks(partial(self._item, name, mapping.stem(name)), calls)
+        resumes = any(board.iter_tasks(parent_id=name))
+        tasks = _tasks(partial(self._item, name, mapping.stem(name), resumes), calls)
         posted = mapping.post(
             board, name, tasks, retry_failed=retry_failed, cancel_dropped=cancel_dropped
         )
@@ -179,13 +182,18 @@ class TaskFunction(Generic[P, Returned, R]):
             raise
         return Job(self._app, name, posted.task_ids)
 
-    def _item(self, job: str, stem: str, args: tuple[Any, ...]) -> Task:
-        payload, depends_on = self._signature.encode(args, {})
+    def _item(self, job: str, stem: str, resumes: bool, args: tuple[Any, ...]) -> Task:
+        payload, depends_on = self._signature.encode(args, {}, self._app)
         digest = mapping.digest(job, self.task_type, self._signature.identity(payload))
+        if resumes and (former := self._signature.former(payload, self._app)):
+            earlier = mapping.digest(job, self.task_type, former)
+            stored = self._app.board.get(f"{stem}-{earlier}")
+            if stored and self._signature.stands_for(stored.payload, former, self._app):
+                digest = earlier
         return self._build(payload, depends_on, task_id=f"{stem}-{digest}", parent_id=job)
 
     def _task(self, args: Sequence[Any], kwargs: Mapping[str, Any], **fields: Any) -> Task:
-        return self._build(*self._signature.encode(args, kwargs), **fields)
+        return self._build(*self._signature.encode(args, kwargs, self._app), **fields)
 
     def _build(self, payload: dict[str, Any], depends_on: list[str], **fields: Any) -> Task:
         fields = self._options | fields

@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from swarm._util.validation import Duration
+from swarm._values.structure import Future
 from swarm.app.errors import TaskFailed, failure_of
 from swarm.app.host import Host, result_of
-from swarm.app.signature import Future
 from swarm.app.waiting import STEP_SECONDS, Wait
 from swarm.errors import NotFound, WaitTimeout
 from swarm.task import ENDED, Task, TaskStatus
@@ -55,7 +55,8 @@ class Handle(Future, Generic[R_co]):
         """The arguments of the call, by name. One that is another task's result is its handle."""
         task = self.task
         if signature := self._app._signature_of(task.task_type):
-            return signature.decode(task.payload, partial(Handle, self._app), validate=False)
+            app = self._app
+            return signature.decode(task.payload, partial(Handle, app), app, validate=False)
         return task.payload
 
     def done(self) -> bool:

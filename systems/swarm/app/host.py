@@ -2,6 +2,7 @@
 
 from typing import Any, Protocol
 
+from swarm._values.codec import UNTYPED, HasBoard
 from swarm.app.signature import Signature
 from swarm.task import Task
 from swarm.task_board import TaskBoard
@@ -18,7 +19,7 @@ class Host(Protocol):
         """Whether the app is running workers. Raises SwarmError if they have died."""
 
 
-def result_of(host: Host, task: Task) -> Any:
-    """What a completed task's function returned."""
+def result_of(host: Host, task: Task, at: HasBoard | None = None) -> Any:
+    """What a completed task's function returned. `at` has its board, if the app does not."""
     signature = host._signature_of(task.task_type)
-    return signature.result.decode(task.result) if signature else task.result
+    return (signature.result if signature else UNTYPED).decode(task.result, at or host)

@@ -7,10 +7,10 @@ from typing import Any, Generic, overload
 
 from swarm._queries.endings import Endings
 from swarm._util.validation import Duration
+from swarm._values.structure import Future
 from swarm.app.errors import TaskFailed
 from swarm.app.handle import Handle, R_co
 from swarm.app.host import Host
-from swarm.app.signature import Future
 from swarm.app.waiting import Wait
 from swarm.task import TaskStatus
 from swarm.task_board import store_of

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from typing import Any
 
 from swarm._execution.context import current_task
+from swarm._values.structure import Future
 from swarm.app.errors import failure_of
 from swarm.app.host import Host, result_of
-from swarm.app.signature import RESULTS, Future, Signature
+from swarm.app.signature import RESULTS, Signature
 from swarm.errors import FinalError, InvalidInput
 from swarm.task import Task, TaskStatus
 
@@ -20,11 +21,14 @@ def handler(
         task = current_task().board.get(task_id)
         if task is None:
             raise InvalidInput(f"the result of {task_id!r} is needed, and the task is gone")
-        return result_of(host, task) if task.status is TaskStatus.COMPLETED else failure_of(task)
+        if task.status is not TaskStatus.COMPLETED:
+            return failure_of(task)
+        return result_of(host, task, current_task())
 
     def begin(task: Task) -> Any:
         try:
-            args, kwargs = signature.arrange(signature.decode(task.payload, outcome_of))
+            arguments = signature.decode(task.payload, outcome_of, current_task())
+            args, kwargs = signature.arrange(arguments)
         except InvalidInput as error:
             bears_failures = task.wait_for == "ended" and RESULTS in task.payload
             hint = "; if a result may be missing, annotate it `... | TaskFailed`"
@@ -32,13 +36,8 @@ def handler(
         return function(*args, **kwargs)
 
     def finish(result: object) -> Any:
-        if isinstance(result, Future):  # waiting for it could take up the only process
-            raise FinalError(
-                f"{name} returned {result!r}, which cannot be stored; "
-                "return a handle's task_id, or a job's name"
-            )
         try:
-            return signature.result.encode(result)
+            return signature.result.encode(result, current_task())
         except InvalidInput as error:  # another attempt would only repeat the work
             raise FinalError(str(error)) from None
 

@@ -4,10 +4,13 @@ from typing import Any, NamedTuple, get_args
 
 from pydantic_core import from_json
 
+from swarm._execution.context import Invocation
 from swarm._execution.outcomes import Deferral, Halt, Success
 from swarm._execution.results import storable_result
 from swarm._operations.holding import Failure
-from swarm.task import Progress, Task, dump, load, to_line
+from swarm._storage import side_files
+from swarm.task import Progress, dump, load, to_line
+from swarm.task_board import store_of
 
 STDOUT, STDERR, LOG_RECORD = 1, 2, 0
 # A report of a start waits this long, so that a quick handler's shares a commit with its outcome.
@@ -55,11 +58,10 @@ def encode(content: _Plain) -> Encoded:
     return type(content).__name__, *content
 
 
-def encode_success(
-    result: object, follow_ups: list[Task], stamp: dict[str, Any] | None = None
-) -> Encoded:
+def encode_success(result: object, invocation: Invocation) -> Encoded:
     """Encode a handler's result and follow-ups. Raises InvalidInput if it cannot be stored."""
-    return "Success", to_line(storable_result(result)), list(map(dump, follow_ups)), stamp
+    data = side_files.fit(store_of(invocation.board), storable_result(result))
+    return "Success", to_line(data), list(map(dump, invocation.follow_ups)), invocation.stamp
 
 
 def encode_progress(progress: Progress) -> Encoded:

@@ -1,45 +1,11 @@
 import asyncio
 import json
-import math
-from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
-from decimal import Decimal
-from enum import Enum
+from datetime import date
 from pathlib import Path
-from typing import Annotated, Any
-from uuid import UUID
-from zoneinfo import ZoneInfo
 
 import pytest
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr
 
 from swarm import App, InvalidInput, Task, TaskFailed, TaskStatus, current_task
-
-
-class Colour(Enum):
-    RED = "red"
-
-
-@dataclass
-class Point:
-    x: int
-    when: date
-
-
-class Invoice(BaseModel):
-    model_config = ConfigDict(strict=True)
-
-    total_cents: int = Field(0, alias="totalCents")
-    due: date
-
-
-class Overdue(Invoice):
-    days: int
-
-
-class Query(BaseModel):
-    text: str
-    limit: int = Field(10, exclude=True)
 
 
 def identity(app, annotation):
@@ -50,60 +16,6 @@ def identity(app, annotation):
     return app.task(same)
 
 
-@pytest.mark.parametrize(
-    ("annotation", "value"),
-    [
-        (Path, Path("a b/c.txt")),
-        (datetime, datetime(2030, 1, 2, 3, 4, tzinfo=UTC)),
-        (timedelta, timedelta(hours=1.5)),
-        (Decimal, Decimal("1.10")),
-        (UUID, UUID(int=7)),
-        (Colour, Colour.RED),
-        (bytes, b"\xff\x00"),
-        (float, math.inf),
-        (Point, Point(1, date(2030, 1, 2))),
-        (Invoice, Invoice(totalCents=5, due=date(2030, 1, 2))),
-        (dict[int, set[Path]], {1: {Path("a"), Path("b")}}),
-        (tuple[int, date] | None, (1, date(2030, 1, 2))),
-        (Any, {"a": [1, None, 2.5]}),
-    ],
-)
-def test_values_come_back_as_they_went(app, work, annotation, value):
-    handle = identity(app, annotation).submit(value)
-    work()
-    assert (handle.result(), type(handle.result())) == (value, type(value))
-    assert handle.arguments == {"value": value}
-
-
-@pytest.mark.parametrize(
-    ("annotation", "value", "complaint"),
-    [
-        (int, "many", "argument value of same is not valid"),
-        (Point, {"x": 1}, "when: Field required"),
-        (Any, Path("a"), "would come back as 'a'"),
-        (dict, {"on": date(2030, 1, 2)}, "would come back as '2030-01-02'"),
-        (Any, {1: 2}, "would come back as '1'"),
-        (Any, object(), "cannot be stored as JSON"),
-        (SecretStr, SecretStr("key"), "would not survive"),
-        (Query, Query(text="a", limit=3), "3 would come back as 10"),
-        (Annotated[float, AfterValidator(lambda cents: cents / 100)], 500, "back as 0.05"),
-        (Invoice, Overdue(due=date(2030, 1, 2), days=3), "would not survive"),
-    ],
-)
-def test_a_value_that_is_wrong_or_would_change_fails_at_submit(app, annotation, value, complaint):
-    with pytest.raises(InvalidInput, match=complaint):
-        identity(app, annotation).submit(value)
-    assert app.board.list_all() == []
-
-
-def test_values_that_compare_unequal_to_their_copies_are_accepted(app, work):
-    repeated = datetime(2024, 10, 27, 2, 30, fold=1, tzinfo=ZoneInfo("Europe/Paris"))
-    handle = identity(app, tuple[float, datetime]).submit((math.nan, repeated))
-    work()
-    number, moment = handle.result()
-    assert (math.isnan(number), moment.timestamp()) == (True, repeated.timestamp())
-
-
 def test_the_file_is_readable_and_names_no_code(app):
     @app.task(max_retries=2, resources=["api"])
     def scan(path: Path, depth: int = 1): ...
@@ -112,7 +24,7 @@ def test_the_file_is_readable_and_names_no_code(app):
     stored = json.loads((app.board.storage_path / f"{handle.task_id}.json").read_text())
     wanted = {"task_type": "scan", "payload": {"path": "a.py"}, "priority": 1, "max_retries": 2}
     assert stored.items() >= wanted.items()
-    assert scan.submit("b.py").task.priority == 5
+    assert scan.submit(Path("b.py")).task.priority == 5
 
 
 def test_every_kind_of_parameter_is_served(app, work):

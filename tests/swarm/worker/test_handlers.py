@@ -64,12 +64,17 @@ def test_exceptions_are_retried_final_or_free(rig):
     assert rig.board.get("later").failures == 0
 
 
+def test_a_result_too_large_for_its_task_is_kept_in_a_side_file(rig):
+    rig.post("misbehave", "huge", payload={"how": "huge"})
+    rig.drain("misbehave")
+    assert len(rig.board.get("huge").result) == 17 << 20
+
+
 def test_an_outcome_that_cannot_be_stored_fails_that_task_alone(rig):
     reasons = {
         "set": "not JSON",
         "nan": "not JSON",
         "surrogate": "UTF-8",
-        "huge": "16 MiB",
         "follow-up": "nowhere",
         "exit": "SystemExit: 3",
     }

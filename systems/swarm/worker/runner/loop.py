@@ -140,7 +140,7 @@ class Runner:
         began = self._begin(invocation)
         try:
             result = self._routes.handler_for(invocation.task).call(invocation, self._loop.run)
-            outcome = reports.encode_success(result, invocation.follow_ups, invocation.stamp)
+            outcome = reports.encode_success(result, invocation)
         except BaseException as error:
             outcome = self._judge(error, invocation)
         self._finish(invocation, began, outcome)
@@ -149,7 +149,7 @@ class Runner:
         began = self._begin(invocation)
         try:
             result = await self._routes.handler_for(invocation.task).call_async(invocation)
-            outcome = reports.encode_success(result, invocation.follow_ups, invocation.stamp)
+            outcome = reports.encode_success(result, invocation)
         except BaseException as error:
             outcome = self._judge(error, invocation)
         self._finish(invocation, began, outcome)
