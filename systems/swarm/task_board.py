@@ -213,8 +213,8 @@ class TaskBoard:
     ) -> Limit:
         """Let `concurrent` tasks hold a resource at once, and start at a `rate` such as "5/s".
 
-        What is left out is not capped, and an earlier limit of that name is replaced. A pattern,
-        such as "host:*", limits each matching name apart. Running tasks are never stopped.
+        A cap that is left out stays as it was; `remove_limit` lifts both. A pattern, such as
+        "host:*", limits each matching name apart. Running tasks are never stopped.
         """
         limit = Limit(resource, concurrent, rate)
         return self._store.write(lambda txn: limiting.set_limit(txn, limit))

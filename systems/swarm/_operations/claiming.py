@@ -52,15 +52,17 @@ def claim(txn: Transaction, task_id: str, claimant: Claimant) -> Task | Decision
     if task is None:
         return None
     task = _end_if_dead(txn, _resume_if_due(txn, task))
-    row, wanted = txn.row_at(task.sequence), txn.unless_paused(claimant.wanted)
+    row, wanted = txn.row_at(task.sequence), claimant.wanted
     is_open = task.status is TaskStatus.PENDING or task.status in RUNNING
-    if not (is_open and row and wanted and wanted.matches(row)) or row.has_unmet_dependencies:
+    if not (is_open and row and wanted.matches(row)) or row.has_unmet_dependencies:
         return None
     claims = _Claims(txn, claimant, checks_workers=True)
     if task.action and (decision := claims.decision(task.action)).verdict is Verdict.BLOCKED:
         facts = {"action": task.action, "task_id": task_id, "reason": decision.reason}
         auditing.audit(txn, "refused", claimant.agent_id, **facts)
         return decision
+    if not ((unpaused := txn.unless_paused(wanted)) and unpaused.matches(row)):
+        return None
     won = claims.attempt(task)
     claims.save_usage()
     return won and txn.put(won, "claim")

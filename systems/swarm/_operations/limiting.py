@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from swarm._queries.availability import Availability
-from swarm._queries.limits import LimitLookup, collection_of, limit_of, usage_of
+from swarm._queries.limits import LimitLookup, collection_of, limit_of, parse, usage_of
 from swarm._rules import resources
 from swarm._rules.limits import Limit, StartHistory, rate_of
 from swarm._storage import LIMIT_PATTERNS, USAGE, Transaction
@@ -28,10 +28,13 @@ class StartReport(NamedTuple):
 
 
 def set_limit(txn: Transaction, limit: Limit) -> Limit:
-    """Store a limit, and return it under the resource's normalised name."""
+    """Store the caps that `limit` has, and return the whole limit under its normalised name."""
     name = resources.normalized(limit.name)
-    collection, data = collection_of(name), {"concurrent": limit.concurrent, "rate": limit.rate}
+    collection = collection_of(name)
     old = txn.record(collection, name)
+    if kept := parse(name, old):
+        limit = Limit(name, limit.concurrent or kept.concurrent, limit.rate or kept.rate)
+    data = {"concurrent": limit.concurrent, "rate": limit.rate}
     if (
         old is None
         and collection == LIMIT_PATTERNS

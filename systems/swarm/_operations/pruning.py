@@ -51,9 +51,7 @@ class Retention(BaseModel):
 
 
 def prune(store: Store, age: float, archive: bool) -> Pruned:
-    pruned = retention.prune(store, store.system.time() - age, archive, partials.forget)
-    retention.sweep_logs(store)
-    return pruned
+    return retention.prune(store, store.system.time() - age, archive, partials.forget)
 
 
 def retention_of(view: View) -> Retention | None:

@@ -17,11 +17,10 @@ from swarm._rules.permissions import (
     maturity_of,
 )
 from swarm._storage import ACTIONS as ACTIONS
+from swarm._storage import STANDINGS as STANDINGS
 from swarm._storage import View
 from swarm._util.validation import describe
 from swarm.errors import InvalidInput
-
-STANDINGS = "standings"
 
 
 def standing_of(view: View, agent_id: str) -> Standing | None:

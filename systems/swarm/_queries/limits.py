@@ -41,7 +41,7 @@ def collection_of(name: str) -> str:
 
 def stored(view: View) -> list[Limit]:
     found = view.records(LIMITS) | view.records(LIMIT_PATTERNS)
-    return [limit for name in sorted(found) if (limit := _parse(name, found[name]))]
+    return [limit for name in sorted(found) if (limit := parse(name, found[name]))]
 
 
 def limit_of(view: View, resource: str) -> Limit | None:
@@ -59,7 +59,7 @@ class LimitLookup:
         """A resource's own limit, or else that of the most specific pattern that matches it."""
         name = resources.normalized(resource)
         if name not in self._known:
-            limit = _parse(name, self._view.indexed_record(collection_of(name), name))
+            limit = parse(name, self._view.indexed_record(collection_of(name), name))
             if limit is None and not resources.is_pattern(name):
                 limit = next((p for p in self._patterns if resources.matches(p.name, name)), None)
             self._known[name] = limit
@@ -72,11 +72,11 @@ class LimitLookup:
     def _patterns(self) -> list[Limit]:
         if not self._view.has_records(LIMIT_PATTERNS):
             return []
-        found = (_parse(*record) for record in self._view.records(LIMIT_PATTERNS).items())
+        found = (parse(*record) for record in self._view.records(LIMIT_PATTERNS).items())
         return sorted(filter(None, found), key=lambda limit: resources.generality(limit.name))
 
 
-def _parse(name: str, data: dict[str, Any] | None) -> Limit | None:
+def parse(name: str, data: dict[str, Any] | None) -> Limit | None:
     """Parse a limit's record. An invalid one counts as none, so the resource is exclusive."""
     if data is None:
         return None

@@ -46,7 +46,16 @@ def scopes_over(task: Task) -> Iterator[tuple[str | None, str | None]]:
 
 def pauses(view: View) -> list[Pause]:
     """The board's pauses, oldest first."""
-    found = filter(None, map(parse, view.records(PAUSES).values()))
+    by_governance = (
+        {
+            "agent_id": name,
+            "task_type": None,
+            "reason": data.get("pause_reason"),
+            "owner": "governance",
+        }
+        for name, data in view.paused_standings().items()
+    )
+    found = filter(None, map(parse, [*view.records(PAUSES).values(), *by_governance]))
     return sorted(found, key=lambda each: (each.since, each.agent_id or "", each.task_type or ""))
 
 

@@ -28,6 +28,7 @@ _CRON_NAMES = {
     "@annually": "0 0 1 1 *",
 }
 _CRON_FORM = 'write minute, hour, day of month, month and day of week, like "0 3 * * *"'
+_TICK_ENDING = re.compile(r"@\d{8}T\d{6}Z(-[0-9a-f]{12})?\Z").search
 _NOT_IN_AN_ID = re.compile(r'[<>:"/\\|?*%]|^[. ]')
 
 
@@ -155,9 +156,13 @@ def tick_id(name: str, tick: float) -> str:
     return f"{escaped}@{datetime.fromtimestamp(tick, UTC):%Y%m%dT%H%M%SZ}"
 
 
+def is_tick(task_id: str) -> bool:
+    return _TICK_ENDING(task_id) is not None
+
+
 def name_in(task_id: str) -> str:
     """The schedule's name in an id that `tick_id` made. Empty if the id has another form."""
-    return unquote(task_id.rpartition("@")[0])
+    return unquote(task_id.rpartition("@")[0]) if is_tick(task_id) else ""
 
 
 def unused_id(task_id: str) -> str:

@@ -17,7 +17,7 @@ from swarm._storage.files.os_calls import File, System
 from swarm._storage.files.presence import Presence
 from swarm._storage.files.quarantine import QuarantinedFile
 from swarm._storage.index.graph import Graph, Obstacle
-from swarm._storage.index.pauses import PAUSES, pause_scope
+from swarm._storage.index.pauses import PAUSES, STANDINGS, pause_scope
 from swarm._storage.index.record_timers import RETENTION, SCHEDULES, USAGE
 from swarm._storage.index.rows import Filter, Row, fold_id
 from swarm._storage.index.search import Search, Wanted
@@ -56,6 +56,7 @@ __all__ = [
     "PAUSES",
     "RETENTION",
     "SCHEDULES",
+    "STANDINGS",
     "SUFFIX",
     "USAGE",
     "BoardProblem",

@@ -278,7 +278,8 @@ class Committer:
 
     def _append(self, txn: Transaction, sync: bool) -> None:
         if txn.commit.lines:
-            self.journal.append(txn.commit, pad=self._sync)
+            # Pruning must work on a disk that has no room for padding.
+            self.journal.append(txn.commit, pad=self._sync and not txn.always_sync)
         if sync:
             self._make_durable(txn.commit.start)
 

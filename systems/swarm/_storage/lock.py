@@ -1,6 +1,6 @@
 """The board's one write lock: `flock` on `.board/lock`, under a lock for this process's threads.
 
-The lock is never stolen, and its file never replaced.
+The lock is never stolen, and its file never replaced. Threads get it first come, first served.
 
 Handing the lock over after every transaction costs much of the throughput, since each newcomer
 starts with cold caches. So waiters queue at a second lock, `.board/turn`, and whoever gets through
@@ -12,6 +12,7 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from queue import Empty, SimpleQueue
 from typing import TypeVar
 
 from swarm._storage.files.directory import Directory
@@ -37,6 +38,8 @@ class BoardLock:
         # An RLock knows its owner, so `_release` can tell whether there is anything left to do.
         self._threads = threading.RLock()
         self._is_mine: Callable[[], bool] = self._threads._is_owned  # type: ignore[attr-defined]
+        # The waiting threads, first to last, by id. Each sleeps on its queue until it is first.
+        self._line: dict[int, SimpleQueue[None]] = {}
         self._is_queueing = False
         self._turn_ends = self._held_since = 0.0
         self.touched_at = 0  # the lock file's time as the holder found it: see stalls.py
@@ -75,10 +78,8 @@ class BoardLock:
 
     def _acquire(self, timeout: float) -> None:
         wait = None
-        if not self._threads.acquire(False):
-            wait = self._wait(timeout)
-            while not self._threads.acquire(True, wait.next_step()):
-                wait.check()
+        if self._line or not self._threads.acquire(False):
+            self._wait_in_line(wait := self._wait(timeout))
         file, turnstile = self._file, self._turnstile
         while True:
             now = self._system.monotonic()
@@ -99,6 +100,24 @@ class BoardLock:
             self._reset()  # `.board/` was deleted: everyone moves to the new file
         self._held_since, self.touched_at = now, status.st_mtime_ns
         self._stalls.end_wait()
+
+    def _wait_in_line(self, wait: "Wait") -> None:
+        """A bare lock would let the thread that has just freed it take it again and again."""
+        while True:
+            bell = self._line.setdefault(threading.get_ident(), SimpleQueue())
+            if bell is self._first_in_line():
+                if self._threads.acquire(True, wait.next_step()):
+                    break
+                wait.check()
+            else:
+                try:
+                    bell.get(timeout=wait.next_step())
+                except Empty:
+                    wait.check()
+        self._line.pop(threading.get_ident())
+
+    def _first_in_line(self) -> SimpleQueue[None] | None:
+        return next(iter(self._line.copy().values()), None)
 
     def _queue(self, wait: "Wait") -> None:
         system, file = self._system, self._file
@@ -133,6 +152,10 @@ class BoardLock:
             self._is_queueing = False
             self._file.release()
             self._threads.release()
+        if self._line:
+            self._line.pop(threading.get_ident(), None)  # if its wait was cut short
+            if first := self._first_in_line():
+                first.put(None)
 
     def _reset(self) -> None:
         self._file.discard()

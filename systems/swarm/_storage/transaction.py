@@ -253,7 +253,7 @@ class Transaction(View):
         if isinstance(item, Task):
             self.index.put(item, position, crc, stored if isinstance(stored, Row) else None)
         else:
-            self.index.put_record(key, position, crc, item.data)
+            self.index.put_record(key, position, crc, item.name, item.data)
         self.dirty = True
 
     def unindex(self, key: str, stored: Row | RecordRow) -> None:

@@ -16,7 +16,7 @@ from swarm._storage.files.directory import RECORDS, Directory
 from swarm._storage.index.graph import Graph, HeldBack, Obstacle
 from swarm._storage.index.head import Head
 from swarm._storage.index.holdings import Holdings
-from swarm._storage.index.pauses import PAUSES, PauseScopes
+from swarm._storage.index.pauses import PauseScopes
 from swarm._storage.index.rows import BLOCKED, STATUSES, TIMER, Filter, Row, row_key, term
 from swarm._storage.index.search import Search, Wanted
 from swarm._storage.index.streams import Message, Streams
@@ -70,10 +70,14 @@ class View(ABC):
 
     def unless_paused(self, wanted: Wanted) -> Wanted | None:
         """What an agent wants, less the types that are paused for it. None if all are."""
-        if not self.index.has_records(PAUSES):
+        if not self.head.tree.has_any("P"):
             return wanted
         types = frozenset(PauseScopes(self.head.tree).types_for(wanted.agent))
         return None if "" in types else wanted._replace(skipped_types=types)
+
+    def paused_standings(self) -> dict[str, dict[str, Any]]:
+        """By name, the standings of the agents that governance has paused."""
+        return self._by_name(PauseScopes(self.head.tree).paused_standings())
 
     def locate(self, key: str) -> Row | RecordRow | None:
         if is_record(key):
@@ -237,7 +241,9 @@ class View(ABC):
 
     def records(self, collection: str, prefix: str = "") -> dict[str, dict[str, Any]]:
         """By name. `prefix` is for names that are file names too: short, plain and lower case."""
-        keys = self.index.record_keys(f"{RECORDS}/{collection}/{prefix}")
+        return self._by_name(self.index.record_keys(f"{RECORDS}/{collection}/{prefix}"))
+
+    def _by_name(self, keys: list[str]) -> dict[str, dict[str, Any]]:
         items = [self.load(key, self.index.record(key)) for key in keys]
         return {item.name: item.data for item in items if isinstance(item, Record)}
 

@@ -94,12 +94,12 @@ def test_a_pattern_counts_each_name_apart_and_yields_to_a_closer_limit(board):
     ]
 
 
-def test_limits_are_stored_on_the_board_and_replaced_whole(board):
+def test_limits_are_stored_on_the_board(board):
     board.set_limit("gpu", concurrent=2, rate="1/s")
-    assert board.set_limit("gpu", rate="5/min") == Limit("gpu", rate="5/min")
+    assert board.set_limit("gpu", rate="5/min") == Limit("gpu", 2, "5/min")
     board.set_limit("api", concurrent=1)
     with TaskBoard(board.storage_path) as other:
-        assert other.limits() == [Limit("api", concurrent=1), Limit("gpu", rate="5/min")]
+        assert other.limits() == [Limit("api", concurrent=1), Limit("gpu", 2, "5/min")]
 
 
 def test_a_lapsed_holder_gives_up_its_slot(board, clock):
@@ -280,3 +280,10 @@ def test_a_start_that_is_never_reported_counts_until_its_claim_lapses(board, clo
         assert board.claim_next("bob") is None
     clock.advance(0.6)
     assert ids(board.claim_many("bob", 2)) == ["t0"]
+
+
+@pytest.mark.parametrize("name", ["gpu", "host:*"])
+def test_setting_one_cap_leaves_the_other(board, name):
+    board.set_limit(name, concurrent=2)
+    assert board.set_limit(name, rate="5/s") == Limit(name, 2, "5/s")
+    assert [board.set_limit(name, concurrent=3)] == board.limits() == [Limit(name, 3, "5/s")]

@@ -235,14 +235,14 @@ class BoardAgainstModel(RuleBasedStateMachine):
     def limit(self, name, concurrent):
         if concurrent:
             self.board.set_limit(name, concurrent=concurrent)
-            self.model.limits[name] = concurrent, None
+            self.model.limits[name] = concurrent, self.model.limits.get(name, (None, None))[1]
         else:
             self.both("remove_limit", name)
 
     @rule(starts=st.integers(1, 3), concurrent=st.sampled_from([None, 2]))
     def limit_rate(self, starts, concurrent):
         self.board.set_limit("api", concurrent=concurrent, rate=f"{starts}/{WINDOW}s")
-        self.model.limits["api"] = concurrent, starts
+        self.model.limits["api"] = concurrent or self.model.limits.get("api", [None])[0], starts
 
     @rule(agent=st.none() | agents, task_type=st.none() | st.sampled_from(TYPES))
     def pause(self, agent, task_type):

@@ -1,6 +1,6 @@
 import pytest
 
-from swarm import InvalidInput
+from swarm import Governance, InvalidInput
 from tests.swarm.operations.kit import claimed, ids, job, while_waiting
 
 
@@ -71,3 +71,17 @@ def test_pauses_of_unusual_names_are_kept_apart_and_survive_a_rebuild(board):
         assert board.unpause(types=name, agent_id="Ann Lee")
         assert ids(board.claim_many("Ann Lee", 4)) == [f"t{at}"]
     assert board.pauses() == []
+
+
+@pytest.mark.parametrize("name", ["ada", "Åda Lovelace, who has a long name"])
+def test_an_agent_that_governance_has_paused_claims_nothing(board, name):
+    board.post_many([job("a"), job("b")])
+    governance = Governance(board)
+    governance.register(name, "autonomous")
+    governance.pause(name, "under review")
+    assert board.claim_next(name) is board.claim("a", name) is None
+    assert not board.unpause(agent_id=name) and "is paused: under review" in board.why("a")
+    assert [(each.agent_id, each.owner) for each in board.pauses()] == [(name, "governance")]
+    assert board.claim("a", "bob") and board.check().ok
+    governance.resume(name)
+    assert board.claim_next(name) and board.pauses() == []

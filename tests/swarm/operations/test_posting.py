@@ -209,3 +209,15 @@ def test_what_each_durability_syncs(tmp_path, durability):
         }
         unsynced = [name for name, step in steps.items() if not meter.during(step)["syncs"]]
     assert unsynced == (["claim", "start", "heartbeat"] if durability == "power" else list(steps))
+
+
+def test_data_that_contains_itself_is_refused(board):
+    loop = []
+    loop += [loop, {"again": loop}]
+    with pytest.raises(InvalidInput, match="contains itself"):
+        board.post(job("a", payload={"loop": loop}))
+    board.post(job("a"))
+    with pytest.raises(InvalidInput, match="contains itself"):
+        board.update("a", payload={"loop": loop})
+    with pytest.raises(InvalidInput, match="contains itself"):
+        board.complete(board.claim("a", "ada"), loop)

@@ -1,13 +1,17 @@
 """Retention: pruning that claims begin by themselves."""
 
+import errno
 import json
+import os
 import subprocess
 import sys
 
 import pytest
 
-from swarm import InvalidInput, TaskBoard, Worker
+from swarm import InvalidInput, StorageError, TaskBoard, Worker
 from tests.swarm.operations.kit import claim_and_prune, claimed, ids, job, jobs
+from tests.swarm.storage.safety.machine import Machine
+from tests.swarm.storage.safety.oracle import open_board
 
 DAY = 86400
 
@@ -81,3 +85,63 @@ def test_a_process_that_claims_once_and_exits_still_prunes(tmp_path):
         )
         subprocess.run([sys.executable, "-c", program, tmp_path], check=True)
         assert board.list_all() == []
+
+
+def test_old_ticks_go_though_their_parent_has_new_ones(board, clock):
+    board.schedule("poll", job("t", parent_id="polls"), every="1h")
+    for _ in range(10):
+        clock.advance(3600)
+        board.complete(board.claim_next("ann"))
+    board.post_many(job(name, parent_id="mail") for name in ("a@b.example", "c@d.example"))
+    board.mark_done("a@b.example")
+    clock.advance(3600)
+    board.claim_next("ann", labels="none")  # posts a tick, which stays pending
+    assert board.prune("150m").tasks == 8
+    assert board.prune(0).tasks == 2 and board.get("a@b.example")
+
+
+class SmallDisk(Machine):
+    """Once it is filled, a file gets only the blocks that others have given up."""
+
+    free = None
+
+    def write(self, fd, data, offset):
+        growth = -(-(offset + len(data)) // 4096) - -(-os.fstat(fd).st_size // 4096)
+        if self.free is not None and growth > 0:
+            if growth > self.free:
+                raise OSError(errno.ENOSPC, "No space left on device")
+            self.free -= growth
+        super().write(fd, data, offset)
+
+    def unlink(self, path):
+        if self.free is not None and os.path.exists(path):
+            self.free += -(-os.stat(path).st_size // 4096)
+        super().unlink(path)
+
+
+@pytest.mark.parametrize("archive", [False, True])
+@pytest.mark.parametrize("half_posted", [False, True])
+def test_pruning_frees_space_on_a_full_disk(archive, half_posted, tmp_path):
+    with open_board(tmp_path, disk := SmallDisk(), "process") as board:
+        board.post_many(job(f"t{n}", parent_id="old") for n in range(150))
+        board.complete_many((task, None) for task in board.claim_many("ann", 150))
+        disk.free = 20 if half_posted else 0
+        with pytest.raises(StorageError) as raised:
+            board.post_many(job(f"new{n}") for n in range(40))
+        assert raised.value.took_effect is half_posted
+        assert board.prune(0, archive=archive).tasks == 150
+        assert len(board.list_all()) == 40 * half_posted and board.check().ok
+        board.post_many(jobs(20))
+
+
+def test_pruning_that_is_stopped_says_how_far_it_came(tmp_path):
+    def no_new_segment(step):
+        is_new = step.name == "create" and step.path.endswith(".jsonl")
+        return (OSError(errno.ENOSPC, "full"), 0) if is_new else None
+
+    with open_board(tmp_path, machine := Machine()) as board:
+        board.complete(claimed(board))
+        machine.hook = no_new_segment
+        with pytest.raises(StorageError, match=r"tasks removed is 1.*other space") as raised:
+            board.prune(0)
+        assert raised.value.took_effect and board.get("t") is None

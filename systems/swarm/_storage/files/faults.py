@@ -1,9 +1,11 @@
 """Errors of the file system, put so that the reader knows what happened and what to do."""
 
 import errno
+import os
 
 from swarm.errors import StorageError, SwarmError
 
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _UNWRITABLE = "get write access to it, or choose another place for the board"
 _REMEDIES = {
     errno.ENOSPC: "free some space, or prune the board",
@@ -39,4 +41,24 @@ def explain(error: OSError, root: str, took_effect: bool | None = False) -> Stor
         took_effect,
     )
     explained.errno = error.errno
+    return explained
+
+
+def explain_pruning(error: StorageError, root: str, tasks: int) -> StorageError:
+    """Pruning is many commits, so it says how far it came. It never advises to prune."""
+    code = error.errno or errno.EIO
+    remedy = "free some other space" if code in DISK_FULL else _REMEDIES.get(code, "check the disk")
+    effect = (
+        f"It took effect in part: the number of tasks removed is {tasks:,}"
+        if tasks
+        else "It did not take effect on any task"
+    )
+    if error.took_effect is None:
+        effect += ", and its last step may or may not have"
+    explained = StorageError(
+        f"pruning the board {root} stopped: {os.strerror(code)}. {effect}. To go on, {remedy}, "
+        "and prune again",
+        None if error.took_effect is None else tasks > 0,
+    )
+    explained.errno = code
     return explained

@@ -243,17 +243,17 @@ class Index:
         return [prefix + key for key, _ in self.tree.items("r" + prefix)]
 
     def put_record(
-        self, key: str, position: int, crc: str, data: Mapping[str, object] | None = None
+        self, key: str, position: int, crc: str, name: str, data: Mapping[str, object]
     ) -> None:
         self.tree.put("r" + key, f"{position} {crc}")
         self.record_timers.set(key, data)
-        PauseScopes(self.tree).set(key, data)
+        PauseScopes(self.tree).set(key, name, data)
         self._rule_changed(key)
 
     def remove_record(self, key: str) -> None:
         self.tree.remove("r" + key)
         self.record_timers.set(key, None)
-        PauseScopes(self.tree).set(key, None)
+        PauseScopes(self.tree).set(key)
         self._rule_changed(key)
 
     def has_records(self, collection: str) -> bool:

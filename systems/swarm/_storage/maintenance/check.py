@@ -194,8 +194,8 @@ def _compare_index(
         # A file's checksum depends on how its editor saved it, so the files vouch for that.
         if entry.kind == "record":
             stored = actual.record(entry.key)
-            crc, data = stored.crc if stored else "0", from_json(entry.data)["data"]
-            expected.put_record(entry.key, entry.position, crc, data)
+            crc, record = stored.crc if stored else "0", from_json(entry.data)
+            expected.put_record(entry.key, entry.position, crc, record["name"], record["data"])
         elif task := States(journal).task(entry):
             if expected.row(row_key(task.sequence)):
                 found.add("index", INDEX, f"{task.task_id!r} has the sequence number of another")

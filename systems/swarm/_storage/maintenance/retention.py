@@ -5,15 +5,18 @@ rest of the pruning.
 """
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from itertools import islice
 from operator import methodcaller
 
+from swarm._rules.schedules import is_tick
+from swarm._storage import items
 from swarm._storage.files import logs, side_names
 from swarm._storage.files.directory import Directory
+from swarm._storage.files.faults import DISK_FULL, explain_pruning
 from swarm._storage.index.rows import COMPLETED, ENDED_CODES, Filter, Row, id_term, term
 from swarm._storage.index.tasks import CHILDREN
 from swarm._storage.journal.segments import one_line
@@ -22,11 +25,14 @@ from swarm._storage.maintenance import compaction, side_references
 from swarm._storage.store import Store
 from swarm._storage.transaction import Transaction
 from swarm._storage.view import View
+from swarm.errors import StorageError
 from swarm.task import ENDED, Task, dump, new_id
 
 ARCHIVE = "archive"
 ARCHIVED_FILES = f"{ARCHIVE}/{side_names.FOLDER}"
 _STEP = 100
+
+OnDrop = Callable[[Transaction, Task], None]
 
 
 @dataclass(frozen=True)
@@ -43,76 +49,127 @@ class Pruned:
     files: int = 0
 
 
-def prune(
-    store: Store, cutoff: float, archive: bool, on_drop: Callable[[Transaction, Task], None]
-) -> Pruned:
-    path = f"{store.directory.root}/{ARCHIVE}/{int(store.system.time())}-{new_id()}.jsonl"
+def prune(store: Store, cutoff: float, archive: bool, on_drop: OnDrop) -> Pruned:
+    """Remove what ended before `cutoff`. `on_drop` deletes what else belongs to a task."""
+    tasks = _TaskPruning(store, cutoff, archive, on_drop)
+    try:
+        with store.faults():
+            tasks.drop_all()
+            sweep_logs(store)
+            files = side_references.collect(store)
+            messages, segments = compaction.shorten_journal(store, cutoff)
+            if segments:
+                files += side_references.collect(store)
+        store.write(compaction.compact_index)
+    except StorageError as error:
+        if error.errno is None:
+            raise
+        raise explain_pruning(error, store.directory.root, tasks.dropped) from error
+    return Pruned(
+        tasks.dropped, messages, segments, tasks.archive if tasks.dropped else None, files
+    )
 
-    now = store.system.time()
-    young = store.read(partial(compaction.first_young, cutoff=cutoff))
 
-    def is_old(row: Row, task: Task) -> bool:
+class _TaskPruning:
+    def __init__(self, store: Store, cutoff: float, archive: bool, on_drop: OnDrop) -> None:
+        self._store, self._cutoff, self._on_drop = store, cutoff, on_drop
+        self._now = store.system.time()
+        name = f"{int(self._now)}-{new_id()}.jsonl"
+        self.archive = f"{store.directory.root}/{ARCHIVE}/{name}" if archive else None
+        self.dropped = 0
+        self._young = store.read(partial(compaction.first_young, cutoff=cutoff))
+        self._staying: dict[str, bool] = {}  # by a parent's term
+        self._has_made_room = False
+
+    def drop_all(self) -> None:
+        """A commit needs some space. On a full disk, the files of the tasks give it that.
+
+        They are only copies of what the journal has, so one whose task stays is restored when read.
+        """
+        try:
+            self._drop_in_steps()
+        except StorageError as error:
+            if error.errno not in DISK_FULL:
+                raise
+            self._has_made_room = True
+            for keys in list(self._steps()):
+                self._store.read(partial(self._delete_files, keys=keys))
+            self._drop_in_steps()
+
+    def _steps(self) -> Iterator[list[str]]:
+        """Row keys, newest first: a failed task goes before its dependencies are considered."""
+        cursor = ""
+        while rows := self._store.read(partial(_rows, before=cursor)):
+            cursor = rows[-1].key
+            if keys := [r.key for r in rows if r.code in ENDED_CODES and not self._job_stays(r)]:
+                yield keys
+
+    def _job_stays(self, row: Row) -> bool:
+        """A job is pruned whole or not at all, or a reduce would silently get a part of it."""
+        if (parent := _job_of(row)) and parent not in self._staying:
+            children = walk(self._store, Filter.under(parent), backwards=True)
+            self._staying[parent] = any(
+                not self._is_old(each, child) or self._store.read(partial(_is_awaited, row=each))
+                for each, child in children
+                if _job_of(each)
+            )
+        return self._staying.get(parent, False)
+
+    def _is_old(self, row: Row, task: Task) -> bool:
         """A time in the future came from a wrong clock: the task's place in the journal decides."""
         ended_at = task.finished_at or task.created_at
         return task.status in ENDED and (
-            ended_at <= cutoff or (ended_at > now and row.position < young)
+            ended_at <= self._cutoff or (ended_at > self._now and row.position < self._young)
         )
 
-    @cache
-    def stays(parent: str) -> bool:
-        """A job is pruned whole or not at all, or a reduce would silently get a part of it."""
-        children = walk(store, Filter.under(parent), backwards=True)
-        return any(
-            not is_old(row, child) or store.read(partial(_is_awaited, row=row))
-            for row, child in children
-        )
+    def _drop_in_steps(self) -> None:
+        for keys in self._steps():
+            tasks: list[Task] = []
+            try:
+                self._store.write(partial(self._drop, keys=keys, dropped=tasks))
+            except StorageError as error:
+                self.dropped += len(tasks) if error.took_effect else 0
+                raise
+            self.dropped += len(tasks)
 
-    # Newest first, so that a failed task has gone before its dependencies are considered.
-    tasks, cursor = 0, ""
-    while rows := store.read(partial(_rows, before=cursor)):
-        cursor = rows[-1].key
-        ended = [row for row in rows if row.code in ENDED_CODES]
-        if keys := [row.key for row in ended if not (row.parent and stays(row.parent))]:
-            step = partial(
-                _drop_tasks,
-                keys=keys,
-                is_old=is_old,
-                archive=path if archive else "",
-                on_drop=on_drop,
-            )
-            tasks += store.write(step)
-    with store.faults():
-        files = side_references.collect(store)
-        messages, segments = compaction.shorten_journal(store, cutoff)
-        if segments:
-            files += side_references.collect(store)
-    store.write(compaction.compact_index)
-    return Pruned(tasks, messages, segments, path if archive and tasks else None, files)
+    def _drop(self, txn: Transaction, keys: list[str], dropped: list[Task]) -> None:
+        dropped.clear()  # a transaction may be run again
+        for row in _unneeded(txn, keys):
+            is_deleted = self._has_made_room and txn.find(row.task_id) is None
+            task = _from_journal(txn, row) if is_deleted else txn.task_at(row)
+            if task and self._is_old(row, task):
+                self._on_drop(txn, task)
+                txn.remove(task.task_id, "prune")
+                dropped.append(task)
+        if dropped and self.archive:
+            _append(txn, self.archive, dropped[::-1])
+        txn.always_sync = True
+
+    def _delete_files(self, view: View, keys: list[str]) -> None:
+        directory = view.directory
+        for row in _unneeded(view, keys):
+            task = _from_journal(view, row)
+            is_copy = items.is_vouched_for(items.find(directory, row.task_id), row)
+            if task and is_copy and self._is_old(row, task):
+                directory.remove(directory.path(row.task_id))
 
 
 def _rows(view: View, before: str) -> list[Row]:
     return list(islice(view.index.rows(after=before, backwards=True), _STEP))
 
 
-def _drop_tasks(
-    txn: Transaction,
-    keys: list[str],
-    is_old: Callable[[Row, Task], bool],
-    archive: str,
-    on_drop: Callable[[Transaction, Task], None],
-) -> int:
-    dropped = []
-    for key in keys:
-        row = txn.index.row(key)
-        task = txn.task_at(row) if row and not _is_needed(txn, row) else None
-        if row and task and is_old(row, task):
-            on_drop(txn, task)
-            txn.remove(task.task_id, "prune")
-            dropped.append(task)
-    if dropped and archive:
-        _append(txn, archive, dropped[::-1])
-    txn.always_sync = True
-    return len(dropped)
+def _unneeded(view: View, keys: list[str]) -> Iterator[Row]:
+    return (row for key in keys if (row := view.index.row(key)) and not _is_needed(view, row))
+
+
+def _from_journal(view: View, row: Row) -> Task | None:
+    item = items.committed(view.journal, row.task_id, row.position)
+    return item if isinstance(item, Task) else None
+
+
+def _job_of(row: Row) -> str:
+    """The term of its parent. A schedule's ticks are no job, since they never come to an end."""
+    return row.parent if row.parent and not is_tick(row.task_id) else ""
 
 
 def _is_awaited(view: View, row: Row) -> bool:
@@ -129,11 +186,11 @@ def _is_under_way(view: View, parent: str) -> bool:
     return any(count for code, count in enumerate(counts) if str(code) not in ENDED_CODES)
 
 
-def _is_needed(txn: Transaction, row: Row) -> bool:
+def _is_needed(view: View, row: Row) -> bool:
     """Whether a task that may yet run waits for it, or it belongs to a job still under way."""
-    index = txn.index
+    index = view.index
     nodes = [id_term(row.task_id)]
-    if any(_is_under_way(txn, parent) for parent in (row.parent, term(row.task_id)) if parent):
+    if any(_is_under_way(view, parent) for parent in (_job_of(row), term(row.task_id)) if parent):
         return True
     if row.parent:
         nodes.append(CHILDREN + row.parent)

@@ -45,6 +45,8 @@ def test_a_fault_at_any_step_is_reported_truly_and_work_resumes(scenario, scratc
         machine.hook = None
         with stage.board or stage.open() as board:  # the same object carries on
             board.counts()
+            if code == errno.ENOSPC and scenario.name.startswith("prune"):
+                board.list_all()  # restores the files that were deleted to make room
             state = stage.inspect(board)
             # A claim passes over a file that it cannot read, and may take fewer tasks.
             exact = scenario.atomic and scenario.name != "claim_many"
