@@ -101,7 +101,7 @@ class Governance:
         return store_of(self.board).write(change)
 
     def pause(self, agent_id: str, reason: str | None = None, *, by: str | None = None) -> Standing:
-        """Block every action of an agent until `resume`. Claims that it holds are left alone."""
+        """Block an agent's claims and actions until `resume`. It keeps the claims that it has."""
         return self._set_pause(agent_id, True, _reason(reason), _person(by))
 
     def resume(self, agent_id: str, *, by: str | None = None) -> Standing:

@@ -7,7 +7,7 @@ fails by raising a SwarmError, and may return an exit code.
 import os
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from functools import wraps
 from itertools import pairwise
@@ -72,12 +72,6 @@ class Call:
 
     def warn(self, message: str) -> None:
         print(f"swarm: {truncation.visible(message)}", file=sys.stderr, flush=True)
-
-    def warn_of_dropped_caps(self, old: Mapping[str, object], new: Mapping[str, object]) -> None:
-        """Warn of each cap that a command drops. Both arguments map options to values or None."""
-        for option, cap in old.items():
-            if cap is not None and new[option] is None:
-                self.warn(f"{option} {cap} no longer applies; to keep it, give both options")
 
     def unread_notice(self) -> str | None:
         if not (count := self._unread()):

@@ -42,18 +42,12 @@ def limit(
 ) -> None:
     """Limit a resource's use, or list the limits.
 
-    A pattern limits each matching name separately. Setting a limit again replaces all of it.
+    A pattern limits each matching name separately. A cap that is left out stays as it was.
     """
     has_cap = concurrent is not None or rate is not None
     if resource is not None and has_cap and not remove:
-        before = {each.name: each for each in call.board.limits()}
         made = call.board.set_limit(resource, concurrent=concurrent, rate=rate)
-        if old := before.get(made.name):
-            call.warn_of_dropped_caps(
-                {"--concurrent": old.concurrent, "--rate": old.rate},
-                {"--concurrent": concurrent, "--rate": rate},
-            )
-        call.reply(asdict(made), f"{made.name} is limited to {_caps(concurrent, rate)}")
+        call.reply(asdict(made), f"{made.name} is limited to {_caps(made.concurrent, made.rate)}")
     elif has_cap or remove != (resource is not None):
         raise InvalidInput(
             "give a resource with --concurrent or --rate to set a limit, a resource with --remove "

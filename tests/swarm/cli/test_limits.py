@@ -16,11 +16,9 @@ def test_limits_are_set_listed_and_removed(board):
     assert refusal("limit", "gpu", "--remove") == (6, "not_found")
 
 
-def test_replacing_a_limit_names_the_cap_that_it_drops(board):
-    assert swarm("limit", "api", "--rate", "5/s").err == ""
-    assert "--rate 5/s no longer" in swarm("limit", "api", "--concurrent", 2).err
-    assert swarm("limit", "api", "--concurrent", 3).err == ""
-    assert "--concurrent 3 no longer" in swarm("limit", "api", "--rate", "5/s").err
+def test_setting_one_cap_leaves_the_other(board):
+    swarm("limit", "api", "--rate", "5/s")
+    assert swarm("limit", "api", "--concurrent", 2).out == "api is limited to 2 at once, 5/s\n"
 
 
 def test_a_bad_limit_is_bad_input(board):
