@@ -12,6 +12,7 @@ from swarm.cli import main
 # "  -t, --type TEXT   The help", or "  --types A,B". A value is one space after its flag.
 FLAG = re.compile(r"^  (-[\w-]+(?:(?:, | / )-[\w-]+)*)(?: (\S+))?(.*(?:\n {6,}.*)*)", re.MULTILINE)
 COMMAND = re.compile(r"^  ([a-z][\w-]*)(?:  |$)", re.MULTILINE)
+SECTION = re.compile(r"^  [A-Z][a-z ]+?  +([a-z].*)", re.MULTILINE)  # "  Watch   list show"
 
 
 def choices(text):
@@ -49,7 +50,7 @@ def walk(*words):
     text, command = output.getvalue(), " ".join(["swarm", *words])
     yield command, describe(text, command)
     if "COMMAND [ARGS]" in text.split("\n\n")[0]:
-        for name in COMMAND.findall(text):
+        for name in {*COMMAND.findall(text), *" ".join(SECTION.findall(text)).split()}:
             yield from walk(*words, name)
 
 
