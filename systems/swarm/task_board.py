@@ -24,7 +24,7 @@ from swarm._operations.holding import OwnClaims, Ticket
 from swarm._operations.posting import Posted
 from swarm._operations.pruning import Retention
 from swarm._operations.steering import Remark
-from swarm._queries import failures, finding, limits, lookup, pauses, readiness
+from swarm._queries import failures, finding, limits, pauses, readiness
 from swarm._queries.claims import Claimant
 from swarm._queries.failures import FailureGroup
 from swarm._queries.pauses import Pause
@@ -647,7 +647,7 @@ class TaskBoard:
 
     def why(self, task_id: str) -> str:
         """What keeps the task from running, in words. Raises NotFound."""
-        return self._store.read(lambda view: readiness.why(view, lookup.require(view, task_id)))
+        return self._store.read(lambda view: readiness.why(view, finding.require(view, task_id)))
 
     def workers(self) -> "list[WorkerInfo]":
         """Who is alive, where, holding what, with CPU and memory. Takes a tenth of a second."""

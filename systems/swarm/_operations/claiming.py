@@ -5,14 +5,14 @@ import os
 from functools import cached_property, partial
 from itertools import islice
 
-from swarm._operations import auditing, holding, limiting, periodic
+from swarm._operations import governing, holding, limiting, pruning, scheduling
 from swarm._queries import authorization
 from swarm._queries.availability import Availability, Grant, Taken, TooSoon
 from swarm._queries.claims import Claimant, has_died, is_abandoned
 from swarm._rules import resources, transitions
 from swarm._rules.limits import rate_of
 from swarm._rules.permissions import Decision, Verdict
-from swarm._storage import Row, Search, Transaction, Wanted, poll_workers, presence
+from swarm._storage import RETENTION, SCHEDULES, USAGE, Row, Search, Transaction, Wanted, presence
 from swarm.task import RUNNING, Task, TaskStatus
 
 # How often claims check that the workers holding the running tasks are alive.
@@ -29,7 +29,7 @@ def claim_next(
     txn: Transaction, claimant: Claimant, limit: int = 1, eager: bool = True
 ) -> list[Task]:
     """Claim up to `limit` tasks. If `eager`, look for dead workers' claims before giving up."""
-    periodic.run_due(txn)
+    _run_due(txn)
     if is_checked := txn.is_due("liveness"):
         _check_workers(txn)
     wanted = txn.unless_paused(claimant.wanted)
@@ -47,7 +47,7 @@ def claim_next(
 
 def claim(txn: Transaction, task_id: str, claimant: Claimant) -> Task | Decision | None:
     """Returns the Decision if governance refuses, so that the refusal is committed to the audit."""
-    periodic.run_due(txn)
+    _run_due(txn)
     task = txn.task(task_id)
     if task is None:
         return None
@@ -59,7 +59,7 @@ def claim(txn: Transaction, task_id: str, claimant: Claimant) -> Task | Decision
     claims = _Claims(txn, claimant, checks_workers=True)
     if task.action and (decision := claims.decision(task.action)).verdict is Verdict.BLOCKED:
         facts = {"action": task.action, "task_id": task_id, "reason": decision.reason}
-        auditing.audit(txn, "refused", claimant.agent_id, **facts)
+        governing.audit(txn, "refused", claimant.agent_id, **facts)
         return decision
     if not ((unpaused := txn.unless_paused(wanted)) and unpaused.matches(row)):
         return None
@@ -156,7 +156,7 @@ class _Claims:
         if verdict is Verdict.NEEDS_APPROVAL and not transitions.is_approved(task):
             txn.put(transitions.ask_approval(task, claimant.agent_id), "hold")
             facts = {"action": task.action, "task_id": task.task_id}
-            auditing.audit(txn, "approval_requested", claimant.agent_id, **facts)
+            governing.audit(txn, "approval_requested", claimant.agent_id, **facts)
             return None
         token, slots = os.urandom(16).hex(), grant.slots if grant else {}
         won = transitions.claim(
@@ -244,7 +244,7 @@ def _check_workers(txn: Transaction) -> None:
     running = txn.count_running()
     seconds, may_have_died = running * _LIVENESS_SECONDS_PER_CLAIM, True
     if running and txn.directory.is_shared:
-        alive, may_have_died = poll_workers(txn)
+        alive, may_have_died = txn.poll_workers()
         seconds = max(2 * LIVENESS_SECONDS, alive * _SHARED_LIVENESS_SECONDS_PER_WORKER)
     txn.postpone("liveness", max(LIVENESS_SECONDS, seconds), must_be_shared=running > 0)
     if may_have_died:
@@ -270,3 +270,14 @@ def _end_if_dead(txn: Transaction, task: Task) -> Task:
         return task
     presence.clear(txn.directory, task.run_id or "")
     return holding.end_lost(txn, task, f"its worker {task.claimed_by} died")
+
+
+def _run_due(txn: Transaction) -> None:
+    """The board has no process of its own, so claims do what the clock has made due."""
+    for collection, name, data in txn.due_records():
+        if collection == SCHEDULES:
+            scheduling.fire(txn, name, data)
+        elif collection == RETENTION:
+            pruning.take_turn(txn, name, data)
+        elif collection == USAGE:
+            limiting.expire(txn, name)

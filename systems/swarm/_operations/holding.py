@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from traceback import format_exception, format_tb, walk_tb
 from typing import Any, NamedTuple, Self
 
-from swarm._operations import limiting, posting, standings
+from swarm._operations import governing, limiting, posting
 from swarm._rules import transitions
 from swarm._storage import Transaction, View
 from swarm._util.validation import check_text
@@ -133,7 +133,7 @@ def complete(
     """`result` has passed `check_json`, and `follow_ups` come from `posting.prepare`."""
     if task := held(txn, ticket):
         txn.advance([transitions.complete(task, txn.now, result, stamp)], "complete")
-        standings.record_task_outcome(txn, task, True)
+        governing.record_task_outcome(txn, task, True)
         if follow_ups:
             posting.post(txn, follow_ups)
     return task is not None
@@ -157,7 +157,7 @@ def complete_all(
         accepted.append(task is not None)
     txn.advance(list(done.values()), "complete")
     for task in done.values():
-        standings.record_task_outcome(txn, task, True)
+        governing.record_task_outcome(txn, task, True)
     return accepted
 
 
@@ -166,7 +166,7 @@ def fail(txn: Transaction, ticket: Ticket, failure: Failure) -> bool:
         error, traceback, final, stamp = failure
         failed = transitions.fail(task, txn.now, error, traceback, final, _chance())
         txn.put(evolve(failed, stamp=stamp or task.stamp), "fail")
-        standings.record_task_outcome(txn, task, False)
+        governing.record_task_outcome(txn, task, False)
     return task is not None
 
 
@@ -215,5 +215,5 @@ def end_lost(txn: Transaction, task: Task, cause: str) -> Task:
     lost = transitions.lose(task, txn.now, cause)
     if lost.status is not TaskStatus.FAILED:
         return txn.put(lost, "lose")
-    standings.record_task_outcome(txn, task, False)
+    governing.record_task_outcome(txn, task, False)
     return txn.put(lost, "fail")

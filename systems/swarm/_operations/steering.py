@@ -9,7 +9,7 @@ from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 from swarm._operations import inbox, partials, posting
-from swarm._queries.lookup import require
+from swarm._queries.finding import require
 from swarm._rules import transitions
 from swarm._storage import Filter, Row, Store, Transaction, View
 from swarm._util.validation import check_count, check_json, check_text, storable

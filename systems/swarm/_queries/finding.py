@@ -1,11 +1,11 @@
-"""Listings. They take in files that other programs have added, and otherwise only read."""
+"""Finding tasks: by id or by filters."""
 
 from collections.abc import Collection, Iterator
 from functools import partial
 
-from swarm._queries import lookup, readiness
+from swarm._queries import readiness
 from swarm._storage import Filter, Store, View, listing
-from swarm.errors import InvalidInput
+from swarm.errors import InvalidInput, NotFound
 from swarm.task import RUNNING, Task, TaskStatus
 
 _SMALL_BOARD = 1000
@@ -53,7 +53,7 @@ def tasks(
 
 def each(store: Store, task_ids: list[str]) -> list[Task]:
     """The tasks with these ids. Raises NotFound."""
-    return [store.read(partial(lookup.require, task_id=task_id)) for task_id in task_ids]
+    return [store.read(partial(require, task_id=task_id)) for task_id in task_ids]
 
 
 def awaited_by(store: Store, task: Task) -> Iterator[Task]:
@@ -73,3 +73,19 @@ def claimable(store: Store, types: Collection[str] | None, labels: Collection[st
     for at in range(0, len(unfinished), _STEP):
         ready += store.read(partial(readiness.claimable, tasks=unfinished[at : at + _STEP]))
     return sorted(ready, key=lambda task: task.priority)
+
+
+def require(view: View, task_id: str) -> Task:
+    task = view.task(task_id)
+    if task is None:
+        if task_id and isinstance(task_id, str) and any(view.counts(task_id).values()):
+            raise NotFound(f"{task_id!r:.220} is a job, not a task; list the tasks of that parent")
+        raise NotFound(f"no task has the id {task_id!r:.220}; ids are exact, and case matters")
+    return task
+
+
+def plan_file(task: Task) -> str | None:
+    """The path of the plan from which the task was imported, if it was."""
+    origin = getattr(task, "imported_from", None)
+    path = origin.get("path", origin.get("home")) if isinstance(origin, dict) else None
+    return str(path) if path else None

@@ -23,14 +23,13 @@ from swarm._storage.index.rows import Filter, Row, fold_id
 from swarm._storage.index.search import Search, Wanted
 from swarm._storage.index.streams import Message
 from swarm._storage.index.tasks import ACTIONS, LIMIT_PATTERNS, LIMITS, ORIGIN_FIELD
-from swarm._storage.items import is_own_task_file
-from swarm._storage.liveness import poll_workers
 from swarm._storage.maintenance import retention
 from swarm._storage.maintenance.retention import Pruned
-from swarm._storage.shared_mount import MAX_SKEW, clock_skew
+from swarm._storage.sharing.shared_mount import MAX_SKEW, clock_skew
 from swarm._storage.store import Store
-from swarm._storage.transaction import Transaction
-from swarm._storage.view import JobCounts, View
+from swarm._storage.views.items import is_own_task_file
+from swarm._storage.views.transaction import Transaction
+from swarm._storage.views.view import JobCounts, View
 from swarm._storage.watching import Stop, Watcher
 
 if TYPE_CHECKING:
@@ -94,7 +93,6 @@ __all__ = [
     "logs",
     "mounts",
     "pause_scope",
-    "poll_workers",
     "presence",
     "quarantine",
     "restore",

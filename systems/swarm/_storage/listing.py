@@ -10,9 +10,9 @@ from swarm._storage.changes import Change, ChangeReader
 from swarm._storage.index.rows import Filter, Row
 from swarm._storage.journal.patches import States
 from swarm._storage.journal.segments import KEEP, REMOVALS, Entry
-from swarm._storage.snapshot import Snapshot
 from swarm._storage.store import Store
-from swarm._storage.view import View
+from swarm._storage.views.snapshot import Snapshot
+from swarm._storage.views.view import View
 from swarm.task import Task, load
 
 # `view.pruned_through(CHANGES)` is the newest change to a task that the journal has dropped.

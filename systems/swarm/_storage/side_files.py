@@ -19,7 +19,7 @@ from swarm._storage.files.directory import Directory
 from swarm._storage.files.os_calls import File
 from swarm._storage.files.side_names import KEY, is_name, named_in, path_of, pin_of
 from swarm._storage.store import Store
-from swarm._storage.transaction import Transaction
+from swarm._storage.views.transaction import Transaction
 from swarm._util.validation import MAX_INLINE_RESULT
 from swarm.errors import InvalidInput, StorageError
 from swarm.task import Task, evolve, new_id, to_line

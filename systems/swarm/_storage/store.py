@@ -10,8 +10,9 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from swarm._storage import unindexed_files, watching
-from swarm._storage.commit import Committer
+from swarm._storage import watching
+from swarm._storage.commit import unindexed_files
+from swarm._storage.commit.committer import Committer
 from swarm._storage.files import format
 from swarm._storage.files.directory import Directory
 from swarm._storage.files.faults import explain
@@ -19,13 +20,13 @@ from swarm._storage.files.inotify import Inotify
 from swarm._storage.files.os_calls import System
 from swarm._storage.index.head import Head
 from swarm._storage.index.tree import StalePage
-from swarm._storage.lease_credit import LeaseCredit
-from swarm._storage.lock import BoardLock
-from swarm._storage.nfs_mount import shared_mount_for
-from swarm._storage.snapshot import MENDING_PATIENCE, Snapshot
-from swarm._storage.stalls import Stalls
-from swarm._storage.transaction import Transaction
-from swarm._storage.view import View
+from swarm._storage.locking.lease_credit import LeaseCredit
+from swarm._storage.locking.lock import BoardLock
+from swarm._storage.locking.stalls import Stalls
+from swarm._storage.sharing.nfs_mount import shared_mount_for
+from swarm._storage.views.snapshot import MENDING_PATIENCE, Snapshot
+from swarm._storage.views.transaction import Transaction
+from swarm._storage.views.view import View
 from swarm._storage.watching import Stop, Watcher
 from swarm.errors import InvalidState, LockTimeout, StorageError, SwarmError
 
@@ -120,7 +121,7 @@ class Store:
                     pass
                 except OSError as error:
                     self._get_past_stale_handle(error)
-            # Writers keep outrunning it, or the index is damaged. The lock settles which.
+            # Writers keep replacing its pages, or the index is damaged. Take the lock.
             try:
                 return self.write(query)
             except StorageError:
@@ -133,7 +134,8 @@ class Store:
         head = committer.read_head()
         if head and committer.is_settled(head):
             return Snapshot(self, committer.journal, head)
-        # A whole head with the journal ahead of it is a writer at work, or one that died.
+        # The journal is ahead of the head: a writer is at work, or has died. If the lock is free,
+        # recover. If not, the head still shows all that was acknowledged.
         usable = head is not None and committer.is_sound(head)
         committer.forget_head()
         if self._shared_mount and head is None:
@@ -235,7 +237,7 @@ class Store:
 
     def _transact_after_credit(self, change: Callable[[Transaction], T]) -> T:
         def checked(txn: Transaction) -> T:
-            # Asked with the transaction's own time, so that no leap can come in between.
+            # Inside the transaction, so that the clock cannot jump between this and `change`.
             if self._credit.is_due(txn, self._lock.touched_at):
                 raise _CreditDue
             return change(txn)

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from swarm import LockTimeout, Task, TaskBoard
-from swarm._storage.lock import Wait
+from swarm._storage.locking.lock import Wait
 from swarm.task_board import store_of
 from tests.support import until
 from tests.swarm.storage.safety.interrupting import Interrupter, interrupt

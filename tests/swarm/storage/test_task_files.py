@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from swarm import InvalidInput, Task, TaskStatus
-from swarm._storage import task_files
+from swarm._storage.files import task_files
 from swarm.task import Approval, Attempt, Note, Progress, Review, dump, evolve, load
 from swarm.task_board import store_of
 from tests.swarm.operations.kit import job

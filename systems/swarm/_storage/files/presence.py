@@ -9,6 +9,7 @@ import re
 import weakref
 from contextlib import suppress
 from typing import Any, Self
+from zlib import crc32
 
 from swarm._storage.files.directory import SUFFIX, Directory, NotAFile
 from swarm._storage.files.nfs import NfsSystem
@@ -166,3 +167,16 @@ def _after_fork() -> None:
 
 
 os.register_at_fork(after_in_child=_after_fork)
+
+
+def census(directory: Directory) -> tuple[int, str]:
+    """How many runs are alive, and a text that changes whenever one begins or ends.
+
+    The folder's modification time reveals one that came and went. With no folder, the text is "".
+    """
+    alive = live_ids(directory)
+    try:
+        modified = directory.system.stat(f"{directory.meta}/workers").st_mtime_ns
+    except FileNotFoundError:
+        return 0, ""
+    return len(alive), f"{modified} {crc32(''.join(alive).encode())}"

@@ -12,8 +12,8 @@ Only the first task of each list is also in the queue. So one key hides or shows
 
 - A claim that finds the resources unavailable *parks* the list. It comes back when the resource is
   released, at a given time, or when a limit changes. Bringing it back too early is harmless.
-- A claim that is refused the action notes the level that this needs, and the group shows in a
-  queue for that level. One refusal there then stands for all the actions of the level.
+- When a claim is refused a task's action, the group is queued by the level that the action needs.
+  An agent below that level then skips the whole queue.
 
     b<key>                                        a blocked task
     w<due><key>                                   a task on a timer

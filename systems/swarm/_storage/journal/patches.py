@@ -11,9 +11,9 @@ from typing import Any, Protocol
 
 from pydantic_core import from_json
 
-from swarm._storage import task_files
+from swarm._storage.files import task_files
+from swarm._storage.files.task_files import Differences
 from swarm._storage.journal.segments import REMOVALS, SPAN, Entry, one_line
-from swarm._storage.task_files import Differences
 from swarm.task import FIELDS, Task, dump, load, to_line
 
 Fields = dict[str, Any]

@@ -15,9 +15,9 @@ from swarm._storage.index.tasks import RecordRow
 from swarm._storage.journal.segments import SPAN, Journal
 from swarm._storage.maintenance import retention, side_references
 from swarm._storage.maintenance.check import between_prunes, require_still_needed
-from swarm._storage.snapshot import Snapshot
 from swarm._storage.store import Store
-from swarm._storage.view import View
+from swarm._storage.views.snapshot import Snapshot
+from swarm._storage.views.view import View
 from swarm.errors import InvalidInput, SwarmError
 from swarm.task import dump, new_id
 

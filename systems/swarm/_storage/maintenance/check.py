@@ -11,7 +11,8 @@ from typing import Literal, TypeVar
 
 from pydantic_core import from_json
 
-from swarm._storage import items, side_files, unindexed_files
+from swarm._storage import side_files
+from swarm._storage.commit import unindexed_files
 from swarm._storage.files import side_names
 from swarm._storage.files.directory import SUFFIX, Directory
 from swarm._storage.index.rows import BLOCKED, NOWHERE, PENDING, Row, row_key, term
@@ -22,7 +23,8 @@ from swarm._storage.journal.patches import States
 from swarm._storage.journal.segments import KEEP, REMOVALS, SPAN, Entry, Journal, one_line
 from swarm._storage.maintenance import side_references
 from swarm._storage.store import Store
-from swarm._storage.view import View, read_message
+from swarm._storage.views import items
+from swarm._storage.views.view import View, read_message
 from swarm.errors import LockTimeout, StorageError
 from swarm.task import dump
 
@@ -191,7 +193,7 @@ def _compare_index(
     """Returns the number of entries that differ."""
     actual, expected = Index(tree), Index(Tree(Pages(None, scratch=True)))
     for entry in _entries(journal, latest, "task", "record"):
-        # A file's checksum depends on how its editor saved it, so the files vouch for that.
+        # Checksums are copied: they depend on how editors saved the files, compared later.
         if entry.kind == "record":
             stored = actual.record(entry.key)
             crc, record = stored.crc if stored else "0", from_json(entry.data)

@@ -14,8 +14,8 @@ from swarm._storage.journal import patches
 from swarm._storage.journal.segments import KEEP, REMOVALS, SPAN, Entry, Journal
 from swarm._storage.listing import CHANGES
 from swarm._storage.store import Store
-from swarm._storage.transaction import Transaction
-from swarm._storage.view import View, read_message
+from swarm._storage.views.transaction import Transaction
+from swarm._storage.views.view import View, read_message
 from swarm.task import to_line
 
 _STEP = 100

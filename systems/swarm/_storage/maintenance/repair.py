@@ -6,17 +6,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
-from swarm._storage import items, unindexed_files
+from swarm._storage.commit import unindexed_files
 from swarm._storage.files import quarantine
 from swarm._storage.files.directory import RECORDS, SUFFIX, NotAFile
 from swarm._storage.files.faults import explain
 from swarm._storage.files.quarantine import QuarantinedFile
-from swarm._storage.items import Item, Record
 from swarm._storage.journal.segments import SPAN
 from swarm._storage.maintenance import compaction
 from swarm._storage.maintenance.check import BoardProblem, Findings, find_problems
 from swarm._storage.store import Store
-from swarm._storage.transaction import Transaction
+from swarm._storage.views import items
+from swarm._storage.views.items import Item, Record
+from swarm._storage.views.transaction import Transaction
 from swarm.errors import DuplicateTask, InvalidInput, InvalidState, NotFound
 from swarm.task import Task, dump, evolve, fingerprint
 

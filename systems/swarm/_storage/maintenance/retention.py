@@ -13,7 +13,6 @@ from itertools import islice
 from operator import methodcaller
 
 from swarm._rules.schedules import is_tick
-from swarm._storage import items
 from swarm._storage.files import logs, side_names
 from swarm._storage.files.directory import Directory
 from swarm._storage.files.faults import DISK_FULL, explain_pruning
@@ -23,8 +22,9 @@ from swarm._storage.journal.segments import one_line
 from swarm._storage.listing import walk
 from swarm._storage.maintenance import compaction, side_references
 from swarm._storage.store import Store
-from swarm._storage.transaction import Transaction
-from swarm._storage.view import View
+from swarm._storage.views import items
+from swarm._storage.views.transaction import Transaction
+from swarm._storage.views.view import View
 from swarm.errors import StorageError
 from swarm.task import ENDED, Task, dump, new_id
 

@@ -8,14 +8,15 @@ import os
 from contextlib import suppress
 from functools import partial
 
-from swarm._storage import items, unindexed_files
+from swarm._storage.commit import unindexed_files
 from swarm._storage.files import quarantine
 from swarm._storage.files.directory import SUFFIX, Directory
 from swarm._storage.files.side_names import FOLDER, MARK, is_name, named_in, path_of, pin_of
 from swarm._storage.journal.segments import REMOVALS, SPAN, Journal
 from swarm._storage.side_files import DRAFTS
 from swarm._storage.store import Store
-from swarm._storage.transaction import Transaction
+from swarm._storage.views import items
+from swarm._storage.views.transaction import Transaction
 
 _PIN_SECONDS = 86400  # after which a file that no commit has named is an orphan
 _STEP = 100

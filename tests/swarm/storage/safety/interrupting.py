@@ -19,6 +19,10 @@ class Alarm(Exception):
     """What a program's own signal handler might raise."""
 
 
+class Disguised(TimeoutError, ValueError):
+    """A handler's exception that ordinary `except` clauses take for a fault of their own."""
+
+
 class Interrupter:
     """Notes each line and each function entry that `run` passes, and can stop at one of them."""
 
@@ -35,9 +39,10 @@ class Interrupter:
             sys.settrace(before)
 
     def cases(self):
-        """Each place twice: at its first visit as an alarm, and at its last as Ctrl-C."""
+        """Each place at its first visit as an alarm and in disguise, and at its last as Ctrl-C."""
         for place, count in self.visits.items():
             yield (place, 1), Alarm
+            yield (place, 1), Disguised
             yield (place, count), KeyboardInterrupt
 
     def _trace(self, frame, event, _):
@@ -58,15 +63,20 @@ def _is_resumed(frame):
 
 
 def interrupt(act, stop_at, kind):
-    """Run `act`, which must raise the very exception that interrupts it. False if none did."""
+    """Run `act`, which must raise the very exception that interrupts it. False if none did.
+
+    One in disguise may be lost, or come out as another error.
+    """
     error = kind("from a signal handler")
     interrupter = Interrupter(stop_at, error)
     try:
         interrupter.run(act)
     except BaseException as raised:
         is_cause = kind is Alarm and raised.__cause__ is error  # as of a CreationError
-        if raised is not error and not is_cause:
+        if raised is not error and not is_cause and kind is not Disguised:
             raise AssertionError(f"{kind.__name__} at {stop_at} came out as {raised!r}") from raised
         return True
-    assert not interrupter.has_raised, f"{kind.__name__} at {stop_at} was swallowed"
+    assert kind is Disguised or not interrupter.has_raised, (
+        f"{kind.__name__} at {stop_at} was swallowed"
+    )
     return False

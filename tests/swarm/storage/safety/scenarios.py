@@ -483,7 +483,9 @@ class Stage:
         if scenario.spoil:
             scenario.spoil(root / "board")
         if scenario.segment_bytes:
-            monkeypatch.setattr("swarm._storage.commit.SEGMENT_BYTES", scenario.segment_bytes)
+            monkeypatch.setattr(
+                "swarm._storage.commit.committer.SEGMENT_BYTES", scenario.segment_bytes
+            )
         self.image = read_image(root)
         with self.open() as board:
             self.before = state_of(board)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from swarm import DuplicateTask, InvalidInput, InvalidState, NotFound
-from swarm._storage.items import checksum
+from swarm._storage.views.items import checksum
 from swarm.task import evolve, load
 from swarm.task_board import store_of
 from tests.swarm.storage.safety.machine import Machine, read_image

@@ -18,7 +18,7 @@ from tests.support import until
 from tests.swarm.storage.safety.interrupting import Interrupter, interrupt
 from tests.swarm.storage.safety.machine import sample
 from tests.swarm.storage.safety.oracle import assert_between, assert_works, state_of
-from tests.swarm.storage.safety.scenarios import Stage, every_scenario
+from tests.swarm.storage.safety.scenarios import Stage, edit, every_scenario
 
 
 def is_unlocked(path):
@@ -51,7 +51,7 @@ def test_an_interrupt_at_any_line_leaves_the_change_whole_or_absent(
     scenario, scratch, monkeypatch, other_thread
 ):
     stage = Stage(scenario, scratch, monkeypatch)
-    for stop_at, kind in cases_of(stage.ready()[1], 2, scenario.name):
+    for stop_at, kind in cases_of(stage.ready()[1], 3, scenario.name):
         print(f"{kind.__name__} at {stop_at}")
         interrupt(stage.ready()[1], stop_at, kind)
         assert is_unlocked(scratch / "board")
@@ -120,6 +120,18 @@ def test_so_does_one_in_a_call_that_reads_or_waits(name, scratch, other_thread):
             assert is_unlocked(board.storage_path)
             other_thread(act)
         assert board.check(repair=True).ok and not board.quarantined()
+
+
+def test_a_handler_s_value_error_is_not_taken_for_damage(seeded, monkeypatch):
+    def interrupted(name):
+        monkeypatch.undo()
+        raise ValueError("from a signal handler")
+
+    edit(seeded.storage_path / "waiting.json", description="edited")
+    monkeypatch.setattr("swarm.task.is_safe_id", interrupted)
+    with pytest.raises(ValueError, match="from a signal handler"):
+        seeded.add_note("waiting", "seen")
+    assert seeded.get("waiting").description == "edited" and not seeded.quarantined()
 
 
 @pytest.mark.parametrize("busy", ["lock", "turn"])

@@ -11,7 +11,7 @@ from random import Random
 import pytest
 
 from swarm import Change, EventBus
-from swarm._storage.items import first_difference
+from swarm._storage.views.items import first_difference
 from tests.swarm.storage.safety.machine import NOW, Machine
 from tests.swarm.storage.safety.oracle import assert_sound, open_board, state_of
 from tests.swarm.storage.safety.scenarios import GARBAGE, edit, task
@@ -89,7 +89,7 @@ def test_a_heartbeat_rewrites_only_the_end_of_a_large_file(board, machine):
 
 @pytest.mark.parametrize("payload", [{}, LARGE], ids=["small", "large"])
 def test_every_state_comes_back_whole(payload, board, scratch, monkeypatch):
-    monkeypatch.setattr("swarm._storage.commit.SEGMENT_BYTES", 30_000)
+    monkeypatch.setattr("swarm._storage.commit.committer.SEGMENT_BYTES", 30_000)
     monkeypatch.setattr("swarm._rules.transitions.MAX_ATTEMPTS_KEPT", 25)
     random, files = Random(0), {}
     board.post(task("a", payload=payload))
@@ -228,7 +228,7 @@ def test_recovery_compares_an_edited_large_file_only_once(board, scratch, monkey
         starts.append(start)
         return first_difference(a, b, start)
 
-    monkeypatch.setattr("swarm._storage.items.first_difference", counted)
+    monkeypatch.setattr("swarm._storage.views.items.first_difference", counted)
     assert open_board(scratch, Machine()).get("a").priority == 1
     assert 0 < len(starts) < 10
 

@@ -132,7 +132,7 @@ def test_a_result_survives_though_a_failed_sync_dropped_its_claim(scratch):
 
 
 def test_a_result_survives_though_its_task_was_posted_without_a_sync(scratch, monkeypatch):
-    monkeypatch.setattr("swarm._storage.commit.SEGMENT_BYTES", 10_000)
+    monkeypatch.setattr("swarm._storage.commit.committer.SEGMENT_BYTES", 10_000)
     careless = open_board(scratch, disk := Disk(scratch), "process")
     careful = open_board(scratch, disk)
     careless.post(task("a", description="x" * 20_000))

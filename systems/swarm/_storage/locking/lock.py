@@ -2,7 +2,7 @@
 
 The lock is never stolen, and its file never replaced. Threads get it first come, first served.
 
-Handing the lock over after every transaction costs much of the throughput, since each newcomer
+Passing the lock to another process after every transaction costs much throughput, since each
 starts with cold caches. So waiters queue at a second lock, `.board/turn`, and whoever gets through
 may come back to the first, without queueing again, for a turn of a few milliseconds. The turnstile
 serves speed and fairness alone: exclusion never rests on it.
@@ -16,8 +16,8 @@ from queue import Empty, SimpleQueue
 from typing import TypeVar
 
 from swarm._storage.files.directory import Directory
-from swarm._storage.files.lock_file import LockFile
-from swarm._storage.stalls import Stalls
+from swarm._storage.locking.lock_file import LockFile
+from swarm._storage.locking.stalls import Stalls
 from swarm.errors import LockTimeout
 
 A = TypeVar("A")

@@ -9,15 +9,15 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from swarm._storage.commit import Committer
+from swarm._storage.commit.committer import Committer
 from swarm._storage.files.directory import Directory
 from swarm._storage.files.mounts import Mount
 from swarm._storage.files.nfs import NfsSystem
 from swarm._storage.index.head import Head
-from swarm._storage.lock import BoardLock, Wait
-from swarm._storage.shared_mount import SharedMount, refresh_names
-from swarm._storage.stalls import Stalls
-from swarm._storage.transaction import Transaction
+from swarm._storage.locking.lock import BoardLock, Wait
+from swarm._storage.locking.stalls import Stalls
+from swarm._storage.sharing.shared_mount import SharedMount, refresh_names
+from swarm._storage.views.transaction import Transaction
 
 T = TypeVar("T")
 

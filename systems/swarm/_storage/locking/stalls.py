@@ -55,7 +55,7 @@ class Stalls:
         return spans
 
     def report_wait(self, since: float) -> None:
-        """Waiting behind many short transactions is no stall: the holders of claims get turns."""
+        """Record a stall only if nothing was committed: if so, no heartbeat got through."""
         now = self._system.monotonic()
         if self._is_shared and now - self._wait_reported_at < self.step_seconds:
             return  # a caller with little patience asks again and again

@@ -14,13 +14,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from swarm._storage.commit import Committer
+from swarm._storage.commit.committer import Committer
 from swarm._storage.files import mounts, presence
 from swarm._storage.files.directory import Directory
 from swarm._storage.index.head import Head
-from swarm._storage.lock import BoardLock
-from swarm._storage.stalls import Stalls
-from swarm._storage.transaction import Transaction
+from swarm._storage.locking.lock import BoardLock
+from swarm._storage.locking.stalls import Stalls
+from swarm._storage.views.transaction import Transaction
 from swarm.errors import ClockSkew
 
 T = TypeVar("T")

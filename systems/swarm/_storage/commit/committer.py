@@ -14,7 +14,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from swarm._storage import unindexed_files
+from swarm._storage.commit import unindexed_files
+from swarm._storage.commit.recovery import Replay
 from swarm._storage.files import format, quarantine
 from swarm._storage.files.directory import Directory
 from swarm._storage.files.faults import explain
@@ -22,8 +23,7 @@ from swarm._storage.files.os_calls import File
 from swarm._storage.index.head import Head
 from swarm._storage.index.tree import Pages, StalePage
 from swarm._storage.journal.segments import SEGMENT_BYTES, SPAN, START, Journal
-from swarm._storage.recovery import Replay
-from swarm._storage.transaction import Transaction
+from swarm._storage.views.transaction import Transaction
 
 T = TypeVar("T")
 
@@ -132,7 +132,7 @@ class Committer:
         self._system.truncate(self._file.fd, 0)
 
     def recover_in_memory(self, afresh: bool) -> Head:
-        """Recover in memory alone."""
+        """The head that recovery would write, for a board that we cannot write to."""
         pages = Pages(self._file, scratch=True)
         head = None if afresh else Head.read(pages)
         with suppress(StalePage):
@@ -175,15 +175,16 @@ class Committer:
     def _recover(self, head: Head | None) -> Head:
         format.check(self._directory)
         if head is None:
-            # This upgrades an earlier format, whose entries are all still valid. A process of that
-            # version checks the format once it finds its index gone, so the index goes first.
+            # An older format's index reads as no head. Delete it before stamping the new format:
+            # a process of the older version then checks the format, and stops.
             self.discard_index()
         self._stamp()
         if head is None or not self._matches_journal(head):
             return self._rebuild()
         start, restarted = self._replay_start(head), not self._is_booted(head)
-        # Files read from here on count as on the disk. Those rewritten get a later journal entry.
-        if restarted:  # a new boot id is no proof of a restart, so they may only be in the cache
+        # The next restart will not check again the files that pass now. The boot id can also differ
+        # in a container, with no restart, so sync before trusting them.
+        if restarted:
             self._system.sync_file_system(self._directory.root)
         checked = head.position
         txn = self._replay(head, start)
@@ -226,7 +227,7 @@ class Committer:
         if not dry:
             if self._sync:
                 if not restarted:
-                    # A sync may have failed, and only a new write repeats it.
+                    # After a failed sync, Linux marks the pages clean. Write them again.
                     segment = head.position // SPAN * SPAN
                     self.journal.rewrite(max(head.synced, segment), head.position)
                 self._sync_earlier_segments(head)
@@ -321,7 +322,7 @@ class Committer:
                     self.journal.sync(segment * SPAN)
 
     def _rotate(self, head: Head) -> None:
-        """Begin the next segment. The seal makes sure that a crash here leads to recovery."""
+        """Begin the next segment. A seal entry comes first, so that a crash leads to recovery."""
         txn = Transaction(self._directory, self.journal, head)
         txn.commit.add("seal", "seal", "", 0, b"{}")
         txn.durable = True

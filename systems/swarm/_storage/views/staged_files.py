@@ -2,13 +2,13 @@
 
 import os
 
-from swarm._storage import items
 from swarm._storage.files import quarantine
 from swarm._storage.files.directory import SUFFIX, Directory, NotAFile
 from swarm._storage.files.os_calls import File
 from swarm._storage.index.head import Head
 from swarm._storage.index.rows import fold_id
-from swarm._storage.items import Found
+from swarm._storage.views import items
+from swarm._storage.views.items import Found
 
 _LARGE_FILE = 16 * 1024  # above this, a file is rewritten only from the first byte that changed
 
@@ -64,7 +64,7 @@ class StagedFiles:
     def apply(self, head: Head) -> None:
         directory, found, writes = self._directory, self.found, self.writes
         renames = self._evictions or not (all(writes.values()) and all(map(found.get, writes)))
-        # Our own changes to the directory must not look like another's, nor hide one (Store.sweep).
+        # Keep `head.listed` current across our own new files, unless another program added one too.
         was_listed = renames and head.listed and head.listed == directory.modified()
         for key, reason in self._evictions.items():
             quarantine.evict(directory, key, reason)

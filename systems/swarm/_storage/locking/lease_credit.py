@@ -1,10 +1,8 @@
 """Time in which no holder could renew its claim does not count against the claim.
 
-There are two such *gaps*: a stall of the lock (stalls.py), and a leap of the wall clock, as after
-a laptop's sleep, which shows against the monotonic clock. The first transaction after a gap is
-preceded by one that moves the running claims forward by its length. So everything else can go on
-comparing a claim's time with the clock, and a holder that stays silent loses its claim as much
-later as the gap was long.
+There are two such *gaps*: someone kept the lock for long (stalls.py), or the wall clock jumped
+ahead of the monotonic one, as after a laptop's sleep. Before the first transaction after a gap, the
+running claims are extended by its length. All other code just compares a claim with the clock.
 
 A board with an injected clock gives no credit: tests move that clock in order to end claims.
 """
@@ -13,8 +11,8 @@ from collections.abc import Callable
 
 from swarm._rules import transitions
 from swarm._storage.files.os_calls import System
-from swarm._storage.stalls import Span, Stalls
-from swarm._storage.transaction import Transaction
+from swarm._storage.locking.stalls import Span, Stalls
+from swarm._storage.views.transaction import Transaction
 
 _LEAP_SECONDS = 1.0
 # A gap that costs a claim less than this share of its remaining time is not worth a write.
@@ -47,7 +45,8 @@ class LeaseCredit:
 
     def grant(self, transact: Callable[[Callable[[Transaction], None]], None]) -> None:
         transact(self._move_claims)
-        # Moving very many claims is itself a stall, and crediting that would never end.
+        # Extending many claims holds the lock too. Do not count that time, or each extension
+        # would cause another.
         transact(self._note_stalls_credited)
 
     def _move_claims(self, txn: Transaction) -> None:

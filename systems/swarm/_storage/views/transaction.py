@@ -8,25 +8,25 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from swarm._storage import items, task_files
-from swarm._storage.files import side_names
+from swarm._storage.files import presence, side_names, task_files
 from swarm._storage.files.directory import Directory
 from swarm._storage.index.head import Head
 from swarm._storage.index.rows import TIMER, Row, row_key
 from swarm._storage.index.search import Search, Wanted
 from swarm._storage.index.streams import Message
 from swarm._storage.index.tasks import RecordRow
-from swarm._storage.items import FileState, Found, Item, Record, checksum, record_key
 from swarm._storage.journal import patches
 from swarm._storage.journal.segments import KEEP, REMOVALS, Commit, Entry, Journal, one_line
-from swarm._storage.staged_files import StagedFiles
-from swarm._storage.view import View
+from swarm._storage.views import items
+from swarm._storage.views.items import FileState, Found, Item, Record, checksum, record_key
+from swarm._storage.views.staged_files import StagedFiles
+from swarm._storage.views.view import View
 from swarm._util.validation import MAX_BYTES, MAX_INLINE_RESULT, check_json, check_size
 from swarm.errors import InvalidInput
 from swarm.task import Task, dump, evolve, fingerprint, to_line
 
-# Losing these to a power cut loses nothing that was promised: the task is claimed afresh, with a
-# new random token, or the file is read again.
+# These verbs are not synced. If a power cut undoes one, the task is claimed again under a new
+# token, or its file is restored again.
 _UNSYNCED = frozenset({"claim", "start", "heartbeat", "lose", "restore"})
 # The verbs that add users' data, and so are held to the size limit.
 _LIMITED = frozenset({"post", "complete", "note", "update", "hold", "resume", "reopen", "put"})
@@ -54,7 +54,7 @@ class Transaction(View):
         self.files = StagedFiles(directory)
 
     def load(self, key: str, stored: Row | RecordRow | None) -> Item | None:
-        """Reading a file under the lock is what takes in a hand edit, and what repairs damage."""
+        """It also takes in a hand edit of the file, and repairs any damage to it."""
         if key in self._items:
             return self._items[key]
         found = self.files.read(key)
@@ -78,7 +78,7 @@ class Transaction(View):
             self.files.forget(key)
 
     def enforce(self, key: str, found: Found, judgement: FileState) -> Item | None:
-        """Bring the journal, the index and the file into line with the result of `items.judge`."""
+        """Act on what `items.judge` found, in the journal, the index and the file."""
         outcome, item, problem = judgement
         stored = self.locate(key)
         self._own_files.pop(key, None)
@@ -92,7 +92,7 @@ class Transaction(View):
         elif outcome == "restore":
             self._stage(key, item := items.numbered(item, stored), "restore", stored)
         else:
-            # The file stays as its editor left it, so that a second save is not stale.
+            # Rewriting the file would raise its revision, and the editor's next save would fail.
             assert isinstance(found, bytes)
             item, position = items.numbered(item, stored), stored.position
             if outcome == "edit":
@@ -194,6 +194,13 @@ class Transaction(View):
         """Restart the chore's timer. Unless `must_be_shared`, it is saved with the next change."""
         self.index.set_note(chore, f"{self.directory.system.true_time():.3f} {seconds:.3f}")
         self.dirty |= must_be_shared
+
+    def poll_workers(self) -> tuple[int, bool]:
+        """How many workers are alive, and whether any has come or gone since the last call."""
+        alive, version = presence.census(self.directory)
+        if has_changed := bool(version) and version != self.index.note("workers"):
+            self.index.set_note("workers", version)
+        return alive, has_changed
 
     def put_record(self, collection: str, name: str, data: dict[str, Any]) -> None:
         """`collection` is a short word in lower case. `name` is any text."""

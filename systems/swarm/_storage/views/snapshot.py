@@ -6,13 +6,13 @@ Otherwise the journal has the state that belongs to the snapshot.
 
 from typing import TYPE_CHECKING
 
-from swarm._storage import items
 from swarm._storage.index.head import Head
 from swarm._storage.index.rows import Row
 from swarm._storage.index.tasks import RecordRow
-from swarm._storage.items import Found, Item
 from swarm._storage.journal.segments import Journal
-from swarm._storage.view import View
+from swarm._storage.views import items
+from swarm._storage.views.items import Found, Item
+from swarm._storage.views.view import View
 from swarm.errors import LockTimeout, StorageError
 
 if TYPE_CHECKING:

@@ -17,18 +17,18 @@ from itertools import chain, islice
 
 from pydantic_core import from_json
 
-from swarm._storage import items
 from swarm._storage.files.directory import RECORDS, Directory
 from swarm._storage.index.head import Head
 from swarm._storage.index.rows import ENDED_CODES, Row, term
 from swarm._storage.index.tasks import RecordRow
 from swarm._storage.index.tree import StalePage
-from swarm._storage.items import FileState, Found, Item, checksum
 from swarm._storage.journal import patches
 from swarm._storage.journal.patches import States
 from swarm._storage.journal.segments import REMOVALS, SPAN, START, Entry, Journal
-from swarm._storage.transaction import Transaction
-from swarm._storage.view import read_message
+from swarm._storage.views import items
+from swarm._storage.views.items import FileState, Found, Item, checksum
+from swarm._storage.views.transaction import Transaction
+from swarm._storage.views.view import read_message
 from swarm.errors import InvalidInput
 from swarm.task import RUNNING, Task, TaskStatus, dump, evolve
 
@@ -189,7 +189,7 @@ class Replay:
                 # The journal holds all that this file did, so nothing is kept in quarantine.
                 self._rewrite(txn, key, known, stored)
                 return
-        # An entry made in memory could not be read back: a reader judges the file itself.
+        # A dry run cannot journal the edit, so it leaves the file for readers to parse.
         if self._dry and judgement.outcome == "edit":
             judgement = judgement._replace(outcome="same")
         if not (self._dry and judgement.outcome == "restore"):
@@ -205,7 +205,7 @@ class Replay:
 
         if system.mount(directory.root).is_shared:  # another host may have lost its power
             return False
-        # A board from an earlier boot that is new all over is a copy, and its times tell nothing.
+        # If even the format file is recent, the board was copied, and file times prove nothing.
         is_copy = self._restarted and is_recent(f"{directory.meta}/format")
         return not is_copy and is_recent(directory.path(key))
 
@@ -301,7 +301,7 @@ class _Past:
             return False
         expected = dump(item) if latest == self._dumps[0] else _as_written(item)
         if found[:_OPENING] == latest[:_OPENING] and expected.lower() != found.lower():
-            return True  # laid out by the board, yet not what it writes: names may be mangled
+            return True  # it begins like a file of ours, but the board would not write these bytes
         # An unsynced claim never changes the first part of a file, which has the synced fields.
         start = found.partition(_FIRST_UNSYNCED_FIELD)[0]
         if latest.startswith(start):

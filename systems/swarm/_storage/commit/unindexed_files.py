@@ -6,11 +6,11 @@ import stat
 from collections.abc import Iterable
 from contextlib import suppress
 
-from swarm._storage import items
 from swarm._storage.files import quarantine
 from swarm._storage.files.directory import RECORDS, SUFFIX, Directory
-from swarm._storage.transaction import Transaction
-from swarm._storage.view import View
+from swarm._storage.views import items
+from swarm._storage.views.transaction import Transaction
+from swarm._storage.views.view import View
 from swarm.errors import InvalidInput
 from swarm.task import Task
 

@@ -21,8 +21,8 @@ from swarm._storage.index.rows import BLOCKED, STATUSES, TIMER, Filter, Row, row
 from swarm._storage.index.search import Search, Wanted
 from swarm._storage.index.streams import Message, Streams
 from swarm._storage.index.tasks import RecordRow
-from swarm._storage.items import Item, Record, is_record, record_key
 from swarm._storage.journal.segments import Entry, Journal
+from swarm._storage.views.items import Item, Record, is_record, record_key
 from swarm.errors import InvalidInput
 from swarm.task import RUNNING, WAITING, Task, TaskStatus, is_safe_id
 

@@ -9,7 +9,7 @@ from zlib import crc32
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from swarm import task as tasks
-from swarm._storage import task_files
+from swarm._storage.files import task_files
 from swarm._storage.files.directory import RECORDS, Directory, NotAFile
 from swarm._storage.index.rows import Row
 from swarm._storage.index.tasks import RecordRow
@@ -146,24 +146,34 @@ class FileState(NamedTuple):
 
 def judge(key: str, found: Found, known: Item | None) -> FileState:
     """Compare a file with the journal's copy, `known`."""
-    problem = None if found is None else str(found) if isinstance(found, NotAFile) else ""
+    problem = str(found) if isinstance(found, NotAFile) else None
     if isinstance(found, bytes):
         try:
-            item = parse(key, found)
-            data, before = dump(item), dump(known) if known else b""
-            if data == before:
-                return FileState("same", item)
-            if len(data) > len(before):  # indenting can make a small file too large to read back
-                check_size(data, "written out, it")
-            if known and item.revision < known.revision:
-                raise InvalidInput(
-                    f"it holds revision {item.revision}, and the board has {known.revision}: "
-                    "it was saved from an old copy"
-                )
-            return FileState("edit", item)
+            return _judge_bytes(key, found, known)
         except InvalidInput as error:
-            problem = str(error)
+            # A signal handler's ValueError looks like the file's, but does not come again.
+            try:
+                _judge_bytes(key, found, known)
+            except InvalidInput:
+                problem = str(error)
+            else:
+                raise
     return FileState("restore" if known else "lose", known, problem)
+
+
+def _judge_bytes(key: str, found: bytes, known: Item | None) -> FileState:
+    item = parse(key, found)
+    data, before = dump(item), dump(known) if known else b""
+    if data == before:
+        return FileState("same", item)
+    if len(data) > len(before):  # indenting can make a small file too large to read back
+        check_size(data, "written out, it")
+    if known and item.revision < known.revision:
+        raise InvalidInput(
+            f"it holds revision {item.revision}, and the board has {known.revision}: "
+            "it was saved from an old copy"
+        )
+    return FileState("edit", item)
 
 
 def is_spliced(data: bytes, versions: Sequence[bytes]) -> bool:

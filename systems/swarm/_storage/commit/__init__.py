@@ -1,0 +1,1 @@
+"""Committing a transaction, and finishing one that a dead writer left."""

@@ -1,0 +1,1 @@
+"""What a board needs on a file system that hosts share."""
