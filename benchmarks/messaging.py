@@ -27,7 +27,7 @@ from benchmarks.measurement import (
     under,
 )
 from swarm import EventBus, SocialLayer, TaskBoard
-from swarm._storage.transaction import Transaction
+from swarm._storage.views.transaction import Transaction
 from swarm.messaging import Post, PostType, posts
 from swarm.task_board import store_of
 

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from swarm._operations import auditing, standings, steering
-from swarm._operations.approvers import Approver
-from swarm._operations.auditing import AUDIT
+from swarm._operations import governing, steering
+from swarm._operations.governing import AUDIT, Approver
 from swarm._queries import authorization, finding
 from swarm._queries.authorization import ACTIONS, STANDINGS
 from swarm._rules import permissions, transitions
@@ -52,12 +51,12 @@ class Governance:
         make it at every start. Naming another level starts the agent afresh there, but undoes no
         pause and no `set_maturity`.
         """
-        return store_of(self.board).write(lambda txn: standings.register(txn, agent_id, maturity))
+        return store_of(self.board).write(lambda txn: governing.register(txn, agent_id, maturity))
 
     def unregister(self, agent_id: str, *, by: str | None = None) -> bool:
         """Forget an agent's standing, though not its audit log. False if it had none."""
         return store_of(self.board).write(
-            lambda txn: standings.unregister(txn, agent_id, _person(by))
+            lambda txn: governing.unregister(txn, agent_id, _person(by))
         )
 
     def get(self, agent_id: str) -> Standing | None:
@@ -80,7 +79,7 @@ class Governance:
         off the board: the outcome of a task that names an action is recorded as its claim ends.
         """
         standing = store_of(self.board).write(
-            lambda txn: standings.record_outcome(txn, agent_id, success, high_impact=high_impact)
+            lambda txn: governing.record_outcome(txn, agent_id, success, high_impact=high_impact)
         )
         if standing is None:
             raise _unregistered(agent_id)
@@ -96,7 +95,7 @@ class Governance:
             old = _require(txn, agent_id)
             new_level = level or permissions.earned_level(old.confidence)
             new = old.model_copy(update={"maturity": new_level, "pinned": level is not None})
-            return standings.save(txn, old, new, by=_person(by))
+            return governing.save_standing(txn, old, new, by=_person(by))
 
         return store_of(self.board).write(change)
 
@@ -114,8 +113,8 @@ class Governance:
             new = old.model_copy(update={"paused": paused, "pause_reason": reason})
             if new != old:
                 event = "paused" if paused else "resumed"
-                auditing.audit(txn, event, agent_id, by=by, reason=reason)
-            return standings.save(txn, old, new)
+                governing.audit(txn, event, agent_id, by=by, reason=reason)
+            return governing.save_standing(txn, old, new)
 
         return store_of(self.board).write(change)
 
@@ -135,7 +134,7 @@ class Governance:
         if self.check(agent_id, action).allowed:
             return
         store = store_of(self.board)
-        decision = store.write(lambda txn: auditing.authorize(txn, agent_id, action))
+        decision = store.write(lambda txn: governing.authorize(txn, agent_id, action))
         if not decision.allowed:
             raise PermissionDenied(f"{agent_id} may not {action}: {decision.reason}")
 
@@ -151,7 +150,7 @@ class Governance:
             if txn.record(ACTIONS, action) != {"maturity": level}:
                 txn.put_record(ACTIONS, action, {"maturity": level})
                 facts = {"action": action, "maturity": level, "by": _person(by)}
-                auditing.audit(txn, "action_defined", None, **facts)
+                governing.audit(txn, "action_defined", None, **facts)
 
         store_of(self.board).write(change)
 
@@ -220,7 +219,7 @@ class Governance:
     ) -> list[AuditEntry]:
         """A page of the log, oldest first: the newest entries, or those that follow `after`."""
         window = Window(after, before, limit)
-        stream = AUDIT if agent_id is None else auditing.audit_stream(agent_id)
+        stream = AUDIT if agent_id is None else governing.audit_stream(agent_id)
         messages = store_of(self.board).read(lambda view: window.cut(window.walk(view, stream)))
         return list(map(_entry, messages))
 
@@ -236,7 +235,7 @@ def _settle(
     if refusal := by.refusal(txn, verb, task_id, task.approval.agent_id, agents_may=False):
         return refusal
     facts = {"action": task.action, "task_id": task_id, **by.signature(), "reason": reason}
-    auditing.audit(txn, event, task.approval.agent_id, **facts)
+    governing.audit(txn, event, task.approval.agent_id, **facts)
     settled = transitions.approve(task, by.name) if approved else transitions.cancel(task, txn.now)
     assert settled
     if reason or not approved:

@@ -14,7 +14,7 @@ from swarm import (
     TaskBoard,
     TaskStatus,
 )
-from swarm._operations.standings import record_outcome, register
+from swarm._operations.governing import record_outcome, register
 from swarm.governance import Maturity
 from swarm.task_board import store_of
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from swarm import _checkouts
 from swarm._frontend.errors import NoBoard
-from swarm._operations.approvers import AGENT_VARIABLE as AGENT_VARIABLE
-from swarm._operations.approvers import login_name
+from swarm._operations.governing import AGENT_VARIABLE as AGENT_VARIABLE
+from swarm._operations.governing import login_name
 from swarm._storage import SUFFIX, Directory, System, explain, format
 from swarm.errors import NotABoard, NotFound
 

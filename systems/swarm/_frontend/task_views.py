@@ -9,7 +9,7 @@ from itertools import chain, islice
 
 from swarm._frontend import filters, location, mail, truncation
 from swarm._frontend.truncation import CONTEXT_BYTES, PAGE, REPLY_BYTES, Cutter, Data
-from swarm._queries import finding, lookup
+from swarm._queries import finding
 from swarm._queries.search import matcher
 from swarm._rules.titles import title
 from swarm.errors import InvalidInput
@@ -53,7 +53,7 @@ def brief(board: TaskBoard, task: Task, full: bool = False, **facts: object) -> 
     """The task with its dependencies' results, and further `facts`."""
     if task.wait_for == "ended":
         facts["dependency_failures"] = board.dependency_failures(task)
-    if plan_file := lookup.plan_file(task):
+    if plan_file := finding.plan_file(task):
         facts["plan_file"] = plan_file
     whole = task.model_dump(mode="json") | facts
     whole["dependency_results"] = board.dependency_results(task)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 
-from swarm._operations import auditing, limiting
+from swarm._operations import governing, limiting
 from swarm._queries import authorization
 from swarm._queries.limits import limit_of
 from swarm._queries.spending import spending_of
@@ -39,7 +39,7 @@ def require_chat(board: TaskBoard, agent_id: str, **facts: object) -> Agent:
     if isinstance(verdict := store.read(judge), Agent):
         return verdict
     refusal = {"action": _ACTION, "reason": verdict, **facts}
-    store.write(lambda txn: auditing.audit(txn, "refused", agent_id, **refusal))
+    store.write(lambda txn: governing.audit(txn, "refused", agent_id, **refusal))
     raise PermissionDenied(f"{agent_id} may not {_ACTION}: {verdict}")
 
 

@@ -11,7 +11,7 @@ from concurrent.futures import wait
 from contextlib import contextmanager
 from typing import TypeVar
 
-from swarm._operations import standings
+from swarm._operations import governing
 from swarm._queries.authorization import standing_of
 from swarm._storage import Transaction, View
 from swarm._util.threads import in_background
@@ -115,7 +115,7 @@ def delete_agent(board: TaskBoard, name: str) -> bool:
         for kind in own_parts(txn, name):
             txn.delete_record(kind.collection, name)
         txn.delete_record(AGENTS, name)
-        standings.unregister(txn, name)
+        governing.unregister(txn, name)
         budgets.forget(txn, name)
         request_cancellation(txn, agent_id=name)
         return True
@@ -221,6 +221,6 @@ def _commit(
                 own.append(part.kind)
     profile = planned.profile.model_copy(update={"own_parts": own, "created_at": txn.now})
     txn.put_record(AGENTS, request.name, profile.to_record())
-    standings.register(txn, request.name, request.maturity)
+    governing.register(txn, request.name, request.maturity)
     budgets.update_pauses(txn)
     return assemble(txn, profile)

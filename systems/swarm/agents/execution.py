@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from swarm._execution.event_loop import EventLoop
 from swarm._execution.registry import agent_task_registry, register_agent_task
-from swarm._operations import limiting, standings
+from swarm._operations import governing, limiting
 from swarm._rules.transitions import MAX_ERROR_LENGTH
 from swarm._storage import Presence, Transaction, View
 from swarm._util.validation import check_name, storable
@@ -371,7 +371,7 @@ class ModelCall:
             if model.limit and isinstance(error, RateLimited):
                 limiting.rest(txn, model.limit, admission.rest_seconds(error.retry_after))
             if self._affects_confidence(error):
-                standings.record_outcome(txn, agent.name, error is None)
+                governing.record_outcome(txn, agent.name, error is None)
 
         with self._presence:
             self._store.write(close)

@@ -4,7 +4,7 @@ from collections import Counter
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from swarm._operations import auditing
+from swarm._operations import governing
 from swarm._queries import authorization
 from swarm._rules import transitions
 from swarm._rules.permissions import Verdict
@@ -82,7 +82,7 @@ def require_posting(store: Store, agent_id: str, goal: Task) -> None:
     is_approved = decision.verdict is Verdict.NEEDS_APPROVAL and transitions.is_approved(goal)
     if not (decision.allowed or is_approved):
         refusal = {"action": _ACTION, "reason": decision.reason, "task_id": goal.task_id}
-        store.write(lambda txn: auditing.audit(txn, "refused", agent_id, **refusal))
+        store.write(lambda txn: governing.audit(txn, "refused", agent_id, **refusal))
         raise PermissionDenied(f"{agent_id} may not {_ACTION}: {decision.reason}")
 
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from swarm._frontend import landings
 from swarm._frontend.truncation import Data, visible
 from swarm._operations import pausing, steering
-from swarm._operations.approvers import Approver
+from swarm._operations.governing import Approver
 from swarm._queries.attention import RecentFailures
 from swarm._rules.options import Option
 from swarm._storage import quarantine

@@ -6,7 +6,7 @@ from functools import partial
 from pydantic import BaseModel
 
 from swarm._frontend.truncation import Data, clip, headline
-from swarm._queries import lookup, readiness, revisions
+from swarm._queries import finding, readiness, revisions
 from swarm._rules import causes, transitions
 from swarm._rules.options import options
 from swarm._rules.titles import title
@@ -51,7 +51,7 @@ def diff(board: TaskBoard, query: TaskQuery) -> Data:
 
 
 def _detail(view: View, query: TaskQuery) -> Data:
-    task = lookup.require(view, query.id)
+    task = finding.require(view, query.id)
     is_only_an_error = task.result == {"error": causes.error_of(task)}  # `why` has it
     return task.model_dump(mode="json", include=_FACTS) | {
         "title": headline(title(task), 300),

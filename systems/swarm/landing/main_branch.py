@@ -15,7 +15,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
-from swarm._operations import standings
+from swarm._operations import governing
 from swarm._queries.git_work import COLLECTION, IN_FLIGHT, landed_stream
 from swarm._rules import transitions
 from swarm._rules.titles import title
@@ -135,7 +135,7 @@ def _finish(board: TaskBoard, repository: Repository, landing: Landing) -> Task 
             facts = {"task_id": task.task_id, "commit": landing.new}
             facts["title"] = storable(title(task), _TITLE_LENGTH)
             txn.publish([landed_stream(), landed_stream(task.parent_id)], facts)
-        standings.record_task_outcome(txn, task, True)
+        governing.record_task_outcome(txn, task, True)
         return task
 
     return store_of(board).write(complete)

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from swarm._operations import auditing, steering
-from swarm._operations.approvers import Approver
+from swarm._operations import governing, steering
+from swarm._operations.governing import Approver
 from swarm._queries import finding
 from swarm._queries.git_work import landed_commit
 from swarm._rules import transitions
@@ -141,7 +141,7 @@ def _decide(
             return why
         facts = {"action": "land", "task_id": task_id, "commit": task.review.commit}
         event = "approved" if verb == "approve" else "rejected"
-        auditing.audit(txn, event, author, **facts, **by.signature(), reason=reason)
+        governing.audit(txn, event, author, **facts, **by.signature(), reason=reason)
         if verb == "reject":
             return _return(txn, task, f"sent back: {reason}", by.name)
         if reason:

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Self
 
-from swarm._operations import auditing
+from swarm._operations import governing
 from swarm._operations.inbox import DIRECTED, inbox_stream
-from swarm._queries import authorization, lookup
+from swarm._queries import authorization, finding
 from swarm._rules.permissions import Decision
 from swarm._storage import Message, Transaction, View
 from swarm._util.validation import check_name
@@ -132,7 +132,7 @@ def send(txn: Transaction, post: Post) -> Post | Decision:
     A refusal is returned and not raised, so that its audit entry is committed.
     """
     if authorization.is_registered(txn, post.sender):
-        decision = auditing.authorize(txn, post.sender, "post")
+        decision = governing.authorize(txn, post.sender, "post")
         if not decision.allowed:
             return decision
     members.enrol(txn, post.sender)
@@ -145,7 +145,7 @@ def send(txn: Transaction, post: Post) -> Post | Decision:
         post = _as_reply(post, parent)
     streams = [DIRECTED] if post.is_directed else topics.streams_of(topic_of(post.channel))
     if post.to_task is not None:
-        task = lookup.require(txn, post.to_task)
+        task = finding.require(txn, post.to_task)
         if task.status in ENDED:
             last = f"; write to {task.claimed_by}, who held it last" if task.claimed_by else ""
             raise InvalidState(f"{task.task_id!r} is {task.status}, so nobody will hold it{last}")

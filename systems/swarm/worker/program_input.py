@@ -2,7 +2,7 @@
 
 import json
 
-from swarm._queries import lookup
+from swarm._queries import finding
 from swarm._rules import transitions
 from swarm._util.validation import storable
 from swarm.task import Task
@@ -40,7 +40,7 @@ def as_prompt(board: TaskBoard, task: Task) -> str:
     """Markdown for a coding agent. The description and the payload are never cut."""
     errors = [each for each in task.attempts if each.error and each.outcome != "released"]
     failures = errors[-_FAILURES_SHOWN:]
-    plan = lookup.plan_file(task)
+    plan = finding.plan_file(task)
     results = board.dependency_results(task).items()
     unfinished = board.dependency_failures(task).items() if task.wait_for == "ended" else ()
     sections = {

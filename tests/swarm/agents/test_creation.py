@@ -11,7 +11,7 @@ import pytest
 from pydantic import ValidationError
 
 from swarm import Governance, InvalidInput, InvalidState, NotFound, Task, TaskBoard
-from swarm._operations import standings
+from swarm._operations import governing
 from swarm.agents import (
     AgentRequest,
     CreationError,
@@ -236,7 +236,7 @@ def test_a_failure_to_register_undoes_the_rest(board, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(standings, "register", full)
+    monkeypatch.setattr(governing, "register", full)
     with pytest.raises(CreationError, match="was not created: the commit step") as caught:
         create_agent(board, REQUEST)
     assert caught.value.__cause__.code == "storage"
