@@ -50,9 +50,6 @@ class SwarmAgent:
         self.agent_id = check_name(agent_id, "an agent id")
         self.task_board = task_board
         self._handlers = bind(handlers)
-        for handler in self._handlers.values():
-            if handler.warning:
-                _log.warning("%s", handler.warning)
         self.capabilities = (
             (list(self._handlers) or None) if capabilities is None else names(capabilities)
         )

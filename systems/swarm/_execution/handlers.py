@@ -27,8 +27,7 @@ _POSITIONAL = (
 class Handler:
     """A user's function: `f(task)`, `f(payload: Model)` or `f(task, payload: Model)`.
 
-    Raises InvalidInput if it cannot be called in one of those ways. A wrong annotation does not
-    stop a function from running, so it only sets `warning`, which the runtime logs once.
+    Raises InvalidInput if it cannot be called in one of those ways.
     """
 
     def __init__(self, function: Callable[..., Any], task_type: str) -> None:
@@ -36,7 +35,7 @@ class Handler:
         if not callable(function):
             raise InvalidInput(f"{what} is a {type(function).__name__}, which cannot be called")
         self._function = function
-        self._models, self.warning = _read_signature(function, what)
+        self._models = _read_signature(function, what)
         self.is_async = inspect.iscoroutinefunction(function)
 
     def refuse_generator(self) -> None:
@@ -127,14 +126,12 @@ def _payload(task: Task, model: type[BaseModel]) -> BaseModel:
         raise FinalError(f"the payload is no valid {model.__name__}: {describe(error)}") from None
 
 
-def _read_signature(
-    function: Callable[..., Any], what: str
-) -> tuple[list[type[BaseModel] | None], str | None]:
-    """For each argument to pass, the payload's model, or None for the Task; and any warning."""
+def _read_signature(function: Callable[..., Any], what: str) -> list[type[BaseModel] | None]:
+    """For each argument to pass, the payload's model, or None for the Task."""
     try:
         signature = inspect.signature(function)
     except ValueError:  # some built-in functions have none
-        return [None], None
+        return [None]
     positional = [p for p in signature.parameters.values() if p.kind in _POSITIONAL][:2]
     kinds = [_class_named(function, parameter.annotation) for parameter in positional]
     models = list(map(_model, kinds))
@@ -152,8 +149,8 @@ def _read_signature(
     # A decorator may be what turns the task into the arguments that the signature shows.
     is_wrapped = hasattr(getattr(function, "func", function), "__wrapped__")
     if models[0] or is_wrapped or kind is None or kind in Task.__mro__ or issubclass(kind, Task):
-        return models, None
-    return models, (
+        return models
+    raise InvalidInput(
         f"{what} gets a Task, but its parameter {positional[0].name!r} is annotated as "
         f"{kind.__name__}; annotate it as Task, or as a pydantic model to get the payload. For "
         "other arguments, use swarm.App"

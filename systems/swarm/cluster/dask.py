@@ -4,8 +4,6 @@ import asyncio
 import logging
 import os
 import pickle
-import subprocess
-import sys
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -16,7 +14,9 @@ from swarm._util.validation import check_seconds, names
 from swarm.app import App
 from swarm.errors import InvalidInput, NotFound, SwarmError
 from swarm.task_board import TaskBoard
-from swarm.worker.runtime import check_options
+from swarm.worker.background import BackgroundWorker
+from swarm.worker.logs import log_to_stderr
+from swarm.worker.runtime import Worker, check_options
 
 try:
     import distributed
@@ -114,7 +114,7 @@ def _require_blocking(client: distributed.Client) -> None:
 
 
 class _Plugin(distributed.WorkerPlugin):
-    """Runs a board worker beside each Dask worker, in a new process: threads make forks unsafe."""
+    """Runs a board worker beside each Dask worker."""
 
     def __init__(self, name: str, path: str, plan: bytes, stop_timeout: float) -> None:
         self._metric = metric_name(name)
@@ -123,8 +123,7 @@ class _Plugin(distributed.WorkerPlugin):
 
     async def setup(self, worker: distributed.Worker) -> None:
         require_mount(self._path)
-        orders = sys.path, worker.state.nthreads, self._stop_timeout, self._plan
-        child = _Child(pickle.dumps(orders))
+        child = _Child(self._plan, worker.state.nthreads, self._stop_timeout)
         worker.metrics[self._metric] = lambda _: (os.uname().nodename, child.pid)
         await asyncio.to_thread(child.start)
         self._children[worker.id] = child, asyncio.create_task(child.keep_alive())
@@ -138,56 +137,65 @@ class _Plugin(distributed.WorkerPlugin):
 
 
 class _Child:
-    """The child process that runs a board worker (tethered.py)."""
+    """A Dask worker's board worker, which is started again if it exits."""
 
-    def __init__(self, orders: bytes) -> None:
-        self._orders, self.pid = orders, 0
+    def __init__(self, plan: bytes, threads: int, stop_timeout: float) -> None:
+        self._plan, self._threads, self._stop_timeout = plan, threads, stop_timeout
         self._lock, self._stopped = threading.Lock(), False  # a restart can race with `stop`
+        self._running: BackgroundWorker | None = None
+        self.pid = 0
 
     def start(self) -> None:
         with self._lock:
-            if not self._stopped:
-                self._launch()
+            self._end()
+            try:
+                if not self._stopped:
+                    self._launch()
+            except Exception as error:
+                self._end()
+                cause = f"{type(error).__name__}: {error}"
+                raise SwarmError(
+                    f"the board worker on {os.uname().nodename} cannot start: {cause}"
+                ) from None
 
     def stop(self) -> None:
         with self._lock:
             self._stopped = True
             self._end()
 
-    def _launch(self) -> None:
-        answers, answer = os.pipe()
-        with open(answers, errors="replace") as reader:
-            try:
-                self._process = subprocess.Popen(
-                    [sys.executable, "-m", "swarm.cluster.tethered", str(answer)],
-                    stdin=subprocess.PIPE,
-                    pass_fds=[answer],
-                )
-            finally:
-                os.close(answer)
-            self.pid = self._process.pid
-            assert self._process.stdin
-            with suppress(BrokenPipeError):
-                self._process.stdin.write(self._orders)
-                self._process.stdin.flush()
-            said = reader.read()
-        if said != "ready":
-            self._end()
-            raise SwarmError(
-                f"the board worker on {os.uname().nodename} cannot start: {said or 'see its log'}"
-            )
-
     async def keep_alive(self) -> None:
         while True:
             await asyncio.sleep(_RESTART_SECONDS)
-            if (code := self._process.poll()) is not None:
-                _log.warning("the board worker exited with %d, and is started again", code)
+            try:
+                await asyncio.to_thread(self._check)
+            except SwarmError as error:
+                _log.warning("the board worker is started again, since %s", error)
                 try:
                     await asyncio.to_thread(self.start)
                 except SwarmError as error:
                     _log.error("%s", error)
 
+    def _check(self) -> None:
+        with self._lock:
+            if self._running is None:
+                raise SwarmError("it did not start")
+            self._running.check()
+
+    def _launch(self) -> None:
+        if not logging.getLogger("swarm").hasHandlers():
+            log_to_stderr("text", "info")
+        board, app, handlers, options = pickle.loads(self._plan)
+        if app is not None:
+            app.board = board
+            handlers = app.handlers() | handlers
+        # A Dask worker has threads and sockets, so it is never forked unasked.
+        defaults = {"processes": self._threads, "start_method": "spawn"}
+        background = BackgroundWorker(Worker(board, handlers, **defaults | options))
+        background.start()
+        self._running, self.pid = background, background.pid
+        background.wait_until_ready()
+
     def _end(self) -> None:
-        assert self._process.stdin
-        if not self._process.stdin.closed:
-            self._process.communicate(b"finish")
+        if self._running:
+            running, self._running = self._running, None
+            running.close(self._stop_timeout)

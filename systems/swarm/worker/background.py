@@ -1,25 +1,42 @@
-"""A worker in a process of its own, which lives no longer than the process that started it."""
+"""A worker in a process of its own, which lives no longer than the process that started it.
 
-import fcntl
+That process is fresh, unless its runners must be forks of this one. Two sockets lead to it. On one
+we say how long it may go on, and it answers that it is ready, or why it has stopped. On the other
+comes what it has to show.
+"""
+
+import gc
+import logging
+import math
 import os
 import select
 import signal
 import socket
-from collections.abc import Callable
+import struct
+import threading
+import time
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Self
 
 from swarm._execution.programs import describe_exit
 from swarm.errors import SwarmError
-from swarm.worker import channel
+from swarm.task_board import TaskBoard
+from swarm.worker import channel, log_records
+from swarm.worker.console import PATIENCE_SECONDS, Console, Lines, Message, Outlet, consoles_paused
 from swarm.worker.runtime import Worker
+from swarm.worker.settings import Settings
+from swarm.worker.supervisor.loop import StopRequest, supervise
 
 _FINISH_SECONDS = 2.0  # how long running tasks may go on after the block has raised
 _CHECK_SECONDS = 0.5
+_SECONDS = struct.Struct("d")
+_READY = b"+"
 
 
 class BackgroundWorker:
-    """A context manager that runs a worker in a fork, out of reach of the terminal's Ctrl-C.
+    """A context manager that runs a worker out of reach of the terminal's Ctrl-C.
 
     At the block's end it finishes what it holds. If the block raised, whatever is still running
     two seconds later is killed and released.
@@ -28,93 +45,166 @@ class BackgroundWorker:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
         self._status: int | None = None
-        self._reason = b""
+        self._answer = b""
 
     def __enter__(self) -> Self:
-        self._link, theirs = channel.pair()
-        with theirs:
-            self._pid = channel.fork(lambda: self._serve(theirs))
-        self._parent = os.getpid()
+        self.start()
         return self
 
     def __exit__(self, kind: object, *_: object) -> None:
-        with self._link:
-            try:
-                with suppress(OSError):
-                    self._link.send(b"finish")
-                while not self._wait(_FINISH_SECONDS) and kind is None:
-                    pass
-            finally:
-                with suppress(OSError):
-                    self._link.shutdown(socket.SHUT_WR)
-                while not self._wait(_CHECK_SECONDS):
-                    pass
+        self.close(math.inf if kind is None else _FINISH_SECONDS)
         if kind is None and (self._status or self._reason):
             raise self._error()
+
+    def start(self) -> None:
+        board, self._parent = self._worker.board, os.getpid()
+        settings, console = self._worker._prepare()
+        self._link, link = channel.pair()
+        ours, shown = channel.pair()
+        with link, shown:
+            if settings.start_method == "spawn":
+                fresh = replace(settings, owns_process=True)
+                self.pid = channel.spawn(
+                    _serve_fresh, [link.fileno(), shown.fileno()], board, fresh
+                )
+            else:
+                with consoles_paused() as can_use_streams:
+                    if settings.open_files:
+                        settings.open_files.flush()
+                    if can_use_streams:
+                        channel.flush_output()
+                    self.pid = channel.fork(partial(_serve_forked, link, shown, board, settings))
+        self._relay = threading.Thread(target=_relay, args=(ours, console), daemon=True)
+        self._relay.start()
+
+    def wait_until_ready(self) -> None:
+        """Wait until it has loaded its handlers. Raises SwarmError if it stops instead."""
+        while not self._answer.startswith(_READY):
+            if self._wait(_CHECK_SECONDS):
+                raise self._error()
 
     def check(self) -> None:
         """Raise SwarmError if the worker has stopped, so that nobody waits for it in vain."""
         if os.getpid() == self._parent and self._wait(0):
             raise self._error()
 
+    def stop(self, *, now: bool = False) -> None:
+        """As `Worker.stop`."""
+        self._allow(0 if now else math.inf)
+
+    def close(self, seconds: float) -> None:
+        """Stop it, and wait for that. Tasks still running after `seconds` are killed and released.
+
+        The worker keeps that time itself, so it holds even if this process is killed meanwhile.
+        """
+        with self._link:
+            try:
+                self._allow(seconds)
+                while not self._wait(_CHECK_SECONDS):
+                    pass
+            except BaseException:
+                self._allow(0)
+                while not self._wait(_CHECK_SECONDS):
+                    pass
+                raise
+        self._relay.join(PATIENCE_SECONDS)
+
+    def _allow(self, seconds: float) -> None:
+        with suppress(OSError):
+            self._link.send(_SECONDS.pack(seconds))
+
     def _wait(self, timeout: float) -> bool:
         """Whether the worker has exited, after waiting for up to `timeout` seconds."""
         if self._status is None:
             is_closed = False
-            if _is_readable(self._link.fileno(), timeout):
+            if _is_readable(self._link, timeout):
                 with suppress(BlockingIOError):
-                    try:
-                        data = self._link.recv(1 << 16)
-                    except ConnectionError:
-                        data = b""
-                    self._reason, is_closed = self._reason + data, not data
-            try:
-                pid, status = os.waitpid(self._pid, 0 if is_closed else os.WNOHANG)
-            except ChildProcessError:  # the embedding program reaps its children itself
-                pid, status = self._pid, 0
-            if pid:
-                self._status = os.waitstatus_to_exitcode(status)
+                    data = _receive(self._link, 1 << 16)
+                    self._answer, is_closed = self._answer + data, not data
+            self._status = channel.exit_status(self.pid, wait=is_closed)
+            if self._status is not None and not is_closed:
+                with suppress(BlockingIOError):
+                    self._answer += _receive(self._link, 1 << 16)
         return self._status is not None
 
+    @property
+    def _reason(self) -> str:
+        return self._answer.removeprefix(_READY).decode(errors="replace")
+
     def _error(self) -> SwarmError:
-        reason = self._reason.decode() or f"their process {describe_exit(self._status or 0)}"
+        reason = self._reason or f"their process {describe_exit(self._status or 0)}"
         return SwarmError(f"the workers have stopped: {reason}. Unfinished tasks stay on the board")
 
-    def _serve(self, link: socket.socket) -> None:
-        def obey() -> None:
-            try:
-                is_closed = not link.recv(64)
-            except ConnectionError:
-                is_closed = True
-            self._worker.stop(now=is_closed)
 
-        signal.set_wakeup_fd(-1)  # the inherited descriptor belongs to the parent's event loop
-        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        on_input(link.fileno(), obey)
-        try:
-            self._worker.run()
-        except SwarmError as error:
-            with suppress(OSError):
-                link.sendall(str(error).encode(errors="backslashreplace"))
+def _relay(link: socket.socket, console: Console) -> None:
+    reader = channel.Reader(link)
+    with link, suppress(EOFError):
+        while _is_readable(link, None):
+            reader.fill()
+            for each in reader.messages():
+                console.show(logging.makeLogRecord(each) if type(each) is dict else Lines(*each))
 
 
-def on_input(descriptor: int, react: Callable[[], None]) -> None:
-    """Call `react` in the main thread whenever the descriptor has input, or its other end closes.
-
-    It uses a signal: a thread that watched the descriptor would not mix well with a worker's forks.
-    """
-
-    def look(*_: object) -> None:
-        if _is_readable(descriptor, 0):
-            react()
-
-    signal.signal(signal.SIGIO, look)
-    fcntl.fcntl(descriptor, fcntl.F_SETOWN, os.getpid())
-    fcntl.fcntl(descriptor, fcntl.F_SETFL, fcntl.fcntl(descriptor, fcntl.F_GETFL) | os.O_ASYNC)
-    look()
+# In the worker's process
 
 
-def _is_readable(descriptor: int, timeout: float) -> bool:
+def _serve_fresh(fds: list[int], board: TaskBoard, settings: Settings) -> None:
+    log_records.set_levels(settings.log_levels)
+    link, shown = (socket.socket(fileno=fd) for fd in fds)
+    _serve(link, shown, board, settings)
+    os._exit(0)  # the caller is waiting, and nothing here needs a shutdown
+
+
+def _serve_forked(
+    link: socket.socket, shown: socket.socket, board: TaskBoard, settings: Settings
+) -> None:
+    gc.freeze()  # or a collection could close the parent's files
+    signal.set_wakeup_fd(-1)  # the inherited descriptor belongs to the parent's event loop
+    _serve(link, shown, board, settings)
+
+
+def _serve(link: socket.socket, shown: socket.socket, board: TaskBoard, settings: Settings) -> None:
+    def send(end: socket.socket, data: bytes) -> None:
+        with suppress(OSError):
+            end.sendall(data)
+
+    def show(message: Message) -> None:
+        plain = tuple(message) if isinstance(message, Lines) else log_records.fields_of(message)
+        send(shown, channel.pack(plain))
+
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    channel.close_in_forks(link, shown)
+    stop = StopRequest()
+    threading.Thread(target=_obey, args=(link, stop), daemon=True).start()
+    try:
+        outlet = Outlet(show, is_one_queue=True)
+        supervise(board, settings, stop, outlet, on_ready=partial(send, link, _READY))
+    except SwarmError as error:
+        send(link, str(error).encode(errors="backslashreplace"))
+
+
+def _obey(link: socket.socket, stop: StopRequest) -> None:
+    """Stop the worker as the parent says. If the parent dies without a deadline, do so at once."""
+    deadline = math.inf
+    while (left := deadline - time.monotonic()) > 0:
+        if _is_readable(link, min(left, 3600)):
+            if not (order := _receive(link, _SECONDS.size)):
+                time.sleep(0 if deadline == math.inf else max(deadline - time.monotonic(), 0))
+                break
+            (seconds,) = _SECONDS.unpack(order)
+            deadline = min(deadline, time.monotonic() + seconds)
+            stop.make(urgent=not seconds)
+    stop.make(urgent=True)
+
+
+def _receive(link: socket.socket, size: int) -> bytes:
+    try:
+        return link.recv(size)
+    except ConnectionError:
+        return b""
+
+
+def _is_readable(link: socket.socket, timeout: float | None) -> bool:
     poller = select.poll()
-    poller.register(descriptor, select.POLLIN)
-    return bool(poller.poll(timeout * 1000))
+    poller.register(link, select.POLLIN)
+    return bool(poller.poll(None if timeout is None else timeout * 1000))

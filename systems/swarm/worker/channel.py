@@ -1,20 +1,32 @@
-"""Messages between the supervisor and its own processes: tuples of plain values, over sockets."""
+"""Starting a worker's own processes, and the messages between them: plain values, over sockets."""
 
 import io
 import marshal
 import os
+import pickle
+import signal
 import socket
 import struct
 import sys
 import traceback
+import warnings
 import weakref
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import IO, Any
+
+from swarm.worker.process_tree import STOP_SIGNALS
 
 # A claim's number. It has a fixed size, so that a reader takes a whole number or none.
 NUMBER = struct.Struct("Q")
 _CHUNK = 1 << 16
+_BOOTSTRAP = """\
+import pickle, sys
+with open(int(sys.argv[1]), "rb") as file:
+    sys.path[:], sys.argv[:] = pickle.load(file)
+    from swarm.worker.channel import _begin_spawned
+    _begin_spawned(file)
+"""
 
 _private: "weakref.WeakSet[socket.socket | io.FileIO]" = weakref.WeakSet()
 
@@ -26,6 +38,10 @@ def pair() -> tuple[socket.socket, socket.socket]:
     theirs.setblocking(True)  # whatever socket.setdefaulttimeout() says
     _private.add(ours)
     return ours, theirs
+
+
+def close_in_forks(*ends: socket.socket) -> None:
+    _private.update(ends)
 
 
 def reading_end(fd: int) -> io.FileIO:
@@ -86,10 +102,14 @@ def flush_output() -> None:
 
 
 def fork(main: Callable[[], object]) -> int:
-    """Run `main` in a new process and session, out of reach of the terminal and of group kills."""
-    flush_output()  # or the child would write it again
-    if pid := os.fork():
-        return pid
+    """Run `main` in a new process and session, out of reach of the terminal and of group kills.
+
+    The child must not flush `sys.stdout` or `sys.stderr`, unless the caller has just done so.
+    """
+    with warnings.catch_warnings():  # of threads: ours hold no lock that the child needs
+        warnings.filterwarnings("ignore", ".*multi-threaded", DeprecationWarning)
+        if pid := os.fork():
+            return pid
     status = 1
     try:
         os.setsid()
@@ -97,10 +117,61 @@ def fork(main: Callable[[], object]) -> int:
         status = 0
     except BaseException:
         with suppress(OSError):
-            traceback.print_exc()
+            os.write(2, traceback.format_exc().encode(errors="backslashreplace"))
     finally:
-        flush_output()
         os._exit(status)
+
+
+def spawn(main: Callable[..., object], fds: list[int], *arguments: object) -> int:
+    """Run `main(fds, *arguments)` in a new interpreter and session, which keeps `fds` open.
+
+    The stop signals are blocked there until it is ready for them. It does not import `__main__`.
+    """
+    import subprocess
+
+    import cloudpickle
+
+    with _nameless_file() as file:
+        pickle.dump((sys.path, sys.argv), file)
+        cloudpickle.dump((main, fds, arguments), file)
+        file.seek(0)
+        flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+        try:
+            process = subprocess.Popen(
+                [sys.executable, *flags, "-P", "-c", _BOOTSTRAP, str(file.fileno())],
+                pass_fds=[file.fileno(), *fds],
+                start_new_session=True,
+            )
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    process.returncode = 0  # or `subprocess` would reap it, which `exit_status` is to do
+    return process.pid
+
+
+def exit_status(pid: int, *, wait: bool = False) -> int | None:
+    """Reap a child, and return its exit code, or minus a signal. None if it is still running."""
+    try:
+        reaped, status = os.waitpid(pid, 0 if wait else os.WNOHANG)
+    except ChildProcessError:  # the embedding program reaps its children itself
+        return 0
+    return os.waitstatus_to_exitcode(status) if reaped else None
+
+
+def _begin_spawned(file: IO[bytes]) -> None:
+    main, fds, arguments = pickle.load(file)
+    file.close()
+    for fd in fds:
+        os.set_inheritable(fd, False)
+    main(fds, *arguments)
+
+
+def _nameless_file() -> IO[bytes]:
+    if sys.platform == "linux":  # in memory, so that a full disk does not matter
+        return open(os.memfd_create("swarm"), "w+b")
+    from tempfile import TemporaryFile
+
+    return TemporaryFile()
 
 
 def _after_fork() -> None:

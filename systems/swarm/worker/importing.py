@@ -1,6 +1,5 @@
-"""Importing handlers that are given by name, in the supervisor or in each runner."""
+"""Importing handlers that are given by name, in each runner or, under "fork", once."""
 
-import logging
 import os
 import sys
 import traceback
@@ -8,20 +7,14 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import reduce
 from importlib import import_module
-from typing import Any, Literal
+from typing import Any
 
 from swarm._execution.handlers import Handlers
 from swarm.errors import InvalidInput
 from swarm.task_board import TaskBoard
+from swarm.worker.log_records import all_loggers, is_ours
 
-StartMethod = Literal["fork", "spawn"]
-# It must be picklable by name, like a partial of a module's function, to reach a spawned runner.
 Importer = Callable[[TaskBoard], Handlers]
-
-
-def default_start_method(all_by_name: bool) -> StartMethod:
-    """Fork, except on macOS where spawning is possible: Apple's libraries are not fork-safe."""
-    return "spawn" if all_by_name and sys.platform == "darwin" else "fork"
 
 
 def import_handlers(names: Mapping[str, str], _: TaskBoard | None = None) -> Handlers:
@@ -80,13 +73,7 @@ def import_object(name: str, what: str) -> Any:
 @contextmanager
 def preserving_our_loggers() -> Iterator[None]:
     """`logging.config` disables every logger that it is not told about. Undo that for swarm's."""
-    enabled = [
-        logger
-        for name, logger in list(logging.root.manager.loggerDict.items())
-        if name.partition(".")[0] == "swarm"
-        and isinstance(logger, logging.Logger)
-        and not logger.disabled
-    ]
+    enabled = [logger for logger in all_loggers() if is_ours(logger) and not logger.disabled]
     try:
         yield
     finally:

@@ -8,7 +8,7 @@ from swarm._storage import logs
 from swarm.errors import InvalidInput
 from swarm.task_board import TaskBoard, store_of
 
-_FACTS = ("event", "task_ids", "run_id", "stream", "retry_at", "types", "commit")
+_FACTS = ("event", "task_ids", "run_id", "stream", "retry_at", "types", "commit", "lines")
 
 
 def read_log(board: TaskBoard, task_id: str, limit_bytes: int = 64 * 1024) -> str:
@@ -28,12 +28,22 @@ def read_log(board: TaskBoard, task_id: str, limit_bytes: int = 64 * 1024) -> st
 
 def log_to_stderr(style: str, level: str) -> None:
     """Send swarm's log to stderr. The root logger is left for the task handlers to configure."""
-    handler = logging.StreamHandler()
+    handler = _StderrHandler()
     handler.setFormatter(_JsonFormatter() if style == "json" else _TextFormatter())
     logger = logging.getLogger("swarm")
     logger.handlers, logger.propagate = [handler], False
     logger.setLevel(level.upper())
     logging.getLogger("swarm.worker.output").setLevel(logging.INFO)  # prints are never hidden
+
+
+class _StderrHandler(logging.StreamHandler):  # type: ignore[type-arg]
+    """It holds no lock while it writes, so that the process can exit though nobody reads."""
+
+    def handle(self, record: logging.LogRecord) -> bool:
+        from swarm.worker.console import write
+
+        write(self.stream, f"{self.format(record)}\n".encode(errors="backslashreplace"))
+        return True
 
 
 class _TextFormatter(logging.Formatter):
@@ -44,7 +54,7 @@ class _TextFormatter(logging.Formatter):
             text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
         moment = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(record.created))
         line = f"{moment} {record.levelname:<7} {text}"
-        return f"{line}\n{self.formatException(record.exc_info)}" if record.exc_info else line
+        return "\n".join(filter(None, [line, _traceback(record)]))
 
 
 class _JsonFormatter(logging.Formatter):
@@ -56,6 +66,12 @@ class _JsonFormatter(logging.Formatter):
             "event": "message",
         }
         line |= {name: vars(record)[name] for name in _FACTS if name in vars(record)}
-        if record.exc_info:
-            line["traceback"] = self.formatException(record.exc_info)
+        if traceback := _traceback(record):
+            line["traceback"] = traceback
         return json.dumps(line, default=str)
+
+
+def _traceback(record: logging.LogRecord) -> str | None:
+    """A record that comes from a runner has only the text."""
+    info = record.exc_info
+    return logging.Formatter().formatException(info) if info else record.exc_text

@@ -27,6 +27,18 @@ class Output(NamedTuple):
     level: int  # as in `logging`
 
 
+class Logged(NamedTuple):
+    """A log record for the program that started the worker: see log_records.py."""
+
+    fields: dict[str, Any]
+
+
+class Secrets(NamedTuple):
+    """The secrets that the runner's environment now has, to be masked in its output."""
+
+    values: tuple[str, ...]
+
+
 class Started(NamedTuple):
     """When a handler that counts against a rate began, by `time.monotonic()`."""
 
@@ -39,17 +51,17 @@ class TimeoutLifted(NamedTuple):
 
 
 class Imported(NamedTuple):
-    """A spawned runner has imported its handlers, and can be given tasks."""
+    """A runner has its handlers, and can be given tasks."""
 
     types: tuple[str, ...]
-    warnings: tuple[str, ...]
 
 
 class ImportFailed(NamedTuple):
     pickled_error: bytes
 
 
-_Plain = Failure | Deferral | Halt | Output | Started | TimeoutLifted | Imported | ImportFailed
+News = Logged | Secrets | TimeoutLifted | Imported | ImportFailed
+_Plain = Failure | Deferral | Halt | Output | Started | News
 Content = Success | Progress | _Plain
 _PLAIN_KINDS = {kind.__name__: kind for kind in get_args(_Plain)}
 

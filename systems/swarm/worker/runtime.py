@@ -2,36 +2,38 @@
 
 import logging
 import os
-import signal
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from inspect import signature
+from itertools import count
 from typing import Any
 
 from swarm._execution.handlers import Handler, bind
 from swarm._rules import commands
 from swarm._util.validation import check_name, check_seconds, names
-from swarm.errors import InvalidInput, InvalidState, SwarmError
+from swarm.errors import InvalidInput, InvalidState
 from swarm.task_board import TaskBoard, store_of
-from swarm.worker.importing import Importer, StartMethod, default_start_method, import_handlers
-from swarm.worker.settings import Routes, Settings
-from swarm.worker.supervisor.launching import pickled_for_spawn
+from swarm.worker import channel
+from swarm.worker.console import Console, Outlet
+from swarm.worker.importing import Importer, import_handlers
+from swarm.worker.log_records import LoggingCopy, our_levels
+from swarm.worker.runner.forked import OpenFiles
+from swarm.worker.settings import Routes, Settings, StartMethod
 from swarm.worker.supervisor.loop import StopRequest, supervise
 
 DEFAULT_BATCH, DEFAULT_GRACE = 128, 2.0
 _MAX_PROCESSES, _MAX_CONCURRENCY, _MAX_BATCH = 1024, 10_000, 10_000
+_ordinals = count()
 _log = logging.getLogger("swarm.worker")
 
 
 class Worker:
     """Runs a board's tasks in supervised processes. `python -m swarm.worker` is one of these.
 
-    By default the processes are forks, so any callable can be a handler, closures too. What it
-    changes in memory stays in its own process. A task may run more than once, and one result is
-    accepted.
+    Any callable can be a handler, closures too. What it changes in memory stays in its own process.
+    A task may run more than once, and one result is accepted.
 
     Args:
         board: Its `claim_timeout` and `durability` are the worker's.
@@ -54,9 +56,9 @@ class Worker:
         grace: Seconds between telling a handler to stop and killing its process.
         max_memory: Resident bytes allowed to each process, with those that it starts.
         max_tasks_per_process: Replace each process after this many tasks, to contain a leak.
-        start_method: With "spawn", each process is a new interpreter that imports the handlers
-            itself, so they must be named, or be functions of an importable module. The default is
-            "fork", except on macOS when all handlers are given by name.
+        start_method: With "spawn", each process starts fresh, and imports or unpickles the
+            handlers. With "fork" it is a copy of this one. The default is "spawn", unless a handler
+            uses something that cannot be pickled.
     """
 
     def __init__(
@@ -112,15 +114,11 @@ class Worker:
             raise InvalidInput(
                 "worktree, review, prompt and later are for programs; name one, as with --exec"
             )
-        if start_method is None:
-            start_method = default_start_method(bool(routes.importers) and not routes.handlers)
-        if start_method not in ("fork", "spawn"):
+        if start_method not in (None, "fork", "spawn"):
             raise InvalidInput(f'start_method must be "fork" or "spawn", not {start_method!r:.80}')
         if start_method == "fork" or not routes.importers:
             routes = routes.imported(board)
             routes.types_to_claim(asked_types)
-        if start_method == "spawn":
-            pickled_for_spawn((board, routes))
         self._settings = Settings(
             agent_id=self.agent_id,
             routes=routes,
@@ -159,33 +157,14 @@ class Worker:
             _count(max_tasks, "max_tasks")
         if not self._running.acquire(blocking=False):
             raise InvalidState("this worker is already running; make another, or add processes")
-        self._interrupted = False
+        stop = self._stop
         try:
-            with self._stopping_on_signals(), self.board.presence(self.agent_id) as presence:
-                facts = {"event": "started", "run_id": presence.run_id}
-                _log.info("%s is working %s", self.agent_id, self.board.storage_path, extra=facts)
-                ran = supervise(
-                    self.board,
-                    self._settings,
-                    presence,
-                    self._stop,
-                    drain=drain,
-                    max_tasks=max_tasks,
-                )
-        except SwarmError:
-            raise
-        except OSError as error:
-            raise SwarmError(
-                f"the worker cannot go on: {error.strerror or error}; use fewer processes, or "
-                "raise the limits that `ulimit -a` shows"
-            ) from error
+            settings, console = self._prepare()
+            outlet = Outlet(console.show)
+            return supervise(self.board, settings, stop, outlet, drain=drain, max_tasks=max_tasks)
         finally:
-            self._stop = StopRequest()
+            self._interrupted, self._stop = stop.was_signalled, StopRequest()
             self._running.release()
-        _log.info(
-            "stopped after %d run%s", ran, "" if ran == 1 else "s", extra={"event": "stopped"}
-        )
-        return ran
 
     def stop(self, *, now: bool = False) -> None:
         """Have `run` return once its claimed tasks finish.
@@ -195,20 +174,39 @@ class Worker:
         """
         self._stop.make(urgent=now)
 
-    @contextmanager
-    def _stopping_on_signals(self) -> Iterator[None]:
-        def on_signal(*_: object) -> None:
-            self._interrupted = True
-            self.stop(now=self._stop.is_made)
+    def _prepare(self) -> tuple[Settings, Console]:
+        """Settle how runners start, and take what they need from this program as it is now."""
+        settings = replace(self._settings, log_levels=our_levels(), ordinal=next(_ordinals))
+        routes, method = settings.routes, settings.start_method
+        channel.flush_output()  # what the program has printed comes before what handlers print
+        if not routes.has_handlers:
+            return replace(settings, start_method=method or "fork"), Console()
+        if settings.owns_process and method != "fork" and not routes.handlers:
+            return replace(settings, start_method="spawn"), Console()
+        from swarm.worker.snapshot import Snapshot
 
-        is_main = threading.current_thread() is threading.main_thread()
-        numbers = (signal.SIGTERM, signal.SIGINT) if is_main else ()
-        before = {number: signal.signal(number, on_signal) for number in numbers}
-        try:
-            yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+        copy = LoggingCopy(is_empty=settings.owns_process)
+        snapshot, console = Snapshot(self.board, routes.handlers, copy), Console(copy.handlers)
+        if method != "fork":
+            try:
+                data = snapshot.pickled()
+            except Exception as error:
+                cause = f"the handlers cannot go to a fresh process: {error}"
+                if method == "spawn":
+                    raise InvalidInput(
+                        f"{cause}; leave out start_method, and they are forked"
+                    ) from None
+                _log.info("runners are forks, since %s", cause, extra={"event": "forking"})
+            else:
+                routes = replace(routes, handlers={})
+                return replace(
+                    settings, start_method="spawn", routes=routes, snapshot=data
+                ), console
+        routes = routes.imported(self.board)
+        snapshot.handlers = routes.handlers
+        snapshot.find_generators()
+        settings = replace(settings, routes=routes, snapshot=snapshot, open_files=OpenFiles())
+        return replace(settings, start_method="fork"), console
 
 
 def check_options(options: Iterable[str]) -> None:
@@ -227,8 +225,15 @@ def _routes(
     if not isinstance(handlers, Mapping | None):
         raise InvalidInput("handlers must be a dict from task type to function")
     given = (handlers or {}).items()
-    functions = bind({kind: h for kind, h in given if not isinstance(h, str)})
-    if by_name := {kind: h for kind, h in given if isinstance(h, str)}:
+    by_name = {kind: h for kind, h in given if isinstance(h, str)}
+    # A fresh process never imports the main script.
+    in_main = {
+        kind: by_name.pop(kind) for kind, h in list(by_name.items()) if h.startswith("__main__:")
+    }
+    functions = bind(
+        {**{k: h for k, h in given if not isinstance(h, str)}, **import_handlers(in_main)}
+    )
+    if by_name:
         importers += (partial(import_handlers, by_name),)
     return Routes(handlers=functions, importers=importers)
 

@@ -1,14 +1,20 @@
 """What a worker was asked to do, and which handler gets which task."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Literal, Self
 
 from swarm._execution.handlers import Handler, bind
 from swarm._storage import Wanted
 from swarm.errors import InvalidInput
 from swarm.task import Task
 from swarm.task_board import TaskBoard
-from swarm.worker.importing import Importer, StartMethod, preserving_our_loggers
+from swarm.worker.importing import Importer, preserving_our_loggers
+
+if TYPE_CHECKING:
+    from swarm.worker.runner.forked import OpenFiles
+    from swarm.worker.snapshot import Snapshot
+
+StartMethod = Literal["fork", "spawn"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,11 +42,6 @@ class Routes:
             handler.refuse_generator()
         return replace(self, handlers=handlers, importers=(), handled_types=tuple(handlers))
 
-    @property
-    def warnings(self) -> tuple[str, ...]:
-        """The warnings about the handlers that this process has imported."""
-        return tuple(handler.warning for handler in self.handlers.values() if handler.warning)
-
     def handler_for(self, task: Task) -> Handler:
         handler = self.program_for(task) or self.handlers.get(task.task_type)
         assert handler, "only tasks with a route are claimed"
@@ -53,6 +54,10 @@ class Routes:
 
     def can_run(self, task: Task) -> bool:
         return task.task_type in self.handled_types or self.program_for(task) is not None
+
+    @property
+    def has_handlers(self) -> bool:
+        return bool(self.handled_types or self.importers)
 
     @property
     def has_programs(self) -> bool:
@@ -88,5 +93,9 @@ class Settings:
     grace: float
     max_memory: int | None
     max_tasks_per_process: int | None
-    start_method: StartMethod
+    start_method: StartMethod | None  # `Worker._prepare` settles it, and sets the last four
     owns_process: bool  # the process exists to be this worker, and is not a user's own program
+    log_levels: dict[str, int] = field(default_factory=dict)  # of swarm's loggers
+    ordinal: int = 0  # how many workers the program started before this one
+    snapshot: "Snapshot | bytes | None" = None  # pickled, unless runners inherit it
+    open_files: "OpenFiles | None" = None  # if runners inherit the handlers

@@ -185,14 +185,12 @@ def test_an_agents_caller_can_iterate_over_a_generator(live_board):
     assert [task.task_id for task in agent.execute_task(agent.claim_next_task())] == ["t"]
 
 
-def test_a_wrong_annotation_is_served_with_one_warning(run, live_board, caplog):
-    kinds = [dict, Path, "int", dict[str, int], Fields]
-    handlers = {f"t{n}": annotated(kind) for n, kind in enumerate(kinds)}
-    live_board.post_many(Task(task_id=name, task_type=name) for name in handlers)
-    run(handlers)
-    assert [task.result for task in live_board.list_all()] == list(handlers)
-    assert len(caplog.messages) == len(kinds)
-    assert "'t0' gets a Task, but its parameter 'item' is annotated as dict" in caplog.messages[0]
+@pytest.mark.parametrize("kind", [dict, Path, "int", dict[str, int], Fields])
+def test_a_wrong_annotation_is_refused(run, kind):
+    with pytest.raises(
+        InvalidInput, match="'t' gets a Task, but its parameter 'item' is annotated"
+    ):
+        run({"t": annotated(kind)})
 
 
 def test_any_annotation_that_a_task_may_fit_is_served(run, live_board, caplog):

@@ -9,7 +9,7 @@ import psutil
 
 from swarm import Task
 from swarm.cli.worker import main
-from swarm.worker.runner.shutdown import disown_parent
+from swarm.worker.runner.forked import disown_parent
 from tests.support import until
 from tests.swarm.worker import sample_handlers
 
@@ -32,7 +32,7 @@ class Running:
             status = 70
             try:
                 os.setsid()
-                disown_parent(keep_exit_hooks=False)  # or runners would run pytest's hooks
+                disown_parent()  # or runners would run pytest's hooks
                 sys.stdout = sys.stderr = log.open("a", buffering=1)
                 status = main(arguments)
             finally:

@@ -12,10 +12,8 @@ from textwrap import dedent
 import psutil
 import pytest
 
-from swarm import InvalidInput, Worker
-from swarm.worker import importing
+from swarm import Worker
 from tests.support import until
-from tests.swarm.worker import sample_handlers
 
 BOTH = pytest.mark.parametrize("method", ["fork", "spawn"])
 
@@ -74,7 +72,10 @@ def test_a_clean_stop_runs_the_interpreters_shutdown(rig, method):
     assert Path("open").read_text() == "header\nline\nline\n"
     if method == "fork" or sys.version_info < (3, 12):  # later interpreters lose this themselves
         assert gzip.decompress(Path("zipped").read_bytes()) == b"line\nline\n"
-    assert Path("hook").read_text() == "t0 t1"
+    if method == "spawn":
+        assert Path("hook").read_text() == "t0 t1"
+    else:  # the hook is the supervisor's, which imported the module
+        assert not Path("hook").exists()
     assert all(map(os.path.exists, ["destroyed", "joined", "cancelled"]))
     assert not os.path.exists(folder)
 
@@ -95,16 +96,6 @@ def test_an_embedded_workers_runners_leave_their_parents_clean_up_alone(rig):
         atexit.unregister(parents_hook)
     assert Path("out").read_text() == "header\nline\n"
     assert (Path("runner's").exists(), Path("parent's").exists()) == (True, False)
-
-
-@BOTH
-def test_the_command_warns_once_of_a_wrong_annotation(rig, method):
-    rig.post("t")
-    source = "def handle(job: dict): return job.task_id"
-    worker = start(rig, source, "--start-method", method, "--processes", 2, "--drain")
-    assert worker.wait() == 0
-    assert rig.board.get("t").result == "t"
-    assert worker.log().count("annotated as dict") == 1
 
 
 def test_a_second_signal_cuts_a_stuck_shutdown_short(rig):
@@ -141,7 +132,7 @@ def test_a_process_is_replaced_cleanly_after_its_share_of_tasks(rig, concurrency
     assert all(rig.outcomes(f"t{n}") == ["completed"] for n in range(12))
 
 
-def test_spawned_runners_import_the_handlers_and_the_supervisor_does_not(rig):
+def test_by_default_runners_import_the_handlers_and_the_supervisor_does_not(rig):
     source = """
         import os, random, threading
         from tests.swarm.worker.sample_handlers import meet
@@ -157,7 +148,7 @@ def test_spawned_runners_import_the_handlers_and_the_supervisor_does_not(rig):
             return [os.getpid(), numbers.random(), thread.is_alive()]
     """
     ids = [rig.post("t", name, payload={"count": 2}) for name in "ab"]
-    worker = start(rig, source, "--start-method", "spawn", "--processes", 2, "--drain")
+    worker = start(rig, source, "--processes", 2, "--drain")
     assert worker.wait() == 0
     pids, numbers, threads = zip(*(rig.board.get(name).result for name in ids), strict=True)
     assert sorted(pids) == sorted(map(int, Path("importers").read_text().split()))
@@ -192,22 +183,6 @@ def test_a_spawned_runner_that_cannot_import_ends_the_worker(rig, source, status
     assert worker.wait() == status
     assert reason in worker.log()
     assert rig.board.get("t").revision == 1
-
-
-def test_spawn_takes_functions_that_can_be_imported_and_refuses_others(rig):
-    rig.post("quick")
-    Worker(rig.board, {"quick": sample_handlers.quick}, start_method="spawn").run(drain=True)
-    assert rig.outcomes("quick") == ["completed"]
-    with pytest.raises(InvalidInput, match="top level of a module"):
-        Worker(rig.board, {"quick": lambda task: None}, start_method="spawn")
-
-
-def test_macos_spawns_for_handlers_that_are_given_by_name(board, monkeypatch):
-    with pytest.raises(InvalidInput, match="cannot import"):
-        Worker(board, {"t": "no_such_module:f"}, start_method="fork")
-    monkeypatch.setattr(importing.sys, "platform", "darwin")
-    Worker(board, {"t": "no_such_module:f"})  # only its runners would import that
-    Worker(board, {"t": lambda task: None})
 
 
 @pytest.mark.parametrize(
@@ -257,7 +232,7 @@ def test_a_worker_that_inherits_orphans_as_pid_1_does_reaps_them(rig):
             return int(subprocess.check_output("sleep 0.1 >/dev/null & echo $!", shell=True))
     """
     rig.post("t")
-    start(rig, source)
+    start(rig, source, "--start-method", "fork")
     orphan = rig.await_end("t").result
     until(lambda: not psutil.pid_exists(orphan))
 

@@ -1,4 +1,4 @@
-"""Catching what handlers print and log, inside a runner. task_output.py is the other end.
+"""Catching what handlers print and log, inside a runner. supervisor/output.py is the other end.
 
 Python's streams are replaced, and each write is reported under the task whose context made it.
 Descriptors 1 and 2 are pipes to the supervisor, for child processes, C code and other threads.
@@ -10,12 +10,13 @@ import os
 import select
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from swarm.worker.channel import flush
+from swarm.worker.log_records import all_loggers, handlers_of, is_ours
 from swarm.worker.reports import LOG_RECORD, STDERR, STDOUT, Output
 
 if TYPE_CHECKING:
@@ -34,28 +35,34 @@ class Pipe(NamedTuple):
 class Capture:
     """Redirects this process's output for good.
 
-    `report` sends output under the current task, and returns False if it cannot.
+    `report` sends output under the current task, and returns False if it cannot. Unless
+    `can_use_streams`, the streams that a fork has inherited are never touched: they may be locked,
+    or hold the parent's output.
     """
 
-    def __init__(self, pipes: Sequence[Pipe], report: Callable[[Output], bool]) -> None:
+    def __init__(
+        self, pipes: Sequence[Pipe], report: Callable[[Output], bool], can_use_streams: bool
+    ) -> None:
         self._report = report
         self._unread = select.poll()
         # These are kept, since a stream that is freed may close its descriptor.
-        self._inherited = inherited = sys.stdout, sys.stderr
-        self._interpreters_streams = sys.__stdout__, sys.__stderr__
-        _keep_workers_log_apart(inherited)
+        self._inherited = sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__
         self._pipes = list(zip((STDOUT, STDERR), pipes, strict=True))
         for fd, pipe in self._pipes:
             os.dup2(pipe.writing, fd)
             self._unread.register(pipe.reading, select.POLLIN)
-        with suppress(AttributeError, ValueError):  # for code that has kept a reference to it
-            sys.__stdout__.reconfigure(line_buffering=True)  # type: ignore[union-attr]
         self._streams = sys.stdout, sys.stderr = self._open(STDOUT), self._open(STDERR)
-        for handler in _stream_handlers(_all_handlers()):
-            for old, new in zip(inherited, self._streams, strict=True):
-                if handler.stream is old:
-                    with suppress(AttributeError):  # some handlers look up the stream each time
-                        handler.setStream(new)
+        self._referenced: tuple[object, ...] = ()
+        if can_use_streams:
+            self._referenced = self._inherited[2:]  # code may have kept references to these
+            with suppress(AttributeError, ValueError):
+                sys.__stdout__.reconfigure(line_buffering=True)  # type: ignore[union-attr]
+        else:
+            sys.__stdout__, sys.__stderr__ = self._streams  # type: ignore[misc]
+        for handler in (each for logger in all_loggers() for each in logger.handlers):
+            for old, new in zip(self._inherited, self._streams, strict=False):
+                if vars(handler).get("stream") is old:
+                    vars(handler)["stream"] = new  # `setStream` would flush the old one
         self._keep_log_records()
 
     def end_task(self) -> None:
@@ -65,7 +72,7 @@ class Capture:
                 os.get_inheritable(fd)
             except OSError:
                 os.dup2(pipe.writing, fd)
-        for stream in self._interpreters_streams:
+        for stream in self._referenced:
             flush(stream)
         if sys.stdout is not self._streams[0] and not flush(sys.stdout):
             sys.stdout = self._open(STDOUT)
@@ -85,9 +92,8 @@ class Capture:
             time.sleep(_DRAIN_POLL_SECONDS)
 
     def _open(self, fd: int) -> "_TaskStream":
-        # Where Python prints a file name that is not UTF-8 as its own bytes, so do we.
-        keeps_bytes = getattr(self._inherited[fd - STDOUT], "errors", None) == "surrogateescape"
-        errors = "surrogateescape" if keeps_bytes else "backslashreplace"
+        # A file name that is not UTF-8 is printed as its own bytes.
+        errors = "surrogateescape" if fd == STDOUT else "backslashreplace"
         return _TaskStream(_TaskWriter(fd, self._report), "utf-8", errors, write_through=True)
 
     def _keep_log_records(self) -> None:
@@ -100,7 +106,7 @@ class Capture:
 
         def call_and_keep(logger: logging.Logger, record: logging.LogRecord) -> None:
             call_handlers(logger, record)
-            if logger.name.partition(".")[0] != "swarm":
+            if not is_ours(logger):
                 with suppress(Exception):  # logging reports a bad format string itself
                     if line := _unprinted_line(logger, record):
                         data = f"{line}\n".encode(errors="backslashreplace")
@@ -135,13 +141,6 @@ class _TaskStream(io.TextIOWrapper):
     mode = "w"
 
 
-def handlers_of(logger: logging.Logger | None) -> Iterator[logging.Handler]:
-    """Every logging handler that receives the logger's records."""
-    while logger:
-        yield from logger.handlers
-        logger = logger.parent if logger.propagate else None
-
-
 def _unprinted_line(logger: logging.Logger, record: logging.LogRecord) -> str | None:
     """The record as its first handler writes it, since filters and formatters may hide secrets.
 
@@ -168,24 +167,3 @@ def _prints(handler: logging.Handler) -> bool:
     with suppress(AttributeError, OSError, ValueError):
         return handler.stream.fileno() in (STDOUT, STDERR)  # type: ignore[attr-defined]
     return False
-
-
-def _keep_workers_log_apart(streams: tuple[object, object]) -> None:
-    """Keep the logging handlers that write the worker's log on the real streams.
-
-    In a user's program those are the root logger's, so a task's records keep their level and form.
-    """
-    for handler in _stream_handlers(handlers_of(logging.getLogger("swarm"))):
-        if (old := handler.stream) in streams:
-            with suppress(AttributeError, OSError, ValueError):
-                fd = os.dup(old.fileno())
-                handler.setStream(open(fd, "w", encoding=old.encoding, errors=old.errors))  # noqa: SIM115
-
-
-def _all_handlers() -> list[logging.Handler]:
-    loggers = [logging.root, *logging.root.manager.loggerDict.values()]
-    return [h for logger in loggers if isinstance(logger, logging.Logger) for h in logger.handlers]
-
-
-def _stream_handlers(handlers: Iterable[logging.Handler]) -> "list[logging.StreamHandler[Any]]":
-    return [handler for handler in handlers if isinstance(handler, logging.StreamHandler)]

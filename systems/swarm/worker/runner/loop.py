@@ -5,9 +5,11 @@ supervisor can read too. Whichever of them takes a permit has that task, so the 
 back what has not begun even while this process is stuck.
 """
 
+import logging
 import os
 import signal
 import socket
+import sys
 import threading
 import time
 from collections import deque
@@ -17,11 +19,12 @@ from typing import Any, NamedTuple
 
 from swarm._execution.context import Invocation, current_invocation
 from swarm._execution.outcomes import Halt, outcome_of
+from swarm._util.secrets import secret_values
 from swarm.task import load
 from swarm.task_board import TaskBoard
-from swarm.worker import channel, process_tree, reports
+from swarm.worker import channel, log_records, process_tree, reports
 from swarm.worker.channel import NUMBER
-from swarm.worker.reports import Encoded, Imported, ImportFailed, Output, Started, TimeoutLifted
+from swarm.worker.reports import Encoded, Logged, News, Output, Secrets, Started, TimeoutLifted
 from swarm.worker.runner.capture import Capture, Pipe
 from swarm.worker.runner.senders import ProgressSender, StartSender
 from swarm.worker.runner.threads import LoopThread, die, start_helper
@@ -49,8 +52,12 @@ class _NumberedInvocation(Invocation):
 class Runner:
     """Runs handlers. Creating one takes over the process's signals and output."""
 
-    def __init__(self, links: Links, run_id: str) -> None:
-        self._links, self._pid = links, os.getpid()
+    def __init__(
+        self, links: Links, run_id: str, number: int, can_use_streams: bool = False
+    ) -> None:
+        self._links, self._pid, self._number = links, os.getpid(), number
+        self._secrets: tuple[str, ...] = ()
+        self._secrets_checked_for = -1, -1
         self._reader = channel.Reader(links.work)
         self._messages: deque[Any] = deque()
         self._inbox: deque[tuple[int, bytes, bool]] = deque()
@@ -65,13 +72,14 @@ class Runner:
         os.dup(links.work.fileno())  # never closed, so that the supervisor's EOF means our exit
         process_tree.mark(run_id)
         process_tree.leave_signals_to_supervisor()
-        self._capture = Capture(links.pipes, self._report_output)
+        self._capture = Capture(links.pipes, self._report_output, can_use_streams)
         start_helper(partial(self._receive_interrupts, run_id))
 
     def serve(self, board: TaskBoard, routes: Routes, concurrency: int) -> None:
         """Run tasks until the supervisor has no more to give."""
         self._board, self._routes = board, routes
         with suppress(EOFError, ConnectionError):
+            self._announce_secrets(0)
             if concurrency > 1:
                 self._serve_concurrently(concurrency)
             while True:
@@ -81,14 +89,19 @@ class Runner:
         # flushed.
         del self._routes
 
-    def receive(self) -> Any:
+    def _receive(self) -> Any:
         while not self._messages:
             self._reader.fill()
             self._messages += self._reader.messages()
         return self._messages.popleft()
 
-    def announce(self, content: Imported | ImportFailed | TimeoutLifted, number: int = 0) -> None:
+    def announce(self, content: News, number: int = 0) -> None:
         self._send(number, 0.0, reports.encode(content))
+
+    def send_record(self, record: logging.LogRecord) -> None:
+        with suppress(ConnectionError):
+            if not self._send(0, 0.0, reports.encode(Logged(log_records.fields_of(record)))):
+                print(logging.Formatter(logging.BASIC_FORMAT).format(record), file=sys.stderr)
 
     def _serve_concurrently(self, concurrency: int) -> None:
         from concurrent.futures import Future, ThreadPoolExecutor
@@ -122,12 +135,13 @@ class Runner:
         (number,), found = NUMBER.unpack(permit), None
         while found != number:  # any before it were taken back
             if not self._inbox:
-                self._inbox += self.receive()
+                self._inbox += self._receive()
             found, data, has_rate = self._inbox.popleft()
         invocation = _NumberedInvocation(
             self._board, load(data), partial(self._progress.report, number)
         )
         invocation.number, invocation.has_rate, invocation.runner = number, has_rate, self
+        invocation.runner_number = self._number
         with self._lock:
             self._running[number] = invocation
             if self._interrupted:
@@ -184,7 +198,16 @@ class Runner:
             or invocation.number not in self._running
         ):
             return False
+        self._announce_secrets(invocation.number)
         return self._send(invocation.number, 0.0, reports.encode(output))
+
+    def _announce_secrets(self, claim_number: int) -> None:
+        """Handlers add secrets, as from a `.env` file. Looking at each write would be too slow."""
+        if self._secrets_checked_for != (state := (claim_number, len(os.environ))):
+            self._secrets_checked_for = state
+            if (secrets := secret_values()) != self._secrets:
+                self._secrets = secrets
+                self.announce(Secrets(secrets))
 
     def _send(self, number: int, seconds: float, content: Encoded) -> bool:
         """Send a report to the supervisor, and return whether it was sent.

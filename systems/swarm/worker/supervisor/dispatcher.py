@@ -162,7 +162,7 @@ class Dispatcher:
         return was_stopped and len(process_tree.members(self._run_id, [runner.pid])[runner.pid]) > 1
 
     def _check_import(self, runner: RunnerProcess) -> None:
-        """Raise if a spawned runner could not import the handlers, or found some missing."""
+        """Raise if a runner could not import the handlers, or found some missing."""
         if runner.import_error:
             raise runner.import_error
         if runner.imported.types and (

@@ -1,104 +1,49 @@
-"""Starting a runner: as a fork of the supervisor, or as a new interpreter ("spawn")."""
+"""Starting a runner, in the cheapest way that is right for it. runner/start.py is the other end."""
 
-import io
 import os
-import pickle
-import signal
-import socket
 import sys
-from typing import Any, NoReturn
+from functools import partial
+from importlib.util import find_spec
+from itertools import count
 
-from swarm.errors import InvalidInput, SwarmError
+from swarm._storage import Presence
 from swarm.task_board import TaskBoard
-from swarm.worker import channel, process_tree
-from swarm.worker.reports import Imported, ImportFailed
-from swarm.worker.runner import shutdown
-from swarm.worker.runner.capture import Pipe
-from swarm.worker.runner.loop import Links, Runner
-from swarm.worker.settings import Routes, Settings
-
-_BOOTSTRAP = (
-    "import sys; sys.path[:] = sys.argv[2:]; "
-    "from swarm.worker.supervisor.launching import run_spawned; run_spawned()"
-)
+from swarm.worker import channel
+from swarm.worker.console import consoles_paused
+from swarm.worker.runner import start
+from swarm.worker.runner.loop import Links
+from swarm.worker.settings import Settings
 
 
 class Launcher:
-    """Starts runner processes."""
+    """Starts runner processes. `routes` gains the types that the first of them reports."""
 
-    def __init__(self, board: TaskBoard, settings: Settings, run_id: str) -> None:
-        self._board, self._settings, self._run_id = board, settings, run_id
-        self._open_files = shutdown.OpenFiles()
+    def __init__(self, board: TaskBoard, settings: Settings, presence: Presence) -> None:
+        self._board, self._settings, self._presence = board, settings, presence
+        self._ordinals = count()
         self.routes = settings.routes
+        # Apple's libraries are not safe after any fork.
+        self._forks_are_fresh = settings.owns_process and sys.platform == "linux"
 
-    def fork(self, links: Links, capacity: int, *, is_extra: bool) -> int:
-        def live() -> None:
-            # Under the command, the inherited exit hooks are those of the handlers' modules. An
-            # extra runner leaves them alone, as it exits while the others still need their files.
-            shutdown.disown_parent(keep_exit_hooks=self._settings.owns_process and not is_extra)
-            Runner(links, self._run_id).serve(self._board, self.routes, capacity)
-            shutdown.shut_down(self._open_files)
-
-        self._open_files.flush()
-        return channel.fork(live)
-
-    def spawn(self, links: Links, lock: int) -> int:
-        """Start a new interpreter, which keeps `lock` open. Send it `spawn_message` first."""
-        import subprocess
-
-        fds = [lock, *(end.fileno() for end in links[:3]), *(fd for p in links.pipes for fd in p)]
-        flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
-        facts = ",".join([self._run_id, *map(str, fds)])
-        argv = [sys.executable, *flags, "-c", _BOOTSTRAP, facts, *map(str, sys.path)]
-
-        def execute() -> NoReturn:
-            signal.pthread_sigmask(signal.SIG_BLOCK, process_tree.STOP_SIGNALS)
-            for fd in fds:
-                os.set_inheritable(fd, True)
-            os.execv(sys.executable, argv)
-
-        return channel.fork(execute)
-
-    def spawn_message(self, capacity: int) -> bytes:
-        return pickled_for_spawn((sys.argv, self._board, self.routes, capacity))
-
-
-def run_spawned() -> None:
-    """The main function of a spawned runner."""
-    run_id, *numbers = sys.argv[1].split(",")
-    fds = list(map(int, numbers))
-    for fd in fds:
-        os.set_inheritable(fd, False)
-    work, permits, interrupts = (socket.socket(fileno=fd) for fd in fds[1:4])
-    runner = Runner(Links(work, permits, interrupts, (Pipe(*fds[4:6]), Pipe(*fds[6:8]))), run_id)
-    routes: Routes
-    try:
-        sys.argv[:], board, routes, capacity = pickle.loads(runner.receive())
-        routes = routes.imported(board)
-    except Exception as error:
-        cause = f"a runner cannot import the handlers: {type(error).__name__}: {error}"
-        reason = error if isinstance(error, SwarmError) else InvalidInput(cause)
-        runner.announce(ImportFailed(pickle.dumps(reason)))
-    else:
-        runner.announce(Imported(routes.handled_types, routes.warnings))
-        runner.serve(board, routes, capacity)
-
-
-def pickled_for_spawn(value: object) -> bytes:
-    """Pickle `value`. Raises InvalidInput if a new interpreter could not import what it needs."""
-    file = io.BytesIO()
-    try:
-        _Pickler(file).dump(value)
-    except (pickle.PicklingError, AttributeError, TypeError) as error:
-        raise InvalidInput(
-            f'with start_method="spawn", each runner imports the handlers itself, and could not: '
-            f'{error}; define them at the top level of a module, or use start_method="fork"'
-        ) from None
-    return file.getvalue()
-
-
-class _Pickler(pickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        if getattr(value, "__module__", None) == "__main__":
-            raise pickle.PicklingError(f"{value!r} is defined in the main script")
-        return NotImplemented
+    def start(self, links: Links, capacity: int, number: int, loads_handlers: bool) -> int:
+        settings, run_id = self._settings, self._presence.run_id
+        orders = start.Orders(self._board, settings, run_id, capacity, number, next(self._ordinals))
+        # Runners share the presence lock, in case the watchdog is killed with the supervisor.
+        lock = os.dup(self._presence.fileno())
+        try:
+            if not loads_handlers:
+                return channel.fork(partial(start.run_programs, links, orders, self.routes))
+            if settings.open_files:
+                with consoles_paused() as can_use_streams:
+                    settings.open_files.flush()
+                    if can_use_streams:
+                        channel.flush_output()
+                    return channel.fork(
+                        partial(start.run_inherited, links, orders, can_use_streams)
+                    )
+            if self._forks_are_fresh and find_spec("_ctypes"):
+                return channel.fork(partial(start.run_fresh, links, orders))
+            fds = [lock, *(end.fileno() for end in links[:3]), *links.pipes[0], *links.pipes[1]]
+            return channel.spawn(start.run_spawned, fds, orders)
+        finally:
+            os.close(lock)

@@ -5,16 +5,21 @@ It runs no handler, so no handler can starve it, and its heartbeats stop only wh
 
 import logging
 import math
+import signal
 import socket
+import threading
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from selectors import EVENT_READ
 
 from swarm._queries.claims import Claimant
 from swarm._storage import Presence, retention
 from swarm.errors import StopWorker, SwarmError
 from swarm.task_board import TaskBoard, store_of
-from swarm.worker import channel
+from swarm.worker import channel, log_records
+from swarm.worker.console import Outlet
+from swarm.worker.process_tree import STOP_SIGNALS
 from swarm.worker.settings import Settings
 from swarm.worker.supervisor.batch_size import BatchSize
 from swarm.worker.supervisor.board_client import BoardClient
@@ -41,7 +46,7 @@ class StopRequest:
     """How a signal handler or another thread stops the loop."""
 
     def __init__(self) -> None:
-        self.is_made = self.is_urgent = False
+        self.is_made = self.is_urgent = self.was_signalled = False
         self.wakeup: socket.socket | None = None
 
     def make(self, *, urgent: bool) -> None:
@@ -50,17 +55,71 @@ class StopRequest:
             with suppress(OSError):
                 wakeup.send(b"!")
 
+    @contextmanager
+    def made_by_signals(self) -> Iterator[None]:
+        """In the main thread, SIGTERM or SIGINT makes the request; a second makes it urgent."""
+
+        def on_signal(*_: object) -> None:
+            self.was_signalled = True
+            self.make(urgent=self.is_made)
+
+        is_main = threading.current_thread() is threading.main_thread()
+        numbers = STOP_SIGNALS if is_main else ()
+        before = {number: signal.signal(number, on_signal) for number in numbers}
+        mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)  # see `channel.spawn`
+        try:
+            yield
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+            for number, handler in before.items():
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
 
 def supervise(
     board: TaskBoard,
     settings: Settings,
-    presence: Presence,
     stop: StopRequest,
+    outlet: Outlet,
     *,
-    drain: bool,
-    max_tasks: int | None,
+    drain: bool = False,
+    max_tasks: int | None = None,
+    on_ready: Callable[[], object] = lambda: None,
 ) -> int:
     """One run of a worker, from starting its processes to ending them. Returns the tasks begun."""
+
+    def work(presence: Presence, pool: Pool) -> int:
+        if not pool.start(lambda: stop.is_made):
+            return 0
+        supervisor = Supervisor(board, settings, presence, stop, pool)
+        on_ready()
+        return supervisor.run(drain, max_tasks)
+
+    with stop.made_by_signals(), log_records.diverting(outlet.put):
+        try:
+            with board.presence(settings.agent_id) as presence:
+                facts = {"event": "started", "run_id": presence.run_id}
+                _log.info("%s is working %s", settings.agent_id, board.storage_path, extra=facts)
+                with _pool(board, settings, presence, stop, outlet) as pool:
+                    ran = work(presence, pool)
+            plural = "" if ran == 1 else "s"
+            _log.info("stopped after %d run%s", ran, plural, extra={"event": "stopped"})
+            return ran
+        except SwarmError:
+            raise
+        except OSError as error:
+            raise SwarmError(
+                f"the worker cannot go on: {error.strerror or error}; use fewer processes, or "
+                "raise the limits that `ulimit -a` shows"
+            ) from error
+        finally:
+            outlet.close(lambda: stop.is_urgent)
+
+
+@contextmanager
+def _pool(
+    board: TaskBoard, settings: Settings, presence: Presence, stop: StopRequest, outlet: Outlet
+) -> Iterator[Pool]:
+    """A pool whose waits end at a request to stop."""
 
     def acknowledge_stop() -> None:
         woken.recv(1024)
@@ -69,12 +128,10 @@ def supervise(
 
     stop.wakeup, woken = channel.pair()
     with stop.wakeup, woken:
-        pool = Pool(board, settings, presence)
+        pool = Pool(board, settings, presence, outlet)
         try:
             pool.selector.register(woken, EVENT_READ, acknowledge_stop)
-            if not pool.start(lambda: stop.is_made):
-                return 0
-            return Supervisor(board, settings, presence, stop, pool).run(drain, max_tasks)
+            yield pool
         finally:
             pool.close(lambda: stop.is_urgent)
 

@@ -12,12 +12,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import count
 
 from swarm._execution.programs import describe_exit
 from swarm._storage import Presence
 from swarm.errors import SwarmError
 from swarm.task_board import TaskBoard, store_of
 from swarm.worker import process_tree
+from swarm.worker.console import Outlet
 from swarm.worker.reports import Imported
 from swarm.worker.settings import Routes, Settings
 from swarm.worker.supervisor.active_claim import ActiveClaim
@@ -34,10 +36,13 @@ _log = logging.getLogger("swarm.worker")
 class Pool:
     """`processes` runners, and an extra one for each task that must not share theirs."""
 
-    def __init__(self, board: TaskBoard, settings: Settings, presence: Presence) -> None:
+    def __init__(
+        self, board: TaskBoard, settings: Settings, presence: Presence, outlet: Outlet
+    ) -> None:
+        self._outlet = outlet
         self.runners: list[RunnerProcess] = []
         self._store, self._settings, self._presence = store_of(board), settings, presence
-        self._launcher = Launcher(board, settings, presence.run_id)
+        self._launcher = Launcher(board, settings, presence)
         if settings.owns_process:
             gc.freeze()  # collections then skip all that was imported
         self._needs_runners = True
@@ -58,14 +63,10 @@ class Pool:
     def start(self, should_stop: Callable[[], bool]) -> bool:
         """Start the runners, and wait for them to import the handlers. False if stopped first."""
         self.fill()
-        imported: Imported | None = Imported(self.routes.handled_types, self.routes.warnings)
-        if self._settings.start_method == "spawn":
-            imported = self._await_import(should_stop)
-        if imported is None:
-            return False
-        self._launcher.routes = replace(self.routes, handled_types=imported.types)
-        for warning in imported.warnings:
-            _log.warning("%s", warning)
+        if self.routes.has_handlers:
+            if (imported := self._await_import(should_stop)) is None:
+                return False
+            self._launcher.routes = replace(self.routes, handled_types=imported.types)
         return True
 
     def _await_import(self, should_stop: Callable[[], bool]) -> Imported | None:
@@ -89,25 +90,22 @@ class Pool:
             self._needs_runners = False
 
     def _start(self, capacity: int, only_task: ActiveClaim | None = None) -> RunnerProcess:
-        launcher, is_extra = self._launcher, only_task is not None
-        # A program needs no handlers, so it is spared the time that importing them takes.
+        is_extra = only_task is not None
+        # A program needs no handlers, so it is spared the time that loading them takes.
         is_for_program = only_task and self.routes.program_for(only_task.task)
-        spawns = self._settings.start_method == "spawn" and not is_for_program
-        # Runners share the presence lock, in case the watchdog is killed with the supervisor.
-        lock = os.dup(self._presence.fileno())
-        try:
-            runner = RunnerProcess(
-                self._store,
-                partial(launcher.spawn, lock=lock)
-                if spawns
-                else partial(launcher.fork, capacity=capacity, is_extra=is_extra),
-                capacity,
-                is_extra=is_extra,
-                task_limit=1 if is_extra else self._settings.max_tasks_per_process or math.inf,
-                spawn_message=launcher.spawn_message(capacity) if spawns else None,
-            )
-        finally:
-            os.close(lock)
+        loads = self.routes.has_handlers and not is_for_program
+        taken = {runner.number for runner in self.runners if runner.is_extra == is_extra}
+        number = next(n for n in count(1) if n not in taken)
+        runner = RunnerProcess(
+            self._store,
+            self._outlet,
+            partial(self._launcher.start, capacity=capacity, number=number, loads_handlers=loads),
+            capacity,
+            number=number,
+            is_extra=is_extra,
+            is_ready=not loads,
+            task_limit=1 if is_extra else self._settings.max_tasks_per_process or math.inf,
+        )
         self.runners.append(runner)
         self._watchdog.guard([other.pid for other in self.runners])
         for source in runner.sources:

@@ -17,12 +17,15 @@ from swarm.errors import SwarmError
 from swarm.task import Progress
 from swarm.worker import channel, reports
 from swarm.worker.channel import NUMBER
+from swarm.worker.console import Outlet
 from swarm.worker.reports import (
     STDERR,
     STDOUT,
     Imported,
     ImportFailed,
+    Logged,
     Output,
+    Secrets,
     Started,
     TimeoutLifted,
 )
@@ -47,25 +50,28 @@ class RunnerProcess:
     def __init__(
         self,
         store: Store,
+        outlet: Outlet,
         start: Callable[[Links], int],
         capacity: int,
         *,
+        number: int,
         is_extra: bool,
+        is_ready: bool,
         task_limit: float = math.inf,
-        spawn_message: bytes | None = None,
     ) -> None:
         self.capacity, self.is_extra, self.tasks_left = capacity, is_extra, task_limit
         self.claims: dict[int, ActiveClaim] = {}
         self.starts: list[tuple[ActiveClaim, Started]] = []  # received, for the dispatcher to take
-        self.is_ready = spawn_message is None
-        self.imported = Imported((), ())
+        self.number, self.is_ready = number, is_ready
+        self.imported = Imported(())
         self.import_error: SwarmError | None = None
         self.is_gone = self.has_run_a_task = self.is_retiring = False
         self.exit_by = math.inf
-        self._store = store
+        self._store, self._outlet = store, outlet
+        self._secrets: tuple[str, ...] = ()
         self._outputs: dict[int | None, TaskOutput] = {}  # by claim number
         self._status: int | None = None
-        self._unsent = bytearray(channel.pack(spawn_message) if spawn_message else b"")
+        self._unsent = bytearray()
         self._unsent_permits = bytearray()
         self.link, work = channel.pair()
         self._permits, self._their_permits = channel.pair()
@@ -146,6 +152,11 @@ class RunnerProcess:
                     self._outputs.pop(number).close()
             elif isinstance(content, Output):
                 self._output_of(number).add(content)
+            elif isinstance(content, Logged):
+                self._outlet.put(logging.makeLogRecord(content.fields))
+            elif isinstance(content, Secrets):
+                self._secrets = content.values
+                self._close_outputs()  # the next ones mask the new secrets
             elif isinstance(content, Progress):
                 if claim := self.claims.get(number):
                     claim.progress = content
@@ -184,8 +195,13 @@ class RunnerProcess:
         claim = self.claims.get(number or 0)
         number = number if claim else None
         if number not in self._outputs:
-            self._outputs[number] = TaskOutput(self._store, claim.task if claim else None)
+            task = claim.task if claim else None
+            self._outputs[number] = TaskOutput(self._store, self._outlet, task, self._secrets)
         return self._outputs[number]
+
+    def _close_outputs(self) -> None:
+        while self._outputs:
+            self._outputs.popitem()[1].close()
 
     def _note_beginnings(self) -> None:
         now = time.monotonic()
@@ -203,12 +219,8 @@ class RunnerProcess:
     def has_exited(self) -> bool:
         """Whether the process has exited. EOF would not show it: a fork can keep the link open."""
         if self._status is None:
-            try:
-                pid, status = os.waitpid(self.pid, os.WNOHANG)
-            except ChildProcessError:  # the embedding program reaps its children itself
-                pid, status = self.pid, 0
-            if pid:
-                self._status, self.is_gone = os.waitstatus_to_exitcode(status), True
+            self._status = channel.exit_status(self.pid)
+            self.is_gone |= self._status is not None
         return self._status is not None
 
     def exit_status(self) -> int:
@@ -220,8 +232,7 @@ class RunnerProcess:
         for pipe in self.pipes:
             self.read_pipe(pipe)
             pipe.close()
-        for output in self._outputs.values():
-            output.close()
+        self._close_outputs()
         for end in (self.link, self._permits, self._their_permits, self._interrupts):
             end.close()
 

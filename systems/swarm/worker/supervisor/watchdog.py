@@ -37,8 +37,7 @@ class Watchdog:
         with suppress(OSError):
             self.link.shutdown(socket.SHUT_RDWR)
         self.link.close()
-        with suppress(ChildProcessError):
-            os.waitpid(self.pid, 0)
+        channel.exit_status(self.pid, wait=True)
 
 
 def _watch(link: socket.socket, run_id: str, parent: int) -> None:

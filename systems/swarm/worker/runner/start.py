@@ -1,0 +1,98 @@
+"""A runner's life: it gets its handlers, serves until it is retired, and exits."""
+
+import pickle
+import socket
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from swarm.errors import InvalidInput, SwarmError
+from swarm.task_board import TaskBoard
+from swarm.worker import log_records
+from swarm.worker.reports import Imported, ImportFailed
+from swarm.worker.runner import forked
+from swarm.worker.runner.capture import Pipe
+from swarm.worker.runner.loop import Links, Runner
+from swarm.worker.settings import Routes, Settings
+
+
+class Orders(NamedTuple):
+    """What a runner is told when it starts."""
+
+    board: TaskBoard
+    settings: Settings
+    run_id: str
+    capacity: int
+    number: int  # from 1; no other runner of its kind has it while this one lives
+    ordinal: int  # how many runners the worker started before it
+
+
+def run_programs(links: Links, orders: Orders, routes: Routes) -> None:
+    """In a fork that calls no handler of the user's, and so has nothing to load or to clean up."""
+    runner = Runner(links, orders.run_id, orders.number)
+    with log_records.diverting(runner.send_record, all_threads=True):
+        runner.serve(orders.board, routes, orders.capacity)
+
+
+def run_inherited(links: Links, orders: Orders, can_use_streams: bool) -> None:
+    """In a fork of a process that has the handlers."""
+    settings = orders.settings
+    assert settings.open_files
+    forked.disown_parent()
+    forked.keep_openmp_to_one_thread()
+    if settings.processes > 1:
+        forked.drop_tcp_connections()
+    _serve(Runner(links, orders.run_id, orders.number, can_use_streams), orders)
+    forked.shut_down(settings.open_files)
+
+
+def run_fresh(links: Links, orders: Orders) -> None:
+    """In a fork of a supervisor that has run none of the user's code: as good as a new interpreter.
+
+    It ends with Python's real shutdown. `Py_Exit` does not unwind the stack, which is the
+    supervisor's.
+    """
+    import ctypes
+
+    _serve(Runner(links, orders.run_id, orders.number), orders)
+    ctypes.pythonapi.Py_Exit(0)
+
+
+def run_spawned(fds: list[int], orders: Orders) -> None:
+    """In a new interpreter. The first descriptor is the presence lock, which only stays open."""
+    work, permits, interrupts = (socket.socket(fileno=fd) for fd in fds[1:4])
+    links = Links(work, permits, interrupts, (Pipe(*fds[4:6]), Pipe(*fds[6:8])))
+    log_records.set_levels(orders.settings.log_levels)
+    _serve(Runner(links, orders.run_id, orders.number, can_use_streams=True), orders)
+
+
+def _serve(runner: Runner, orders: Orders) -> None:
+    with log_records.diverting(runner.send_record, all_threads=True):
+        try:
+            board, routes = _load(runner, orders)
+        except Exception as error:
+            cause = (
+                f"a fresh process cannot load the handlers: {type(error).__name__}: {error}. "
+                'With start_method="fork" it would not have to'
+            )
+            reason = error if isinstance(error, SwarmError) else InvalidInput(cause)
+            runner.announce(ImportFailed(pickle.dumps(reason)))
+            return
+        with suppress(ConnectionError):
+            runner.announce(Imported(routes.handled_types))
+        runner.serve(board, routes, orders.capacity)
+
+
+def _load(runner: Runner, orders: Orders) -> tuple[TaskBoard, Routes]:
+    settings = orders.settings
+    if settings.snapshot is None:
+        return orders.board, settings.routes.imported(orders.board)
+    from swarm.worker.snapshot import Snapshot
+
+    snapshot = settings.snapshot
+    if isinstance(snapshot, bytes):
+        snapshot = Snapshot.unpickled(snapshot)
+    routes = replace(settings.routes, handlers=snapshot.handlers).imported(snapshot.board)
+    snapshot.logging.install(runner.send_record)
+    snapshot.reseed(settings.ordinal, orders.ordinal)
+    return snapshot.board, routes

@@ -1,0 +1,131 @@
+"""What runners take over from the program that starts a worker, and how it reaches them.
+
+A fresh process gets it pickled, with the functions of a script or a notebook by value. If something
+cannot be pickled, such as a connection that a handler uses, runners are forks of the program.
+"""
+
+import gc
+import io
+import pickle
+import random
+import sys
+from dataclasses import dataclass, field
+from functools import cache, reduce
+from importlib import import_module
+from traceback import walk_stack
+from types import FunctionType, ModuleType
+from typing import Any, Self
+
+import cloudpickle
+
+from swarm._execution.handlers import Handler
+from swarm.task_board import TaskBoard
+from swarm.worker.log_records import LoggingCopy
+
+
+@dataclass
+class Snapshot:
+    board: TaskBoard
+    handlers: dict[str, Handler]
+    logging: LoggingCopy
+    generators: list[Any] = field(default_factory=list)  # of random numbers; see `reseed`
+
+    def pickled(self) -> bytes:
+        """Raises if a fresh process could not have all of it."""
+        file = io.BytesIO()
+        pickler = _Pickler(file)
+        pickler.dump((self, sys.getrecursionlimit()))
+        pickler.dump((list(pickler.generators), dict(pickler.defined_in_main)))
+        return file.getvalue()
+
+    @classmethod
+    def unpickled(cls, data: bytes) -> Self:
+        unpickler = pickle.Unpickler(io.BytesIO(data))
+        snapshot: Self
+        snapshot, recursion_limit = unpickler.load()
+        snapshot.generators, defined_in_main = unpickler.load()
+        sys.setrecursionlimit(recursion_limit)
+        # So that a handler can itself pickle them, as when it saves a model.
+        vars(sys.modules["__main__"]).update(defined_in_main)
+        return snapshot
+
+    def find_generators(self) -> None:
+        """Before a fork, which copies all that the process has."""
+        kinds = _generator_types()
+        self.generators = [each for each in gc.get_objects() if issubclass(type(each), kinds)]
+
+    def reseed(self, *salt: int) -> None:
+        """Give each copied generator a stream of its own, or all runners would draw the same.
+
+        The new seed comes from the old state, so a seeded program stays repeatable.
+        """
+        for generator in self.generators:
+            if isinstance(generator, random.Random):
+                generator.seed(f"{generator.getrandbits(128)} {salt}")
+            else:
+                # A RandomState has only a private name for its bit generator.
+                bits = getattr(generator, "bit_generator", None) or generator._bit_generator
+                bits.state = type(bits)([*bits.random_raw(4).tolist(), *salt]).state
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.generators: list[Any] = []
+        self.defined_in_main: dict[str, object] = {}
+        self._generator_types = _generator_types()
+        self._check_importable = cache(_check_importable)
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, self._generator_types):
+            self.generators.append(value)
+        elif isinstance(value, ModuleType):
+            self._check_importable(value.__name__)
+        elif isinstance(value, type | FunctionType):
+            module, name = value.__module__, value.__qualname__
+            if module == "__main__":
+                if vars(sys.modules[module]).get(name) is value:
+                    self.defined_in_main[name] = value
+            elif module in sys.modules and "<" not in name:
+                self._check_importable(module)
+                if depth := _depth_under_decorators(value, module, name):
+                    return _undecorated, (module, name, depth)
+        return super().reducer_override(value)
+
+
+def _generator_types() -> tuple[type, ...]:
+    numpy = sys.modules.get("numpy.random")
+    return (random.Random, *((numpy.Generator, numpy.RandomState) if numpy else ()))
+
+
+def _check_importable(name: str) -> None:
+    """Raise if importing this module in a fresh process would fail, or start the worker again."""
+    if name == "__main__":
+        raise pickle.PicklingError("a handler uses the main script as a module")
+    for frame, _ in walk_stack(sys._getframe()):
+        if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") == name:
+            raise pickle.PicklingError(f"the module {name} starts workers when it is imported")
+    package = name.partition(".")[0]
+    ours = getattr(sys.modules.get(package), "__spec__", None)
+    found = next(filter(None, (each.find_spec(package, None) for each in sys.meta_path)), None)
+    if not (ours and found and found.origin == ours.origin):
+        raise pickle.PicklingError(f"the module {name} is not on sys.path")
+
+
+def _depth_under_decorators(function: object, module: str, name: str) -> int:
+    """How many wrappers, such as `@app.task`, stand between a function and its name.
+
+    cloudpickle would copy such a function with its globals, where it can be imported.
+    """
+    found: object = sys.modules[module]
+    for part in name.split("."):
+        found = getattr(found, part, None)
+    for depth in range(100):
+        if found is function:
+            return depth
+        found = getattr(found, "__wrapped__", None)
+    return 0
+
+
+def _undecorated(module: str, name: str, depth: int) -> object:
+    return reduce(getattr, [*name.split("."), *["__wrapped__"] * depth], import_module(module))

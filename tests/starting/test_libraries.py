@@ -1,0 +1,153 @@
+"""`app.workers()` beside real libraries, in a script without a guard and in a Jupyter kernel."""
+
+import gzip
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from jupyter_client.manager import start_new_kernel
+
+SETUP = """
+import atexit, contextlib, gzip, json, os, sqlite3, time
+import numpy as np, scipy.stats, swarm
+from pydantic import BaseModel
+from sklearn.ensemble import HistGradientBoostingClassifier
+
+@atexit.register
+def hook():
+    with open("hooks", "a") as file:
+        file.write("ran\\n")
+
+app, caller = swarm.App("board"), os.getpid()
+client = {client}
+generator, normal = np.random.default_rng(), scipy.stats.norm()
+X = np.random.default_rng(0).random((2000, 5))
+
+class Score(BaseModel):
+    accuracy: float
+
+@app.task
+def fit(rate: float) -> Score:
+    y = X[:, 0] > 0.5
+    with client:
+        model = HistGradientBoostingClassifier(learning_rate=rate, max_iter=5).fit(X, y)
+    print("fitted", rate)
+    return Score(accuracy=model.score(X, y))
+
+@app.task
+def draw(n: int) -> list[float]:
+    return [np.random.rand(), generator.random(), float(normal.rvs())]
+
+expected = fit(0.1)  # OpenMP's threads start here
+"""
+WORK = """
+with open("plain", "w") as plain, gzip.open("packed", "wt") as packed:
+    for file in (plain, packed):
+        file.write("header\\n")
+    with app.workers(processes=2, max_tasks_per_process=1):
+        same = fit.submit(0.1).result(timeout=90) == expected
+        drawn = [draw.submit(n) for n in range(3)]
+        numbers = [n for each in drawn for n in each.result(timeout=90)] + draw(0)
+        for file in (plain, packed):
+            file.write("row\\n")
+print(json.dumps({"same": same, "distinct": len(set(numbers))}))
+"""
+POLARS = """
+import polars as pl, swarm
+app = swarm.App("board")
+
+@app.task
+def total(n: int) -> int:
+    frame = pl.DataFrame({"key": [i % 7 for i in range(n)], "value": range(n)})
+    return frame.group_by("key").sum()["value"].sum()
+
+expected = total(100_000)  # Polars' threads start here
+with app.workers(processes=1):
+    print(total.submit(100_000).result(timeout=60) == expected)
+"""
+CLIENT = """
+import requests, swarm, threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+class Echo(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    def log_message(self, *_): ...
+    def do_GET(self):
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(self.path)))
+        self.end_headers()
+        self.wfile.write(self.path.encode())
+
+server = ThreadingHTTPServer(("127.0.0.1", 0), Echo)
+threading.Thread(target=server.serve_forever, daemon=True).start()
+app, session, lock = swarm.App("board"), requests.Session(), threading.Lock()
+session.trust_env, url = False, f"http://127.0.0.1:{server.server_port}"
+
+@app.task
+def echo(n: int) -> int:
+    with lock:
+        return int(session.get(f"{url}/{n}", timeout=10).text[1:])
+
+echo(0)  # the session now keeps a connection
+with app.workers(processes=4):
+    print(echo.map(range(100)).results() == list(range(100)))
+"""
+
+
+def in_a_script(*cells):
+    Path("script.py").write_text("".join(cells))
+    command = [sys.executable, "-W", "error::DeprecationWarning", "script.py"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=110)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+def in_a_notebook(*cells):
+    """What the cells show."""
+    shown = []
+
+    def keep(message):
+        assert message["msg_type"] != "error", "\n".join(message["content"]["traceback"])
+        if message["msg_type"] == "stream":
+            shown.append(message["content"]["text"])
+
+    kernel, client = start_new_kernel()
+    try:
+        for cell in cells:
+            client.execute_interactive(cell, output_hook=keep, timeout=110)
+    finally:
+        client.stop_channels()
+        kernel.shutdown_kernel()
+    return "".join(shown)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")  # so that there is a pool, whatever the machine
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+
+
+@pytest.mark.parametrize("run", [in_a_script, in_a_notebook])
+@pytest.mark.parametrize("client", ["contextlib.nullcontext()", "sqlite3.connect(':memory:')"])
+def test_numpy_and_scikit_learn_with_and_without_a_client_that_cannot_be_pickled(run, client):
+    *printed, last = run(SETUP.format(client=client), WORK).splitlines()
+    assert printed == ["fitted 0.1"] * 2
+    assert json.loads(last) == {"same": True, "distinct": 12}
+    assert Path("plain").read_text() == "header\nrow\n"
+    assert gzip.decompress(Path("packed").read_bytes()) == b"header\nrow\n"
+    assert Path("hooks").read_text() == "ran\n"
+    stored = (path.read_bytes() for path in Path("board").rglob("*") if path.is_file())
+    assert not any(b"cloudpickle" in data for data in stored)
+
+
+@pytest.mark.parametrize("run", [in_a_script, in_a_notebook])
+def test_polars_works_in_a_task_after_it_has_worked_in_the_program(run):
+    assert run(POLARS) == "True\n"
+
+
+def test_forks_do_not_get_each_others_http_replies():
+    assert in_a_script(CLIENT) == "True\n"

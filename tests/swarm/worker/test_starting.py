@@ -1,0 +1,181 @@
+"""Starting workers leaves the program as it was. tests/starting has real libraries."""
+
+import gzip
+import json
+import logging
+import os
+import socket
+import subprocess
+import sys
+import threading
+from pathlib import Path
+from textwrap import dedent
+
+import pytest
+
+from swarm import App, InvalidInput, SwarmError, Task, Worker
+
+# With a lock among its globals, a function cannot be pickled, and runners are forks.
+EITHER_WAY = pytest.mark.parametrize("client", ["contextlib.nullcontext()", "threading.Lock()"])
+
+
+def run_script(source):
+    Path("script.py").write_text(dedent(source))
+    command = [sys.executable, "script.py"]
+    done = subprocess.run(command, env={}, capture_output=True, text=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, "")
+    return done.stdout
+
+
+@EITHER_WAY
+def test_a_script_without_a_guard_keeps_its_files_hooks_and_random_numbers(rig, client):
+    output = run_script(f"""
+        import atexit, contextlib, gzip, logging, os, pickle, random, threading, swarm
+
+        print("begun")
+        atexit.register(print, "hook")
+        logging.basicConfig(filename="log", level="INFO", format="%(name)s %(message)s")
+        app, client, numbers = swarm.App("board"), {client}, random.Random(1)
+
+        class Model: ...
+
+        @app.task
+        def draw(n: int) -> float:
+            with client:
+                pickle.dumps(Model())
+                logging.getLogger("mine").info("drawing %d", n)
+                print("drawn")
+                return numbers.random()
+
+        with open("plain", "w") as plain, gzip.open("packed", "wt") as packed:
+            for file in (plain, packed):
+                file.write("header\\n")
+            with app.workers(processes=2, max_tasks_per_process=1):
+                drawn = [draw.submit(n) for n in range(4)]
+                distinct = len({{numbers.random(), *(each.result() for each in drawn)}})
+                for file in (plain, packed):
+                    file.write(f"{{distinct}}\\n")
+    """)
+    assert output.split() == ["begun", *["drawn"] * 4, "hook"]
+    assert Path("plain").read_bytes() == gzip.decompress(Path("packed").read_bytes())
+    assert Path("plain").read_text() == "header\n5\n"
+    logged = sorted(line for line in Path("log").read_text().splitlines() if "drawing" in line)
+    assert logged == [f"mine drawing {n}" for n in range(4)]
+
+
+@pytest.mark.slow
+def test_an_imported_app_is_imported_again_and_keeps_the_board_that_it_was_given(rig):
+    Path("jobs.py").write_text(
+        dedent("""
+        import os, threading, swarm
+        app, client, importer = swarm.App("first"), threading.Lock(), os.getpid()
+
+        @app.task
+        def where() -> list:
+            with client:
+                return [importer == os.getpid(), app.board.storage_path.name]
+        """)
+    )
+    output = run_script("""
+        import swarm, jobs
+        jobs.app.board = swarm.TaskBoard("second")
+        with jobs.app.workers(processes=1, start_method="spawn"):
+            print(jobs.where.submit().result())
+    """)
+    assert output == "[True, 'second']\n"
+
+
+@pytest.mark.slow
+def test_a_module_that_starts_workers_as_it_is_imported_runs_once(rig):
+    Path("jobs.py").write_text(
+        dedent("""
+        import swarm
+        print("imported")
+        app = swarm.App("board")
+
+        @app.task
+        def one() -> int: return 1
+
+        with app.workers(processes=1):
+            print(one.submit().result())
+        """)
+    )
+    assert run_script("import jobs") == "imported\n1\n"
+
+
+@pytest.mark.slow
+def test_a_module_that_was_loaded_by_its_path_goes_on_working(rig):
+    Path("elsewhere").mkdir()
+    Path("elsewhere/plugin.py").write_text("def handle(task): return 1")
+    rig.post("t")
+    run_script(f"""
+        import importlib.util, sys, swarm
+        spec = importlib.util.spec_from_file_location("plugin", "elsewhere/plugin.py")
+        plugin = sys.modules["plugin"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(plugin)
+        board = swarm.TaskBoard({str(rig.board.storage_path)!r})
+        swarm.Worker(board, {{"t": plugin.handle}}).run(drain=True)
+    """)
+    assert rig.board.get("t").result == 1
+
+
+def test_workers_do_not_keep_the_programs_pipes_open(live_board):
+    app = App(live_board)
+    app.task(task_type="one")(lambda: 1)
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as cat, app.workers(processes=1):
+        cat.stdin.close()
+        assert cat.wait(30) == 0
+
+
+def test_spawn_names_what_cannot_be_pickled_and_the_remedy(live_board):
+    lock = threading.Lock()
+    worker = Worker(live_board, {"t": lambda task: lock.locked()}, start_method="spawn")
+    with pytest.raises(InvalidInput, match=r"pickle '_thread\.lock'.*leave out start_method"):
+        worker.run(drain=True)
+
+
+@pytest.mark.slow
+def test_what_cannot_be_unpickled_stops_the_workers_with_the_remedy(live_board):
+    class Client:
+        def __reduce__(self):
+            return int, ("no number",)
+
+    app, client = App(live_board), Client()
+    use = app.task(task_type="use")(lambda: bool(client))
+    with pytest.raises(SwarmError, match=r'no number.*start_method="fork"'), app.workers(1):
+        use.submit().result(60)
+
+
+def test_forks_do_not_share_a_tcp_connection(live_board):
+    def has_peer(task):
+        try:
+            return connection.recv(1, socket.MSG_DONTWAIT) != b""
+        except BlockingIOError:
+            return True
+
+    with (
+        socket.create_server(("127.0.0.1", 0)) as server,
+        socket.create_connection(server.getsockname()) as connection,
+    ):
+        for processes in (1, 2):
+            task_id = live_board.post(Task(task_type="t"))
+            Worker(live_board, {"t": has_peer}, processes=processes).run(drain=True)
+            assert live_board.get(task_id).result is (processes == 1)
+        assert has_peer(None)
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_record_keeps_its_extras_and_its_traceback(live_board, caplog, method):
+    def handler(task):
+        try:
+            json.loads("")
+        except ValueError:
+            logging.getLogger("mine").exception("of %s", "x", extra={"path": Path("a"), "n": [1]})
+        return os.getpid()
+
+    task_id = live_board.post(Task(task_type="t"))
+    Worker(live_board, {"t": handler}, start_method=method).run(drain=True)
+    [record] = caplog.records
+    assert (record.getMessage(), record.path, record.n) == ("of x", "a", [1])
+    assert record.process == live_board.get(task_id).result
+    assert "JSONDecodeError" in record.exc_text
