@@ -45,7 +45,7 @@ def test_a_running_tasks_file_is_read_again_only_when_it_has_changed(tmp_path, m
 
 
 def test_an_idle_worker_sleeps_and_writes_nothing(live_board, monkeypatch):
-    worker, wait, wakings = Worker(live_board, {"t": repr}), Pool.wait, []
+    worker, wait, wakings = Worker(live_board, {"t": repr}, start_method="fork"), Pool.wait, []
 
     def counted_wait(pool, timeout):
         wakings.append((time.monotonic(), store_of(live_board).version()))
