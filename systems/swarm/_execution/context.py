@@ -74,6 +74,8 @@ class TaskContext:
 class Invocation(TaskContext):
     """A TaskContext with the controls that its runtime needs, and that a handler is not offered."""
 
+    runner_number = 1  # under a worker, no two programs that run at once have the same
+
     stamp: dict[str, Any] | None = None  # stored with the attempt's result or failure
 
     @property

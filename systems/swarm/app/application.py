@@ -79,7 +79,7 @@ class App:
             for module in modules:
                 for name, value in vars(sys.modules[module]).items():
                     if value is self:
-                        return _import_app, (modules, module, name)
+                        return _import_app, (modules, module, name, self._board)
         return super().__reduce_ex__(protocol)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -255,10 +255,11 @@ class App:
         return name
 
 
-def _import_app(modules: list[str], module: str, name: str) -> App:
+def _import_app(modules: list[str], module: str, name: str, board: TaskBoard | Path) -> App:
     for each in modules:  # importing each module registers its functions
         import_module(each)
     app: App = getattr(sys.modules[module], name)
+    app._board = board  # it may have been moved since it was imported
     return app
 
 
