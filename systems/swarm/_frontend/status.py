@@ -1,19 +1,19 @@
 """How the board is getting on: its counts, the time left, and who waits for whom."""
 
-import math
 from collections.abc import Iterator
 from itertools import chain, islice
 
 from swarm._frontend import landings, limit_views, schedule_views, task_views, truncation
 from swarm._frontend.truncation import Data
-from swarm._queries import claims, finding, git_work, recent, workers
-from swarm._queries.attention import undismissed
-from swarm._queries.forecast import Forecast, forecast
+from swarm._queries import claims, finding, standstill, workers
+from swarm._queries.attention import Need, need_of, undismissed, waiting_landings
+from swarm._queries.forecast import forecast
 from swarm._queries.spending import Spending, spending_of
-from swarm.task import ENDED, RUNNING, Task
+from swarm.task import ENDED, RUNNING, Task, TaskStatus
 from swarm.task_board import TaskBoard, store_of
 
 _SHOWN = 25
+_UNSEEN_CAUSES = ("disk", "no_worker", "not_taken", "limit")
 
 
 def status(board: TaskBoard, parent_id: str | None = None) -> Data:
@@ -23,42 +23,63 @@ def status(board: TaskBoard, parent_id: str | None = None) -> Data:
     landings.recover(board)
     landed = landings.landed(board, parent_id)
     now, counts = store.system.time(), task_views.counts(board, parent_id)
-    total, ended = sum(counts.values()), sum(counts[status] for status in ENDED)
-    rate = recent.throughput(store, parent_id, now)
-    ahead = store.read(lambda view: forecast(view, parent_id))
-    seconds_left = rate and _seconds_left(ahead, rate, now)
-    if rate and seconds_left and workers.have_all_gone(store, rate.last_run_id):
-        seconds_left = None
-    retention, spending = board.retention(), store.read(lambda view: spending_of(view, None))
+    ahead = forecast(store, parent_id)
     running = (
         _running_row(board, task, now)
         for task in finding.tasks(store, RUNNING, parent_id=parent_id)
     )
-    landing_tasks = finding.tasks(store, RUNNING, parent_id=parent_id) if landed else ()
-    stalled = filter(git_work.waiting_reason, landing_tasks)
-    waiting = (
-        task_views.row(task) | {"why": _trouble(task)}
-        for task in chain(stalled, task_views.needing_a_person(board, parent_id))
+    attention = (
+        task_views.row(task) | {"kind": need.kind, "why": _one_line(need.why, 400)}
+        for task, need in needs(board, parent_id, TaskStatus.HELD, TaskStatus.FAILED)
     )
+    retention = board.retention()
     return {
         "counts": counts,
-        "total": total,
-        "ended": ended,
-        "tasks_per_minute": rate and round(60 * rate.tasks_per_second, 3),
-        "seconds_left": seconds_left,
-        "has_stuck": ahead.has_stuck,
-        "delayed_until": ahead.next_start,
-        "delayed_because": ahead.setback and truncation.headline(ahead.setback, 200),
+        "total": sum(counts.values()),
+        "ended": sum(counts[status] for status in ENDED),
+        **ahead._asdict(),
+        "delayed_because": ahead.delayed_because and _one_line(ahead.delayed_because, 300),
+        "standstill": None if parent_id else why_idle(board),
+        "resting": truncation.first(resting(board), 600),
         "limits": truncation.first(limit_views.limit_rows(board), 700),
         "pauses": truncation.first(map(limit_views.pause_row, board.pauses()), 600),
         "schedules": [] if parent_id else schedule_views.upcoming(board),
         "retention": retention and retention.model_dump(),
-        "spending": spending.to_dict() if spending != Spending() else None,
+        "spending": spending(board),
         "quarantined": len(undismissed(board.quarantined())),
-        "running": truncation.first(islice(running, _SHOWN), 1500 if landed else 3400),
-        "attention": truncation.first(islice(waiting, _SHOWN), 1700),
+        "running": truncation.first(islice(running, _SHOWN), 1500 if landed else 3000),
+        "attention": truncation.first(islice(attention, _SHOWN), 1700),
         **landed,
     }
+
+
+def needs(
+    board: TaskBoard, parent_id: str | None, *statuses: TaskStatus
+) -> Iterator[tuple[Task, Need]]:
+    """The landings that wait for a person, and then the tasks of these statuses, newest first."""
+    store = store_of(board)
+    stalled = (task for task in store.read(waiting_landings) if parent_id in (None, task.parent_id))
+    others = (finding.tasks(store, [s], parent_id=parent_id, newest_first=True) for s in statuses)
+    tasks = chain(stalled, *others)
+    return ((task, need) for task in tasks if (need := need_of(task)))
+
+
+def why_idle(board: TaskBoard) -> str | None:
+    """Why nothing runs, unless a pause, a delay, a rest or a stuck task shows that already."""
+    found = standstill.why(store_of(board))
+    return _one_line(found.text, 300) if found and found.kind in _UNSEEN_CAUSES else None
+
+
+def resting(board: TaskBoard) -> list[Data]:
+    """The workers that rest, each with its reason."""
+    found = workers.resting(store_of(board))
+    return [rest | {"reason": _one_line(rest["reason"], 350)} for rest in found]
+
+
+def spending(board: TaskBoard) -> Data | None:
+    """The board's totals and budget, if it has either."""
+    totals = store_of(board).read(lambda view: spending_of(view, None))
+    return totals.to_dict() if totals != Spending() else None
 
 
 def _running_row(board: TaskBoard, task: Task, now: float) -> Data:
@@ -71,24 +92,9 @@ def _running_row(board: TaskBoard, task: Task, now: float) -> Data:
     return row
 
 
-def _trouble(task: Task) -> str:
-    if task.status in RUNNING:
-        return truncation.headline(git_work.waiting_reason(task) or "", 400)
-    error = task.result.get("error") if isinstance(task.result, dict) else None
-    return truncation.headline(task.hold_reason or str(error or ""), 200)
-
-
-def _seconds_left(ahead: Forecast, rate: recent.Throughput, now: float) -> int | None:
-    """Estimate the time until all that is not stuck has ended. None if the rate cannot tell."""
-    if ahead.runnable is None or not ahead.is_moving:
-        return None
-    work = ahead.runnable / rate.tasks_per_second
-    delay = (ahead.last_start or now) - now
-    # If the last result is older than the estimate, the rate no longer holds: a task is slow, a
-    # limit applies, or no worker is left.
-    if max(work, delay) < rate.seconds_since_last:
-        return None
-    return math.ceil(max(work, delay))
+def _one_line(text: str, budget: int) -> str:
+    """Its lines joined, since an agent's question may be on any of them."""
+    return truncation.headline(" ".join(text.split()), budget)
 
 
 def tree(board: TaskBoard, task_id: str | None) -> Iterator[Data]:

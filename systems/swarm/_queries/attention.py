@@ -1,4 +1,4 @@
-"""What needs a person: silent claims, recent failures and quarantined files. All is bounded."""
+"""What needs a person: questions, silent claims, recent failures and quarantined files."""
 
 import threading
 from collections import defaultdict
@@ -9,9 +9,30 @@ from typing import Literal, NamedTuple
 from swarm._queries import claims, git_work
 from swarm._rules import causes, transitions
 from swarm._storage import SUFFIX, Filter, QuarantinedFile, Row, Store, View
-from swarm.task import Task, TaskStatus
+from swarm.task import RUNNING, Task, TaskStatus
 
 CLAIMS_READ = FAILURES_READ = 2000
+
+
+class Need(NamedTuple):
+    """What a task waits for a person to do, and why."""
+
+    kind: Literal["approval", "review", "held", "failed", "landing"]
+    why: str
+
+
+def need_of(task: Task) -> Need | None:
+    if task.status is TaskStatus.FAILED:
+        return Need("failed", causes.summary_of(causes.error_of(task)))
+    if task.status in RUNNING:
+        reason = git_work.waiting_reason(task)
+        return Need("landing", reason) if reason else None
+    if task.status is not TaskStatus.HELD:
+        return None
+    reason = task.hold_reason or "no reason was given"
+    if transitions.awaits_approval(task):
+        return Need("approval", reason)
+    return Need("review" if transitions.awaits_review(task) else "held", reason)
 
 
 def silent_claims(view: View) -> list[Task]:

@@ -1,38 +1,52 @@
-"""How much of the unfinished work will get done by itself, and when it may start."""
+"""How fast the work goes, how much of it will get done by itself, and when."""
 
+import math
 from itertools import islice
 from typing import NamedTuple
 
-from swarm._queries import readiness
+from swarm._queries import claims, readiness, recent, workers
 from swarm._queries.pauses import pauses
 from swarm._rules.causes import last_setback
-from swarm._storage import Filter, View
-from swarm.task import RUNNING, TaskStatus
+from swarm._storage import Filter, Store, View
+from swarm.task import ENDED, RUNNING, TaskStatus
 
 _MOST_EXAMINED = 2000  # blocked tasks, and as many delayed, when the whole board is asked about
+_RATE_CHANGES, _RATE_SECONDS = 300, 6 * 3600.0
 
 
 class Forecast(NamedTuple):
     """What is ahead, on the board or among a parent's children.
 
     Attributes:
-        runnable: How many unfinished tasks are not stuck. None if there are too many to count.
+        tasks_per_minute: The recent rate. None if no task has ended lately.
+        seconds_left: Until all that is not stuck has ended. None if the rate cannot tell.
         has_stuck: Whether a pending task waits for one that someone must mend.
-        is_moving: Whether a task is known to be running, or to be ready for a claim.
-        next_start: When the first delay or backoff ends, if a task has one.
-        last_start: When the last one ends, of those examined.
-        setback: The error that led to the first delay, if one did.
+        delayed_until: When the first delay or backoff ends, if a task has one.
+        delayed_because: The error that led to that delay, if one did.
     """
 
-    runnable: int | None
+    tasks_per_minute: float | None
+    seconds_left: int | None
     has_stuck: bool
-    is_moving: bool
-    next_start: float | None
-    last_start: float | None
-    setback: str | None
+    delayed_until: float | None
+    delayed_because: str | None
 
 
-def forecast(view: View, parent_id: str | None) -> Forecast:
+class _Rate(NamedTuple):
+    tasks_per_second: float
+    seconds_since_last: float
+    last_run_id: str | None  # of the worker that gave the last result, if a worker did
+
+
+def forecast(store: Store, parent_id: str | None) -> Forecast:
+    rate = _recent_rate(store, parent_id)
+    has_workers = rate is not None and workers.any_alive(store)
+    return store.read(lambda view: _look_ahead(view, parent_id, rate, has_workers))
+
+
+def _look_ahead(
+    view: View, parent_id: str | None, rate: _Rate | None, has_workers: bool
+) -> Forecast:
     counts = view.counts(parent_id)
     running, pending = sum(counts[status] for status in RUNNING), counts[TaskStatus.PENDING]
     if parent_id is None:
@@ -46,15 +60,54 @@ def forecast(view: View, parent_id: str | None) -> Forecast:
     free = [row for row in examined if not graph.obstacle(row)]
     stuck = len(examined) - len(free)
     delayed = [row for row in free if row.due_at > view.now]
-    starts = [row.due_at for row in delayed]
-    first = view.task_at(min(delayed, key=lambda row: row.due_at)) if delayed else None
     ready = pending - stuck - sum(row.is_blocked or row.due_at > view.now for row in free)
     is_paused = any(each.agent_id is each.task_type is None for each in pauses(view))
+    is_moving = running > 0 or (is_whole and ready > 0 and not is_paused)
+
+    seconds_left = None
+    if rate and is_moving and (is_whole or not stuck) and (has_workers or _has_agents(view, rate)):
+        work = (running + pending - stuck) / rate.tasks_per_second
+        seconds = max([work, *(row.due_at - view.now for row in delayed)])
+        # If the last result is older than the estimate, the rate no longer holds: a task is slow,
+        # or a limit applies.
+        seconds_left = math.ceil(seconds) if seconds >= rate.seconds_since_last else None
+
+    first = min(delayed, key=lambda row: row.due_at, default=None)
+    first_task = view.task_at(first) if first else None
     return Forecast(
-        runnable=running + pending - stuck if is_whole or not stuck else None,
+        tasks_per_minute=round(60 * rate.tasks_per_second, 3) if rate else None,
+        seconds_left=seconds_left,
         has_stuck=stuck > 0,
-        is_moving=running > 0 or (is_whole and ready > 0 and not is_paused),
-        next_start=min(starts, default=None),
-        last_start=max(starts, default=None),
-        setback=last_setback(first) if first else None,
+        delayed_until=first.due_at if first else None,
+        delayed_because=last_setback(first_task) if first_task else None,
     )
+
+
+def _has_agents(view: View, rate: _Rate) -> bool:
+    """Whether someone works a board that has no live worker.
+
+    An agent without a run cannot be seen between its claims, so it is taken to be there.
+    """
+    if view.count_running():
+        return not all(claims.is_abandoned(view, task) for task in view.running())
+    return rate.last_run_id is None
+
+
+def _recent_rate(store: Store, parent_id: str | None) -> _Rate | None:
+    """Tasks ended per second since the first recent claim or result. None if none has ended."""
+    now = store.system.time()
+    work = [
+        change
+        for change in recent.changes(store, _RATE_CHANGES)
+        if change.verb in ("claim", "complete", "fail") and now - change.at < _RATE_SECONDS
+    ]
+    if parent_id is not None:
+        latest = {change.task_id: change for change in work}.values()
+        children = {c.task_id for c in latest if c.task and c.task.parent_id == parent_id}
+        work = [change for change in work if change.task_id in children]
+    ends = [change for change in work[1:] if change.status in ENDED]
+    if not ends or now <= work[0].at:
+        return None
+    last = ends[-1]
+    run_id = last.task.run_id if last.task else None
+    return _Rate(len(ends) / (now - work[0].at), now - last.at, run_id)

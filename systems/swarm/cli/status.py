@@ -118,6 +118,9 @@ def _summary(state: Data) -> list[str]:
         rest = f"; these are the latest {shown}, and `git log` has all" if shown < count else ""
         lines.append(f"{plural(count, 'task')} landed{rest}")
     lines += _abandoned(state["running"])
+    lines += map(rest_line, state["resting"])
+    if state["standstill"]:
+        lines.append(f"Nothing is running: {state['standstill']}")
     if state["has_stuck"]:
         lines.append("Some tasks are stuck until someone steps in: swarm show ID says why.")
     if state["delayed_until"] is not None:
@@ -128,6 +131,15 @@ def _summary(state: Data) -> list[str]:
     if state["quarantined"]:
         lines.append(f"{plural(state['quarantined'], 'file')} set aside: swarm quarantine list")
     return [*lines, state["more"]] if "more" in state else lines
+
+
+def rest_line(rest: Data) -> str:
+    until = f" until {formatting.moment(rest['until'])}" if rest["until"] else ""
+    return f"The worker {rest['agent_id']} is resting{until}: {rest['reason']}"
+
+
+def spending_line(spent: Data) -> str:
+    return f"Models: {plural(spent['calls'], 'call')}, {Spending.model_validate(spent)}"
 
 
 def _abandoned(running: list[Data]) -> list[str]:
@@ -142,7 +154,7 @@ def _abandoned(running: list[Data]) -> list[str]:
 def _settings(state: Data) -> list[str]:
     lines = list(map(limits.pause_line, state["pauses"]))
     if spent := state["spending"]:
-        lines.append(f"Models: {plural(spent['calls'], 'call')}, {Spending.model_validate(spent)}")
+        lines.append(spending_line(spent))
     return [*lines, describe_retention(state["retention"])] if state["retention"] else lines
 
 

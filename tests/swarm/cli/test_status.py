@@ -120,3 +120,20 @@ def test_no_time_is_given_once_the_only_worker_is_gone(timed, state, dies_holdin
     assert state()["seconds_left"] is None
     with timed.presence("cat"):
         assert state()["seconds_left"]
+
+
+def test_a_failure_is_shown_by_its_last_line_and_a_question_whole(board):
+    error = "ProgramFailed: codex exited with status 1:\n# Task a\nDo it\nERROR: usage limit"
+    board.fail(claimed(board, "a"), error)
+    board.hold(claimed(board, "b").task_id, "I looked at both.\n\nWhich one?")
+    assert [(row["kind"], row["why"]) for row in data("status")["attention"]] == [
+        ("held", "I looked at both. Which one?"),
+        ("failed", "ProgramFailed: codex exited with status 1: ... ERROR: usage limit"),
+    ]
+
+
+def test_it_says_when_ready_tasks_have_no_worker(board):
+    board.post(job("a"))
+    assert "the board has no worker" in swarm("status").out
+    board.claim("a", "ann")
+    assert data("status")["standstill"] is None

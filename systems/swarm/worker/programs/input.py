@@ -1,6 +1,10 @@
 """What a program reads on stdin: all that a claim gives, as JSON or as a prompt."""
 
 import json
+import re
+import shlex
+import sys
+from pathlib import Path
 
 from swarm._queries import finding
 from swarm._rules import transitions
@@ -13,14 +17,40 @@ _FAILURES_SHOWN = 3
 _WHEN_LANDING = (
     "Work only in the current folder, a git worktree that may hold earlier work on this task. When "
     "you exit with 0, your changes are committed, and land if `{verify}` passes on them together "
-    "with the newest {branch}. Do not push, and leave {branch} alone."
+    "with the newest {branch}. Do not push, and leave {branch} alone. If you change nothing, the "
+    "task waits for a person, who reads your last message. If it truly needs no change, run "
+    "`{swarm} done --no-change {claim} --result WHY`."
 )
 _HOW_TO_END = (
-    "Exit with 0 when the task is done. If other work must come first, add that with `swarm add`, "
-    'and `--parent "$SWARM_TASK_ID"` if it is a part of this task; '
-    'then run `swarm release "$SWARM_TASK_ID" --token "$SWARM_CLAIM_TOKEN" --after ID`. To ask a '
-    'person, run `swarm hold "$SWARM_TASK_ID" --token "$SWARM_CLAIM_TOKEN" --reason QUESTION`.'
+    "Exit with 0 when the task is done, and end with a short summary of what you did. If other "
+    "work must come first, add that with `{swarm} add TEXT`, and `--parent {task}` if it is a part "
+    "of this task; then run `{swarm} release {claim} --after ID`. To ask a person, run "
+    "`{swarm} hold {claim} --reason QUESTION`. After any of these, stop."
 )
+_BOARD_COMMANDS = ("add", "done --no-change", "fail", "hold", "list", "note", "release", "show")
+_GIT_COMMANDS = ("git diff", "git log", "git mv", "git rm", "git show", "git status")
+
+
+def swarm_command() -> list[str]:
+    """How to run this installation's `swarm`, whatever the PATH that an agent gives its tools."""
+    script = Path(sys.executable).with_name("swarm")
+    return [str(script)] if script.is_file() else [sys.executable, "-m", "swarm"]
+
+
+def allowed_commands(board: TaskBoard) -> list[str]:
+    """How the commands that a prompt asks for begin: the board's, git's, and those of the check."""
+    from swarm import landing
+
+    settings = landing.settings(board)
+    # Agents judge each command of a list or a pipeline on its own.
+    checks = map(str.strip, re.split(r"&&|[|;\n]", settings.verify if settings else ""))
+    programs = (shlex.join(swarm_command()), "swarm")
+    return [
+        *(f"{program} {command}" for program in programs for command in _BOARD_COMMANDS),
+        *_GIT_COMMANDS,
+        # Brackets and commas would end the rule that a command is put into.
+        *(check for check in checks if check and not re.search("[(),]", check)),
+    ]
 
 
 def with_notice(task: Task, notice: str | None) -> Task:
@@ -56,20 +86,28 @@ def as_prompt(board: TaskBoard, task: Task) -> str:
             else _entry(note.author, note.text)
             for note in task.notes
         ],
-        "How to finish": [*_landing_rules(board, task), _HOW_TO_END],
+        "How to finish": _how_to_finish(board, task),
     }
     parts = [f"# Task {task.task_id}", task.description.strip()]
     parts += ["\n".join([f"## {name}\n", *lines]) for name, lines in sections.items() if lines]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _landing_rules(board: TaskBoard, task: Task) -> list[str]:
-    if not task.worktree:
-        return []
-    from swarm import landing
+def _how_to_finish(board: TaskBoard, task: Task) -> list[str]:
+    """Commands are spelled out, since agents refuse those that hold variables."""
+    task_id = shlex.quote(task.task_id)
+    words = {
+        "swarm": shlex.join(swarm_command()),
+        "task": task_id,
+        "claim": f"{task_id} --token {task.claim_token}",
+    }
+    rules = [_HOW_TO_END.format_map(words)]
+    if task.worktree:
+        from swarm import landing
 
-    settings = landing.settings(board)
-    return [_WHEN_LANDING.format_map(vars(settings))] if settings else []
+        if settings := landing.settings(board):
+            rules.insert(0, _WHEN_LANDING.format_map(vars(settings) | words))
+    return rules
 
 
 def _entry(name: str | None, value: object) -> str:

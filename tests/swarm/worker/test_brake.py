@@ -1,0 +1,101 @@
+"""Outages and budgets, with real programs."""
+
+import pytest
+
+from swarm import Task, Worker
+from swarm.agents import get_spending, set_budget
+from swarm.worker.supervisor import brake
+from tests.support import until
+from tests.swarm.cli.driving import data, swarm
+
+# It prints its task, which differs each time, and fails for as long as the file `down` exists.
+FLAKY = ["sh", "-c", 'cat; if test -e down; then echo "No quota until 4:$$"; exit 1; fi']
+
+
+@pytest.fixture
+def board(rig):
+    return rig.board
+
+
+@pytest.fixture
+def quick(monkeypatch):
+    monkeypatch.setattr(brake, "FIRST_REST", 0.01)
+    monkeypatch.setattr(brake, "LONGEST_REST", 0.04)
+
+
+def post(board, ids, **fields):
+    board.post_many(Task(task_id=name, task_type="t", **fields) for name in ids)
+
+
+def rests(caplog):
+    return [each.getMessage() for each in caplog.records if getattr(each, "event", "") == "resting"]
+
+
+def test_an_outage_costs_no_task_an_attempt_and_status_says_why(rig, board):
+    post(board, "abcdef")
+    (rig.folder / "down").touch()
+    (rig.folder / "agent.sh").write_text(FLAKY[2])
+    rig.start("", "--exec", "sh agent.sh", "--batch", 1)
+    (rest,) = until(lambda: data("status", "--board", board.storage_path)["resting"])
+    assert rest["reason"].startswith("3 tasks in a row ended with")
+    assert "No quota until" in swarm("status", "--board", board.storage_path).out
+    until(lambda: not board.counts()["IN_PROGRESS"] and not board.counts()["FAILED"])
+    assert [(task.status, task.failures) for task in board.list_all()] == [("PENDING", 0)] * 6
+    assert list(map(rig.outcomes, "abcd")) == [["released"]] * 3 + [[]]
+
+
+def test_rests_grow_and_work_goes_on_once_the_outage_ends(rig, board, quick, caplog):
+    post(board, "abcdefgh")
+    script = 'echo >> runs; test "$(wc -l < runs)" -gt 6 || { echo Down; exit 1; }'
+    Worker(board, program=["sh", "-c", script], batch=1).run(drain=True)
+    assert {(task.status, task.failures) for task in board.list_all()} == {("COMPLETED", 0)}
+    assert [text.split()[2] for text in rests(caplog)] == ["0.01", "0.02", "0.04", "0.04"]
+
+
+def test_tasks_that_always_fail_alike_are_given_back_only_a_few_times(rig, board, quick):
+    post(board, "abc")
+    Worker(board, program="false", batch=1).run(drain=True)
+    assert [rig.outcomes(name) for name in "abc"] == [["released"] * 5 + ["failed"]] * 3
+
+
+def test_errors_that_outlast_anothers_success_are_the_tasks_own(rig, board, caplog):
+    post(board, ["bad1", "bad2", "bad3"], max_retries=1, retry_delay=0)
+    for name in ("bad1", "bad2", "bad3"):
+        board.fail(board.claim(name, "ada"), "ProgramFailed: sh exited with status 1")
+    post(board, ["good"], priority=0)
+    script = "case $SWARM_TASK_ID in bad*) exit 1;; esac"
+    Worker(board, program=["sh", "-c", script], batch=1).run(drain=True)
+    assert (board.counts()["FAILED"], rests(caplog)) == (3, [])
+
+
+@pytest.mark.parametrize(
+    ("fields", "options"),
+    [
+        ({}, {"program": ["sh", "-c", "echo $SWARM_TASK_ID; exit 1"]}),
+        ({}, {"program": "false", "outage_after": 0}),
+        ({"argv": ["false"]}, {"run_commands": True}),
+    ],
+    ids=["different causes", "turned off", "the tasks' own commands"],
+)
+def test_other_failures_are_charged(board, fields, options):
+    post(board, "abcd", **fields)
+    Worker(board, **options).run(drain=True)
+    assert board.counts()["FAILED"] == 4
+
+
+def test_a_cap_is_not_shown_as_met_by_a_program_whose_cost_is_unknown(board, caplog):
+    post(board, "ab")
+    set_budget(board, cost=1)
+    Worker(board, program="true").run(drain=True)
+    assert caplog.text.count("cap on cost does not hold it") == 1
+    assert str(get_spending(board)).endswith("2 runs is unknown, so the cap may be passed")
+
+
+def test_a_spent_budget_stops_an_agent_until_it_is_raised(rig, board):
+    post(board, "a")
+    set_budget(board, tokens=0)
+    worker = rig.start("", "--exec", "true", "--prompt")
+    until(lambda: "the budget of the board is spent" in worker.log())
+    assert (board.get("a").status, rig.outcomes("a")) == ("PENDING", [])
+    set_budget(board, tokens=1)
+    assert rig.await_end("a").status == "COMPLETED"
