@@ -5,7 +5,7 @@ A task keeps the field names of its file. `cut` lists the fields that are not wh
 
 import os
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice
+from itertools import islice
 
 from swarm._frontend import filters, location, mail, truncation
 from swarm._frontend.truncation import CONTEXT_BYTES, PAGE, REPLY_BYTES, Cutter, Data
@@ -13,7 +13,7 @@ from swarm._queries import finding
 from swarm._queries.search import matcher
 from swarm._rules.titles import title
 from swarm.errors import InvalidInput
-from swarm.task import RUNNING, Task, TaskStatus
+from swarm.task import RUNNING, Task
 from swarm.task_board import TaskBoard, store_of
 
 _LISTS = ("depends_on", "resources", "labels", "argv")
@@ -197,11 +197,3 @@ def _held(task: Task, budget: int | None) -> Data:
     each = max(room // max(len(notes), 1), 130)
     short = (truncation.fields(note, each - 2) for note in reversed(notes))
     return proof | {"description": description, "notes": truncation.first(short, room)[::-1]}
-
-
-def needing_a_person(board: TaskBoard, parent_id: str | None) -> Iterator[Task]:
-    store = store_of(board)
-    return chain.from_iterable(
-        finding.tasks(store, [status], parent_id=parent_id, newest_first=True)
-        for status in (TaskStatus.HELD, TaskStatus.FAILED)
-    )

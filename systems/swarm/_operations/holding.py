@@ -198,6 +198,16 @@ def release(
     return task is not None
 
 
+def refund(txn: Transaction, claimed: Task, reason: str, delay: float) -> bool:
+    """Give back the attempt that a claim has failed. `claimed` is the task as that claim got it."""
+    task = txn.task(claimed.task_id, claimed.sequence)
+    failed = transitions.attempt_of(task, claimed) if task else None
+    refunded = transitions.refund(task, txn.now, failed, reason, delay) if task and failed else None
+    if refunded:
+        txn.put(refunded, "retry")
+    return refunded is not None
+
+
 def unclaim(txn: Transaction, ticket: Ticket) -> bool:
     if task := held(txn, ticket):
         txn.put(transitions.unclaim(task), "release")

@@ -6,7 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from swarm._queries import claims
 from swarm._storage import Store, View, presence
 
 _SAMPLE_SECONDS = 0.1
@@ -51,21 +50,15 @@ def any_alive(store: Store) -> bool:
     return bool(_alive(store))
 
 
-def have_all_gone(store: Store, last_run_id: str | None) -> bool:
-    """Whether those who worked the board have left. `last_run_id` gave the last result.
-
-    An agent without a run cannot be seen between its claims, so it is taken to be there.
-    """
-
-    def look(view: View) -> bool:
-        has_left = last_run_id is not None
-        for task in view.running():
-            if not claims.is_abandoned(view, task):
-                return False
-            has_left = True
-        return has_left
-
-    return not any_alive(store) and store.read(look)
+def resting(store: Store) -> list[dict[str, Any]]:
+    """The workers that claim nothing for now: `agent_id`, `run_id`, the `reason`, and `until`,
+    which is None where the rest lasts until someone acts."""
+    return [
+        {"agent_id": run["agent_id"], "run_id": run["run_id"]}
+        | {"reason": str(rest.get("reason")), "until": rest.get("until")}
+        for run in _alive(store)
+        if isinstance(rest := run.get("resting"), dict)
+    ]
 
 
 def _alive(store: Store) -> list[dict[str, Any]]:

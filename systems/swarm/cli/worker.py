@@ -57,8 +57,9 @@ _list = partial(click.option, multiple=True, callback=_names, metavar="A,B")
     "swarm worker --handler resize=images:resize --processes 4",
     "swarm worker --app jobs:app",
     "swarm worker --exec './review.sh --strict' --types review --drain",
-    "swarm worker --exec my-coding-agent --prompt --worktree --processes 4",
+    "swarm worker --preset claude --processes 4 -- --model opus",
 )
+@click.argument("arguments", nargs=-1, metavar="[-- AGENT_ARGUMENTS]")
 @click.option(
     "--handler",
     "handlers",
@@ -71,12 +72,16 @@ _list = partial(click.option, multiple=True, callback=_names, metavar="A,B")
 @click.option(
     "--exec", "program", metavar="COMMAND", help="Run this for each task, with its JSON on stdin."
 )
+@click.option(
+    "--preset", metavar="NAME", help="Run a coding agent: claude, codex, gemini or a TOML file."
+)
 @_flag("--run-commands", help="Run the argv that a task carries.")
 @click.option("--agent", metavar="NAME", help="Work as this model-backed agent.")
 @_flag("--prompt", help="Give a program its task as text for a coding agent, not as JSON.")
 @_flag("--worktree", help="Give each task its own git branch and worktree.")
 @_flag("--review", help="Have verified work wait for approval. Implies --worktree.")
 @time_option("--later", help="On exit code 75, release the task at no cost and rest this long.")
+@_count("--outage-after", help="Rest once so many tasks in a row fail alike. Default: 3; 0: never.")
 @click.option("--agent-id", metavar="ID", help="The name on its claims. Default: HOST-PID.")
 @_list("--types", help="Claim only these task types.")
 @_list("--labels", help="Claim only tasks with all these labels.")
@@ -90,7 +95,7 @@ _list = partial(click.option, multiple=True, callback=_names, metavar="A,B")
     type=click.Choice(["fork", "spawn"]),
     help="With fork, the handlers are imported once and processes share that. Default: spawn.",
 )
-@time_option("--timeout", help="For tasks with no timeout of their own.")
+@time_option("--timeout", help="For tasks with no timeout of their own. For agents: 1h.")
 @time_option("--grace", help="From asking a task to stop until killing it. Default: 2s.")
 @click.option("--max-memory", type=_size, metavar="SIZE", help="For each process: 500M, 2G.")
 @_count("--max-tasks-per-process", help="Replace each process after this many tasks.")
@@ -172,9 +177,10 @@ def _keywords(app: str | None, agent: str | None, **options: Any) -> dict[str, A
     from swarm.worker.importing import import_agent, import_app
 
     given = {name: value for name, value in options.items() if value is not None}
-    if not (app or agent or given["handlers"] or given["run_commands"] or "program" in given):
+    has_program = given["run_commands"] or "program" in given or "preset" in given
+    if not (app or agent or given["handlers"] or has_program):
         raise InvalidInput(
-            "say what to run, with --handler, --app, --exec, --run-commands or --agent"
+            "say what to run, with --handler, --app, --exec, --preset, --run-commands or --agent"
         )
     importers = [partial(import_app, app)] if app else []
     if agent:

@@ -11,8 +11,7 @@ from itertools import count
 from typing import Any
 
 from swarm._execution.handlers import Handler, bind
-from swarm._rules import commands
-from swarm._util.validation import check_name, check_seconds, names
+from swarm._util.validation import check_count, check_name, check_seconds, names
 from swarm.errors import InvalidInput, InvalidState
 from swarm.task_board import TaskBoard, store_of
 from swarm.worker import channel
@@ -24,6 +23,8 @@ from swarm.worker.settings import Routes, Settings, StartMethod
 from swarm.worker.supervisor.loop import StopRequest, supervise
 
 DEFAULT_BATCH, DEFAULT_GRACE = 128, 2.0
+_AGENT_TIMEOUT = 3600.0
+_PRESET_GRACE = 60.0  # for an agent that has held its task to end, and to report what it used
 _MAX_PROCESSES, _MAX_CONCURRENCY, _MAX_BATCH = 1024, 10_000, 10_000
 _ordinals = count()
 _log = logging.getLogger("swarm.worker")
@@ -41,6 +42,11 @@ class Worker:
             function's name, as "module:function".
         agent_id: The name on its claims; by default the host's name and the process id.
         program: A command line to run for each task that has no handler.
+        preset: In place of `program`, a coding agent: "claude", "codex", "gemini" or a TOML
+            file. It implies `prompt` and `worktree`.
+        arguments: More arguments for the preset's command, or the program.
+        outage_after: Rest, and give the attempts back, once the program has failed for one cause
+            on this many tasks in a row. 0 is never.
         run_commands: Whether to run the `argv` that a task carries.
         worktree: Run each program in its task's own git worktree, on a board that lands work.
         review: Have each program's verified work wait for approval. It implies `worktree`.
@@ -52,8 +58,10 @@ class Worker:
         processes: How many processes run handlers.
         concurrency: How many tasks each of those runs at once, as coroutines or threads.
         batch: The most tasks claimed at once for each that can run. Only quick tasks are batched.
-        timeout: Seconds allowed to a task that has no `timeout` of its own.
-        grace: Seconds between telling a handler to stop and killing its process.
+        timeout: Seconds allowed to a task that has no `timeout` of its own. With `prompt`, the
+            default is an hour.
+        grace: Seconds between telling a handler to stop and killing its process: by default 2,
+            and 60 with a `preset`.
         max_memory: Resident bytes allowed to each process, with those that it starts.
         max_tasks_per_process: Replace each process after this many tasks, to contain a leak.
         start_method: With "spawn", each process starts fresh, and imports or unpickles the
@@ -68,6 +76,9 @@ class Worker:
         *,
         agent_id: str | None = None,
         program: str | Sequence[str] | None = None,
+        preset: str | os.PathLike[str] | None = None,
+        arguments: Sequence[str] = (),
+        outage_after: int = 3,
         run_commands: bool = False,
         worktree: bool = False,
         review: bool = False,
@@ -79,7 +90,7 @@ class Worker:
         concurrency: int = 1,
         batch: int = DEFAULT_BATCH,
         timeout: float | None = None,
-        grace: float = DEFAULT_GRACE,
+        grace: float | None = None,
         max_memory: int | None = None,
         max_tasks_per_process: int | None = None,
         start_method: StartMethod | None = None,
@@ -87,27 +98,36 @@ class Worker:
         _owns_process: bool = False,
     ) -> None:
         store_of(board)  # refuses anything but a board
+        own = None
+        if program is not None or preset is not None or arguments:
+            from swarm.worker.programs.exec_program import ExecProgram
+
+            own = ExecProgram.of(program, preset, arguments, prompt)
+        if own and own.is_agent:
+            batch, timeout = 1, _AGENT_TIMEOUT if timeout is None else timeout
+        if grace is None:
+            grace = DEFAULT_GRACE if preset is None else _PRESET_GRACE
         if agent_id is None:
-            agent_id = f"{os.uname().nodename}-{os.getpid()}"
+            prefix = f"{own.preset.name}-" if own and own.preset else ""
+            agent_id = f"{prefix}{os.uname().nodename}-{os.getpid()}"
         self.board, self.agent_id = board, check_name(agent_id, "an agent id")
         asked_types = _types(types)
         routes = _routes(handlers, tuple(_importers))
-        if program is not None or run_commands:
+        if own or run_commands:
             from swarm.worker.programs.handler import ProgramHandler
 
             programs = ProgramHandler(
-                program=None if program is None else _argv(program),
+                program=own,
                 run_commands=run_commands,
-                worktree=worktree or review,
+                worktree=worktree or review or preset is not None,
                 review=review,
-                prompt=prompt,
                 later=None if later is None else check_seconds(later, "later", zero=False),
             )
             programs.check(board, is_parallel=(processes, concurrency) != (1, 1))
             handler = Handler(programs, "*")
             routes = replace(
                 routes,
-                program=None if program is None else handler,
+                program=handler if own else None,
                 commands=handler if run_commands else None,
             )
         elif worktree or review or prompt or later is not None:
@@ -124,6 +144,8 @@ class Worker:
             routes=routes,
             types=asked_types,
             labels=names(labels),
+            program=own,
+            outage_after=check_count(outage_after, "outage_after", 0),
             processes=_count(processes, "processes", _MAX_PROCESSES),
             concurrency=_count(concurrency, "concurrency", _MAX_CONCURRENCY),
             batch=_count(batch, "batch", _MAX_BATCH),
@@ -236,20 +258,6 @@ def _routes(
     if by_name:
         importers += (partial(import_handlers, by_name),)
     return Routes(handlers=functions, importers=importers)
-
-
-def _argv(program: str | Sequence[str]) -> list[str]:
-    from shutil import which
-
-    is_line = isinstance(program, str)
-    argv = commands.split(str(program), "--exec") if is_line else list(map(os.fspath, program))
-    if not argv:
-        raise InvalidInput("the command is empty; name a program")
-    if which(argv[0]) is None:
-        raise InvalidInput(
-            f"cannot run {argv[0]!r}: it is not on the PATH, or is not an executable file"
-        )
-    return argv
 
 
 def _types(given: str | Iterable[str] | None) -> list[str] | None:

@@ -11,6 +11,7 @@ from swarm.task_board import TaskBoard
 from swarm.worker.importing import Importer, preserving_our_loggers
 
 if TYPE_CHECKING:
+    from swarm.worker.programs.exec_program import ExecProgram
     from swarm.worker.runner.forked import OpenFiles
     from swarm.worker.snapshot import Snapshot
 
@@ -86,6 +87,8 @@ class Settings:
     routes: Routes
     types: list[str] | None  # as asked for
     labels: list[str]
+    program: "ExecProgram | None"
+    outage_after: int
     processes: int
     concurrency: int
     batch: int

@@ -1,7 +1,6 @@
 """The handler that runs a program for a task, and lands its work if the board uses git."""
 
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,7 +13,8 @@ from swarm._queries import git_work
 from swarm.errors import ClaimLost, InvalidInput, InvalidState, StopWorker
 from swarm.task import Task
 from swarm.task_board import TaskBoard, store_of
-from swarm.worker import program_input
+from swarm.worker.programs.exec_program import ExecProgram
+from swarm.worker.programs.input import with_notice
 from swarm.worker.programs.running import run_program
 from swarm.worker.supervisor import events
 
@@ -25,11 +25,10 @@ _OBSTACLE_SECONDS = 5.0
 class ProgramHandler:
     """Runs a task's own `argv`, or else `program`. The fields are those of `Worker`."""
 
-    program: Sequence[str] | None
+    program: ExecProgram | None
     run_commands: bool
     worktree: bool
     review: bool
-    prompt: bool
     later: float | None
 
     def check(self, board: TaskBoard, is_parallel: bool) -> None:
@@ -92,7 +91,7 @@ class ProgramHandler:
             # A task's own folder in the repository becomes the same folder of its worktree.
             around = repository.checkout_at(start) if cwd else None
             inside = start.relative_to(around.folder) if around else Path(cwd or "")
-            told = program_input.with_notice(place.task, place.notice)
+            told = with_notice(place.task, place.notice)
             result = self._run(board, told, str(place.path / inside))
         invocation.lift_timeout()
         finish = partial(land, board, task, result, folder=place.path if place else start)
@@ -105,13 +104,11 @@ class ProgramHandler:
         return result
 
     def _run(self, board: TaskBoard, task: Task, cwd: str | None) -> dict[str, Any]:
-        argv, env = (task.argv, task.env) if task.argv else (list(self.program or ()), None)
-        if cwd and not task.argv and os.sep in argv[0]:
-            argv[0] = os.path.abspath(argv[0])  # the operator named it from the worker's folder
-        describe = program_input.as_prompt if self.prompt else program_input.as_json
         try:
-            return run_program(argv, task, "" if task.argv else describe(board, task), cwd, env)
+            if self.program and not task.argv:
+                return self.program.run(board, task, cwd)
+            return run_program(task.argv or (), task, "", cwd, task.env)
         except ProgramFailed as failure:
             if self.later is not None and failure.exit_code == os.EX_TEMPFAIL:
-                raise RestWorker(self.later) from None
+                raise RestWorker(self.later) from failure
             raise

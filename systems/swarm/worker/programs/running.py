@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from swarm._execution.context import current_invocation
@@ -24,16 +24,27 @@ def run_program(
     stdin: str,
     cwd: str | None,
     env: Mapping[str, str | None] | None,
+    on_output: Callable[[int, bytes], object] = lambda stream, data: None,
+    may_finish: Callable[[], bool] = lambda: False,
 ) -> dict[str, Any]:
-    """Run a program to its end, and return its exit code and output. Raises ProgramFailed."""
+    """Run a program to its end, and return its exit code and output. Raises ProgramFailed.
+
+    When its claim ends it is sent SIGTERM, unless it `may_finish` in the worker's grace period.
+    """
     context = current_invocation.get()
     environment = _environment(context.board, task, env or {})
     log: LogWriter | None = LogWriter(store_of(context.board).directory, task)
     output = everything = b""
     argv = commands.from_stored(argv, "{%}")
     with Program(argv, cwd=cwd, env=environment, stdin=stdin.encode()) as program:
-        context.on_cancel(program.terminate)
+
+        def stop() -> None:
+            if not may_finish():
+                program.terminate()
+
+        context.on_cancel(stop)
         for stream, data in _masked_output(program):
+            on_output(stream, data)
             output = (output + data)[-MAX_OUTPUT_BYTES:] if stream == STDOUT else output
             everything = (everything + data)[-_ERROR_BYTES:]
             try:
@@ -44,7 +55,9 @@ def run_program(
                 _log.warning("the log of task %s ends here: %s", task.task_id, error)
     if program.status:
         output_tail = everything.decode(errors="replace").strip()
-        what = f"{argv[0]} {describe_exit(program.status)}: {output_tail}"
+        # The first line names the cause, so it must not hold an arbitrary piece of long output.
+        gap = "\n" if "\n" in output_tail else " "
+        what = f"{argv[0]} {describe_exit(program.status)}:{gap}{output_tail}"
         raise ProgramFailed(what.removesuffix(": "), program.status)
     return {"exit_code": 0, "output": output.decode(errors="replace")}
 

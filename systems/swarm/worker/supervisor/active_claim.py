@@ -19,7 +19,15 @@ class Unstarted(NamedTuple):
     """The task never began, and goes back to the board with no attempt recorded."""
 
 
-Ending = Outcome | Loss | Unstarted
+class Refund(NamedTuple):
+    """A failure that is already stored was no fault of the task's, which gets the attempt back."""
+
+    claimed: Task
+    reason: str
+    delay: float
+
+
+Ending = Outcome | Loss | Unstarted | Refund
 
 
 @dataclass(eq=False, slots=True)

@@ -19,7 +19,7 @@ from swarm._storage import Store, Transaction, View, is_own_task_file, presence
 from swarm.errors import InvalidInput, LockTimeout, StorageError
 from swarm.task import Task, TaskStatus
 from swarm.worker.settings import Routes
-from swarm.worker.supervisor.active_claim import ActiveClaim, Ending, Loss, Unstarted
+from swarm.worker.supervisor.active_claim import ActiveClaim, Ending, Loss, Refund, Unstarted
 from swarm.worker.supervisor.batch_size import BatchSize
 from swarm.worker.supervisor.choosing import Chooser
 from swarm.worker.supervisor.events import Recorded, log_endings
@@ -310,6 +310,8 @@ def _end(txn: Transaction, ticket: Ticket, ending: Ending) -> Recorded:
         return Recorded(holding.unclaim(txn, ticket))
     if isinstance(ending, Loss):
         is_accepted = holding.lose(txn, ticket, ending.cause)
+    elif isinstance(ending, Refund):
+        is_accepted = holding.refund(txn, *ending)
     else:
         is_accepted = settle(txn, ticket, ending)
     return Recorded(is_accepted, txn.task(ticket.task_id, ticket.sequence))

@@ -13,6 +13,7 @@ from swarm.worker.settings import Settings
 from swarm.worker.supervisor.active_claim import ActiveClaim, Ending, Loss, Unstarted
 from swarm.worker.supervisor.batch_size import BatchSize
 from swarm.worker.supervisor.board_client import BoardClient
+from swarm.worker.supervisor.brake import Brake
 from swarm.worker.supervisor.events import log_claimed
 from swarm.worker.supervisor.handover import Handover, may_have_to_wait
 from swarm.worker.supervisor.pool import Pool
@@ -34,6 +35,7 @@ class Dispatcher:
         client: BoardClient,
         handover: Handover,
         batch: BatchSize,
+        brake: Brake,
     ) -> None:
         # claimed, but an earlier handler may still use the task or its resources
         self.waiting: list[ActiveClaim] = []
@@ -41,7 +43,7 @@ class Dispatcher:
         self.halt: Halt | None = None  # a handler's request to stop the worker
         self._settings, self._run_id, self._pool = settings, run_id, pool
         self._client, self._handover, self._batch = client, handover, batch
-        self._rests_until = 0.0
+        self._brake = brake
         self._numbers = count(1)
         self._idle_deaths: list[float] = []
 
@@ -54,7 +56,7 @@ class Dispatcher:
         return not self._client.endings and next(self.claims(), None) is None
 
     def free_capacity(self, batch: int) -> int:
-        if self._rests_until and time.monotonic() < self._rests_until:
+        if self._brake.is_resting():
             return 0
         return self._pool.free_capacity(batch, len(self.waiting))
 
@@ -141,9 +143,7 @@ class Dispatcher:
                 self.halt = self.halt or outcome
                 self._give_back_unstarted()
                 runner.retire()
-            elif type(outcome) is Deferral and outcome.rests_worker:
-                self._rests_until = time.monotonic() + outcome.delay
-                _log.info("resting for %g s", outcome.delay, extra={"event": "resting"})
+            elif self._brake.is_resting():
                 self._give_back_unstarted()
 
     def _end(self, claim: ActiveClaim, ending: Ending) -> None:
@@ -152,7 +152,8 @@ class Dispatcher:
         It is stored at the next exchange, once its processes are gone.
         """
         forced = claim.forced_ending
-        self._client.end(claim.ticket, ending if forced is None else forced)
+        for ticket, judged in self._brake.judge(claim, ending if forced is None else forced):
+            self._client.end(ticket, judged)
 
     def _may_have_left_processes(self, runner: RunnerProcess, finished: list[Finished]) -> bool:
         """Whether a program or a stopped handler may have started something that must now end."""

@@ -23,6 +23,7 @@ from swarm.worker.process_tree import STOP_SIGNALS
 from swarm.worker.settings import Settings
 from swarm.worker.supervisor.batch_size import BatchSize
 from swarm.worker.supervisor.board_client import BoardClient
+from swarm.worker.supervisor.brake import Brake
 from swarm.worker.supervisor.choosing import Chooser
 from swarm.worker.supervisor.dispatcher import Dispatcher
 from swarm.worker.supervisor.events import log_unhandled
@@ -163,7 +164,9 @@ class Supervisor:
         self._batch = batch = BatchSize(limit)
         self._client = client = BoardClient(self._store, chooser, batch)
         self._handover = handover = Handover(self._store, client, presence, settings.grace)
-        self._dispatcher = dispatcher = Dispatcher(settings, run_id, pool, client, handover, batch)
+        self._brake = brake = Brake(settings, self._store, presence, routes)
+        dispatcher = Dispatcher(settings, run_id, pool, client, handover, batch, brake)
+        self._dispatcher = dispatcher
         self._limits = Limits(settings, run_id, pool, dispatcher, client)
         self._heartbeats = Heartbeats(board.claim_timeout, pool, dispatcher)
         self._tick_seconds = min(_TICK_SECONDS, self._heartbeats.interval / 2)
@@ -225,6 +228,7 @@ class Supervisor:
         dispatcher, wanted = self._dispatcher, 0
         if wants_tasks:
             self._batch.resize()
+            self._client.try_to(self._brake.check_budget)
             free = dispatcher.free_capacity(self._batch.size)
             wanted = int(min(free, self._max_tasks - dispatcher.taken))
         batch = self._batch.size
@@ -265,6 +269,7 @@ class Supervisor:
         client = self._client
         self._limits.stop_lost_claims(now)
         self._limits.enforce_memory()
+        client.try_to(self._brake.announce)
         self._pool.reap_orphans()
         if self._pool.routes.has_programs and now >= self._next_log_sweep:
             self._next_log_sweep = now + _LOG_SWEEP_SECONDS
