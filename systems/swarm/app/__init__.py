@@ -1,16 +1,18 @@
 """Ordinary functions as tasks: a thin layer over `TaskBoard` and `Worker`."""
 
 from swarm.app.application import App
-from swarm.app.errors import TaskCancelled, TaskFailed, TaskStuck
-from swarm.app.function import TaskFunction, TaskOptions
+from swarm.app.errors import StaleResults, TaskCancelled, TaskFailed, TaskStuck
+from swarm.app.function import TaskFunction
 from swarm.app.handle import Handle
 from swarm.app.job import Completions, Job
+from swarm.task import TaskOptions
 
 __all__ = [
     "App",
     "Completions",
     "Handle",
     "Job",
+    "StaleResults",
     "TaskCancelled",
     "TaskFailed",
     "TaskFunction",

@@ -1,25 +1,32 @@
 """The app: a board, and the functions that its workers may run."""
 
 import inspect
+import linecache
 import os
 import sys
 import threading
 from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
+from swarm._operations import jobs
 from swarm._rules.transitions import DEFAULT_CLAIM_TIMEOUT
-from swarm._util.validation import check_name
-from swarm.app import draining, mapping
-from swarm.app.function import TaskFunction, TaskOptions
+from swarm._util.validation import check_name, names
+from swarm.app import draining, programs
+from swarm.app.changes import source
+from swarm.app.changes.rules import OnChange
+from swarm.app.declaring import Declarer
+from swarm.app.function import TaskFunction
 from swarm.app.handle import Handle
 from swarm.app.job import Job
 from swarm.app.signature import Signature
+from swarm.app.unnamed import Ties
+from swarm.app.waiting import say
 from swarm.errors import InvalidInput, InvalidState, NotFound
-from swarm.task import Task
+from swarm.task import Task, TaskOptions
 from swarm.task_board import TaskBoard, store_of
 
 if TYPE_CHECKING:
@@ -65,8 +72,9 @@ class App:
         self._left: list[TaskBoard | Path] = []  # the boards that it was moved from
         self._opening = threading.Lock()
         self._functions: dict[str, TaskFunction[..., Any, Any]] = {}
-        self._schedules: dict[str, dict[str, Any]] = {}
         self._workers: list[BackgroundWorker] = []
+        self._declarer = Declarer(programs.Program.of_scope(sys._getframe(1).f_globals))
+        self._ties = Ties()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """Pickle an app by name if it is in an importable module, as a function is.
@@ -86,9 +94,11 @@ class App:
         for function in self._functions.values():
             # Resolve the annotations now, since the names that they refer to are not pickled.
             function._handler()
-        return vars(self) | {"_opening": None, "_workers": []}
+        return vars(self) | {"_opening": None, "_workers": [], "_cells": source.cells()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        # A notebook's sources are in no file, and the digest of its code needs them.
+        linecache.cache.update(state.pop("_cells"))
         vars(self).update(state, _opening=threading.Lock())
 
     @property
@@ -123,6 +133,7 @@ class App:
         cron: str | None = None,
         every: float | str | timedelta | None = None,
         timezone: str | None = None,
+        on_change: OnChange = "stop",
         **options: Unpack[TaskOptions],
     ) -> _Decorator: ...
     def task(
@@ -134,14 +145,17 @@ class App:
         cron: str | None = None,
         every: float | str | timedelta | None = None,
         timezone: str | None = None,
+        on_change: OnChange = "stop",
         **options: Unpack[TaskOptions],
     ) -> Any:
         """Register a plain or async function, as `@app.task` or `@app.task(max_retries=2)`.
 
         Args:
-            task_type: The type of its tasks; by default the function's name.
+            task_type: The type of its tasks; by default the function's name. Only this program
+                runs its calls, unless you give the type.
             cron: With `every` and `timezone`, as for `TaskBoard.schedule`. The schedule has the
                 name of the task type, and is declared whenever the app's workers start.
+            on_change: The default for its named maps. See `TaskFunction.map`.
             options: Fields for each of its tasks.
         """
         timing = {"cron": cron, "every": every, "timezone": timezone}
@@ -149,10 +163,10 @@ class App:
 
         def register(function: Callable[..., Any]) -> TaskFunction[..., Any, Any]:
             name = self._check_task_type(function, task_type)
-            registered = self._functions[name] = TaskFunction(self, function, name, options)
-            self._schedules.pop(name, None)
-            if timing:
-                self._schedules[name] = timing
+            registered = self._functions[name] = TaskFunction(
+                self, function, name, options, is_shared=task_type is not None, on_change=on_change
+            )
+            self._declarer.timings[name] = timing
             return registered
 
         return register if function is None else register(function)
@@ -169,21 +183,25 @@ class App:
         """
         children = self.board.iter_tasks(parent_id=check_name(name, "a job's name"))
         task_ids = [task.task_id for task in children]
-        if not task_ids and not mapping.is_known_empty(self.board, name):
+        if not task_ids and not store_of(self.board).read(lambda view: jobs.is_known(view, name)):
             raise NotFound(f"no job is named {name!r:.220}; names are exact, and case matters")
         return Job(self, name, task_ids)
 
     def handlers(self) -> dict[str, Callable[[Task], Any]]:
         """The functions as handlers for a `Worker`, a `SwarmAgent` or `run_inline`.
 
-        It also declares their schedules. Raises InvalidInput for a function that cannot be served.
+        It also declares their schedules, and ends those that the code no longer has. Raises
+        InvalidInput for a function that cannot be served.
         """
         if not self._functions:
             raise InvalidInput("the app has no functions; register one with @app.task")
         handlers = {name: function._handler() for name, function in self._functions.items()}
-        for name, timing in self._schedules.items():
-            self.board.schedule(name, self._functions[name].as_task(), **timing)
-        return handlers
+        board, types = self.board, self._task_types()
+        self._declarer.declare(board, {types[name]: each for name, each in self._functions.items()})
+        jobs.cancel_unattended(store_of(board))
+        for line in programs.passed_over(board, types):
+            say(line)
+        return {types[name]: handler for name, handler in handlers.items()}
 
     @contextmanager
     def workers(
@@ -191,7 +209,8 @@ class App:
     ) -> Iterator[None]:
         """Run the functions in supervised processes for the length of a `with` block.
 
-        If the block raises, as on Ctrl-C, running tasks are stopped and go back to the board.
+        If the block raises, as on Ctrl-C, running tasks are stopped and go back to the board. What
+        is left of an unnamed map is cancelled.
 
         Args:
             processes: How many processes run functions; by default one for each CPU.
@@ -203,11 +222,15 @@ class App:
 
         check_options(options)
         count = (os.cpu_count() or 1) if processes is None else processes
-        worker = Worker(self.board, self.handlers(), processes=count, **options)
-        with self._serving(worker):
+        handlers = self.handlers()
+        if options.get("types"):
+            own = self._task_types()
+            options["types"] = [own.get(name, name) for name in names(options["types"])]
+        worker = Worker(self.board, handlers, processes=count, **options)
+        with self._ties.block(self.board) if drain else nullcontext(), self._serving(worker):
             yield
             if drain:
-                types, labels = options.get("types") or self._functions, options.get("labels")
+                types, labels = options.get("types") or handlers, options.get("labels")
                 draining.wait(self, worker.agent_id, types, labels)
 
     @contextmanager
@@ -222,13 +245,20 @@ class App:
             finally:
                 self._workers.remove(background)
 
+    def _has_board(self) -> bool:
+        return isinstance(self._board, TaskBoard) or self._board.is_dir()
+
+    def _task_types(self) -> dict[str, str]:
+        """By name, the type of each function's tasks on this board."""
+        return {name: function._type_on_board() for name, function in self._functions.items()}
+
     def _check_workers(self) -> bool:
         for background in list(self._workers):
             background.check()
         return bool(self._workers)
 
     def _signature_of(self, task_type: str) -> Signature | None:
-        function = self._functions.get(task_type)
+        function = self._functions.get(task_type) or self._functions.get(task_type.split("@")[0])
         return function._signature if function else None
 
     def _check_task_type(self, function: object, task_type: str | None) -> str:

@@ -16,9 +16,11 @@ class TaskFailed(SwarmError):
         task_id: The task that failed.
         error: What its last attempt raised, as `Type: message`.
         traceback: The traceback in the worker, if there was one. It is printed with this error.
+        is_old: Whether it is from before the call of a named map that returned it.
     """
 
     code = "task_failed"
+    is_old = False
 
     def __init__(self, task_id: str, error: str, traceback: str | None = None) -> None:
         super().__init__(task_id, error, traceback)
@@ -27,6 +29,11 @@ class TaskFailed(SwarmError):
             self.add_note(f"\nIn the worker:\n{traceback.rstrip()}")
 
     def __str__(self) -> str:
+        if self.is_old:
+            return (
+                f"{self.task_id!r} failed in an earlier run, and was not run again: {self.error} "
+                "(this failure is old; to retry it, map with retry_failed=True)"
+            )
         return f"{self.task_id!r} failed: {self.error}"
 
     @classmethod
@@ -66,6 +73,37 @@ class TaskStuck(InvalidState):
 
     def __str__(self) -> str:
         return f"{self.task_id!r} cannot finish: {self.reason}"
+
+
+class StaleResults(InvalidState):
+    """What made some of a named map's stored results has changed. Nothing was run.
+
+    Attributes:
+        job: The map's name.
+        changes: What has changed, in words.
+        task_ids: The tasks whose results that touches.
+    """
+
+    code = "stale_results"
+
+    def __init__(
+        self, job: str, changes: list[str], task_ids: list[str], stored: int, is_command: bool
+    ) -> None:
+        super().__init__(job, changes, task_ids, stored, is_command)
+        self.job, self.changes, self.task_ids = job, changes, task_ids
+
+    def __str__(self) -> str:
+        stored, is_command = self.args[3:]
+        option = "--on-change {}" if is_command else 'on_change="{}"'
+        return (
+            f"{len(self.task_ids):,} of {stored:,} stored result{'s' if stored > 1 else ''} of "
+            f"{self.job!r} may be out of date: {'; '.join(self.changes)}. Nothing was run. Give "
+            f"{option.format('rerun')} to compute those again, or {option.format('keep')} to "
+            "reuse them"
+        )
+
+    def __repr__(self) -> str:
+        return f"StaleResults({str(self)!r})"
 
 
 def failure_of(task: Task) -> TaskFailed:

@@ -3,17 +3,15 @@
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from copy import copy
-from datetime import datetime
-from functools import cached_property, partial, update_wrapper
+from functools import cached_property, update_wrapper
 from itertools import count
+from pathlib import Path
 from typing import (
     Any,
     Generic,
-    Literal,
     ParamSpec,
     Protocol,
     Self,
-    TypedDict,
     TypeVar,
     Unpack,
     overload,
@@ -21,15 +19,22 @@ from typing import (
 
 from pydantic import ValidationError
 
-from swarm._execution.context import call_directly
+from swarm._execution.context import call_directly, current_invocation
+from swarm._operations import jobs
 from swarm._util.validation import check_name, describe
-from swarm.app import mapping, serving
+from swarm.app import mapping, programs
+from swarm.app.changes import code
+from swarm.app.changes.rules import OnChange, check_policy
 from swarm.app.handle import Handle
 from swarm.app.host import Host
 from swarm.app.job import Job
+from swarm.app.programs import Program
+from swarm.app.serving import Server
 from swarm.app.signature import Signature
+from swarm.app.unnamed import Tie
 from swarm.errors import InvalidInput
-from swarm.task import Task, new_id
+from swarm.task import Task, TaskOptions, evolve, new_id
+from swarm.task_board import store_of
 
 P = ParamSpec("P")
 Returned = TypeVar("Returned")  # by a direct call: for an async function, a coroutine
@@ -41,28 +46,6 @@ A_contra = TypeVar("A_contra", contravariant=True)
 Pending = Handle[Any] | Job[Any] | list[Handle[Any]] | list[Job[Any]] | dict[str, Handle[Any]]
 
 
-class TaskOptions(TypedDict, total=False):
-    """The fields of `Task` that `App.task` and `TaskFunction.options` can set."""
-
-    task_id: str
-    description: str
-    priority: int
-    parent_id: str | None
-    depends_on: Sequence[str]
-    after_children_of: str | None
-    wait_for: Literal["completed", "ended"]
-    run_at: float | datetime | None
-    unique: str | None
-    resources: Sequence[str]
-    assignee: str | None
-    labels: Sequence[str]
-    action: str | None
-    timeout: float | None
-    max_retries: int
-    retry_delay: float
-    max_lost_claims: int
-
-
 class _TakesOne(Protocol[A_contra]):
     def __call__(self, argument: A_contra, /) -> object: ...
 
@@ -71,11 +54,21 @@ class TaskFunction(Generic[P, Returned, R]):
     """A function registered with `@app.task`. Calling it directly runs it in this process."""
 
     def __init__(
-        self, app: Host, function: Callable[P, Returned], task_type: str, options: TaskOptions
+        self,
+        app: Host,
+        function: Callable[P, Returned],
+        task_type: str,
+        options: TaskOptions,
+        *,
+        is_shared: bool,
+        on_change: OnChange,
     ) -> None:
+        """With `is_shared`, the type was given by the user, and any program may run its tasks."""
         update_wrapper(self, function, updated=())
         self._app, self._function, self.task_type = app, function, task_type
-        self._options = _checked(task_type, options)
+        self._options, self._on_change = _checked(task_type, options), check_policy(on_change)
+        self._program, self._is_shared = Program.of(function), is_shared
+        self._types: dict[Path, str] = {}  # by board
 
     def __repr__(self) -> str:
         return f"<TaskFunction {self.task_type}>"
@@ -119,6 +112,8 @@ class TaskFunction(Generic[P, Returned, R]):
         /,
         *,
         job: str | None = None,
+        on_change: OnChange | None = None,
+        rerun: bool = False,
         retry_failed: bool = False,
         cancel_dropped: bool = False,
     ) -> Job[R]: ...
@@ -130,6 +125,8 @@ class TaskFunction(Generic[P, Returned, R]):
         /,
         *more: Iterable[Any],
         job: str | None = None,
+        on_change: OnChange | None = None,
+        rerun: bool = False,
         retry_failed: bool = False,
         cancel_dropped: bool = False,
     ) -> Job[R]: ...
@@ -138,6 +135,8 @@ class TaskFunction(Generic[P, Returned, R]):
         /,
         *iterables: Iterable[Any],
         job: str | None = None,
+        on_change: OnChange | None = None,
+        rerun: bool = False,
         retry_failed: bool = False,
         cancel_dropped: bool = False,
     ) -> Job[R]:
@@ -147,59 +146,97 @@ class TaskFunction(Generic[P, Returned, R]):
         Args:
             job: A name under which the job resumes. An input that the job already has, from any
                 earlier call, is not posted again, and equal inputs share one task.
+            on_change: What to do if the code or a file behind a stored result has changed: "stop"
+                raises StaleResults, "rerun" computes those again, and "keep" reuses them. By
+                default as in `App.task`.
+            rerun: Run all these inputs again.
             retry_failed: Run again those of these inputs that failed or were cancelled.
             cancel_dropped: Cancel the job's waiting tasks that are not among these inputs.
         """
         if taken := {"task_id", "parent_id", "unique"} & self._options.keys():
             raise InvalidInput(f"a map cannot use the option {min(taken)}; name it with job=")
-        calls, board = _calls(iterables), self._app.board
+        calls, policy = _calls(iterables), check_policy(on_change or self._on_change)
         if job is None:
             if retry_failed or cancel_dropped:
                 raise InvalidInput("only a named job resumes; give it a name with job=")
             return self._map_once(calls)  # type: ignore[no-any-return]
         name = check_name(job, "a job's name")
-        resumes = any(board.iter_tasks(parent_id=name))
-        tasks = _tasks(partial(self._item, name, mapping.stem(name), resumes), calls)
-        posted = mapping.post(
-            board, name, tasks, retry_failed=retry_failed, cancel_dropped=cancel_dropped
+        stem, signature, app = mapping.stem(name), self._signature, self._app
+
+        def id_of(identity: dict[str, Any]) -> str:
+            return f"{stem}-{mapping.digest(name, self.task_type, identity)}"
+
+        def former(task: Task) -> tuple[str, Callable[[Task], bool]] | None:
+            old = signature.former(task.payload, app)
+            return old and (
+                id_of(old),
+                lambda stored: signature.stands_for(stored.payload, old, app),
+            )
+
+        mapped = mapping.post(
+            app.board,
+            name,
+            self._tasks(calls, name, lambda payload: id_of(signature.identity(payload))),
+            function=mapping.Function(
+                self.task_type, code.of(self._function, signature.hints), former
+            ),
+            on_change=policy,
+            rerun=rerun,
+            retry_failed=retry_failed,
+            cancel_dropped=cancel_dropped,
         )
-        if not posted.task_ids:
-            mapping.remember_empty(board, name)
-        return Job(self._app, name, posted.task_ids)
+        return Job(app, name, mapped.task_ids, mapped)
 
     def _map_once(self, calls: Iterator[tuple[Any, ...]]) -> Job[R]:
         board, name = self._app.board, f"{mapping.stem(self.task_type)}-{new_id()}"
-        places = count()
-
-        def item(args: tuple[Any, ...]) -> Task:
-            return self._task(args, {}, task_id=f"{name}-{next(places)}", parent_id=name)
-
+        tie, places = Tie(board, name), count()
+        mapped = mapping.Mapped()
+        if current_invocation.get(None) is None:  # a task's map outlives the process that ran it
+            jobs.cancel_unattended(store_of(board))
+            self._app._ties.add(tie)
+            mapped.tie = tie
         try:
-            posted = mapping.post(board, name, _tasks(item, calls))
-        # the caller gets no Job, so nobody could collect the tasks already posted
-        except Exception:
-            board.cancel_many(parent_id=name)
+            for step in mapping.steps(self._tasks(calls, name, lambda _: f"{name}-{next(places)}")):
+                mapped.task_ids += board.post_many(step)
+        except BaseException:  # the caller gets no Job, so nobody could collect what was posted
+            tie.abandon(by_block=True)
             raise
-        return Job(self._app, name, posted.task_ids)
+        return Job(self._app, name, mapped.task_ids, mapped)
 
-    def _item(self, job: str, stem: str, resumes: bool, args: tuple[Any, ...]) -> Task:
-        payload, depends_on = self._signature.encode(args, {}, self._app)
-        digest = mapping.digest(job, self.task_type, self._signature.identity(payload))
-        if resumes and (former := self._signature.former(payload, self._app)):
-            earlier = mapping.digest(job, self.task_type, former)
-            stored = self._app.board.get(f"{stem}-{earlier}")
-            if stored and self._signature.stands_for(stored.payload, former, self._app):
-                digest = earlier
-        return self._build(payload, depends_on, task_id=f"{stem}-{digest}", parent_id=job)
+    def _tasks(
+        self, calls: Iterable[tuple[Any, ...]], job: str, id_of: Callable[[dict[str, Any]], str]
+    ) -> Iterator[Task]:
+        """A task for each call, for the board to validate. An error names its input."""
+        template = self._build({}, [], task_id="template", parent_id=job)
+        template.model_fields_set.add("depends_on")
+        for index, args in enumerate(calls):
+            try:
+                payload, taken = self._signature.encode(args, {}, self._app)
+            except InvalidInput as error:
+                shown = reprlib.repr(args[0] if len(args) == 1 else args)
+                raise InvalidInput(f"the input at index {index}, {shown}: {error}") from None
+            awaited = [*taken, *template.depends_on]
+            yield evolve(template, task_id=id_of(payload), payload=payload, depends_on=awaited)
 
-    def _task(self, args: Sequence[Any], kwargs: Mapping[str, Any], **fields: Any) -> Task:
-        return self._build(*self._signature.encode(args, kwargs, self._app), **fields)
+    def _task(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Task:
+        return self._build(*self._signature.encode(args, kwargs, self._app))
 
     def _build(self, payload: dict[str, Any], depends_on: list[str], **fields: Any) -> Task:
         fields = self._options | fields
         if depends_on:
             fields["depends_on"] = [*depends_on, *fields.get("depends_on", ())]
-        return Task(task_type=self.task_type, payload=payload, **fields)
+        return Task(task_type=self._type_on_board(), payload=payload, **fields)
+
+    def _type_on_board(self) -> str:
+        """`task_type`, unless another program on the app's board has a function of that name."""
+        if self._is_shared or not self._app._has_board():
+            return self.task_type
+        board = self._app.board
+        if board.storage_path not in self._types:
+            self._types[board.storage_path] = programs.task_type(
+                board, self.task_type, self._program
+            )
+        return self._types[board.storage_path]
 
     @cached_property
     def _signature(self) -> Signature:
@@ -208,7 +245,7 @@ class TaskFunction(Generic[P, Returned, R]):
 
     def _handler(self) -> Callable[[Task], Any]:
         """The function as a worker calls it. Raises InvalidInput if it cannot be served."""
-        return serving.handler(self._app, self._function, self._signature, self.task_type)
+        return Server(self._app, self._function, self._signature).handler()
 
 
 def _checked(task_type: str, options: TaskOptions) -> dict[str, Any]:
@@ -232,16 +269,3 @@ def _calls(iterables: Sequence[Iterable[Any]]) -> Iterator[tuple[Any, ...]]:
             f"the lists have {min(lengths):,} and {max(lengths):,} items; make them equally long"
         )
     return zip(*iterables, strict=False)  # one may be endless, like itertools.repeat
-
-
-def _tasks(
-    make: Callable[[tuple[Any, ...]], Task], calls: Iterable[tuple[Any, ...]]
-) -> Iterator[Task]:
-    """A task for each call. An error says which of the inputs it concerns."""
-    for index, args in enumerate(calls):
-        try:
-            task = make(args)
-        except InvalidInput as error:
-            shown = reprlib.repr(args[0] if len(args) == 1 else args)
-            raise InvalidInput(f"the input at index {index}, {shown}: {error}") from None
-        yield task

@@ -8,8 +8,9 @@ from typing import Any, Generic, TypeVar
 from swarm._util.validation import Duration
 from swarm._values.structure import Future
 from swarm.app.errors import TaskFailed, failure_of
-from swarm.app.host import Host, result_of
-from swarm.app.waiting import STEP_SECONDS, Wait
+from swarm.app.host import Host, arguments_of, result_of
+from swarm.app.mapping import Mapped
+from swarm.app.waiting import STEP_SECONDS, Wait, say
 from swarm.errors import NotFound, WaitTimeout
 from swarm.task import ENDED, Task, TaskStatus
 
@@ -23,10 +24,10 @@ class Handle(Future, Generic[R_co]):
     to `submit`, it makes the new task wait for this one, and stands for its result.
     """
 
-    __slots__ = ("_app", "task_id")
+    __slots__ = ("_app", "_map", "task_id")
 
-    def __init__(self, app: Host, task_id: str) -> None:
-        self._app, self.task_id = app, task_id
+    def __init__(self, app: Host, task_id: str, mapped: Mapped | None = None) -> None:
+        self._app, self.task_id, self._map = app, task_id, mapped
 
     def __repr__(self) -> str:
         return f"<Handle {self.task_id}>"
@@ -53,11 +54,7 @@ class Handle(Future, Generic[R_co]):
     @property
     def arguments(self) -> dict[str, Any]:
         """The arguments of the call, by name. One that is another task's result is its handle."""
-        task = self.task
-        if signature := self._app._signature_of(task.task_type):
-            app = self._app
-            return signature.decode(task.payload, partial(Handle, app), app, validate=False)
-        return task.payload
+        return arguments_of(self._app, self.task, partial(Handle, self._app))
 
     def done(self) -> bool:
         """Whether the task has completed, failed or been cancelled."""
@@ -78,7 +75,7 @@ class Handle(Future, Generic[R_co]):
     def exception(self, timeout: Duration | None = None) -> TaskFailed | None:
         """Wait like `result`, and return the task's failure, or None if it completed."""
         task = self._wait(timeout)
-        return None if task.status is TaskStatus.COMPLETED else failure_of(task)
+        return None if task.status is TaskStatus.COMPLETED else self._failure(task)
 
     def __await__(self) -> Generator[Any, None, R_co]:
         return self._result_async().__await__()
@@ -102,12 +99,26 @@ class Handle(Future, Generic[R_co]):
         return task
 
     def _begin_wait(self, timeout: Duration | None) -> Wait:
-        return Wait(self._app.board, [self.task_id], timeout, self._app._check_workers)
+        app, tie = self._app, self._map.tie if self._map else None
+        return Wait(app.board, [self.task_id], timeout, app._check_workers, tie=tie)
 
     def _result_of(self, task: Task) -> Any:
         if task.status is not TaskStatus.COMPLETED:
-            raise failure_of(task)
+            raise self._failure(task)
+        mapped, stamp = self._map, task.stamp or {}
+        if mapped and mapped.code and "files" in stamp and stamp.get("code") != mapped.code:
+            mapped.code = None  # once is enough
+            say(
+                f"{task.claimed_by} ran {task.task_id!r} with other code than this program's; "
+                "restart that worker, and the next map will offer to compute its results again"
+            )
         return result_of(self._app, task)
+
+    def _failure(self, task: Task) -> TaskFailed:
+        failure = failure_of(task)
+        if self._map and self._map.failed.get(task.task_id, 0) == task.finished_at:
+            failure.is_old = True
+        return failure
 
     def _source(self) -> dict[str, Any]:
         return {"task": self.task_id}

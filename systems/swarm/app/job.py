@@ -3,17 +3,25 @@
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, Generic, overload
+from functools import partial
+from typing import Any, Generic, TypeVar, overload
 
-from swarm._queries.endings import Endings
+from pydantic_core import from_json
+
+from swarm._operations import jobs
+from swarm._queries.endings import Endings, rows_of
+from swarm._storage import Row, View, side_files
 from swarm._util.validation import Duration
 from swarm._values.structure import Future
-from swarm.app.errors import TaskFailed
+from swarm.app.errors import TaskFailed, failure_of
 from swarm.app.handle import Handle, R_co
-from swarm.app.host import Host
+from swarm.app.host import Host, arguments_of, decoded
+from swarm.app.mapping import Mapped, steps
 from swarm.app.waiting import Wait
-from swarm.task import TaskStatus
+from swarm.task import ENDED, Task, TaskStatus
 from swarm.task_board import store_of
+
+T = TypeVar("T")
 
 
 class Job(Future, Generic[R_co]):
@@ -23,8 +31,10 @@ class Job(Future, Generic[R_co]):
     the list of their results. `name` is the `parent_id` of its tasks.
     """
 
-    def __init__(self, app: Host, name: str, task_ids: Sequence[str]) -> None:
-        self._app, self.name, self._task_ids = app, name, task_ids
+    def __init__(
+        self, app: Host, name: str, task_ids: Sequence[str], mapped: Mapped | None = None
+    ) -> None:
+        self._app, self.name, self._task_ids, self._map = app, name, task_ids, mapped
 
     def __repr__(self) -> str:
         return f"<Job {self.name}, of {len(self):,}>"
@@ -33,7 +43,7 @@ class Job(Future, Generic[R_co]):
         return len(self._task_ids)
 
     def __iter__(self) -> Iterator[Handle[R_co]]:
-        return (Handle(self._app, task_id) for task_id in self._task_ids)
+        return map(self._handle, self._task_ids)
 
     @overload
     def __getitem__(self, index: int) -> Handle[R_co]: ...
@@ -41,8 +51,8 @@ class Job(Future, Generic[R_co]):
     def __getitem__(self, index: slice) -> list[Handle[R_co]]: ...
     def __getitem__(self, index: int | slice) -> Handle[R_co] | list[Handle[R_co]]:
         if isinstance(index, slice):  # not a Job, whose `cancel` would reach beyond the slice
-            return [Handle(self._app, task_id) for task_id in self._task_ids[index]]
-        return Handle(self._app, self._task_ids[index])
+            return list(map(self._handle, self._task_ids[index]))
+        return self._handle(self._task_ids[index])
 
     def done(self) -> bool:
         """Whether every task has completed, failed or been cancelled."""
@@ -54,6 +64,13 @@ class Job(Future, Generic[R_co]):
     def cancel(self) -> int:
         """Cancel every unfinished task under the job's name, and return how many there were."""
         return len(self._app.board.cancel_many(parent_id=self.name))
+
+    def delete(self) -> int:
+        """Cancel and remove every task under the job's name, and return how many there were.
+
+        Their logs and side files go too. Raises InvalidState if another task still needs them.
+        """
+        return jobs.delete(store_of(self._app.board), self.name)
 
     def as_completed(
         self, timeout: Duration | None = None, *, progress: bool = False
@@ -76,12 +93,36 @@ class Job(Future, Generic[R_co]):
         Raises the TaskFailed of the first input that has no result, or as `as_completed` does.
         """
         self.wait(timeout, progress=progress)
-        return [handle.result() for handle in self]
+        return list(self._results())
 
     def failures(self, timeout: Duration | None = None) -> list[TaskFailed]:
         """Wait for all the tasks, and return the errors of those that did not complete."""
         self.wait(timeout)
-        return [error for handle in self if (error := handle.exception())]
+        rows = self._read(lambda _, row: row.status)
+        others = (self._handle(key) for key, status in rows if status is not TaskStatus.COMPLETED)
+        return [error for handle in others if (error := handle.exception())]
+
+    def to_records(self, timeout: Duration | None = None) -> list[dict[str, Any]]:
+        """Wait for all the tasks, and return a dict for each input, as `pandas.DataFrame` takes.
+
+        It has the arguments by name, `result` and `error`. One of the last two is None. An argument
+        that has one of those two names gets an underscore after it.
+        """
+
+        def taken(task_id: str) -> Any:
+            handle: Handle[Any] = Handle(self._app, task_id)
+            return handle.exception() or handle.result()
+
+        self.wait(timeout)
+        records = []
+        for task_id, found in self._read(View.task_at):
+            handle = self._handle(task_id)
+            task = found if found and found.status in ENDED else handle._wait(None)
+            error = None if task.status is TaskStatus.COMPLETED else failure_of(task).error
+            outcome = {"result": None if error else handle._result_of(task), "error": error}
+            arguments = arguments_of(self._app, task, taken).items()
+            records.append({f"{k}_" if k in outcome else k: v for k, v in arguments} | outcome)
+        return records
 
     def __await__(self) -> Generator[Any, None, list[R_co]]:
         return self._results_async().__await__()
@@ -93,6 +134,35 @@ class Job(Future, Generic[R_co]):
             pass
         return await asyncio.to_thread(self.results)
 
+    def _handle(self, task_id: str) -> Handle[R_co]:
+        return Handle(self._app, task_id, self._map)
+
+    def _results(self) -> Iterator[R_co]:
+        known = self._map.results if self._map else {}
+
+        def read(view: View, row: Row) -> Task | tuple[int, str, bytes] | None:
+            kept = known.get(row.task_id)
+            return kept if kept and kept[0] == row.position else view.task_at(row)
+
+        for task_id, found in self._read(read):
+            if isinstance(found, tuple):
+                result = side_files.whole(store_of(self._app.board), from_json(found[2]))
+                yield decoded(self._app, found[1], result)
+            elif found and found.status in ENDED:
+                yield self._handle(task_id)._result_of(found)
+            else:  # it has just been revived or pruned
+                yield self._handle(task_id).result()
+
+    def _read(self, read: Callable[[View, Row], T]) -> Iterator[tuple[str, T | None]]:
+        """Each input's id, with what `read` gives for its row. None if it has no row."""
+
+        def step(view: View, task_ids: list[str]) -> dict[str, T]:
+            return {row.task_id: read(view, row) for row in rows_of(view, task_ids)}
+
+        for some in steps(self._task_ids):
+            found = store_of(self._app.board).read(partial(step, task_ids=some))
+            yield from ((task_id, found.get(task_id)) for task_id in some)
+
     def _source(self) -> dict[str, Any]:
         return {"tasks": list(self._task_ids)}
 
@@ -102,7 +172,10 @@ class Completions(Generic[R_co]):
 
     def __init__(self, job: Job[R_co], timeout: Duration | None, progress: bool) -> None:
         self._job, self._app, self._progress = job, job._app, progress
-        self._wait = Wait(job._app.board, job._task_ids, timeout, job._app._check_workers)
+        self._tie = tie = job._map.tie if job._map else None
+        if tie:
+            tie.revive()
+        self._wait = Wait(job._app.board, job._task_ids, timeout, job._app._check_workers, tie=tie)
         is_distinct = len(self._wait.unfinished) == len(job)
         self._copies = {} if is_distinct else Counter(job._task_ids)
         self._ended = self._failed = 0
@@ -139,11 +212,13 @@ class Completions(Generic[R_co]):
         """Wait a short while, and add the handles of what has ended to those that are ready."""
         for task_id, status in self._wait.step():
             copies = self._copies.get(task_id, 1)
-            self._ready += [Handle(self._app, task_id)] * copies
+            self._ready += [self._job._handle(task_id)] * copies
             self._ended += copies
             self._failed += 0 if status is TaskStatus.COMPLETED else copies
         failed = f" ({self._failed:,} failed)" if self._failed else ""
         draw(self._job.name + failed, self._ended, len(self._job))
+        if self._tie and not self._wait.unfinished:
+            self._tie.release()
 
     def _bar(self) -> AbstractContextManager[Callable[[str, int, int], None]]:
         if not self._progress:

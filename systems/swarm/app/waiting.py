@@ -10,6 +10,7 @@ from swarm._queries import standstill
 from swarm._queries.endings import Endings
 from swarm._util.validation import Duration, to_seconds
 from swarm.app.errors import TaskStuck
+from swarm.app.unnamed import Tie
 from swarm.errors import WaitTimeout
 from swarm.task import TaskStatus
 from swarm.task_board import TaskBoard, store_of
@@ -33,6 +34,7 @@ class Wait:
     Args:
         check_workers: Says whether the caller runs workers, and raises if they have died.
         may_go: As for `Endings`.
+        tie: That of the unnamed map which the tasks are of.
     """
 
     def __init__(
@@ -43,8 +45,9 @@ class Wait:
         check_workers: Callable[[], bool] = bool,
         *,
         may_go: bool = False,
+        tie: Tie | None = None,
     ) -> None:
-        self._board, self._check_workers = board, check_workers
+        self._board, self._check_workers, self._tie = board, check_workers, tie
         self._timeout = math.inf if timeout is None else to_seconds(timeout, "timeout")
         now = time.monotonic()
         self._deadline, self._explain_at = now + self._timeout, now + _PATIENCE_SECONDS
@@ -56,6 +59,19 @@ class Wait:
 
         Raises TaskStuck once only stuck tasks remain, and WaitTimeout.
         """
+        if self._tie is None:
+            return self._step(seconds)
+        try:
+            self._tie.attend()
+            return self._step(seconds)
+        except (WaitTimeout, TaskStuck):  # the caller may leave, and the tasks go on
+            self._tie.release()
+            raise
+        except KeyboardInterrupt:
+            self._tie.abandon()
+            raise
+
+    def _step(self, seconds: float) -> list[tuple[str, TaskStatus]]:
         ended = self._endings.take(max(min(self._deadline - time.monotonic(), seconds), 0.0))
         now, awaited = time.monotonic(), self._endings.awaited
         if ended or not self.unfinished or awaited is None:

@@ -2,10 +2,19 @@ import itertools
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from swarm import InvalidInput, NotFound, TaskFailed, TaskStatus, TaskStuck, WaitTimeout
+from swarm import (
+    InvalidInput,
+    InvalidState,
+    NotFound,
+    TaskFailed,
+    TaskStatus,
+    TaskStuck,
+    WaitTimeout,
+)
 from swarm._storage import View
 
 
@@ -200,3 +209,45 @@ def test_a_stream_that_has_raised_does_not_pass_for_finished(invert, work):
         next(stream)
     work()
     assert next(stream) == job[0]
+
+
+def test_records_have_arguments_results_and_errors(app, invert, work):
+    @app.task
+    def label(result: float, path: Path) -> str:
+        return f"{path}: {result}"
+
+    job = invert.map([2.0, 0.0])
+    labels = label.map(job[:1], [Path("a")])
+    work()
+    assert job.to_records() == [
+        {"n": 2, "result": 0.5, "error": None},
+        {"n": 0, "result": None, "error": job.failures()[0].error},
+    ]
+    assert labels.to_records() == [
+        {"result_": 0.5, "path": Path("a"), "result": "a: 0.5", "error": None}
+    ]
+
+
+def test_deleting_a_job_frees_its_files_unless_a_task_needs_them(app, work):
+    @app.task
+    def blob(size: int) -> bytes:
+        return b"x" * size
+
+    @app.task
+    def count(blobs: list[bytes]) -> int:
+        return len(blobs)
+
+    def space():
+        return sum(path.stat().st_size for path in app.board.storage_path.rglob("*"))
+
+    job = blob.map([1, 2_000_000], job="j")
+    total = count.submit(job)
+    with pytest.raises(InvalidState, match=f"'{total.task_id}' still needs"):
+        job.delete()
+    work()
+    blob.map([3], job="j")
+    before = space()
+    assert (job.delete(), [task.result for task in app.board.list_all()]) == (3, [2])
+    assert (before - space() > 1_900_000, app.board.check().ok) == (True, True)
+    with pytest.raises(NotFound):
+        app.job("j")

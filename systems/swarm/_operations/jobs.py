@@ -1,0 +1,113 @@
+"""What the board keeps on a map beside its tasks, and removing a job. See docs/format.md."""
+
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from swarm._operations import partials, steering
+from swarm._storage import Filter, Store, Transaction, View, presence, retention
+from swarm.errors import InvalidState
+from swarm.task import ENDED, Task
+
+JOBS = "jobs"  # a record for each named map
+ATTENDED = "attended"  # a record for each unnamed map that a caller is waiting for
+
+_VERSIONS_KEPT = 8
+_STEP = 500
+
+
+def take_up(
+    txn: Transaction, job: str, function: str, code: tuple[str, Any] | None, run_id: str | None
+) -> dict[str, Any]:
+    """Note that a map is about to use the job's results, and return the job's record.
+
+    `code` is a digest and its parts. The job is not pruned while the run `run_id` lasts.
+    """
+    record = dict(txn.record(JOBS, job) or {})
+    if "taken_at" not in record and any(txn.counts(job).values()):
+        record["unstamped"] = {"through": txn.seq, "code": {}}
+    if code:
+        digest, parts = code
+        others = [each for each in record.get("code", {}).items() if each[0] != digest]
+        record["code"] = dict([*others[1 - _VERSIONS_KEPT :], (digest, parts)])
+        if old := record.get("unstamped"):  # what made those is unknown: count changes from here
+            record["unstamped"] = old | {"code": {function: digest} | old["code"]}
+    record["taken_at"] = txn.now
+    record["runs"] = [*_live_runs(txn, record), *([run_id] if run_id else [])]
+    txn.put_record(JOBS, job, record)
+    return record
+
+
+def is_known(view: View, job: str) -> bool:
+    return view.record(JOBS, job) is not None
+
+
+def drop(txn: Transaction, task: Task, cutoff: float) -> bool:
+    """Delete what goes with a task that is to be pruned.
+
+    False, and it must stay, if a map has taken up its job since `cutoff` or is still reading it.
+    """
+    job = task.parent_id
+    if job and (record := txn.indexed_record(JOBS, job)) is not None:
+        if cutoff < record.get("taken_at", 0) <= txn.now or _live_runs(txn, record):
+            return False
+        if sum(txn.counts(job).values()) == 1:
+            txn.delete_record(JOBS, job)
+    partials.forget(txn, task)
+    return True
+
+
+def abandon(txn: Transaction, job: str) -> list[str]:
+    """Cancel what is left of an unnamed map, and return the ids."""
+    txn.delete_record(ATTENDED, job)
+    return steering.cancel_many(txn, job, None, None)
+
+
+def cancel_unattended(store: Store) -> None:
+    """Cancel each unnamed map whose caller died while it waited."""
+
+    def unattended(view: View) -> list[str]:
+        records = view.records(ATTENDED) if view.has_records(ATTENDED) else {}
+        return [job for job, record in records.items() if not _live_runs(view, record)]
+
+    if store.read(unattended):
+        store.write(lambda txn: [abandon(txn, job) for job in unattended(txn)])
+
+
+def delete(store: Store, job: str) -> int:
+    """Cancel and remove a job's tasks, with their logs and side files. Returns how many went."""
+
+    def begin(txn: Transaction) -> None:
+        graph = txn.graph()
+        waiters = list(graph.waiting_for_children(job))
+        for row in txn.rows(own):
+            waiters += graph.waiting_for(row.task_id)
+        if waiter := next(
+            (w for w in waiters if w.status not in ENDED and not own.matches(w)), None
+        ):
+            raise InvalidState(
+                f"{waiter.task_id!r} still needs the results of {job!r}; let it end, or cancel it"
+            )
+        abandon(txn, job)
+        txn.delete_record(JOBS, job)
+
+    own, deleted = Filter(parent_id=job), 0
+    store.write(begin)
+    while count := store.write(partial(_delete_some, own=own)):
+        deleted += count
+    retention.sweep_logs(store)
+    retention.sweep_side_files(store)
+    return deleted
+
+
+def _delete_some(txn: Transaction, own: Filter) -> int:
+    rows = list(islice(txn.rows(own, backwards=True), _STEP))
+    for task in filter(None, map(txn.task_at, rows)):
+        partials.forget(txn, task)
+        txn.remove(task.task_id, "prune")
+    txn.always_sync = True
+    return len(rows)
+
+
+def _live_runs(view: View, record: dict[str, Any]) -> list[str]:
+    return [run for run in record.get("runs", ()) if presence.is_alive(view.directory, run)]

@@ -1,0 +1,137 @@
+"""A digest of one function's own text, which comments, layout and Python's version do not change.
+
+It is taken from the syntax tree. A file can be edited after it was imported, so the source counts
+only if it compiles to the code that is loaded. Otherwise, as in a REPL, the bytecode is digested.
+"""
+
+import __future__
+
+import ast
+import dis
+import hashlib
+import linecache
+import warnings
+from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+_Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+_DOCUMENTED = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_IGNORED_FIELDS = frozenset({"ctx", "kind", "type_comment", "annotation", "returns"})
+_PADDING = frozenset({"NOP", "EXTENDED_ARG"})
+_JUMPS = frozenset(dis.hasjrel)
+
+
+def short_hash(text: str) -> str:
+    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).hexdigest()
+
+
+def digest(code: CodeType) -> str:
+    """Of the parameters and the body. The name, decorators, defaults and docstring are left out."""
+    return _digest(code, code.co_filename)
+
+
+def nested(code: CodeType) -> Iterator[CodeType]:
+    """The code, and all that is defined inside it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested(constant)
+
+
+def cells() -> dict[str, Any]:
+    """The sources that are in no file, such as a notebook's, as entries of `linecache.cache`."""
+    entries: dict[str, Any] = dict(linecache.cache)
+    return {name: each for name, each in entries.items() if len(each) == 4 and each[1] is None}
+
+
+@lru_cache(maxsize=4096)
+def _digest(code: CodeType, filename: str) -> str:
+    loaded, flags = _bytecode(code), code.co_flags & __future__.annotations.compiler_flag
+    entry: Any = linecache.cache.get(filename, ())
+    is_cell = len(entry) == 4 and entry[1] is None
+    with suppress(OSError, SyntaxError, ValueError):
+        text = "".join(entry[2]) if is_cell else Path(filename).read_bytes()
+        for tree, compiled in _units(text, flags, is_cell):
+            for other in nested(compiled):
+                if other.co_name == code.co_name and _bytecode(other) == loaded:
+                    return short_hash(" ".join(_words(_definition_of(other, tree))))
+    return short_hash(loaded)
+
+
+@lru_cache(maxsize=16)
+def _units(text: str | bytes, flags: int, is_cell: bool) -> list[tuple[ast.Module, CodeType]]:
+    """The text, parsed and compiled. IPython compiles each statement apart, to other bytecode."""
+    with warnings.catch_warnings(action="ignore"):  # the user has seen them once
+        whole = ast.parse(text)
+        trees = [whole, *(ast.Module([each], []) for each in whole.body if is_cell)]
+        flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        return [(tree, compile(tree, "", "exec", flags, dont_inherit=True)) for tree in trees]
+
+
+def _definition_of(code: CodeType, tree: ast.Module) -> _Definition:
+    """The innermost definition that begins on the code's first line and holds all its text."""
+    places = [(line, column) for line, _, column, end in code.co_positions() if line and end]
+    found = None
+    for node in ast.walk(tree):
+        if isinstance(node, _Definition) and getattr(node, "name", "<lambda>") == code.co_name:
+            first = getattr(node, "decorator_list", None) or [node]
+            span = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
+            holds = not isinstance(node, ast.Lambda) or all(
+                span[0] < place < span[1] for place in places
+            )
+            if first[0].lineno == code.co_firstlineno and holds:
+                found = node
+    if found is None:
+        raise ValueError("no definition fits")
+    return found
+
+
+def _words(definition: _Definition) -> Iterator[str]:
+    """The tree as text. `ast.dump` shows empty fields, and each version of Python has others."""
+    given = definition.args
+    parameters = [given.posonlyargs, given.args, given.vararg, given.kwonlyargs, given.kwarg]
+    stack: list[Any] = [[parameters, _field(definition, "body")]]
+    while stack:
+        node = stack.pop()
+        if isinstance(node, list):
+            yield f"[{len(node)}"
+            stack += node
+        elif isinstance(node, ast.AST) and not isinstance(node, ast.Constant):
+            fields = {key: _field(node, key) for key in node._fields if key not in _IGNORED_FIELDS}
+            present = sorted(key for key, value in fields.items() if value not in (None, []))
+            yield f"{type(node).__name__}({','.join(present)})"
+            stack += (fields[key] for key in present)
+        else:
+            yield ascii(getattr(node, "value", node))
+
+
+def _field(node: ast.AST, name: str) -> Any:
+    value = getattr(node, name, None)
+    if name == "body" and isinstance(node, _DOCUMENTED) and ast.get_docstring(node) is not None:
+        return node.body[1:]
+    if isinstance(node, ast.JoinedStr):  # some versions pad an f-string with empty text
+        return [each for each in node.values if getattr(each, "value", None) != ""]
+    return value
+
+
+def _bytecode(code: CodeType) -> str:
+    """What the code does, without its line numbers."""
+    steps = [each for each in dis.get_instructions(code) if each.opname not in _PADDING]
+    offsets = [step.offset for step in steps]
+
+    def argument(step: dis.Instruction) -> object:
+        if step.opcode in _JUMPS:
+            return bisect_left(offsets, step.argval)
+        if step.opname == "KW_NAMES":  # `dis` does not resolve it in Python 3.11
+            return code.co_consts[step.arg or 0]
+        if isinstance(step.argval, CodeType):
+            return _bytecode(step.argval)
+        return sorted(map(repr, step.argval)) if type(step.argval) is frozenset else step.argval
+
+    counts = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount
+    return ascii((counts, code.co_varnames, [(step.opname, argument(step)) for step in steps]))

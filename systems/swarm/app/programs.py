@@ -1,0 +1,115 @@
+"""Which program a function belongs to, so that two on one board keep their calls and schedules.
+
+The first program to use a function's name on a board has it for its task type. Another gets
+`name@module`. So claims need no filter beyond the type.
+"""
+
+import inspect
+import os
+import sys
+from collections.abc import Mapping
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from swarm._storage import Transaction, View, Wanted
+from swarm.task_board import TaskBoard, store_of
+
+FUNCTIONS = "functions"  # a record for each name: by task type, the program that has it
+
+
+class Program(NamedTuple):
+    """A module, a script or a notebook. On a board, `path` is relative to the board."""
+
+    module: str
+    path: str | None
+    is_script: bool
+
+    @classmethod
+    def of_scope(cls, scope: Mapping[str, Any]) -> Self:
+        name, spec = str(scope.get("__name__")), scope.get("__spec__")
+        path = scope.get("__file__") or scope.get("__session__")  # the latter is a notebook's
+        path = os.path.realpath(path) if isinstance(path, str) and path[:1] != "<" else None
+        if spec or name not in ("__main__", "__mp_main__"):
+            return cls(spec.name if spec else name, path, False)
+        return cls(Path(path).stem if path else "interactive", path, True)
+
+    @classmethod
+    def of(cls, function: Any) -> Self:
+        function = inspect.unwrap(getattr(function, "func", function))
+        module = sys.modules.get(getattr(function, "__module__", ""))
+        return cls.of_scope(getattr(function, "__globals__", vars(module) if module else {}))
+
+    def stored(self, board: TaskBoard) -> dict[str, Any]:
+        path = self.path and os.path.relpath(self.path, os.path.realpath(board.storage_path))
+        return self._replace(path=path)._asdict()
+
+    @classmethod
+    def loaded(cls, board: TaskBoard, data: Mapping[str, Any]) -> Self:
+        path = data.get("path") and os.path.join(os.path.realpath(board.storage_path), data["path"])
+        return cls(
+            str(data.get("module")), path and os.path.normpath(path), bool(data.get("is_script"))
+        )
+
+    def is_same(self, stored: "Program") -> bool:
+        """A module is known by its name on any host. Two scripts that are both here are two."""
+        if self.path == stored.path and self.path:
+            return True
+        are_two = (
+            self.is_script and stored.is_script and stored.path and os.path.exists(stored.path)
+        )
+        return self.module == stored.module and not are_two
+
+    def is_gone(self) -> bool:
+        """Whether its file was deleted or renamed. One on another host is not."""
+        return bool(self.path and not os.path.exists(self.path) and Path(self.path).parent.is_dir())
+
+
+def task_type(board: TaskBoard, name: str, program: Program) -> str:
+    """The type of this program's calls of the function `name`, which is registered if it is new."""
+
+    def known(view: View) -> str | None:
+        owners = owners_of(board, view, name)
+        same = [kind for kind, owner in owners.items() if program.is_same(owner)]
+        return min(same, key=lambda kind: owners[kind].path != program.path, default=None)
+
+    def register(txn: Transaction) -> str:
+        if kind := known(txn):
+            return kind
+        owners = owners_of(board, txn, name)
+        if name not in owners or (owners[name].is_gone() and not has_waiting(txn, name)):
+            kind = name
+        else:
+            kinds = (f"{name}@{program.module}{f'-{n}' if n > 1 else ''}" for n in count(1))
+            kind = next(kind for kind in kinds if kind not in owners)
+        record = txn.record(FUNCTIONS, name) or {}
+        txn.put_record(FUNCTIONS, name, record | {kind: program.stored(board)})
+        return kind
+
+    return store_of(board).read(known) or store_of(board).write(register)
+
+
+def owners_of(board: TaskBoard, view: View, name: str) -> dict[str, Program]:
+    record = view.record(FUNCTIONS, name) or {}
+    return {
+        kind: Program.loaded(board, data) for kind, data in record.items() if type(data) is dict
+    }
+
+
+def has_waiting(view: View, kind: str) -> bool:
+    return next(view.search(Wanted.of("", [kind], ())).unfinished(), None) is not None
+
+
+def passed_over(board: TaskBoard, types: Mapping[str, str]) -> list[str]:
+    """A line for each other program with waiting calls under one of these functions' names."""
+
+    def look(view: View) -> list[str]:
+        return [
+            f"passing over the waiting calls of {name} from {owner.path or owner.module}, which is "
+            f'another program; to share them, give both functions task_type="{kind}"'
+            for name, own in types.items()
+            for kind, owner in owners_of(board, view, name).items()
+            if kind != own and has_waiting(view, kind)
+        ]
+
+    return store_of(board).read(look)

@@ -1,0 +1,352 @@
+"""A named map reuses a result only while what made it stands."""
+
+import os
+import sqlite3
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from swarm import App, InvalidInput, NotFound, StaleResults, Task, TaskFailed, current_task
+from swarm._execution import stamps
+from swarm.app import mapping
+from swarm.testing import run_inline
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder(tmp_path, monkeypatch):
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+
+
+@pytest.fixture
+def calls():
+    return []
+
+
+@pytest.fixture
+def version(live_board, calls):
+    """The function `scale` of a program that has been edited to use this factor."""
+
+    def version(factor, **options):
+        @App(live_board).task(**options)
+        def scale(n: int) -> float:
+            calls.append(n)
+            return factor / n
+
+        return scale
+
+    return version
+
+
+@pytest.fixture
+def read(app, calls):
+    @app.task
+    def read(name) -> str:
+        calls.append(name)
+        return Path(name["in"][0] if isinstance(name, dict) else name).read_text().strip()
+
+    return read
+
+
+def run(job):
+    run_inline(job._app.board, job._app.handlers())
+    return job.results(0)
+
+
+def write(**files):
+    for name, text in files.items():
+        Path(name).write_text(text)
+
+
+def test_changed_code_stops_the_map_before_anything_is_posted(version, live_board, monkeypatch):
+    monkeypatch.setattr(mapping, "_STEP", 1)
+    run(version(8).map([1, 2], job="j"))
+    with pytest.raises(StaleResults, match=r"2 of 2 .*factor has changed.*rerun.*keep") as caught:
+        version(4).map([4, 1, 2], job="j")
+    assert caught.value.task_ids == [task.task_id for task in live_board.list_all()]
+
+
+def test_the_ways_on(version, calls, capsys):
+    run(version(8).map([1, 2], job="j"))
+    assert capsys.readouterr().err == ""
+    assert run(version(4).map([1, 2, 4], job="j", on_change="keep")) == [8, 4, 1]
+    assert capsys.readouterr().err == "swarm: j: reusing 2 of 3 results\n"
+    assert run(version(4, on_change="rerun").map([1, 2, 4], job="j")) == [4, 2, 1]
+    assert run(version(4).map([1, 2, 4, 8], job="j")) == [4, 2, 1, 0.5]
+    assert sorted(calls) == [1, 1, 2, 2, 4, 8]
+    run(version(4).map([1, 8], job="j", rerun=True))
+    assert calls[6:] == [1, 8]
+    with pytest.raises(InvalidInput, match="on_change must be"):
+        version(4).map([1], job="j", on_change="ask")
+
+
+def test_what_counts_is_the_code_that_ran(version, live_board, capsys):
+    job = version(4).map([1], job="j")
+    run_inline(live_board, version(8)._app.handlers())
+    assert job.results() == [8]
+    assert "with other code" in capsys.readouterr().err
+    with pytest.raises(StaleResults, match="worker"):
+        version(4).map([1], job="j")
+    assert version(8).map([1], job="j").results(0) == [8]
+
+
+def test_an_old_failure_says_so_and_runs_again_once_the_code_has_changed(version, calls):
+    with pytest.raises(TaskFailed) as new:
+        run(version(1).map([0], job="j"))
+    with pytest.raises(TaskFailed, match=r"earlier run.*retry_failed=True") as old:
+        run(version(1).map([0], job="j"))
+    with pytest.raises(TaskFailed) as again:
+        run(version(2).map([0], job="j"))
+    assert [each.value.is_old for each in (new, old, again)] == [False, True, False]
+    assert calls == [0, 0]
+
+
+def test_a_failure_runs_again_once_its_file_is_there(read):
+    with pytest.raises(TaskFailed, match="FileNotFoundError"):
+        run(read.map(["a"], job="j"))
+    write(a="1")
+    assert run(read.map(["a"], job="j")) == ["1"]
+
+
+@pytest.mark.parametrize("given", [str, Path, os.path.abspath, lambda name: {"in": [Path(name)]}])
+def test_only_the_result_of_an_edited_file_is_stale(read, calls, given):
+    write(a="1", b="2")
+    inputs = [given("a"), given("b")]
+    run(read.map(inputs, job="j"))
+    times = os.stat("a")
+    write(a="3", b="2")
+    os.utime("a", ns=(times.st_atime_ns, times.st_mtime_ns))
+    with pytest.raises(StaleResults, match=r"1 of 2 .* the file '.*a' has changed"):
+        read.map(inputs, job="j")
+    assert run(read.map(inputs, job="j", on_change="rerun")) == ["3", "2"]
+    assert len(calls) == 3
+    os.remove("b")
+    with pytest.raises(StaleResults, match="b' has gone"):
+        read.map(inputs, job="j")
+
+
+def test_a_large_file_is_known_by_its_size_and_time(read, monkeypatch):
+    monkeypatch.setattr(stamps, "MAX_HASHED_BYTES", 0)
+    write(a="1")
+    run(read.map(["a"], job="j"))
+    os.chmod("a", 0o600)
+    assert read.map(["a"], job="j").done()
+    os.utime("a", (1, 1))
+    with pytest.raises(StaleResults):
+        read.map(["a"], job="j")
+
+
+def test_what_the_job_writes_is_no_change(app, calls):
+    @app.task
+    def convert(n: int, out: Path, log: str, database: str) -> None:
+        calls.append(n)
+        out.write_text(str(n))
+        if n == 2:
+            with open(log, "a") as file:
+                file.write("two\n")
+            with closing(sqlite3.connect(database)) as connection:
+                connection.execute("create table t (n)")
+
+    def post(*numbers):
+        outs, count = [Path(f"{n}.out") for n in numbers], len(numbers)
+        return convert.map(numbers, outs, ["log"] * count, ["db"] * count, job="j")
+
+    write(log="")
+    run(post(1, 2, 3))
+    write(log="rotated")
+    os.remove("1.out")
+    run(post(1, 3))
+    assert calls == [1, 2, 3]
+
+
+def test_a_file_edited_while_a_task_reads_it_is_a_change(app):
+    write(a="old")
+    editor = os.open("a", os.O_WRONLY)
+
+    @app.task
+    def slow(path: Path) -> str:
+        text = path.read_text()
+        os.pwrite(editor, b"newer", 0)
+        return text
+
+    assert run(slow.map([Path("a")], job="j")) == ["old"]
+    with pytest.raises(StaleResults, match="'a' has changed"):
+        slow.map([Path("a")], job="j")
+    os.close(editor)
+
+
+@pytest.mark.parametrize(("text", "is_alarm"), [("start, more", False), ("edited", True)])
+def test_an_interrupted_task_may_have_appended_to_a_shared_file(app, work, text, is_alarm):
+    @app.task
+    def step(n: int, log: str) -> None: ...
+
+    write(log="start")
+    job = step.map([1, 2], ["log"] * 2, job="j")
+    killed = app.board.claim(job[1].task_id, "ada")
+    work()
+    write(log=text)
+    app.board.release(killed)
+    if is_alarm:
+        with pytest.raises(StaleResults):
+            step.map([1, 2], ["log"] * 2, job="j")
+    else:
+        assert run(step.map([1, 2], ["log"] * 2, job="j")) == [None, None]
+
+
+@pytest.fixture
+def pipeline(app, read, calls):
+    @app.task
+    def size(text: str) -> int:
+        calls.append("size")
+        return len(text)
+
+    @app.task
+    def double(n: int) -> int:
+        calls.append("double")
+        return 2 * n
+
+    def pipeline(between=lambda: None):
+        texts = read.map(["a", "b"], job="read", on_change="rerun")
+        between()
+        sizes = size.map(texts, job="size")
+        between()
+        calls_before = len(calls)
+        return run(double.map(sizes, job="double")), calls_before
+
+    return lambda *between: pipeline(*between)[0]
+
+
+@pytest.mark.parametrize("stage_by_stage", [False, True])
+def test_a_changed_result_runs_the_chain_again_as_far_as_it_matters(
+    pipeline, work, calls, stage_by_stage
+):
+    between = [work] if stage_by_stage else []
+    write(a="1", b="22")
+    assert pipeline(*between) == [2, 4]
+    for text, expected, ran in [
+        ("333", [6, 4], ["a", "size", "double"]),
+        ("444", [6, 4], ["a", "size"]),
+        ("444\n", [6, 4], ["a"]),
+        ("444\n", [6, 4], []),
+    ]:
+        calls.clear()
+        write(a=text)
+        assert (pipeline(*between), calls) == (expected, ran)
+
+
+def test_a_task_that_is_running_on_an_old_result_is_taken_back(app, read, work):
+    @app.task
+    def shout(text: str) -> str:
+        return text.upper()
+
+    write(a="old")
+    texts = read.map(["a"], job="read")
+    work()
+    running = app.board.claim(shout.map(texts, job="shout")[0].task_id, "ada")
+    write(a="newer")
+    job = shout.map(read.map(["a"], job="read", on_change="rerun"), job="shout")
+    assert not app.board.complete(running, "OLD")
+    assert run(job) == ["NEWER"]
+
+
+@pytest.mark.parametrize("stage_by_stage", [False, True])
+def test_a_file_that_a_result_names_is_part_of_that_result(app, read, work, stage_by_stage):
+    @app.task
+    def copy(path: Path) -> Path:
+        Path("copy").write_text(path.read_text())
+        return Path("copy")
+
+    for text in ("old", "newer"):
+        write(a=text)
+        copies = copy.map([Path("a")], job="copy", on_change="rerun")
+        if stage_by_stage:
+            work()
+        assert run(read.map(copies, job="read")) == [text]
+
+
+def test_a_job_without_stamps_resumes_and_is_checked_from_then_on(version, live_board, calls):
+    old = version(8).map([1], job="j")[0].task
+    version(8)._app.job("j").delete()
+    live_board.post(Task(task_id=old.task_id, task_type="scale", payload={"n": 1}, parent_id="j"))
+    live_board.mark_done(old.task_id, 5.0)
+    assert (run(version(8).map([1], job="j")), calls) == ([5], [])
+    with pytest.raises(StaleResults):
+        version(4).map([1], job="j")
+
+
+def test_a_result_that_is_replaced_after_the_check_is_read_again(app, read):
+    write(a="1")
+    run(read.map(["a"], job="j"))
+    job = read.map(["a"], job="j")
+    app.board.reopen(job[0].task_id)
+    app.board.mark_done(job[0].task_id, "by hand")
+    assert job.results() == ["by hand"]
+
+
+def test_pruning_leaves_a_job_that_a_map_has_taken_up(board, clock):
+    @(app := App(board)).task
+    def same(n: int) -> int:
+        return n
+
+    run(same.map([1, 2], job="j"))
+    clock.advance(100)
+    same.map([1, 2], job="j")
+    assert board.prune(50).tasks == 0
+    board.set_retention(50)
+    handle = same.map([1, 2], job="j")[0]
+    clock.advance(100)
+    assert (board.prune(50).tasks, handle.result(), board.workers()) == (0, 1, [])
+    del handle
+    assert board.prune(50).tasks == 2
+    with pytest.raises(NotFound):
+        app.job("j")
+
+
+def test_the_words_of_a_command_name_files(live_board):
+    def run_command(argv, effect=lambda: None, **options):
+        task = Task(task_id="t", task_type="task", argv=argv, parent_id="j", cwd=os.getcwd())
+        mapping.post(live_board, "j", [task], **options)
+
+        def handler(task):
+            with stamps.stamping(current_task(), task.cwd):
+                effect()
+
+        return len(run_inline(live_board, {"task": handler}))
+
+    write(script="1", data="1", other="1")
+    argv = [sys.executable, "-u", "script", "--in=data", "cat 'other' >out"]
+    assert run_command(argv, lambda: write(out="made")) == 1
+    for name in ("script", "data", "other"):
+        write(**{name: "edited"}, out=name)
+        with pytest.raises(StaleResults, match=f"the file '{name}' has changed.*--on-change rerun"):
+            run_command(argv)
+        assert (run_command(argv, on_change="rerun"), run_command(argv)) == (1, 0)
+    run_command(argv, lambda: write(script="edited while it ran"), rerun=True)
+    with pytest.raises(StaleResults, match="'script'"):
+        run_command(argv)
+
+
+def test_a_reduce_is_read_once_by_all_that_take_its_result(app, work, monkeypatch):
+    from swarm._storage import View
+
+    @app.task
+    def total(values: list[int]) -> int:
+        return sum(values)
+
+    @app.task
+    def share(n: int, whole: int) -> float:
+        return n / whole
+
+    whole = total.submit([1, 3])
+    work()
+    job, reads, load = share.map(range(10), [whole] * 10), [], View.task_at
+    monkeypatch.setattr(
+        View, "task_at", lambda view, row: reads.append(row.task_id) or load(view, row)
+    )
+    monkeypatch.setattr(
+        app.board, "get", lambda key, get=app.board.get: reads.append(key) or get(key)
+    )
+    assert run(job)[2] == 0.5
+    assert reads.count(whole.task_id) == 1

@@ -1,0 +1,196 @@
+"""What counts as a change of code."""
+
+import importlib
+import itertools
+import linecache
+import os
+import subprocess
+import sys
+import types
+
+import pytest
+
+from swarm.app.changes import code, source
+
+PROGRAM = '''
+import functools, json, re
+from dataclasses import dataclass
+from enum import Enum
+from math import floor as rounding
+from pydantic import BaseModel
+import shop_rates
+
+RATE = 2
+STOP = {"a", "the"}
+PATTERN = re.compile("x+")
+CACHE, calls, model = {}, [], None
+UNUSED = 1
+
+class Unit(Enum):
+    KILO = 1000
+
+@dataclass
+class Settings:
+    depth: int = 1
+
+class Row(BaseModel):
+    width: int = 80
+
+class Scaler:
+    OFFSET = 0
+    def __init__(self, by):
+        self.by, self.count = by, 0
+    def __call__(self, x):
+        self.count += 1
+        return x * self.by + self.OFFSET
+
+SETTINGS, scale = Settings(depth=3), Scaler(4)
+STEPS = {"up": lambda x: x + 1, "down": lambda x: x - 1}
+
+@functools.lru_cache
+def helper(x):
+    """Help."""
+    return f"{x:>3}" if x else helper(1)
+
+def unrelated():
+    return UNUSED
+
+def make(shift):
+    def work(x, power=2):
+        global model
+        import shop_late
+        model = model or object()
+        calls.append(x)
+        CACHE[x] = json.dumps([RATE, sorted(STOP), PATTERN.pattern, Unit.KILO.value, Row().width])
+        total = rounding(scale(x)) ** power + shift + SETTINGS.depth + STEPS["up"](x)
+        return helper(total + shop_rates.tax(x) + shop_late.FEE)
+    return work
+
+work = make(5)
+'''
+FILES = {
+    "shop": PROGRAM,
+    "shop_rates": "TAX = 7\ndef tax(x): return x * TAX\ndef other(): return 'spare'\n",
+    "shop_late": "FEE = 9\n",
+}
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    """Import the program afresh from a folder of its own, with one replacement in its text."""
+    numbers = itertools.count()
+
+    def load(old="", new=""):
+        assert any(old in text for text in FILES.values())
+        (folder := tmp_path / str(next(numbers))).mkdir()
+        for name, text in FILES.items():
+            (folder / f"{name}.py").write_text(text.replace(old, new))
+            sys.modules.pop(name, None)
+        monkeypatch.syspath_prepend(folder)
+        return importlib.import_module("shop")
+
+    yield load
+    for name in FILES:
+        sys.modules.pop(name, None)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "part"),
+    [
+        ("** power", "* power", "work"),
+        ("power=2", "power=3", "work"),
+        ("make(5)", "make(6)", "shift"),
+        ("RATE = 2", "RATE = 2.0", "RATE"),
+        ('"the"', '"an"', "STOP"),
+        ('"x+"', '"y+"', "PATTERN"),
+        ("KILO = 1000", "KILO = 1024", "Unit"),
+        ("depth=3", "depth=4", "SETTINGS"),
+        ("= 80", "= 72", "Row"),
+        ("OFFSET = 0", "OFFSET = 1", "Scaler"),
+        ("self.by +", "self.by -", "Scaler.__call__"),
+        ("Scaler(4)", "Scaler(5)", "scale"),
+        ("x: x + 1", "x: x + 2", "<lambda>"),
+        (":>3", ":<3", "helper"),
+        ("floor as", "ceil as", "rounding"),
+        ("TAX = 7", "TAX = 8", "shop_rates.TAX"),
+        ("x * TAX", "x + TAX", "shop_rates.tax"),
+        ("FEE = 9", "FEE = 8", "shop_late.FEE"),
+    ],
+)
+def test_a_change_to_what_is_reached_is_found_and_named(load, old, new, part):
+    before, after = code.of(load().work, []), code.of(load(old, new).work, [])
+    assert before.digest != after.digest
+    assert [name for name in after.parts if after.parts[name] != before.parts[name]] == [part]
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("RATE = 2", "# A comment.\n\n\nRATE = (\n  2\n)"),
+        ("calls.append(x)", "calls.append(  # why\n            x,\n        )"),
+        ('"""Help."""', '"""Other words."""'),
+        ('    """Help."""\n', ""),
+        ("def helper(x)", "def helper(x: int) -> str"),
+        ("UNUSED = 1", "UNUSED = 2"),
+        ("return UNUSED", "return None"),
+        ("'spare'", "'other'"),
+        ('{"a", "the"}', "{'the', 'a'}"),
+    ],
+)
+def test_comments_layout_and_unrelated_edits_are_no_change(load, old, new):
+    assert code.of(load().work, []) == code.of(load(old, new).work, [])
+
+
+def test_what_a_call_leaves_behind_is_no_change(load):
+    shop = load()
+    before = code.of(shop.work, [])
+    shop.work(1)
+    assert (shop.calls, shop.scale.count, code.of(shop.work, [])) == ([1], 1, before)
+
+
+def test_the_classes_of_the_annotations_count(load):
+    shop, other = load(), load("depth: int = 1", "depth: int = 2")
+    assert code.of(shop.unrelated, []) == code.of(other.unrelated, [])
+    assert code.of(shop.unrelated, [list[shop.Settings]]) != code.of(
+        other.unrelated, [list[other.Settings]]
+    )
+
+
+def test_a_file_edited_after_its_import_is_not_taken_for_the_code_that_runs(load):
+    edited = code.of(load("** power", "* power").work, [])
+    shop = load()
+    with open(shop.__file__, "w") as file:
+        file.write(PROGRAM.replace("** power", "* power"))
+    assert code.of(shop.work, []).digest != edited.digest
+
+
+def test_a_notebooks_cell_counts_as_a_file_does(load, monkeypatch):
+    expected = code.of(load().work, [])
+    monkeypatch.setitem(linecache.cache, "<cell>", (0, None, PROGRAM.splitlines(True), "<cell>"))
+    monkeypatch.setitem(sys.modules, "notebook", notebook := types.ModuleType("notebook"))
+    for statement in source.ast.parse(PROGRAM).body:  # as IPython runs it
+        exec(compile(source.ast.Module([statement], []), "<cell>", "exec"), vars(notebook))
+    assert code.of(notebook.work, []) == expected
+
+
+def test_code_without_source_is_compared_too():
+    def digest(text):
+        exec(text, scope := {"__name__": "__main__"})
+        return code.of(scope["f"], []).digest
+
+    same = digest("def f(x): return round(x, ndigits=2)")
+    assert same == digest("\n\ndef f(x):\n  return round(x, ndigits=2)  # cents")
+    assert same != digest("def f(x): return round(x, digits=2)")
+
+
+def test_every_process_and_every_python_gives_the_same_digest(load):
+    """The constant is what Python 3.11 to 3.14 give. A new one makes every stored result stale."""
+    shop = load()
+    script = "import shop; from swarm.app.changes import code; print(code.of(shop.work, []).digest)"
+    elsewhere = subprocess.check_output(
+        [sys.executable, "-c", script],
+        cwd=os.path.dirname(shop.__file__),
+        env=os.environ | {"PYTHONHASHSEED": "7"},
+        text=True,
+    )
+    assert elsewhere.strip() == code.of(shop.work, []).digest == "e98562e72d4d4a10"
