@@ -53,7 +53,8 @@ def of(function: Callable[..., Any], hints: Sequence[Any]) -> Code:
     walk = _Walk(function, hints, _Uses.none())
     if walk.found.assigned or walk.found.attributes:  # only now is it known which names are state
         walk = _Walk(function, hints, walk.found)
-    return Code(short_hash("\n".join(walk.lines)), walk.parts)
+    parts = {name: short_hash(" ".join(sorted(texts)))[:8] for name, texts in walk.parts.items()}
+    return Code(short_hash("\n".join(walk.lines)), parts)
 
 
 class _Uses(NamedTuple):
@@ -115,7 +116,7 @@ class _Walk:
         self._numbers: dict[int, int] = {}
         self._reached: list[Any] = []
         self._within: set[int] = set()
-        self.parts: dict[str, str] = {}
+        self.parts: dict[str, set[str]] = {}
         self.lines = [self._token(function), *self._classes_in(*hints)]
         for each in self._reached:  # it grows along the way
             self.lines.append(self._class(each) if isinstance(each, type) else self._function(each))
@@ -144,9 +145,7 @@ class _Walk:
         """Of one of the user's modules, only the members that the function mentions count."""
         for name, value in sorted(values.items()):
             if not isinstance(value, ModuleType):
-                token = self._token(value)
-                if not token.startswith("#"):  # functions and classes are noted by themselves
-                    self._note(module, name, token)
+                self._note(module, name, token := self._token(value))
                 yield f"{name}={token}"
             elif not self._is_own(vars(value)):
                 yield f"{name}={value.__name__}"
@@ -273,7 +272,7 @@ class _Walk:
     def _note(self, module: str | None, name: str, text: str) -> None:
         name = name.rpartition("<locals>.")[2]
         label = name if module == self._home else f"{module}.{name}"
-        self.parts.setdefault(label, short_hash(re.sub(r"#\d+", "#", text))[:8])
+        self.parts.setdefault(label, set()).add(re.sub(r"#\d+", "#", text))
 
     def _is_own_class(self, kind: type) -> bool:
         module = sys.modules.get(kind.__module__)
