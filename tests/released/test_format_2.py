@@ -77,7 +77,7 @@ def test_its_maps_resume_with_nothing_run_again(board, jobs):
     assert len(board.list_all()) == before
     assert len(jobs.calls) == 7
     assert {str(each) for each in jobs.calls} == {
-        *("[7, [8]]", "None", "9.5", "{'@': 'ten'}", "2030-01-03", "2030-01-04", "count")
+        *("[7, (8,)]", "None", "9.5", "{'@': 'ten'}", "2030-01-03", "2030-01-04", "count")
     }
     assert values.results(0)[0] == {"@file": 1, "pair": [1, 2]}
     assert days.results(0) == [(date(2030, 1, day), b"\xff") for day in range(1, 5)]

@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from swarm._operations import partials
+from swarm._operations import jobs
 from swarm._storage import RETENTION, Directory, Pruned, Store, Transaction, View, retention
 from swarm._util.validation import describe
 from swarm.errors import SwarmError
@@ -51,7 +51,7 @@ class Retention(BaseModel):
 
 
 def prune(store: Store, age: float, archive: bool) -> Pruned:
-    return retention.prune(store, store.system.time() - age, archive, partials.forget)
+    return retention.prune(store, store.system.time() - age, archive, jobs.drop)
 
 
 def retention_of(view: View) -> Retention | None:

@@ -8,6 +8,8 @@ from typing import Any
 
 from swarm._storage import Store, View, presence
 
+CALLER = "(caller)"  # the agent id of a run that only waits for a map, and is no worker
+
 _SAMPLE_SECONDS = 0.1
 
 
@@ -65,7 +67,7 @@ def _alive(store: Store) -> list[dict[str, Any]]:
     with store.faults():
         runs = [run for run in presence.runs(store.directory) if _is_whole(run)]
     # A model's reply holds a presence lock too, inside its worker or a chat.
-    return [run for run in runs if "execution_id" not in run]
+    return [run for run in runs if "execution_id" not in run and run["agent_id"] != CALLER]
 
 
 _FACTS = {"run_id": str, "agent_id": str, "host": str, "pid": int, "started_at": float}

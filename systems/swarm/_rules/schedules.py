@@ -44,6 +44,7 @@ class Schedule(BaseModel):
         last_at: When a task was last posted, if one was.
         last_task_id: That task's id.
         skipped: How many ticks have been skipped since then.
+        declared_by: The programs of the app and the function, if a decorator declared it.
     """
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False, defer_build=True)
@@ -58,6 +59,7 @@ class Schedule(BaseModel):
     last_at: float | None = None
     last_task_id: str | None = None
     skipped: int = 0
+    declared_by: dict[str, dict[str, Any]] | None = None
 
     @model_validator(mode="after")
     def _has_one_timing(self) -> Self:

@@ -46,6 +46,7 @@ class Signature:
                 f"the annotations of {name} cannot be read ({error}); import or define its types "
                 "at the top level of its module, and not under TYPE_CHECKING"
             ) from None
+        self.hints = list(hints.values())
         parameters = self._signature.parameters
         self._codecs = {
             key: Codec(_type_of(parameter, hints.get(key, Any)), f"the argument {key} of {name}")

@@ -78,8 +78,6 @@ def map_(
         cancel_dropped=cancel_dropped,
     )
     data = {"job": name, "total": len(lines), "new": mapped.new}
-    if not lines:
-        mapping.remember_empty(board, name)
     if processes is None:
         call.reply(
             data,

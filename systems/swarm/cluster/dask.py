@@ -68,7 +68,9 @@ def start_workers(
         with suppress(Exception):  # or it would go on failing on each new worker
             stop_workers(client, name=name)
         raise
-    scaling = _scaling(name, path, [*handlers, *(app._functions if app else ())], options)
+    scaling = _scaling(
+        name, path, [*handlers, *(app._task_types().values() if app else ())], options
+    )
     try:
         _stop_scaling(client, name)
         client.register_plugin(scaling, name=metric_name(name))  # type: ignore[no-untyped-call,unused-ignore]

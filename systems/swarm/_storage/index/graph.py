@@ -50,6 +50,10 @@ class Graph:
         parent = task.after_children_of
         return parent is not None and not self._is_met(CHILDREN + term(parent), task)
 
+    def waiting_for(self, task_id: str) -> Iterator[Row]:
+        """The tasks whose `depends_on` has this one."""
+        return map(self._index.listed_row, self._index.dependents(id_term(task_id)))
+
     def waiting_for_children(self, parent_id: str) -> Iterator[Row]:
         """The tasks whose `after_children_of` is this parent."""
         return map(self._index.listed_row, self._index.dependents(CHILDREN + term(parent_id)))

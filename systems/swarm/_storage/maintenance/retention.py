@@ -32,7 +32,7 @@ ARCHIVE = "archive"
 ARCHIVED_FILES = f"{ARCHIVE}/{side_names.FOLDER}"
 _STEP = 100
 
-OnDrop = Callable[[Transaction, Task], None]
+OnDrop = Callable[[Transaction, Task, float], bool]
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Pruned:
 
 
 def prune(store: Store, cutoff: float, archive: bool, on_drop: OnDrop) -> Pruned:
-    """Remove what ended before `cutoff`. `on_drop` deletes what else belongs to a task."""
+    """Remove what ended before `cutoff`. `on_drop` may refuse a task, or deletes what it owns."""
     tasks = _TaskPruning(store, cutoff, archive, on_drop)
     try:
         with store.faults():
@@ -137,8 +137,7 @@ class _TaskPruning:
         for row in _unneeded(txn, keys):
             is_deleted = self._has_made_room and txn.find(row.task_id) is None
             task = _from_journal(txn, row) if is_deleted else txn.task_at(row)
-            if task and self._is_old(row, task):
-                self._on_drop(txn, task)
+            if task and self._is_old(row, task) and self._on_drop(txn, task, self._cutoff):
                 txn.remove(task.task_id, "prune")
                 dropped.append(task)
         if dropped and self.archive:
@@ -219,6 +218,11 @@ def _archive_side_files(directory: Directory, names: set[str]) -> None:
             with suppress(FileExistsError, FileNotFoundError):
                 directory.system.link(side_names.path_of(directory, name), f"{folder}/{name}")
         directory.system.sync_directory(folder)
+
+
+def sweep_side_files(store: Store) -> None:
+    with store.faults():
+        side_references.collect(store)
 
 
 def sweep_logs(store: Store) -> None:
