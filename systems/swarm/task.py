@@ -35,7 +35,7 @@ from pydantic import (
 from pydantic_core import PydanticSerializationError, core_schema, from_json, to_json
 
 from swarm import _older_formats
-from swarm._util.validation import Duration, check_json, decode_text, to_seconds
+from swarm._util.validation import Duration, as_seconds, check_json, decode_text
 from swarm.errors import InvalidInput
 
 
@@ -101,10 +101,6 @@ def _epoch_seconds(value: object) -> object:
     return value.timestamp()
 
 
-def _seconds(value: object) -> object:
-    return to_seconds(value, "it") if isinstance(value, (str, timedelta)) else value
-
-
 def _status(value: object) -> object:
     """pydantic would call `_missing_` itself, but discard an interrupt that arrived there."""
     if type(value) is not str:
@@ -147,8 +143,8 @@ if TYPE_CHECKING:
     _Timeout = _Converted[float | None, timedelta]
 else:
     _GivenMoment, _OptionalMoment = Moment, Moment | None
-    _Delay = Annotated[float, Field(ge=0), BeforeValidator(_seconds)]
-    _Timeout = Annotated[float, Field(gt=0), BeforeValidator(_seconds)] | None
+    _Delay = Annotated[float, Field(ge=0), BeforeValidator(as_seconds)]
+    _Timeout = Annotated[float, Field(gt=0), BeforeValidator(as_seconds)] | None
 
 _ProcessText = Annotated[str, AfterValidator(_process_text)]
 _VariableName = Annotated[_ProcessText, AfterValidator(_variable_name)]

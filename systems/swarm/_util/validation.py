@@ -130,6 +130,11 @@ def to_seconds(length: Duration, what: str, *, zero: bool = True) -> float:
 check_seconds = to_seconds
 
 
+def as_seconds(value: object) -> object:
+    """For pydantic's BeforeValidator, on a field that holds seconds."""
+    return to_seconds(value, "it") if isinstance(value, (str, timedelta)) else value
+
+
 def check_name(name: str, what: str) -> str:
     """Return the name of an agent, a type or the like as a plain string, or raise InvalidInput."""
     if isinstance(name, str) and 0 < len(name) <= 1000 and name.isprintable():

@@ -22,6 +22,7 @@ def chaos(folder, *flags):
 
 
 def test_nothing_goes_wrong_under_kills_stops_and_damage(scratch):
+    """Promise: No task is lost, made up or completed..."""
     status, report = chaos(scratch, "--kills", "30")
     assert [report[way] for way in WRONGS] == [0, 0, 0, 0]
     assert status == 0
@@ -30,6 +31,7 @@ def test_nothing_goes_wrong_under_kills_stops_and_damage(scratch):
 
 @pytest.mark.slow
 def test_the_checker_fails_with_locking_switched_off(scratch):
+    """Promise: That checker can fail..."""
     status, report = chaos(scratch, "--kills", "20", "--no-locking")
     assert sum(report[way] for way in WRONGS) > 0
     assert status == 1
@@ -37,6 +39,7 @@ def test_the_checker_fails_with_locking_switched_off(scratch):
 
 @pytest.mark.parametrize("way", WRONGS)
 def test_the_checker_sees_each_way_of_going_wrong(way, tmp_path, monkeypatch):
+    """Promise: That checker can fail..."""
     (ledgers := tmp_path / "ledgers").mkdir()
     monkeypatch.setenv("CHAOS_LEDGERS", str(ledgers))
     board = TaskBoard(tmp_path / "board", durability="process")

@@ -18,6 +18,7 @@ WORDS = {False: "did not take effect", True: "took effect", None: "may or may no
 
 @every_scenario
 def test_a_fault_at_any_step_is_reported_truly_and_work_resumes(scenario, scratch, monkeypatch):
+    """Promise: ENOSPC, EIO, EMFILE, ESTALE, ENOLCK and a failed..."""
     stage = Stage(scenario, scratch, monkeypatch)
     random = Random(scenario.name)
     cases = [

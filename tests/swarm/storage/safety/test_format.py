@@ -27,6 +27,7 @@ def kept_tasks():
 
 @pytest.mark.parametrize("without", ["nothing", "its task files"])
 def test_a_board_of_format_1_opens_and_works(without, scratch):
+    """Promise: Every later version opens a board of [an..."""
     root = shutil.copytree(KEPT, scratch / "board")
     for file in root.glob("*.json") if without != "nothing" else ():
         file.unlink()
@@ -69,8 +70,11 @@ def test_the_docs_list_the_fields_of_a_task_in_their_order():
     assert re.findall(r"^\| `(\w+)`", table, re.MULTILINE) == list(Task.model_fields)
 
 
-def test_each_guarantee_names_a_test_that_exists():
-    named = set(re.findall(r"`(test_\w+)`", (DOCS / "guarantees.md").read_text()))
-    source = "".join(file.read_text() for file in HERE.glob("test_*.py"))
-    assert named
-    assert named <= set(re.findall(r"def (test_\w+)", source))
+def test_each_promise_has_a_test_that_quotes_it():
+    page = (DOCS / "guarantees.md").read_text().replace("\n  ", " ").replace('"', "'")
+    promises = re.findall(r"^- (.*)", page, re.MULTILINE)
+    source = "".join(file.read_text() for file in HERE.parent.rglob("test_*.py"))
+    quotes = set(re.findall(r'^    """Promise: (.*?)\.\.\.', source, re.MULTILINE))
+    assert promises
+    assert [each for each in promises if not each.startswith(tuple(quotes))] == []
+    assert [each for each in quotes if not any(p.startswith(each) for p in promises)] == []

@@ -89,6 +89,7 @@ def test_a_heartbeat_rewrites_only_the_end_of_a_large_file(board, machine):
 
 @pytest.mark.parametrize("payload", [{}, LARGE], ids=["small", "large"])
 def test_every_state_comes_back_whole(payload, board, scratch, monkeypatch):
+    """Promise: The journal holds only what changed in a..."""
     monkeypatch.setattr("swarm._storage.commit.committer.SEGMENT_BYTES", 30_000)
     monkeypatch.setattr("swarm._rules.transitions.MAX_ATTEMPTS_KEPT", 25)
     random, files = Random(0), {}
@@ -149,6 +150,7 @@ def _damage_the_post(board):
 
 @pytest.mark.parametrize("then", ["a repair", "a restart", "a lost index"])
 def test_a_damaged_base_loses_no_task(then, board, scratch):
+    """Promise: The journal holds only what changed in a..."""
     board.post_many([task("a", description="first"), task("b")])
     board.complete_many((claimed, "done") for claimed in board.claim_many("ada", 2))
     _damage_the_post(board)
@@ -190,6 +192,7 @@ def test_pruning_keeps_what_young_history_rests_on(board, machine):
 
 @pytest.mark.parametrize("misdated", ["post", "claim", "complete", "message"])
 def test_a_commit_dated_in_the_future_does_not_stop_pruning(misdated, board, machine):
+    """Promise: A commit made while the clock was ahead..."""
     steps = {
         "post": lambda: board.post(task("a", parent_id="job")),
         "claim": lambda: board.claim("a", "ada"),
