@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from swarm import ClockSkew, EventBus, SocialLayer, Task, TaskBoard, TaskStatus
+from swarm import ClockSkew, EventBus, SocialLayer, StorageError, Task, TaskBoard, TaskStatus
+from swarm._storage import side_files
 from swarm._storage.files.os_calls import System
 from swarm._storage.files.presence import runs
 from swarm.task_board import store_of
@@ -212,3 +213,20 @@ def test_the_doctor_passes_coherent_mounts(coherent_mounts):
     for found in doctor_on_both(coherent_mounts):
         assert all(found.values())
         assert found["exclusion"] and found["freshness"] and found["clocks"]
+
+
+def test_side_files_pass_between_hosts_and_are_pruned_by_either(hosts):
+    here, there = (TaskBoard(path) for path in hosts)
+    data = random.Random(0).randbytes(2**20 + 7)
+    for _ in range(2):  # the second time, each host remembers that the name was deleted
+        reference = side_files.add(store_of(here), data, "bin")
+        assert there.prune(0).files == 0  # no commit has named it yet
+        here.post(Task(task_id="a", task_type="t", payload=reference))
+        task = there.claim("a", "bob")
+        assert side_files.path(store_of(there), task.payload).read_bytes() == data
+        assert there.complete(task, side_files.add(store_of(there), b"result", "bin"))
+        assert side_files.path(store_of(here), here.get("a").result).read_bytes() == b"result"
+        assert here.check().ok and there.check().ok
+        assert there.prune(0, archive=True).files == 2
+        with pytest.raises(StorageError, match="missing"):
+            side_files.path(store_of(there), reference)

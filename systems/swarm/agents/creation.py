@@ -15,7 +15,7 @@ from swarm._operations import governing
 from swarm._queries.authorization import standing_of
 from swarm._storage import Transaction, View
 from swarm._util.threads import in_background
-from swarm._util.validation import check_seconds
+from swarm._util.validation import Duration, to_seconds
 from swarm.agents import budgets
 from swarm.agents.definitions import AgentProfile, AgentRequest, Model, Part, Personality, Role
 from swarm.agents.errors import CreationError, InvalidAgent, Problem
@@ -45,7 +45,7 @@ def create_agent(
     *,
     exist_ok: bool = False,
     replace: bool = False,
-    timeout: float = 10.0,
+    timeout: Duration = 10.0,
     personalities: PartService[Personality] | None = None,
     roles: PartService[Role] | None = None,
     models: PartService[Model] | None = None,
@@ -64,7 +64,7 @@ def create_agent(
         CreationError: A step failed or timed out.
         InvalidInput: The file cannot be read.
     """
-    check_seconds(timeout, "timeout", zero=False)
+    seconds = to_seconds(timeout, "timeout", zero=False)
     wanted, malformed = parse(request)
     invalid, store = invalid_fields(malformed), store_of(board)
 
@@ -72,7 +72,7 @@ def create_agent(
         if kind.kind in invalid:
             return None
         with _step(kind.kind, wanted.name):
-            return _within(timeout, lambda: _resolve(kind, service, wanted))
+            return _within(seconds, lambda: _resolve(kind, service, wanted))
 
     with _step("storage", wanted.name):
         existed = store.read(lambda view: _stored_parts(view, wanted))
@@ -85,7 +85,7 @@ def create_agent(
     )
     with _step("validation", wanted.name):
         validator = validation or ValidationService(board)
-        found = _within(timeout, lambda: list(validator.validate(draft)))
+        found = _within(seconds, lambda: list(validator.validate(draft)))
         problems = malformed + [p for p in found if p.field.partition(".")[0] not in invalid]
     with _step("commit", wanted.name):
         if (

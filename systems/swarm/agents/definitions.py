@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from swarm._rules.permissions import Maturity, maturity_of
-from swarm._util.validation import check_json, check_name
+from swarm._util.validation import as_seconds, check_json, check_name
 from swarm.errors import InvalidInput
 from swarm.task import TaskType
 
@@ -213,8 +213,8 @@ class Model(Part):
     output_cost: float = Field(default=0, ge=0)
     free: bool = False
     available: bool = True
-    timeout: float = Field(default=120, gt=0)
-    outage_timeout: float = Field(default=900, gt=0)
+    timeout: Annotated[float, BeforeValidator(as_seconds)] = Field(default=120, gt=0)
+    outage_timeout: Annotated[float, BeforeValidator(as_seconds)] = Field(default=900, gt=0)
     supports_temperature: bool = True
     supports_schema: bool = True
     limit: Name | None = None

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import timedelta
 from functools import partial
 from itertools import islice
 from typing import TypeVar
 
 from swarm._storage import Store, Transaction, View
-from swarm._util.validation import check_seconds
+from swarm._util.validation import Duration, to_seconds
 from swarm.agents import records
 from swarm.agents.client import ChatMessage
 from swarm.agents.profiles import read, read_all
@@ -104,11 +103,10 @@ def search_episodes(
     return _first((e for e in episodes if store.read(partial(matches, episode=e))), limit)
 
 
-def prune_episodes(board: TaskBoard, older_than: float | timedelta) -> int:
-    """Delete the conversations that have been quiet for `older_than` seconds, and count them."""
-    age = older_than.total_seconds() if isinstance(older_than, timedelta) else older_than
+def prune_episodes(board: TaskBoard, older_than: Duration) -> int:
+    """Delete the conversations that have been quiet for `older_than`, and count them."""
     store = store_of(board)
-    cutoff = store.system.time() - check_seconds(age, "older_than")
+    cutoff = store.system.time() - to_seconds(older_than, "older_than")
 
     def drop(txn: Transaction, ids: list[str]) -> int:
         busy = {marker.get("conversation_id") for marker in txn.records(records.RUNNING).values()}

@@ -3,7 +3,7 @@
 from functools import partial
 
 from swarm._storage import Transaction, View
-from swarm._util.validation import check_name
+from swarm._util.validation import Duration, check_name
 from swarm.messaging.paging import check_limit, check_seq, check_wait, wait_for
 from swarm.messaging.subscription import SUBSCRIBERS, Place, Subscription
 from swarm.messaging.topics import BusRecord, Page, Selection, Topics, publish
@@ -32,7 +32,7 @@ class EventBus:
         return store_of(self.board).read(lambda view: view.seq)
 
     def read(
-        self, topics: Topics, after: int = 0, *, limit: int | None = None, wait: float = 0
+        self, topics: Topics, after: int = 0, *, limit: int | None = None, wait: Duration = 0
     ) -> list[BusRecord]:
         """The records numbered above `after`, oldest first, waiting up to `wait` seconds for one.
 
@@ -60,7 +60,7 @@ class EventBus:
         *,
         name: str | None = None,
         after: int | None = None,
-        timeout: float | None = None,
+        timeout: Duration | None = None,
     ) -> Subscription:
         """Follow topics from this moment on, or from `after`.
 

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import TypeVar
 
 from swarm._storage import Message, Store, View
-from swarm._util.validation import check_seconds
+from swarm._util.validation import Duration, to_seconds
 from swarm.errors import InvalidInput
 
 T = TypeVar("T")
@@ -26,9 +26,9 @@ def check_limit(limit: int | None) -> None:
         raise InvalidInput(f"limit must be 1 or more, or None for all, not {limit!r:.80}")
 
 
-def check_wait(seconds: float | None, what: str) -> float:
+def check_wait(seconds: Duration | None, what: str) -> float:
     """Validate a time to wait. None and infinity both mean for ever."""
-    return math.inf if seconds is None or seconds == math.inf else check_seconds(seconds, what)
+    return math.inf if seconds is None or seconds == math.inf else to_seconds(seconds, what)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from swarm._operations.inbox import inbox_stream
 from swarm._rules.permissions import Decision
 from swarm._storage import Message, Transaction, View
-from swarm._util.validation import check_name
+from swarm._util.validation import Duration, check_name
 from swarm.errors import InvalidInput, PermissionDenied
 from swarm.messaging import members, posts, topics
 from swarm.messaging.members import Mailbox
@@ -124,7 +124,7 @@ class SocialLayer:
         after: int | None = None,
         before: int | None = None,
         limit: int | None = 50,
-        wait: float = 0,
+        wait: Duration = 0,
     ) -> list[Post]:
         """What was directed to a member or to a task that it holds, mentions it, or answers it.
 

@@ -5,6 +5,7 @@ from types import TracebackType
 from typing import NamedTuple, Self
 
 from swarm._storage import Stop, Store, Transaction, View, Watcher
+from swarm._util.validation import Duration
 from swarm.errors import InvalidInput, InvalidState
 from swarm.messaging.paging import check_seq, check_wait
 from swarm.messaging.topics import BusRecord, FellBehind, Page, Selection
@@ -59,7 +60,7 @@ class Subscription:
         self._version: bytes | None = None  # of the board, when all of it had been fetched
         self._closed = Stop()
 
-    def get(self, timeout: float | None = None) -> BusRecord | None:
+    def get(self, timeout: Duration | None = None) -> BusRecord | None:
         """The next record, or None if `timeout` seconds pass or the subscription is closed."""
         deadline = self._store.system.monotonic() + check_wait(timeout, "timeout")
         watcher = None

@@ -203,3 +203,9 @@ def test_two_titles_are_not_read_as_a_third(board, write):
 def test_a_fault_in_a_json_list_names_its_item(write, refused):
     path = write("a.json", '{"tasks": [{"id": "a"}, {"id": "b"}, {"id": "a"}]}')
     refused(path, None, "a.json, item 3: the id 'a' is already that of item 1")
+
+
+def test_a_length_of_time_is_spelled_as_anywhere_else(board, tmp_path):
+    (plan := tmp_path / "timed.csv").write_text("id,title,timeout,retry_delay\na,A,1h30m,2 min\n")
+    import_plan(board, plan)
+    assert [(task.timeout, task.retry_delay) for task in board.list_all()] == [(5400, 120)]

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from swarm.plans.model import Location
 from swarm.plans.readers.tools import PRIORITY_WORDS, STATUS_WORDS
-from swarm.task import Task, TaskStatus
+from swarm.task import FIELD_KINDS, Task, TaskStatus
 
 _SYNONYMS = {
     "task_id": ("id", "key"),
@@ -47,7 +47,7 @@ _FIELDS = {
 TEXT_FIELDS = frozenset(
     ["task_id", "task_type", "title", "description", "parent_id", "after_children_of", "assignee"]
 )
-LIST_FIELDS = frozenset(["depends_on", "resources", "labels"])
+LIST_FIELDS = frozenset(name for name, kind in FIELD_KINDS.items() if kind == "list") - {"argv"}
 VERBATIM_FIELDS = TEXT_FIELDS | LIST_FIELDS
 """Fields that are read as they are written: step 1.10 is not the number 1.1."""
 TITLE_FIELDS = frozenset(["task_id", "task_type", "title", "description"])
@@ -57,7 +57,9 @@ LIST_KEYS = frozenset(["tasks", "userstories", "stories"])
 
 USE_ROWS = "if this is a data set, import it with --rows, which makes each row a task's payload"
 
-NUMBER_FIELDS = frozenset(["priority", "timeout", "max_retries", "retry_delay", "max_lost_claims"])
+NUMBER_FIELDS = frozenset(
+    name for name, kind in FIELD_KINDS.items() if kind in ("integer", "duration")
+)
 DIVIDER = re.compile(r"[,;|\n]")
 _NO_VALUE = frozenset(["", "-", "\u2013", "\u2014", "none", "n/a", "null", "no priority"])
 _DATE = re.compile(r"\d+[-/. ]\w+[-/. ]\d+|[^\W\d]{3,}\.? \d{1,2}\b|\d{4}[年년]")
