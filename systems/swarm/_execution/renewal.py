@@ -17,6 +17,8 @@ from swarm._operations import holding
 from swarm._operations.holding import Ticket
 from swarm._rules import transitions
 from swarm._storage import Stop, Transaction, View
+from swarm._util.lock_waits import WaitClock, current_clock
+from swarm._util.secrets import mask
 from swarm.errors import SwarmError
 from swarm.task import Progress, Task
 from swarm.task_board import TaskBoard, store_of
@@ -146,17 +148,19 @@ class HandlerMonitor(Renewer):
         super().__init__(board, min(_TICK_SECONDS, lease / 8))
         self._ticket, self._timeout = Ticket.of(task), task.timeout or math.inf
         self._invocation = Invocation(board, task, self._report)
-        self._began = time.monotonic()
+        self._began, self._waits = time.monotonic(), WaitClock()
         self._progress: Progress | None = None
         self._stored_progress: Progress | None = None
         self._next_progress = 0.0
 
     def __enter__(self) -> Invocation:
         self.start()
+        current_clock.set(self._waits)
         return self._invocation
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         is_late = self._is_late()
+        current_clock.set(None)
         self.stop()
         if is_late and (error is None or interrupt_in(error) is None):
             raise timed_out(self._timeout) from error
@@ -183,14 +187,16 @@ class HandlerMonitor(Renewer):
             self._store_progress()
 
     def _store_progress(self) -> None:
-        if (progress := self._progress) is not self._stored_progress:
+        if (progress := self._progress) and progress is not self._stored_progress:
+            masked = progress.model_copy(update={"message": mask(progress.message)})
             self._next_progress = time.monotonic() + PROGRESS_SECONDS
             with suppress(SwarmError):  # a later tick tries again
-                self._store.write(lambda txn: holding.heartbeat(txn, self._ticket, progress))
+                self._store.write(lambda txn: holding.heartbeat(txn, self._ticket, masked))
                 self._stored_progress = progress
 
     def _is_late(self) -> bool:
-        return time.monotonic() - self._began > self._timeout
+        now = time.monotonic()
+        return now - self._began - self._waits.seconds(now) > self._timeout
 
     def _cancel(self) -> None:
         if not self._invocation.cancelled:

@@ -23,11 +23,6 @@ _HARMLESS_NAME = re.compile(r"_(FILE|PATH|DIR)$|^SWARM_CLAIM_TOKEN$", re.IGNOREC
 _URL_PASSWORD = re.compile(r"://[^\s:/@]*:([^\s/]+)@")
 
 
-def secret_values() -> tuple[str, ...]:
-    """The secrets that are in this process's environment now."""
-    return _secrets_among(tuple(os.environ.items()))
-
-
 def mask(text: str, also: Iterable[str] = ()) -> str:
     """Replace each secret of the environment, and each value in `also`, with `***`.
 
@@ -42,7 +37,7 @@ class Masker:
     """Masks a stream of bytes, in which a secret may be split between two chunks."""
 
     def __init__(self, also: Iterable[str] = ()) -> None:
-        self._secrets = _spellings((*secret_values(), *also))
+        self._secrets = _spellings((*secrets_among(tuple(os.environ.items())), *also))
         self._held = b""
 
     def feed(self, chunk: bytes) -> bytes:
@@ -68,7 +63,8 @@ class Masker:
 
 
 @lru_cache(maxsize=4)
-def _secrets_among(variables: tuple[tuple[str, str], ...]) -> tuple[str, ...]:
+def secrets_among(variables: tuple[tuple[str, str], ...]) -> tuple[str, ...]:
+    """The secrets in these pairs of a name and a value."""
     found = []
     for name, value in variables:
         if _SECRET_NAME.search(name) and not _HARMLESS_NAME.search(name):

@@ -167,7 +167,7 @@ def _begin_spawned(file: IO[bytes]) -> None:
 
 
 def _nameless_file() -> IO[bytes]:
-    if sys.platform == "linux":  # in memory, so that a full disk does not matter
+    if hasattr(os, "memfd_create"):  # in memory, so that a full disk does not matter
         return open(os.memfd_create("swarm"), "w+b")
     from tempfile import TemporaryFile
 

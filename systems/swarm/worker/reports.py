@@ -9,6 +9,7 @@ from swarm._execution.outcomes import Deferral, Halt, Success
 from swarm._execution.results import storable_result
 from swarm._operations.holding import Failure
 from swarm._storage import side_files
+from swarm._util.secrets import mask
 from swarm.task import Progress, dump, load, to_line
 from swarm.task_board import store_of
 
@@ -34,7 +35,7 @@ class Logged(NamedTuple):
 
 
 class Secrets(NamedTuple):
-    """The secrets that the runner's environment now has, to be masked in its output."""
+    """Secrets that a handler has put into its environment, to be masked in its output."""
 
     values: tuple[str, ...]
 
@@ -77,7 +78,7 @@ def encode_success(result: object, invocation: Invocation) -> Encoded:
 
 
 def encode_progress(progress: Progress) -> Encoded:
-    return "Progress", progress.fraction, str(progress.message)
+    return "Progress", progress.fraction, mask(str(progress.message))
 
 
 def decode(encoded: Encoded) -> Content:

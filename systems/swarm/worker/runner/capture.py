@@ -13,8 +13,9 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from swarm._util.secrets import secrets_among
 from swarm.worker.channel import flush
 from swarm.worker.log_records import all_loggers, handlers_of, is_ours
 from swarm.worker.reports import LOG_RECORD, STDERR, STDOUT, Output
@@ -139,6 +140,18 @@ class _TaskWriter(io.BufferedIOBase):
 
 class _TaskStream(io.TextIOWrapper):
     mode = "w"
+
+
+def watch_for_secrets(announce: Callable[[tuple[str, ...]], object]) -> None:
+    """Announce each secret that is put into the environment from now on, as from a `.env` file."""
+    put = os.putenv
+
+    def put_and_announce(name: Any, value: Any) -> None:
+        put(name, value)
+        if secrets := secrets_among(((os.fsdecode(name), os.fsdecode(value)),)):
+            announce(secrets)
+
+    os.putenv = put_and_announce  # `os.environ` calls it
 
 
 def _unprinted_line(logger: logging.Logger, record: logging.LogRecord) -> str | None:

@@ -19,13 +19,12 @@ from typing import Any, NamedTuple
 
 from swarm._execution.context import Invocation, current_invocation
 from swarm._execution.outcomes import Halt, outcome_of
-from swarm._util.secrets import secret_values
 from swarm.task import load
 from swarm.task_board import TaskBoard
 from swarm.worker import channel, log_records, process_tree, reports
 from swarm.worker.channel import NUMBER
 from swarm.worker.reports import Encoded, Logged, News, Output, Secrets, Started, TimeoutLifted
-from swarm.worker.runner.capture import Capture, Pipe
+from swarm.worker.runner.capture import Capture, Pipe, watch_for_secrets
 from swarm.worker.runner.senders import ProgressSender, StartSender
 from swarm.worker.runner.threads import LoopThread, die, start_helper
 from swarm.worker.settings import Routes
@@ -56,8 +55,6 @@ class Runner:
         self, links: Links, run_id: str, number: int, can_use_streams: bool = False
     ) -> None:
         self._links, self._pid, self._number = links, os.getpid(), number
-        self._secrets: tuple[str, ...] = ()
-        self._secrets_checked_for = -1, -1
         self._reader = channel.Reader(links.work)
         self._messages: deque[Any] = deque()
         self._inbox: deque[tuple[int, bytes, bool]] = deque()
@@ -73,13 +70,13 @@ class Runner:
         process_tree.mark(run_id)
         process_tree.leave_signals_to_supervisor()
         self._capture = Capture(links.pipes, self._report_output, can_use_streams)
+        watch_for_secrets(lambda values: self.announce(Secrets(values)))
         start_helper(partial(self._receive_interrupts, run_id))
 
     def serve(self, board: TaskBoard, routes: Routes, concurrency: int) -> None:
         """Run tasks until the supervisor has no more to give."""
         self._board, self._routes = board, routes
         with suppress(EOFError, ConnectionError):
-            self._announce_secrets(0)
             if concurrency > 1:
                 self._serve_concurrently(concurrency)
             while True:
@@ -198,16 +195,7 @@ class Runner:
             or invocation.number not in self._running
         ):
             return False
-        self._announce_secrets(invocation.number)
         return self._send(invocation.number, 0.0, reports.encode(output))
-
-    def _announce_secrets(self, claim_number: int) -> None:
-        """Handlers add secrets, as from a `.env` file. Looking at each write would be too slow."""
-        if self._secrets_checked_for != (state := (claim_number, len(os.environ))):
-            self._secrets_checked_for = state
-            if (secrets := secret_values()) != self._secrets:
-                self._secrets = secrets
-                self.announce(Secrets(secrets))
 
     def _send(self, number: int, seconds: float, content: Encoded) -> bool:
         """Send a report to the supervisor, and return whether it was sent.

@@ -1,11 +1,13 @@
 """A runner's life: it gets its handlers, serves until it is retired, and exits."""
 
+import os
 import pickle
 import socket
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+from swarm._util import lock_waits
 from swarm.errors import InvalidInput, SwarmError
 from swarm.task_board import TaskBoard
 from swarm.worker import log_records
@@ -25,11 +27,16 @@ class Orders(NamedTuple):
     capacity: int
     number: int  # from 1; no other runner of its kind has it while this one lives
     ordinal: int  # how many runners the worker started before it
+    waits_address: str  # see lock_waits.py
+
+    def runner(self, links: Links, can_use_streams: bool = False) -> Runner:
+        os.environ[lock_waits.VARIABLE] = self.waits_address
+        return Runner(links, self.run_id, self.number, can_use_streams)
 
 
 def run_programs(links: Links, orders: Orders, routes: Routes) -> None:
     """In a fork that calls no handler of the user's, and so has nothing to load or to clean up."""
-    runner = Runner(links, orders.run_id, orders.number)
+    runner = orders.runner(links)
     with log_records.diverting(runner.send_record, all_threads=True):
         runner.serve(orders.board, routes, orders.capacity)
 
@@ -42,7 +49,7 @@ def run_inherited(links: Links, orders: Orders, can_use_streams: bool) -> None:
     forked.keep_openmp_to_one_thread()
     if settings.processes > 1:
         forked.drop_tcp_connections()
-    _serve(Runner(links, orders.run_id, orders.number, can_use_streams), orders)
+    _serve(orders.runner(links, can_use_streams), orders)
     forked.shut_down(settings.open_files)
 
 
@@ -54,7 +61,7 @@ def run_fresh(links: Links, orders: Orders) -> None:
     """
     import ctypes
 
-    _serve(Runner(links, orders.run_id, orders.number), orders)
+    _serve(orders.runner(links), orders)
     ctypes.pythonapi.Py_Exit(0)
 
 
@@ -63,7 +70,7 @@ def run_spawned(fds: list[int], orders: Orders) -> None:
     work, permits, interrupts = (socket.socket(fileno=fd) for fd in fds[1:4])
     links = Links(work, permits, interrupts, (Pipe(*fds[4:6]), Pipe(*fds[6:8])))
     log_records.set_levels(orders.settings.log_levels)
-    _serve(Runner(links, orders.run_id, orders.number, can_use_streams=True), orders)
+    _serve(orders.runner(links, can_use_streams=True), orders)
 
 
 def _serve(runner: Runner, orders: Orders) -> None:

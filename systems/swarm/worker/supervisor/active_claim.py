@@ -45,6 +45,7 @@ class ActiveClaim:
     number: int = 0  # names it in messages to and from its runner
     needs_own_process: bool = False
     began_at: float | None = None
+    waited_before: float = 0.0  # `waits` of its runner, when it began
     is_timed: bool = True  # whether a timeout still applies
     progress: Progress | None = None  # reported, and not yet stored
     next_progress_at: float = 0.0

@@ -25,9 +25,13 @@ class Launcher:
         # Apple's libraries are not safe after any fork.
         self._forks_are_fresh = settings.owns_process and sys.platform == "linux"
 
-    def start(self, links: Links, capacity: int, number: int, loads_handlers: bool) -> int:
+    def start(
+        self, capacity: int, number: int, waits_address: str, loads_handlers: bool, links: Links
+    ) -> int:
         settings, run_id = self._settings, self._presence.run_id
-        orders = start.Orders(self._board, settings, run_id, capacity, number, next(self._ordinals))
+        orders = start.Orders(
+            self._board, settings, run_id, capacity, number, next(self._ordinals), waits_address
+        )
         # Runners share the presence lock, in case the watchdog is killed with the supervisor.
         lock = os.dup(self._presence.fileno())
         try:

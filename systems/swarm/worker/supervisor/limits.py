@@ -46,7 +46,7 @@ class Limits:
                     log_task(logging.WARNING, "killed", task_id, "did not stop: killing it")
                     self._dispatcher.kill(runner, Deferral())
                     return
-            elif claim.is_timed and claim.began_at and now - claim.began_at >= limit:
+            elif claim.is_timed and runner.time_used(claim, now) >= limit:
                 self._stop(runner, claim, Failure.of(timed_out(limit)))
 
     def stop_lost_claims(self, now: float) -> None:

@@ -16,6 +16,7 @@ from itertools import count
 
 from swarm._execution.programs import describe_exit
 from swarm._storage import Presence
+from swarm._util.lock_waits import Listener
 from swarm.errors import SwarmError
 from swarm.task_board import TaskBoard, store_of
 from swarm.worker import process_tree
@@ -53,6 +54,8 @@ class Pool:
         self.selector = selectors.DefaultSelector()
         self._watchdog = Watchdog(presence)
         self.selector.register(self._watchdog.link, selectors.EVENT_READ, _watchdog_died)
+        self._waits = Listener()
+        self.selector.register(self._waits.socket, selectors.EVENT_READ, self._waits.receive)
 
     @property
     def routes(self) -> Routes:
@@ -96,12 +99,14 @@ class Pool:
         loads = self.routes.has_handlers and not is_for_program
         taken = {runner.number for runner in self.runners if runner.is_extra == is_extra}
         number = next(n for n in count(1) if n not in taken)
+        waits, address = self._waits.new_clock()
         runner = RunnerProcess(
             self._store,
             self._outlet,
-            partial(self._launcher.start, capacity=capacity, number=number, loads_handlers=loads),
+            partial(self._launcher.start, capacity, number, address, loads),
             capacity,
             number=number,
+            waits=waits,
             is_extra=is_extra,
             is_ready=not loads,
             task_limit=1 if is_extra else self._settings.max_tasks_per_process or math.inf,
@@ -199,6 +204,7 @@ class Pool:
             for runner in list(self.runners):
                 self.remove(runner)
             self.selector.close()
+            self._waits.close()
             self._watchdog.dismiss()
             self.reap_orphans()
 

@@ -13,6 +13,7 @@ from itertools import islice
 
 from swarm._execution.outcomes import Outcome, Success
 from swarm._storage import Store
+from swarm._util.lock_waits import WaitClock
 from swarm.errors import SwarmError
 from swarm.task import Progress
 from swarm.worker import channel, reports
@@ -55,6 +56,7 @@ class RunnerProcess:
         capacity: int,
         *,
         number: int,
+        waits: WaitClock,
         is_extra: bool,
         is_ready: bool,
         task_limit: float = math.inf,
@@ -63,6 +65,7 @@ class RunnerProcess:
         self.claims: dict[int, ActiveClaim] = {}
         self.starts: list[tuple[ActiveClaim, Started]] = []  # received, for the dispatcher to take
         self.number, self.is_ready = number, is_ready
+        self.waits = waits  # the time that it, or what it started, has waited for the board
         self.imported = Imported(())
         self.import_error: SwarmError | None = None
         self.is_gone = self.has_run_a_task = self.is_retiring = False
@@ -130,6 +133,12 @@ class RunnerProcess:
         self._unsent_permits.clear()
         return [self.claims.pop(number) for (number,) in NUMBER.iter_unpack(permits)]
 
+    def time_used(self, claim: ActiveClaim, now: float) -> float:
+        """How long the task has run, less its waits for the board."""
+        if claim.began_at is None:
+            return 0.0
+        return now - claim.began_at - (self.waits.seconds(now) - claim.waited_before)
+
     def interrupt(self, claim: ActiveClaim) -> None:
         with suppress(BlockingIOError, ConnectionError):  # it is killed after the grace period
             self._interrupts.send(NUMBER.pack(claim.number))
@@ -155,7 +164,7 @@ class RunnerProcess:
             elif isinstance(content, Logged):
                 self._outlet.put(logging.makeLogRecord(content.fields))
             elif isinstance(content, Secrets):
-                self._secrets = content.values
+                self._secrets = tuple({*self._secrets, *content.values})
                 self._close_outputs()  # the next ones mask the new secrets
             elif isinstance(content, Progress):
                 if claim := self.claims.get(number):
@@ -206,7 +215,8 @@ class RunnerProcess:
     def _note_beginnings(self) -> None:
         now = time.monotonic()
         for claim in islice(self.claims.values(), self.capacity if self.is_ready else 0):
-            claim.began_at = claim.began_at or now
+            if claim.began_at is None:
+                claim.began_at, claim.waited_before = now, self.waits.seconds(now)
 
     # Its end
 

@@ -1,0 +1,74 @@
+"""The values of a worker's secret variables reach no file of the board, and not its log."""
+
+import os
+
+import pytest
+
+from swarm import RetryLater, SwarmAgent, current_task
+from swarm.worker.logs import read_log
+from tests.swarm.worker.test_processes import start
+
+SECRET = "sk-0123456789"
+
+
+def stored(board):
+    return b"".join(path.read_bytes() for path in board.storage_path.rglob("*") if path.is_file())
+
+
+@pytest.mark.parametrize("set_by", ["the worker", "the module", "the handler"])
+def test_a_handlers_output_errors_notes_and_progress_are_masked(rig, monkeypatch, set_by):
+    if set_by == "the worker":
+        monkeypatch.setenv("API_KEY", SECRET)
+    source = f"""
+        import logging, os, swarm
+        def load(by):
+            if by == {set_by!r}:
+                os.environ["API_KEY"] = "sk-" + "0123456789"
+        load("the module")
+
+        def handle(task):
+            print("begun")
+            load("the handler")
+            key = os.environ["API_KEY"]
+            print("print", key[:5], end="")
+            print(key[5:])
+            os.system("echo child $API_KEY")
+            logging.warning("log %s", key)
+            swarm.current_task().note(key)
+            swarm.current_task().progress(0.5, key)
+            raise RuntimeError("refused") from ValueError(key)
+    """
+    rig.post("t")
+    worker = start(rig, source, "--drain")
+    assert worker.wait() == 0
+    lines = read_log(rig.board, "t").splitlines()
+    assert [line.split()[-2:] for line in lines[1:]] == [
+        [by, "***"] for by in ("print", "child", "log")
+    ]
+    assert "ValueError: ***" in rig.board.get("t").attempts[0].traceback
+    assert SECRET.encode() not in stored(rig.board) + worker.log().encode()
+
+
+def test_a_child_process_alone_cannot_print_a_secret_that_its_handler_loaded(rig):
+    source = """
+        import os
+        def handle(task):
+            os.environ["API_KEY"] = "sk-" + "0123456789"
+            os.system("echo $API_KEY")
+    """
+    rig.post("t")
+    assert start(rig, source, "--drain").wait() == 0
+    assert read_log(rig.board, "t") == "***\n"
+
+
+@pytest.mark.parametrize("error", [ValueError, RetryLater])
+def test_an_agents_errors_and_progress_are_masked(rig, monkeypatch, error):
+    def handler(task):
+        current_task().progress(0.5, os.environ["API_KEY"])
+        raise error(9) from OSError(os.environ["API_KEY"])
+
+    monkeypatch.setenv("API_KEY", SECRET)
+    rig.post("t")
+    SwarmAgent("ada", rig.board, handlers={"t": handler}).work_cycle()
+    assert b"OSError: ***" in stored(rig.board)
+    assert SECRET.encode() not in stored(rig.board)
