@@ -9,6 +9,7 @@ from typing import Any
 
 from swarm._operations import posting
 from swarm._rules.transitions import MAX_ERROR_LENGTH
+from swarm._util.secrets import mask
 from swarm._util.validation import storable
 from swarm.errors import InvalidInput, InvalidState
 from swarm.task import Progress, Task
@@ -56,7 +57,7 @@ class TaskContext:
 
     def note(self, text: str) -> None:
         """Add a note to the task now. It stays whatever becomes of this attempt."""
-        self.board.add_note(self.task.task_id, text, self.task.claimed_by)
+        self.board.add_note(self.task.task_id, mask(text), self.task.claimed_by)
 
     def dependency_results(self) -> dict[str, Any]:
         """By id, the results of the tasks that this one waited for."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 from swarm._operations import governing, limiting, posting
 from swarm._rules import transitions
 from swarm._storage import Transaction, View
+from swarm._util.secrets import mask
 from swarm._util.validation import check_text
 from swarm.errors import FinalError, InvalidInput, SwarmError
 from swarm.task import Progress, Task, TaskStatus, evolve, revalidated
@@ -36,15 +37,15 @@ class Failure(NamedTuple):
     @classmethod
     def of(cls, error: str | BaseException, final: bool = False) -> Self:
         if not isinstance(error, BaseException):
-            return cls(str(error), None, final)
+            return cls(mask(str(error)), None, final)
         text = f"{type(error).__name__}: {message_of(error)}".removesuffix(": ")
         return cls(text, _traceback_of(error), final or isinstance(error, FinalError))
 
 
 def message_of(error: BaseException) -> str:
-    """`str(error)`, which is the user's code and may itself fail."""
+    """`str(error)` with secrets masked. That is the user's code, and may itself fail."""
     try:
-        return f"{error}"
+        return mask(f"{error}")
     except Exception as other:
         return f"<its __str__ raised {type(other).__name__}>"
 
@@ -56,9 +57,9 @@ def _traceback_of(error: BaseException) -> str | None:
     if not modules or (is_all_ours and isinstance(error, SwarmError)):
         return None
     try:
-        return "".join(format_exception(error))
+        return mask("".join(format_exception(error)))
     except Exception:  # it reads attributes of the error
-        return "".join(format_tb(error.__traceback__))
+        return mask("".join(format_tb(error.__traceback__)))
 
 
 class OwnClaims:

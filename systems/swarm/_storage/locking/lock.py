@@ -10,6 +10,7 @@ serves speed and fairness alone: exclusion never rests on it.
 
 import os
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -18,6 +19,7 @@ from typing import TypeVar
 from swarm._storage.files.directory import Directory
 from swarm._storage.locking.lock_file import LockFile
 from swarm._storage.locking.stalls import Stalls
+from swarm._util import lock_waits
 from swarm.errors import LockTimeout
 
 A = TypeVar("A")
@@ -100,6 +102,8 @@ class BoardLock:
             self._reset()  # `.board/` was deleted: everyone moves to the new file
         self._held_since, self.touched_at = now, status.st_mtime_ns
         self._stalls.end_wait()
+        if wait:
+            wait.report()
 
     def _wait_in_line(self, wait: "Wait") -> None:
         """A bare lock would let the thread that has just freed it take it again and again."""
@@ -172,6 +176,12 @@ class Wait:
     def __init__(self, directory: Directory, stalls: Stalls, timeout: float) -> None:
         self._directory, self._stalls, self.timeout = directory, stalls, timeout
         self._deadline = directory.system.monotonic() + timeout
+        self._began = time.monotonic()
+
+    def report(self, steps_to_come: int = 0) -> None:
+        """Have this wait left out of the time of the task that it is part of, if there is one."""
+        if (now := time.monotonic()) - self._began > _POLL_SECONDS:
+            lock_waits.report(self._began, now, now + steps_to_come * self._stalls.step_seconds)
 
     def next_step(self) -> float:
         left = self._deadline - self._directory.system.monotonic()
@@ -185,6 +195,7 @@ class Wait:
         timeout, now = self.timeout, self._directory.system.monotonic()
         if timeout:
             self._stalls.report_wait(since=self._deadline - timeout)
+            self.report(steps_to_come=3)
         if timeout >= DEFAULT_LOCK_TIMEOUT and self._stalls.holder_has_progressed():
             self._deadline = now + timeout
         if now >= self._deadline:
