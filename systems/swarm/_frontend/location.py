@@ -3,6 +3,7 @@
 A repository's board lies in its git directory, which all worktrees share and `git clean` spares.
 """
 
+import hashlib
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -20,7 +21,7 @@ _IN_GIT, _OUTSIDE_GIT = "swarm", ".swarm"
 
 
 class BoardLocation(NamedTuple):
-    """`source` is "option", "environment", "git" or "folder"."""
+    """`source` is "option", "environment", "git", "folder" or "state"."""
 
     path: Path
     source: str
@@ -76,7 +77,29 @@ def choose(given: str | None) -> BoardLocation:
             break
     if checkouts:
         return BoardLocation(checkouts[0].common_dir / _IN_GIT, "git")
+    if is_board(kept_apart := _in_state_folder(here)):
+        return BoardLocation(kept_apart, "state")
     return BoardLocation(here / _OUTSIDE_GIT, "folder")
+
+
+def find_or_choose(given: str | None) -> Path:
+    """The board for `swarm map`, which need not exist yet.
+
+    A new one does not go into the current folder, where the next `find .` would feed it to a map.
+    """
+    path, source = choose(given)
+    if source == "folder" and not is_board(path):
+        path = _in_state_folder(path.parent)
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    elif not is_board(path) and any(path.glob(f"*{SUFFIX}")):
+        find(given)  # refuses a folder of other JSON files
+    return path
+
+
+def _in_state_folder(folder: Path) -> Path:
+    state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
+    digest = hashlib.blake2b(os.fsencode(folder), digest_size=6).hexdigest()
+    return Path(state, "swarm", digest).absolute()
 
 
 def is_board(path: Path) -> bool:

@@ -43,6 +43,12 @@ class Call:
             self._board = TaskBoard(path, claim_timeout=self.claim_timeout)
         return self._board
 
+    def ensure_board(self) -> TaskBoard:
+        """The board, which is created if there is none."""
+        path = location.find_or_choose(self.board_option)
+        self._board = TaskBoard(path, claim_timeout=self.claim_timeout)
+        return self._board
+
     @property
     def for_a_person(self) -> bool:
         return not self.json and sys.stdout.isatty()
@@ -93,6 +99,8 @@ class Call:
 class _Command(click.Command):
     """A command whose epilog lists examples, and which takes text like "- done" as an argument."""
 
+    no_such_option: Callable[[str], str] | None = None  # words the refusal of an unknown option
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         options = (param for param in self.params if isinstance(param, click.Option))
         taking_a_value = {name for option in options if not option.is_flag for name in option.opts}
@@ -105,7 +113,9 @@ class _Command(click.Command):
         except click.UsageError as error:
             message = error.format_message().replace(_ESCAPE, "")
             takes_text = any(isinstance(param, click.Argument) for param in self.params)
-            if takes_text and isinstance(error, click.NoSuchOption) and not error.possibilities:
+            if isinstance(error, click.NoSuchOption) and self.no_such_option:
+                message = self.no_such_option(error.option_name)
+            elif takes_text and isinstance(error, click.NoSuchOption) and not error.possibilities:
                 message += " If it is text, put it last, after `--`."
             raise click.UsageError(message, ctx) from None
         ctx.params = {name: _unescaped(value) for name, value in ctx.params.items()}
@@ -125,7 +135,10 @@ def _unescaped(value: object) -> object:
 
 
 def command(
-    *examples: str, group: click.Group | None = None, **settings: Any
+    *examples: str,
+    group: click.Group | None = None,
+    no_such_option: Callable[[str], str] | None = None,
+    **settings: Any,
 ) -> Callable[[Callable[..., int | None]], click.Command]:
     """Make a command that takes --board and --json. `settings` are those of click's Context."""
 
@@ -137,6 +150,7 @@ def command(
         name, epilog = function.__name__.rstrip("_").replace("_", "-"), "\n".join(examples)
         made = click.command(name, _Command, epilog=epilog, context_settings=settings)(callback)
         made.params += common_options()
+        made.no_such_option = no_such_option
         if group is not None:
             group.add_command(made)
         return made

@@ -1,146 +1,220 @@
-"""Running a command for each line of input."""
+"""`swarm map`: running a command for each input, as GNU parallel does."""
 
 import logging
+import math
+import os
+import re
 import sys
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
+from swarm._commands import inputs
+from swarm._commands.job import CommandMap, PostedMap
+from swarm._commands.printing import Screen
+from swarm._commands.running import Halt, Options, Outcome, run
+from swarm._commands.template import Template
+from swarm._execution.programs import STDOUT
+from swarm._frontend import truncation
 from swarm._queries.failures import by_cause
-from swarm._util.text_files import read_bytes, read_text
+from swarm._rules.commands import readable
 from swarm._util.validation import check_name
-from swarm.app import App, Job, TaskStuck, commands, mapping
+from swarm.app import mapping
 from swarm.cli.call import Call, command, plural, shell
 from swarm.cli.failures import reply_with_groups
 from swarm.cli.task_options import new_task_fields, task_options
 from swarm.errors import InvalidInput
 from swarm.task import TaskStatus
-from swarm.worker import Worker
 
-_MAX_INPUT_BYTES = 256 * 2**20
+_MAX_PROCESSES, _MANY_PROCESSES = 1024, 250
+_CAUSES_SHOWN = 5
+# Options of GNU parallel that we lack, and what serves in their place. Some are also short forms
+# of the options of `swarm add`, which mean something else there.
+_INSTEAD = {
+    "-a --arg-file": "write :::: FILE",
+    "-P --max-procs": "write -j",
+    "-N -L -X -m --xargs": "write -n N",
+    "-I --replace": "write {}",
+    "-i": "write {} for the input, or --input for a file of inputs",
+    "-l": "write -n for several inputs, or --label for a label",
+    "-d --delimiter": "write -0 or --colsep to split the input, or --depends-on for a dependency",
+    "-p": "write --dry-run to see the commands, or --priority for a priority",
+    "-t -v": "write --tag to see each input, or --type for a task type",
+    "--delay": "write --run-at to start later, or space the starts with `swarm limit --rate`",
+    "-u --ungroup": "write --line-buffer",
+    "--link --xapply": "write :::+",
+    "--retries": "write --max-retries",
+    "--wd --workdir": "write --cwd",
+    "--joblog --resume --results": "the board keeps all that; name the job with --job",
+    "--resume-failed": "write --retry-failed",
+    "--bar --eta --progress": "a terminal has a bar already",
+    "-S --sshlogin --slf": "start `swarm worker --run-commands` on each host",
+}
+_INEXACT = {
+    "cut": "may be cut, since an older version stored only its last 16 KiB, as text",
+    "masked": "has *** in place of a secret, since it was printed from the board",
+}
+
+
+def _processes(text: str) -> int:
+    """The value of -j, which may be relative to the number of CPUs."""
+    cpus = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    if re.fullmatch(r"[-+][0-9]+", text):
+        count = cpus + int(text)
+    elif re.fullmatch(r"[0-9]{1,9}%", text):
+        count = math.ceil(cpus * int(text[:-1]) / 100)
+    elif re.fullmatch("[0-9]+", text):
+        count = int(text) or _MANY_PROCESSES
+    else:
+        raise ValueError(f"{text!r:.80} is not a number such as 4, +1, -1 or 200%")
+    if count > _MAX_PROCESSES:
+        raise ValueError(f"the limit is {_MAX_PROCESSES:,}")
+    return max(count, 1)
+
+
+def _no_such_option(option: str) -> str:
+    instead = (hint for names, hint in _INSTEAD.items() if option in names.split())
+    return f"swarm map has no option {option}; {next(instead, 'it has only those in its help')}."
 
 
 @command(
-    "seq 200 | swarm map -j 4 -- ./train.sh {}",
+    "swarm map -j 4 -- wc -l ::: *.log > counts.txt",
+    "swarm map -j 4 -- convert {} {.}.png ::: *.jpg",
     "find . -name '*.log' -print0 | swarm map -0 -j 8 -- gzip",
-    "swarm map --input urls.txt --job crawl --max-retries 2 -- curl -fsSO {}",
+    "swarm map -j 8 --job crawl --max-retries 2 -- curl -fsSO :::: urls.txt",
+    no_such_option=_no_such_option,
     allow_interspersed_args=False,
 )
-@click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
+@click.argument("words", metavar="-- COMMAND... [::: INPUT...]", nargs=-1, type=click.UNPROCESSED)
 @click.option(
     "--jobs",
     "-j",
-    "processes",
-    type=click.IntRange(1, 1024),
+    type=_processes,
     metavar="N",
-    help="Run the tasks here, this many at a time. Without it, they are only posted.",
+    help="Run this many at a time; 100% is one for each CPU. Without it, they are only posted.",
 )
-@click.option(
-    "--job",
-    "--parent",
-    metavar="NAME",
-    help="The name under which it resumes. Default: made from the command and the folder.",
-)
-@click.option("--input", "-i", "source", metavar="PATH", help="The lines. Default: stdin.")
+@click.option("--keep-order", "-k", is_flag=True, help="Print in the order of the inputs.")
+@click.option("--tag", is_flag=True, help="Begin each line with its input and a tab.")
+@click.option("--line-buffer", "--lb", is_flag=True, help="Print each line as it is written.")
+@click.option("--halt", default="never", metavar="WHEN", help="Stop early, as with now,fail=1.")
+@click.option("--dry-run", is_flag=True, help="Print the commands, and run nothing.")
+@click.option("--input", "path", metavar="PATH", help="Read the inputs from here, and not stdin.")
 @click.option("--null", "-0", is_flag=True, help="Inputs end with NUL, as from find -print0.")
-@click.option("--retry-failed", is_flag=True, help="Run again the lines that failed before.")
-@click.option("--cancel-dropped", is_flag=True, help="Cancel waiting tasks of lines now absent.")
+@click.option("--colsep", "-C", metavar="REGEX", help="Split each input into {1}, {2} and so on.")
+@click.option("--header", type=click.Choice([":"]), help="The first input names the columns.")
+@click.option("--max-args", "-n", type=click.IntRange(0), metavar="N", help="Inputs to a command.")
+@click.option("--quote", "-q", is_flag=True, help="Words such as '>' are meant as text.")
+@click.option("--job", "--parent", "name", metavar="NAME", help="Keep the results, to reuse them.")
+@click.option(
+    "--on-change",
+    type=click.Choice(mapping.ON_CHANGE),
+    help="If a file that a command names has changed since it ran. With --job the default is stop.",
+)
+@click.option("--rerun", is_flag=True, help="Run every input again.")
+@click.option("--retry-failed", is_flag=True, help="Run again only what failed or did not run.")
+@click.option("--cancel-dropped", is_flag=True, help="Cancel waiting tasks of inputs now absent.")
 @click.option("--description", metavar="TEXT", help="Of each task. Default: its command is shown.")
-@task_options("argv", "parent_id")
+@task_options("argv", "parent_id", "delay", short=False)
 def map_(
     call: Call,
     words: tuple[str, ...],
-    processes: int | None,
-    job: str | None,
-    source: str | None,
-    null: bool,
-    retry_failed: bool,
-    cancel_dropped: bool,
+    jobs: int | None,
+    keep_order: bool,
+    tag: bool,
+    line_buffer: bool,
+    halt: str,
+    dry_run: bool,
+    quote: bool,
+    name: str | None,
     **options: Any,
 ) -> int:
-    """Run a command for each line of input, and resume.
+    """Run a command for each input, in parallel, and survive a crash.
 
-    The line replaces {}, or else ends the command. It is one argument, and no shell sees it. Run
-    again, only new and unfinished lines run. With -j, exits with 1 unless all have completed.
+    The inputs are the lines of stdin, the words after :::, or the lines of the files after ::::.
+    Each replaces {} or else ends the command, as one argument that no shell sees. {.} {/} {//} {/.}
+    {#} {%} and {2} are as in GNU parallel. Run again, a map that did not finish resumes.
     """
-    template = commands.template(words)
-    fields = new_task_fields(options | {"argv": template})
-    name = commands.default_job(template, fields) if job is None else check_name(job, "--job")
-    board, lines = call.board, _lines(source, null)
-    commands.check(template, lines, fields)
-    mapped = mapping.post(
-        board,
-        name,
-        commands.tasks(name, template, lines, fields),
-        retry_failed=retry_failed,
-        cancel_dropped=cancel_dropped,
-    )
-    data = {"job": name, "total": len(lines), "new": mapped.new}
-    if processes is None:
-        call.reply(
-            data,
-            f"{name} has {plural(len(lines), 'input')}, of which {mapped.new:,} new\n"
-            "They are only posted. To run them, add -j N, or start `swarm worker --run-commands`.",
-        )
+    reading = {key: options.pop(key) for key in ("path", "null", "colsep", "header", "max_args")}
+    reuse = {
+        key: options.pop(key) for key in ("on_change", "rerun", "retry_failed", "cancel_dropped")
+    }
+    command_words, sources = inputs.separate(words)
+    if not command_words:
+        raise InvalidInput("the command is missing, as in `swarm map -j 4 -- gzip ::: *.log`")
+    if jobs is None and not dry_run and (keep_order or tag or line_buffer or halt != "never"):
+        raise InvalidInput("-k, --tag, --line-buffer and --halt are for running it here; add -j N")
+    fields = new_task_fields(options | {"argv": command_words})
+    given = inputs.read(sources, **reading)
+    template = Template(command_words, given, quote)
+    commands, halting = CommandMap(template, given.rows, fields), Halt.parse(halt, len(given.rows))
+    if dry_run:
+        _print_commands(call, template, given.rows, tag)
         return 0
-    app = App(board)
-    posted: Job[Any] = Job(app, name, mapped.task_ids)
-    was_done = posted.done()
-    if not was_done:
-        _run(call, app, name, mapped.task_ids, processes, fields)
-    return _report(call, posted, data, was_done)
-
-
-def _lines(source: str | None, null: bool) -> list[str]:
-    is_stdin = source in (None, "-")
-    if is_stdin and sys.stdin and sys.stdin.isatty():
-        raise InvalidInput("the inputs are missing; pipe in one to a line, or give --input PATH")
-    path = None if is_stdin else Path(str(source))
-    text = read_bytes(path, limit=_MAX_INPUT_BYTES).decode() if null else read_text(path)
-    if not null and "\0" in text:
-        raise InvalidInput("the input has NUL characters; if they end its items, add -0")
-    return [line for line in text.split("\0" if null else "\n") if line.strip()]
-
-
-def _run(
-    call: Call, app: App, job: str, task_ids: list[str], processes: int, fields: dict[str, Any]
-) -> None:
-    """Run these tasks and no others, until each has ended or is stuck."""
-    board, label = call.board, commands.label(job)
-    if "unique" in fields:  # a line whose key was taken may stand for a task of another job
-        ours = {task.task_id for task in board.iter_tasks(parent_id=job, labels=label)}
-        task_ids = [task_id for task_id in task_ids if task_id in ours]
-    if dropped := mapping.dropped(board, job, task_ids):
-        label = commands.label_only(board, job, task_ids)
-        call.warn(
-            f"not running {plural(len(dropped), 'waiting task')} that {job} has for other lines "
-            "or commands; --cancel-dropped cancels such tasks"
-        )
+    name = None if name is None else check_name(name, "--job")
+    posted = commands.post(call.ensure_board(), name, **reuse)
+    total, new, board = len(given.rows), posted.mapped.new, call.board.storage_path
+    data = {"job": posted.name, "total": total, "new": new, "board": str(board)}
+    if jobs is None:
+        if call.json:
+            call.reply(data, "")
+        else:
+            call.warn(
+                f"{posted.name} has {plural(total, 'input')} on the board {board}, {new:,} of them "
+                "new. They are only posted: add -j N, or start `swarm worker --run-commands`"
+            )
+        return 0
     logging.getLogger("swarm.worker").setLevel(logging.ERROR)  # failures are grouped at the end
-    worker = Worker(
-        board, agent_id=fields.get("assignee"), run_commands=True, labels=label, processes=processes
+    running = Options(
+        processes=jobs,
+        agent_id=fields.get("assignee"),
+        halt=halting,
+        prints=not call.json,
+        keep_order=keep_order,
+        line_buffer=line_buffer,
+        tags=given.rows if tag else None,
     )
-    with app._serving(worker), suppress(TaskStuck):
-        Job[Any](app, job, task_ids).wait(progress=not call.json)
+    outcome = run(posted, running)
+    has_completed = _report(call, posted, outcome, data)
+    # As in GNU parallel, a map that was to stop at a success has done its job if it did.
+    return int(not (has_completed or (outcome.has_halted and halting.on == {TaskStatus.COMPLETED})))
 
 
-def _report(call: Call, job: Job[Any], data: dict[str, Any], was_done: bool) -> int:
-    others = [task for handle in job if (task := handle.task).status is not TaskStatus.COMPLETED]
-    failed = [task for task in others if task.status is TaskStatus.FAILED]
-    data |= {"completed": len(job) - len(others), "failed": len(failed)}
-    lines = [f"{job.name}: {data['completed']:,} of {plural(len(job), 'input')} completed"]
-    if len(job) and was_done and not others:
-        lines.append("No input was new. To run them afresh, give another name with --job.")
-    if unfinished := [task for task in others if task.status is not TaskStatus.FAILED]:
-        example = unfinished[0].task_id
-        lines.append(f"{len(unfinished):,} did not run. {example}: {call.board.why(example)}")
+def _print_commands(call: Call, template: Template, rows: Sequence[inputs.Row], tag: bool) -> None:
+    if call.json:
+        argvs = (template.argv(row, number) for number, row in enumerate(rows, 1))
+        call.reply({"commands": [list(map(readable, argv)) for argv in argvs]}, "")
+        return
+    screen = Screen()
+    for number, row in enumerate(rows, 1):
+        line = (" ".join(row) + "\t" if tag else "") + template.line(row, number)
+        screen.write(STDOUT, os.fsencode(f"{line}\n"))
+
+
+def _report(call: Call, posted: PostedMap, outcome: Outcome, data: dict[str, Any]) -> bool:
+    """Give the summary, and return whether every input has completed."""
+    board, task_ids = call.board, posted.mapped.task_ids
+    others = [each for each in task_ids if outcome.ended.get(each) is not TaskStatus.COMPLETED]
+    tasks = [task for task_id in others if (task := board.get(task_id))]
+    failed = [task for task in tasks if task.status is TaskStatus.FAILED]
+    left = [task for task in tasks if task.status not in (TaskStatus.FAILED, TaskStatus.COMPLETED)]
+    completed = len(task_ids) - len(failed) - len(left)
+    if call.json:
+        reply_with_groups(call, by_cause(failed), data | {"completed": completed})
+        return not (failed or left)
+    inputs_done = f"{completed:,} of {plural(len(task_ids), 'input')} completed"
+    call.warn(f"{posted.name}: {inputs_done}, on the board {board.storage_path}")
+    for fault, inexact in outcome.inexact.items():
+        call.warn(
+            f"the output of {plural(len(inexact), 'input')}, such as {inexact[0]}, "
+            f"{_INEXACT[fault]}; --rerun runs them again"
+        )
+    for group in by_cause(failed)[:_CAUSES_SHOWN]:
+        log = shell("swarm", "log", group.example.task_id, "--output")
+        call.warn(f"{group.count:,} failed: {truncation.headline(group.cause, 200)} (see `{log}`)")
+    if left:
+        why = "--halt stopped the map" if outcome.has_halted else board.why(left[0].task_id)
+        call.warn(f"{len(left):,} did not run. {left[0].task_id}: {why}")
     if failed:
-        output = shell("swarm", "log", failed[0].task_id, "--output")
-        lines.append(f"{len(failed):,} failed. See `{output}`, and run again with --retry-failed.")
-    if not call.json:
-        call.reply(data, "\n".join(lines))
-    if failed or call.json:
-        reply_with_groups(call, by_cause(failed), data)
-    return 1 if others else 0
+        call.warn("to run only what has not completed, add --retry-failed")
+    return not (failed or left)

@@ -84,13 +84,18 @@ _OPTIONS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def task_options(*without: str) -> Callable[[F], F]:
-    """Give a command these options. It takes them as `**options`, and hands them to `fields_of`."""
+def task_options(*without: str, short: bool = True) -> Callable[[F], F]:
+    """Give a command these options. It takes them as `**options`, and hands them to `fields_of`.
+
+    `short` says whether they have their one-letter forms.
+    """
 
     def decorate(function: F) -> F:
         for name, option in reversed(_OPTIONS.items()):
             if name not in without:
                 function = option(function)
+                added = vars(function)["__click_params__"][-1]
+                added.opts = [each for each in added.opts if short or each.startswith("--")]
         return function
 
     return decorate

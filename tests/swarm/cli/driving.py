@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 from contextlib import redirect_stderr, redirect_stdout
-from io import BytesIO, StringIO, TextIOWrapper
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
 from typing import NamedTuple
 from unittest.mock import patch
@@ -39,13 +39,19 @@ class Reply(NamedTuple):
         return envelope[kind]
 
 
-class Terminal(StringIO):
-    def isatty(self):
-        return True
+class Output(TextIOWrapper):
+    """A stream that keeps what is written to it, as text or as bytes."""
+
+    def __init__(self, terminal=False):
+        super().__init__(BytesIO(), "utf-8", "surrogateescape", newline="", write_through=True)
+        self.isatty = lambda: terminal
+
+    def getvalue(self):
+        return os.fsdecode(self.buffer.getvalue())
 
 
 def swarm(*arguments, stdin=b"", terminal=False):
-    out, err = (Terminal(), Terminal()) if terminal else (StringIO(), StringIO())
+    out, err = Output(terminal), Output(terminal)
     source = TextIOWrapper(BytesIO(stdin))
     with redirect_stdout(out), redirect_stderr(err), patch("sys.stdin", source):
         code = main([str(argument) for argument in arguments])
@@ -85,6 +91,7 @@ def isolate(monkeypatch, folder):
     for name in [name for name in os.environ if name.startswith(names)]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("PATH", f"{Path(SWARM).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("XDG_STATE_HOME", f"{folder}-state")
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", "100")
     monkeypatch.chdir(folder)

@@ -1,4 +1,8 @@
+import csv
+import io
 import json
+import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -9,7 +13,7 @@ from swarm._frontend.status import status as status_of
 from swarm._storage import quarantine
 from swarm.task_board import store_of
 from swarm.testing import FakeClock
-from tests.swarm.cli.driving import claim, data, refusal, swarm
+from tests.swarm.cli.driving import SWARM, claim, data, refusal, swarm
 
 pytestmark = pytest.mark.usefixtures("board")
 
@@ -209,3 +213,43 @@ def test_a_narrow_terminal_crops_nothing(monkeypatch):
     data("add", "Lexer", "--id", "x" * 60)
     words = swarm("list", terminal=True).out.split()
     assert words == ["x" * 60, "PENDING", "5", "task", "Lexer"]
+
+
+def test_output_is_followed_as_it_is_written(board, tmp_path):
+    os.mkfifo(tmp_path / "fifo")
+    swarm("add", "--id", "a", "--command", "cat fifo")
+    follower = subprocess.Popen([SWARM, "log", "a", "--output", "-f"], stdout=subprocess.PIPE)
+    worker = subprocess.Popen([SWARM, "worker", "--run-commands", "--drain"])
+    with follower, worker:
+        with (tmp_path / "fifo").open("wb", buffering=0) as fifo:
+            fifo.write("first\né".encode()[:-1])
+            assert follower.stdout.readline() == b"first\n"
+            fifo.write("é\x1b[2J\n".encode()[1:])
+        assert follower.stdout.read().decode() == "é\\x1b[2J\n"
+    assert follower.returncode == 0
+
+
+def test_the_csv_export_has_lists_filters_and_keeps_text_as_text(board):
+    board.post_many(
+        [
+            Task(task_id="a", task_type="t", payload={"x": "=1+1", "n": -1}),
+            Task(task_id="b", task_type="t", payload={"deep": {"k": [1]}}, description=" @SUM(1)"),
+            Task(task_id="c", task_type="t", argv=["echo", "a b"]),
+            Task(task_id="d", task_type="other"),
+        ]
+    )
+    board.complete(board.claim("a", "ada"), {"text": 'one,\n"two"'})
+    board.complete(board.claim("b", "ada"), 2.5)
+    board.fail(board.claim("c", "ada"), "-bad")
+    a, b, c = csv.DictReader(io.StringIO(swarm("export", "--format", "csv", "-t", "t").out))
+    assert (a["payload.x"], a["payload.n"], a["result.text"]) == ("'=1+1", "-1", 'one,\n"two"')
+    assert (b["payload.deep"], b["description"], b["result"]) == ('{"k": [1]}', "' @SUM(1)", "2.5")
+    assert (c["command"], c["error"], c["result"]) == ("echo 'a b'", "'-bad", "")
+    assert data("export", "--format", "csv", "--status", "failed")["tasks"] == 1
+    assert 'x="=1+1", n=-1' in swarm("list").out
+
+
+def test_csv_on_a_terminal_spells_out_control_characters(board):
+    board.post(Task(task_type="t", payload={"x": "\x1b[2J"}))
+    assert ",\\x1b[2J," in swarm("export", "--format", "csv", terminal=True).out
+    assert ",\x1b[2J," in swarm("export", "--format", "csv").out

@@ -1,31 +1,311 @@
-import csv
-import io
+"""`swarm map`. tests/parallel holds it to the real GNU parallel."""
+
 import os
+import random
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from swarm import Task, TaskStatus
-from tests.swarm.cli.driving import SWARM, data, installed, refusal, swarm
+from swarm import Task, TaskStatus, Worker
+from swarm._commands import inputs
+from swarm._commands.template import Template
+from tests.swarm.cli.driving import SWARM, data, refusal, swarm
+from tests.swarm.cli.one_liners import CASES, write_files
 
-AWKWARD = ["a b", "$(touch pwned); `x` *", "-n", "é {}", "'\""]
+AWKWARD = ["a b", "$(touch pwned); `x` *", "-n", "é {} {%}", "'\""]
+# Prints its argument, and counts its runs in a file that is no word of the command.
+COUNTED = ("--", "sh", "-c", 'echo "$1" >> runs; echo "$1"', "sh")
+# The input `fifo` waits until the test opens that pipe.
+CAT = ("--", "sh", "-c", 'echo "$1" >> runs; cat "$1"', "sh")
 
 
 @pytest.fixture(autouse=True)
-def _restore_the_log_level(caplog):
-    """`map -j` quiets this logger for the rest of its process."""
-    caplog.set_level("NOTSET", "swarm.worker")
+def _as_in_a_new_process(caplog, monkeypatch):
+    caplog.set_level("NOTSET", "swarm.worker")  # `map -j` quiets it for the rest of its process
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
 
 
-def test_each_line_is_one_argument_and_a_second_run_does_only_what_is_new(board, tmp_path):
-    command = ("map", "-j", "2", "--", "sh", "-c", 'printf "%s\\n" "$1" >> seen', "sh", "{}")
+def runs():
+    return Path("runs").read_text().split()
+
+
+def started(*arguments):
+    pipe = subprocess.PIPE
+    return subprocess.Popen([SWARM, "map", *arguments], stdout=pipe, stderr=pipe, process_group=0)
+
+
+# Inputs and replacement strings
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: ascii(case.line))
+def test_a_one_liner_prints_what_gnu_parallel_prints(board, tmp_path, case):
+    write_files(tmp_path)
+    reply = swarm("map", "-j", "1", "-k", *case.words, stdin=case.stdin)
+    assert os.fsencode(reply.out) == case.stdout, reply.err
+
+
+def test_each_input_is_one_argument_and_never_code(board, tmp_path):
     board.post(Task(task_id="other", task_type="task", argv=["touch", "pwned"]))
-    assert installed(*command, input="\n".join(AWKWARD[:3]) + "\n\n").code == 0
-    again = installed(*command, input="\ufeff" + "\r\n".join(AWKWARD[::-1]))
-    assert (again.code, "5 of 5 inputs completed" in again.out) == (0, True)
-    assert sorted((tmp_path / "seen").read_text().splitlines()) == sorted(AWKWARD)
+    command = ("sh", "-c", 'printf "%s\\n" "${1}"; cat', "sh", "{}")
+    reply = swarm("map", "-kj2", *command, stdin="\n".join(AWKWARD).encode())
+    assert (reply.code, reply.out.splitlines()) == (0, AWKWARD)
     assert not (tmp_path / "pwned").exists()
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        "\ufeffname;size\r\né;1\r\n\r\n".encode(),
+        "name;size\né;1".encode("utf-16"),
+        "\n  \nname ; size\ré; 1\r".encode(),
+    ],
+)
+def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
+    (tmp_path / "table").write_bytes(saved)
+    options = ("--dry-run", "--header", ":", "--colsep", ";", "--input", "table")
+    assert data("map", *options, "cut", "{size}", "{name}")["commands"] == [["cut", "1", "é"]]
+
+
+@pytest.mark.parametrize(
+    "word", ["{print $1}", "{a: .b}", "%{http_code}", "a{2,3}", "{name}", '{"a": 1}', "{ }", ""]
+)
+def test_other_braces_are_text(word):
+    assert Template(["run", word], inputs.read([":::", "x"])).argv(("x",), 1) == ["run", word, "x"]
+
+
+@pytest.mark.parametrize(
+    ("line", "named"),
+    [
+        *((f"touch {each}", each) for each in ("{..}", "{+/}", "{1+.}", "{##}", "{/a/b}", "{0}")),
+        *((f"touch {each}", each) for each in ("{=s/a//=}", "{:-x}", "{%.c}", "{slot}", "{2}")),
+        *((f"{each} touch", each) for each in ("--pipe", "-X", "-N", "-d", "-t", "-i", "--delay")),
+        *((f"touch {{}} {each} x", repr(each)) for each in (">", "2>&1", "|", "&&", "{};", ">{}")),
+        ("touch>{}", "'>'"),
+        ("sh -c {}", "as code"),
+        ("sh -c", "as code"),
+        ("env -S {.}", "as code"),
+        ("flock lock -c x{1}", "as code"),
+        ("python3 -c print({/})", "as code"),
+        ("--header : touch {nmae}", "{nmae}"),
+        ("--colsep | touch", r"'\|'"),
+        ("--colsep ( touch", r"'\('"),
+        ("--halt sometime touch", "sometime"),
+        ("-j lots touch", "lots"),
+        ("touch :::: absent", "absent"),
+        ("touch ::::", "::::"),
+        (":::", "command is missing"),
+        ("touch" + " ::: 0 1 2 3 4 5 6 7 8 9" * 7, "10,000,000"),
+        ("--unique one touch", "--unique"),
+        ("--payload [] touch", "payload"),
+    ],
+)
+def test_what_would_not_mean_the_same_is_refused_by_name(tmp_path, line, named):
+    reply = swarm("map", "-j1", *line.split(), stdin=b"name\na\n")
+    assert (reply.code, reply.out, named in reply.err) == (2, "", True), reply
+    assert not list(tmp_path.iterdir())
+    assert swarm("where").code == 6
+
+
+def test_commands_that_run_together_have_different_slots(board):
+    os.mkfifo("fifo")  # each of the two waits for the other
+    script = 'if [ "$1" = a ]; then cat fifo; else : > fifo; fi; echo {%}'
+    reply = swarm("map", "-j2", "sh", "-c", script, "sh", "{}", ":::", "a", "b")
+    assert sorted(reply.out.split()) == ["1", "2"]
+
+
+# Output
+
+
+def test_output_of_any_size_is_whole_unmixed_and_printed_again_from_the_board(board, tmp_path):
+    contents = [random.Random(size).randbytes(size) for size in (1_200_000, 10, 70_000)]
+    for number, content in enumerate([*contents, b"x" * 20_000]):
+        (tmp_path / str(number)).write_bytes(content)
+    command = ("--job", "j", "sh", "-c", 'cat "$1"; cat "$1" >&2', "sh", ":::", "0", "1", "2", "3")
+    for _ in ("run", "reused"):
+        reply = swarm("map", "-kj3", *command)
+        assert os.fsencode(reply.out) == b"".join(contents) + b"x" * 20_000
+        assert reply.out in reply.err
+    assert board.list_all()[3].result["output"].startswith("[the first 3,616 bytes are cut]\nxx")
+    assert board.check().ok
+
+
+def test_what_another_worker_ran_is_printed_too_even_if_it_failed(board):
+    command = ("--job", "j", "sh", "-c", 'echo "out $1"; echo "err $1" >&2; exit $1', "sh")
+    posted = swarm("map", *command, stdin=b"0\n3")
+    assert (posted.out, "only posted" in posted.err) == ("", True)
+    Worker(board, run_commands=True, start_method="fork").run(drain=True)
+    reply = swarm("map", "-kj1", *command, stdin=b"0\n3")
+    assert (reply.code, reply.out, "err 0\nerr 3\n" in reply.err) == (1, "out 0\nout 3\n", True)
+
+
+def test_only_the_last_attempt_is_printed(board):
+    script = 'echo "$1" >> runs; wc -l < runs; test "$(wc -l < runs)" -eq 2'
+    options = ("--max-retries", "1", "--retry-delay", "0", "--halt", "now,fail=1")
+    assert swarm("map", "-j1", *options, "sh", "-c", script, "sh", ":::", "a")[:2] == (0, "2\n")
+
+
+def test_a_secret_is_printed_and_not_stored_and_a_masked_replay_says_so(board, monkeypatch):
+    command = ("map", "-j1", "--job", "j", "--env", "API_KEY", "printenv", ":::", "API_KEY")
+    monkeypatch.setenv("API_KEY", "made-up-value")
+    first = swarm(*command)
+    assert (first.out, "of a secret" in first.err) == ("made-up-value\n", False)
+    files = (path for path in board.storage_path.rglob("*") if path.is_file())
+    assert not any(b"made-up-value" in path.read_bytes() for path in files)
+    monkeypatch.setenv("API_KEY", "a-rotated-value")
+    again = swarm(*command)
+    assert (again.out, "in place of a secret" in again.err) == ("***\n", True)
+
+
+def test_an_output_of_which_only_the_end_was_stored_says_so(board):
+    swarm("map", "--job", "j", "seq", ":::", "9000")
+    board.complete(board.claim_next("old"), {"exit_code": 0, "output": "9" * 16384})
+    assert "may be cut" in swarm("map", "-j1", "--job", "j", "seq", ":::", "9000").err
+
+
+def test_line_buffer_prints_whole_lines_while_the_command_runs(board):
+    os.mkfifo("fifo")
+    with started("-j1", "--line-buffer", "--tag", "cat", ":::", "fifo") as process:
+        with open("fifo", "wb", buffering=0) as fifo:
+            fifo.write(b"one\ntw")
+            assert process.stdout.readline() == b"fifo\tone\n"
+            fifo.write(b"o\nend")
+        assert process.communicate()[0] == b"fifo\ttwo\nfifo\tend"
+
+
+def test_a_reader_that_leaves_ends_the_map_quietly(board):
+    os.mkfifo("fifo")
+    Path("large").write_text("line\n" * 100_000)
+    with started("-j1", "cat", ":::", "large", "fifo", "never") as process:
+        assert process.stdout.readline() == b"line\n"
+        process.stdout.close()
+        assert (process.wait(), process.stderr.read()) == (141, b"")
+    assert [task.status for task in board.list_all()] == ["COMPLETED", "CANCELLED", "CANCELLED"]
+
+
+def test_a_terminal_has_a_bar_that_output_erases(board, monkeypatch):
+    monkeypatch.setattr("swarm._commands.printing._BAR_SECONDS", -1)
+    reply = swarm("map", "-j1", "echo", ":::", "a", terminal=True)
+    assert reply.out == "a\n"
+    assert "] 1/1, 0:00:00 left\r\x1b[Kswarm: " in reply.err
+
+
+# Running it again
+
+
+def test_without_a_name_every_line_runs_each_time(board):
+    for _ in range(2):
+        assert swarm("map", "-j2", *COUNTED, stdin=b"x\nx\nx\n")[:2] == (0, "x\nx\nx\n")
+    assert runs() == ["x"] * 6
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_without_a_name_a_run_that_did_not_finish_resumes(board, stop):
+    os.mkfifo("fifo")
+    Path("first").write_text("one\n")
+    command = ("-kj1", *CAT, ":::", "first", "first", "fifo")
+    with started(*command) as process, open("fifo", "w"):
+        assert process.stdout.readline() == process.stdout.readline() == b"one\n"
+        os.killpg(process.pid, stop)
+        process.communicate()  # its worker has the pipes too, so this waits for that as well
+    assert process.returncode == (130 if stop is signal.SIGINT else -stop)
+    assert [task.failures for task in board.list_all()] == [0, 0, 0]
+    os.remove("fifo")
+    Path("fifo").write_text("two\n")
+    assert swarm("map", *command)[:2] == (0, "one\none\ntwo\n")
+    assert runs() == ["first", "first", "fifo", "fifo"]
+
+
+def test_a_run_whose_output_was_not_all_printed_did_not_finish(board, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("swarm._commands.printing.Screen.write", lambda *_: open("/", "w"))  # noqa: SIM115
+        assert swarm("map", "-j1", *COUNTED, ":::", "a").code == 1
+    assert swarm("map", "-j1", *COUNTED, ":::", "a").out == "a\n"
+    assert runs() == ["a"]
+
+
+def test_with_a_name_results_are_reused_and_equal_lines_share_one(board):
+    assert swarm("map", "-kj1", "--job", "j", *COUNTED, stdin=b"a\nb\na").out == "a\nb\na\n"
+    assert swarm("map", "-kj1", "--job", "j", *COUNTED, stdin=b"c\nb\na").out == "c\nb\na\n"
+    assert runs() == ["a", "b", "c"]
+
+
+def test_a_changed_input_stops_a_named_map_until_it_is_told_what_to_do(board):
+    for name in "ab":
+        Path(name).write_text(f"old {name}\n")
+    command = ("-kj1", "--job", "j", *CAT, ":::", "a", "b")
+    swarm("map", *command)
+    Path("a").write_text("edited\n")
+    stopped = swarm("map", *command, "c")
+    assert (stopped.code, stopped.out, runs()) == (1, "", ["a", "b"])
+    assert all(words in stopped.err for words in ("'a' has changed", "--on-change rerun"))
+    assert swarm("map", "--on-change", "keep", *command).out == "old a\nold b\n"
+    again = swarm("map", "--on-change", "rerun", *command)
+    assert (again.out, "reusing 1 of 2" in again.err) == ("edited\nold b\n", True)
+    swarm("map", "--rerun", *command)
+    assert runs() == ["a", "b", "a", "a", "b"]
+
+
+@pytest.mark.parametrize("command", [("./run",), ("sh", "run"), ("sh", "-c", '. ./run "$1"', "sh")])
+def test_an_edited_script_is_a_change_and_what_it_wrote_is_none(board, command):
+    Path("run").write_text('#!/bin/sh\necho "$1" | tee "$1"\n')
+    Path("run").chmod(0o755)
+    arguments = ("map", "-j1", "--job", "j", "--", *command, ":::", "made")
+    assert swarm(*arguments)[:2] == swarm(*arguments)[:2] == (0, "made\n")
+    Path("run").write_text("#!/bin/sh\necho edited\n")
+    reply = swarm(*arguments)
+    assert (reply.code, reply.out, "run' has changed" in reply.err) == (1, "", True)
+
+
+def test_a_run_without_a_name_resumes_with_what_has_changed_run_again(board):
+    Path("a").write_text("old\n")
+    swarm("map", *CAT, ":::", "a", "a")
+    Worker(board, run_commands=True).run(max_tasks=1)
+    Path("a").write_text("edited\n")
+    assert swarm("map", "-j1", *CAT, ":::", "a", "a")[:2] == (0, "edited\nedited\n")
+    assert len(board.list_all()) == 2
+
+
+def test_many_equal_failures_are_no_outage(board):
+    assert swarm("map", "--json", "-j1", "false", ":::", *range(12)).data["failed"] == 12
+
+
+def test_inputs_that_differ_each_run_though_their_commands_are_equal(board):
+    swarm("map", "-j1", "--job", "j", "--colsep", ",", *COUNTED, "{1}", stdin=b"a,1\na,2")
+    assert runs() == ["a", "a"]
+
+
+def test_a_named_variable_is_part_of_the_command(board, monkeypatch):
+    command = ("map", "-j1", "--job", "j", "--env", "SEED", "printenv", ":::", "SEED")
+    for seed in "12":
+        monkeypatch.setenv("SEED", seed)
+        assert swarm(*command).out == f"{seed}\n"
+
+
+def test_failures_are_grouped_and_only_they_are_retried(board):
+    Path("1.txt").write_text("one\n")
+    command = ("-kj2", *CAT, ":::", "1.txt", "2.txt", "3.txt")
+    reply = swarm("map", "--json", *command)
+    assert (reply.code, reply.data["completed"]) == (1, 1)
+    assert [group["count"] for group in reply.data["causes"]] == [2]
+    Path("2.txt").write_text("two\n")
+    reply = swarm("map", "--retry-failed", *command)
+    assert (reply.code, reply.out, runs().count("1.txt")) == (1, "one\ntwo\n", 1)
+    assert "2 of 3 inputs completed" in reply.err
+    assert "swarm: 1 failed: " in reply.err
+
+
+def test_a_halt_kills_what_runs_and_retry_failed_goes_on_from_there(board):
+    os.mkfifo("fifo")
+    command = ("-j2", "--halt", "now,fail=1", *CAT, ":::", "fifo", "absent", "later")
+    reply = swarm("map", *command)
+    assert (reply.code, "2 did not run" in reply.err, "later" in runs()) == (1, True, False)
+    os.remove("fifo")
+    for name in ("fifo", "absent", "later"):
+        Path(name).touch()
+    assert swarm("map", "--retry-failed", *command).code == 0
+    assert len(board.list_all()) == 3
 
 
 def test_lines_and_commands_that_were_dropped_do_not_run(board, tmp_path):
@@ -33,110 +313,50 @@ def test_lines_and_commands_that_were_dropped_do_not_run(board, tmp_path):
     swarm("map", "--job", "j", "--", "touch", "{}.txt", stdin=b"dropped\na")
     command = ("map", "-j", "1", "--job", "j", "--", "touch", "{}.txt")
     reply = swarm(*command, stdin=b"a\nb")
-    assert (reply.code, "not running 2 waiting tasks" in reply.err) == (0, True)
+    assert (reply.code, "not running the 2 waiting" in reply.err) == (0, True)
     assert sorted(path.name for path in tmp_path.glob("*.[tw]*")) == ["a.txt", "b.txt"]
     assert swarm(*command, stdin=b"dropped").code == 0
     assert not (tmp_path / "a.wrong").exists()
 
 
+# The board
+
+
+def test_it_makes_a_board_out_of_the_way_and_other_commands_find_it(tmp_path):
+    reply = swarm("map", "-j1", "echo", ":::", "a")
+    assert (reply.out, list(tmp_path.iterdir())) == ("a\n", [])
+    assert f"on the board {swarm('where').out}" in reply.err
+    assert "echo a" in swarm("list").out
+
+
+def test_it_makes_no_board_among_other_json_files(tmp_path):
+    (tmp_path / "settings.json").write_text("{}")
+    assert refusal("map", "--board", ".", "echo", ":::", "a") == (6, "no_board")
+
+
 def test_it_runs_tasks_for_an_assignee_and_waits_for_no_other_jobs_task(board):
     board.post(Task(task_id="twin", task_type="other", unique="key-a"))
-    options = ("--assignee", "ada", "--unique", "key-{}")
-    reply = swarm("map", "-j", "1", *options, "--", "true", stdin=b"a\nb")
-    assert (reply.code, "1 of 2" in reply.out, "did not run. twin" in reply.out) == (1, True, True)
+    options = ("--assignee", "ada", "--unique", "key-{}", "--tag")
+    reply = swarm("map", "-kj1", *options, "--", "echo", stdin=b"a\nb")
+    assert (reply.code, reply.out, "did not run. twin" in reply.err) == (1, "b\tb\n", True)
 
 
-def test_failures_are_grouped_and_can_be_retried(board, tmp_path):
-    command = ("-j", "2", "--job", "cat", "--", "cat")
-    (tmp_path / "1.txt").touch()
-    reply = swarm("map", "--json", *command, stdin=b"1.txt\n2.txt\n3.txt\n")
-    assert (reply.code, reply.data["completed"]) == (1, 1)
-    assert [group["count"] for group in reply.data["causes"]] == [2]
-    (tmp_path / "2.txt").touch()
-    assert "No such file" in swarm("map", *command, stdin=b"2.txt").out
-    assert swarm("map", "--retry-failed", *command, stdin=b"2.txt").code == 0
+@pytest.mark.slow
+def test_it_says_why_nothing_moves(board):
+    board.pause(reason="deploying")
+    with started("-j1", "echo", ":::", "a") as process:
+        assert b"paused: deploying" in process.stderr.readline()
+        board.unpause()
+        assert process.communicate()[0] == b"a\n"
 
 
-def test_without_jobs_it_only_posts_with_the_options_of_add(board, tmp_path, monkeypatch):
-    monkeypatch.setenv("SEED", "7")
-    options = ("--resource", "host:{}", "--env", "SEED", "--max-retries", "2", "-l", "x")
-    posted = data("map", "-0", *options, "--", "ping", "-c1", stdin=b"a\0b\r\nc\0a\0")
-    assert (posted["total"], posted["new"]) == (3, 2)
+def test_without_jobs_it_only_posts_with_the_options_of_add(board, tmp_path):
+    options = ("--resource", "host:{/}", "--env", "SEED", "--max-retries", "2", "--label", "x")
+    posted = data("map", "-0", *options, "--", "ping", "-c1", stdin=b"d/a\0b\r\nc\0")
+    assert (posted["total"], posted["new"]) == (2, 2)
     first, second = board.iter_tasks(parent_id=posted["job"], status=TaskStatus.PENDING, labels="x")
-    assert (first.argv, first.resources) == (["ping", "-c1", "a"], ["host:a"])
+    assert (first.argv, first.resources) == (["ping", "-c1", "d/a"], ["host:a"])
     assert (first.cwd, first.env, first.max_retries) == (str(tmp_path), {"SEED": None}, 2)
     assert second.argv[-1] == "b\r\nc"
-    assert "ping -c1 a" in swarm("list").out
-
-
-@pytest.mark.parametrize(
-    "arguments",
-    [
-        ("--", "sh", "-c", "gzip {}"),
-        ("--", "nice", "/bin/bash", "-ec", "-x", "gzip '{}'"),
-        ("--", "bash", "-c", "-o", "pipefail", "gzip {}"),
-        ("--", "bash", "-ceo", "pipefail", "+x", "gzip {}"),
-        ("--", "sh", "-c"),
-        ("--unique", "one", "--", "true"),
-        ("--payload", "[]", "--", "true"),
-    ],
-)
-def test_what_would_misuse_the_lines_is_refused(board, arguments):
-    assert refusal("map", *arguments, stdin=b"1\n2\n") == (2, "invalid_input")
-    assert board.list_all() == []
-
-
-def test_ctrl_c_is_no_success_and_gives_the_task_back(board, tmp_path):
-    os.mkfifo(tmp_path / "fifo")
-    (tmp_path / "lines").write_text("fifo\n")
-    process = subprocess.Popen([SWARM, "map", "-j1", "-i", "lines", "--", "cat"], process_group=0)
-    with (tmp_path / "fifo").open("w"):
-        os.killpg(process.pid, signal.SIGINT)
-        assert process.wait() == 130
-    assert [(task.status, task.failures) for task in board.list_all()] == [(TaskStatus.PENDING, 0)]
-
-
-def test_output_is_followed_as_it_is_written(board, tmp_path):
-    os.mkfifo(tmp_path / "fifo")
-    swarm("add", "--id", "a", "--command", "cat fifo")
-    follower = subprocess.Popen([SWARM, "log", "a", "--output", "-f"], stdout=subprocess.PIPE)
-    worker = subprocess.Popen([SWARM, "worker", "--run-commands", "--drain"])
-    with follower, worker:
-        with (tmp_path / "fifo").open("wb", buffering=0) as fifo:
-            fifo.write("first\né".encode()[:-1])
-            assert follower.stdout.readline() == b"first\n"
-            fifo.write("é\x1b[2J\n".encode()[1:])
-        assert follower.stdout.read().decode() == "é\\x1b[2J\n"
-    assert follower.returncode == 0
-
-
-def test_the_csv_export_has_lists_filters_and_keeps_text_as_text(board):
-    board.post_many(
-        [
-            Task(task_id="a", task_type="t", payload={"x": "=1+1", "n": -1}),
-            Task(task_id="b", task_type="t", payload={"deep": {"k": [1]}}, description=" @SUM(1)"),
-            Task(task_id="c", task_type="t", argv=["echo", "a b"]),
-            Task(task_id="d", task_type="other"),
-        ]
-    )
-    board.complete(board.claim("a", "ada"), {"text": 'one,\n"two"'})
-    board.complete(board.claim("b", "ada"), 2.5)
-    board.fail(board.claim("c", "ada"), "-bad")
-    a, b, c = csv.DictReader(io.StringIO(swarm("export", "--format", "csv", "-t", "t").out))
-    assert (a["payload.x"], a["payload.n"], a["result.text"]) == ("'=1+1", "-1", 'one,\n"two"')
-    assert (b["payload.deep"], b["description"], b["result"]) == ('{"k": [1]}', "' @SUM(1)", "2.5")
-    assert (c["command"], c["error"], c["result"]) == ("echo 'a b'", "'-bad", "")
-    assert data("export", "--format", "csv", "--status", "failed")["tasks"] == 1
-    assert 'x="=1+1", n=-1' in swarm("list").out
-
-
-def test_csv_on_a_terminal_spells_out_control_characters(board):
-    board.post(Task(task_type="t", payload={"x": "\x1b[2J"}))
-    assert ",\\x1b[2J," in swarm("export", "--format", "csv", terminal=True).out
-    assert ",\x1b[2J," in swarm("export", "--format", "csv").out
-
-
-def test_it_says_that_nothing_ran_only_when_nothing_did(board):
-    assert "only posted" in swarm("map", "--", "true", stdin=b"a").out
-    first, second = (swarm("map", "-j", "1", "--", "true", stdin=b"a").out for _ in range(2))
-    assert ("afresh" in first, "afresh" in second) == (False, True)
+    assert "ping -c1 d/a" in swarm("list").out
+    assert refusal("map", "-k", "true", ":::", "a") == (2, "invalid_input")

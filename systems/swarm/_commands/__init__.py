@@ -1,0 +1,1 @@
+"""`swarm map`: a command run for each input, with the words of GNU parallel."""

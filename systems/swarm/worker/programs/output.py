@@ -1,0 +1,150 @@
+"""What the board keeps of a program's output, and reading it back. docs/format.md has the fields.
+
+A task's own command has all of its stdout and stderr kept, so that `swarm map` can print them on
+any host, and after a crash. A failed attempt has no result, so its output is a partial result.
+"""
+
+import io
+from collections.abc import Iterator
+from copy import copy
+from functools import partial
+from tempfile import TemporaryFile
+from typing import IO, Any
+
+from swarm._execution.programs import STDERR, STDOUT
+from swarm._operations import partials
+from swarm._operations.holding import Ticket
+from swarm._storage import Store, side_files
+from swarm._util.secrets import Masker
+from swarm.task import Task, TaskStatus
+
+INLINE_BYTES = 16 * 1024
+_MEMORY_BYTES = _CHUNK = 1 << 20
+_FAILED = "$output"  # the key of the partial result
+
+
+class Stream:
+    """One of a program's two streams. With `keeps_all`, it is kept whole until `close`."""
+
+    def __init__(self, masker: Masker, keeps_all: bool) -> None:
+        self._unused_masker, self._keeps_all = masker, keeps_all
+        self._masker: Masker | None = None
+        self._raw: IO[bytes] = io.BytesIO()
+        self._raw_size = self._size = 0
+        self.end = b""  # masked
+
+    @property
+    def is_masked(self) -> bool:
+        return self._size != self._raw_size  # a mask is shorter than any secret
+
+    @property
+    def is_large(self) -> bool:
+        return self._raw_size > _MEMORY_BYTES
+
+    def add(self, chunk: bytes) -> bytes:
+        """Take a chunk, and return what may be stored of it so far."""
+        self._raw_size += len(chunk)
+        if self._keeps_all:
+            if self.is_large and isinstance(small := self._raw, io.BytesIO):
+                self._raw = TemporaryFile()  # noqa: SIM115
+                self._raw.write(small.getvalue())
+            self._raw.write(chunk)
+        self._masker = self._masker or copy(self._unused_masker)
+        return self._add_masked(self._masker.feed(chunk))
+
+    def finish(self) -> bytes:
+        """Return the rest of what may be stored."""
+        return self._add_masked(self._masker.flush()) if self._masker else b""
+
+    def text(self) -> str:
+        """Its end, as text. If that is not all, the first line says so."""
+        text, cut = self.end.decode(errors="replace"), self._size - len(self.end)
+        return f"[the first {cut:,} bytes are cut]\n{text}" if cut else text
+
+    def stored(self, store: Store) -> Any:
+        """All of it: as text if that is short and exact, and otherwise as a side file."""
+        text = self.text()
+        return text if _is_exact(text) else side_files.add(store, self._write_masked, "bin")
+
+    def raw(self) -> Iterator[bytes]:
+        self._raw.seek(0)
+        return iter(partial(self._raw.read, _CHUNK), b"")
+
+    def close(self) -> None:
+        self._raw.close()
+
+    def _add_masked(self, masked: bytes) -> bytes:
+        self._size += len(masked)
+        self.end = (self.end + masked)[-INLINE_BYTES:]
+        return masked
+
+    def _write_masked(self, file: IO[bytes]) -> None:
+        masker = copy(self._unused_masker)
+        for chunk in self.raw():
+            file.write(masker.feed(chunk))
+        file.write(masker.flush())
+
+
+class Output:
+    """Both streams of a program."""
+
+    def __init__(self, masker: Masker, keeps_all: bool) -> None:
+        self.streams = {STDOUT: Stream(masker, keeps_all), STDERR: Stream(masker, keeps_all)}
+
+    @property
+    def is_large(self) -> bool:
+        return self.streams[STDOUT].is_large or self.streams[STDERR].is_large
+
+    def stored(self, store: Store) -> dict[str, Any]:
+        """The fields of a result that hold all of it."""
+        stdout, stderr = self.streams[STDOUT].stored(store), self.streams[STDERR].stored(store)
+        fields: dict[str, Any] = {"output": self.streams[STDOUT].text()}
+        if not isinstance(stdout, str):
+            fields["stdout"] = stdout
+        if stderr:
+            fields["stderr"] = stderr
+        if masked := [number for number, stream in self.streams.items() if stream.is_masked]:
+            fields["masked"] = masked
+        return fields
+
+    def close(self) -> None:
+        for stream in self.streams.values():
+            stream.close()
+
+
+def keep_failed(store: Store, task: Task, result: dict[str, Any]) -> None:
+    # An empty output need only replace that of an earlier attempt.
+    if result["output"] or "stderr" in result or task.attempts:
+        store.write(lambda txn: partials.save(txn, Ticket.of(task), _FAILED, result))
+
+
+class StoredOutput:
+    """What the command of an ended task wrote in its last attempt."""
+
+    def __init__(self, store: Store, task: Task) -> None:
+        result = task.result
+        if task.status is TaskStatus.FAILED:
+            kept = store.read(lambda view: partials.get(view, task, _FAILED))
+            result = kept and kept.data
+        # A task that was marked as done can have any result.
+        is_ours = isinstance(result, dict) and isinstance(result.get("output"), str)
+        self._store, self._result = store, result if is_ours else {"output": ""}
+
+    def is_masked(self, stream: int) -> bool:
+        return stream in self._result.get("masked", ())
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether stdout may be incomplete. Format 2 kept only its end, as text."""
+        return "stdout" not in self._result and not _is_exact(self._result["output"])
+
+    def open(self, stream: int) -> IO[bytes]:
+        name, default = ("stdout", self._result["output"]) if stream == STDOUT else ("stderr", "")
+        stored = self._result.get(name, default)
+        if side_files.is_reference(stored):
+            return side_files.path(self._store, stored).open("rb")
+        return io.BytesIO(str(stored).encode())
+
+
+def _is_exact(text: str) -> bool:
+    return len(text.encode()) < INLINE_BYTES and "\N{REPLACEMENT CHARACTER}" not in text
