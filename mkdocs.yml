@@ -46,6 +46,7 @@ nav:
       - how-to/agents-overnight.md
   - Reference:
       - functions.md
+      - commands.md
       - values.md
       - board.md
       - backlogs.md

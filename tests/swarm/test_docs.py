@@ -35,7 +35,8 @@ def run(page, scratch):
     script.write_text(script_of(page), encoding="utf-8")
     folder.mkdir()
     # As if the script lay in the folder: it can import the modules that it writes.
-    return run_script(script, folder=folder, env=os.environ | {"PYTHONPATH": str(folder)})
+    variables = {"PYTHONPATH": str(folder), "XDG_STATE_HOME": str(scratch)}
+    return run_script(script, folder=folder, env=os.environ | variables)
 
 
 def case_of(page):

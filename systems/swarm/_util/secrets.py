@@ -23,6 +23,11 @@ _HARMLESS_NAME = re.compile(r"_(FILE|PATH|DIR)$|^SWARM_CLAIM_TOKEN$", re.IGNOREC
 _URL_PASSWORD = re.compile(r"://[^\s:/@]*:([^\s/]+)@")
 
 
+def is_secret(name: str) -> bool:
+    """Whether a variable's name says that its value is secret."""
+    return bool(_SECRET_NAME.search(name)) and not _HARMLESS_NAME.search(name)
+
+
 def mask(text: str, also: Iterable[str] = ()) -> str:
     """Replace each secret of the environment, and each value in `also`, with `***`.
 
@@ -67,7 +72,7 @@ def secrets_among(variables: tuple[tuple[str, str], ...]) -> tuple[str, ...]:
     """The secrets in these pairs of a name and a value."""
     found = []
     for name, value in variables:
-        if _SECRET_NAME.search(name) and not _HARMLESS_NAME.search(name):
+        if is_secret(name):
             found.append(value)
         found += _URL_PASSWORD.findall(value)
     return tuple(found)

@@ -18,6 +18,7 @@ from swarm.worker import channel
 from swarm.worker.console import Console, Outlet
 from swarm.worker.importing import Importer, import_handlers
 from swarm.worker.log_records import LoggingCopy, our_levels
+from swarm.worker.programs.relay import Relay
 from swarm.worker.runner.forked import OpenFiles
 from swarm.worker.settings import Routes, Settings, StartMethod
 from swarm.worker.supervisor.loop import StopRequest, supervise
@@ -96,6 +97,7 @@ class Worker:
         start_method: StartMethod | None = None,
         _importers: Sequence[Importer] = (),
         _owns_process: bool = False,
+        _relay: Relay | None = None,
     ) -> None:
         store_of(board)  # refuses anything but a board
         own = None
@@ -119,6 +121,7 @@ class Worker:
             programs = ProgramHandler(
                 program=own,
                 run_commands=run_commands,
+                relay=_relay or Relay(),
                 worktree=worktree or review or preset is not None,
                 review=review,
                 later=None if later is None else check_seconds(later, "later", zero=False),

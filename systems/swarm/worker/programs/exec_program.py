@@ -65,7 +65,7 @@ class ExecProgram:
         store = store_of(board)
         stdin = input.as_prompt(board, task) if self.is_agent else input.as_json(board, task)
         try:
-            return run_program(argv, task, stdin, cwd, None)
+            return run_program(argv, task, stdin, cwd)
         finally:
             # What it costs is unknown, and the budget must not look as if it had cost nothing.
             if self.is_agent or store.read(partial(spending_of, agent_id=None)).max_cost:
@@ -82,7 +82,6 @@ def _run_preset(
             task,
             input.as_prompt(board, task),
             cwd,
-            None,
             on_output=transcript.feed,
             may_finish=partial(_has_ended_its_claim, board, task),
         )

@@ -15,7 +15,8 @@ from swarm.task import Task
 from swarm.task_board import TaskBoard, store_of
 from swarm.worker.programs.exec_program import ExecProgram
 from swarm.worker.programs.input import with_notice
-from swarm.worker.programs.running import run_program
+from swarm.worker.programs.relay import Relay
+from swarm.worker.programs.running import run_command
 from swarm.worker.supervisor import events
 
 _OBSTACLE_SECONDS = 5.0
@@ -30,6 +31,7 @@ class ProgramHandler:
     worktree: bool
     review: bool
     later: float | None
+    relay: Relay
 
     def check(self, board: TaskBoard, is_parallel: bool) -> None:
         """Refuse at the start what would fail every task, and finish a landing that was killed."""
@@ -107,7 +109,7 @@ class ProgramHandler:
         try:
             if self.program and not task.argv:
                 return self.program.run(board, task, cwd)
-            return run_program(task.argv or (), task, "", cwd, task.env)
+            return run_command(task, cwd, self.relay)
         except ProgramFailed as failure:
             if self.later is not None and failure.exit_code == os.EX_TEMPFAIL:
                 raise RestWorker(self.later) from failure
