@@ -7,7 +7,7 @@ from functools import partial
 from inspect import signature
 from typing import Any
 
-from swarm._util.validation import check_parent, listed
+from swarm._util.validation import Duration, check_parent, listed
 from swarm.errors import InvalidInput, InvalidState
 from swarm.task import ENDED, Task, TaskStatus, new_id
 from swarm.task_board import TaskBoard
@@ -63,7 +63,7 @@ class SwarmCoordinator:
             "is_complete": sum(counts[status] for status in ENDED) == total,
         }
 
-    def wait(self, parent_id: str, timeout: float | None = None) -> dict[str, Any]:
+    def wait(self, parent_id: str, timeout: Duration | None = None) -> dict[str, Any]:
         """Block until each child has ended or is stuck, and return the progress."""
         self.task_board.wait(parent_id=check_parent(parent_id), timeout=timeout)
         return self.get_progress(parent_id)

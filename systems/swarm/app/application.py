@@ -7,14 +7,13 @@ import sys
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, nullcontext
-from datetime import timedelta
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from swarm._operations import jobs
 from swarm._rules.transitions import DEFAULT_CLAIM_TIMEOUT
-from swarm._util.validation import check_name, names
+from swarm._util.validation import Duration, check_name, names
 from swarm.app import draining, programs
 from swarm.app.changes import source
 from swarm.app.changes.rules import OnChange
@@ -63,7 +62,7 @@ class App:
         board: str | os.PathLike[str] | TaskBoard,
         *,
         durability: Literal["power", "process"] = "power",
-        claim_timeout: float = DEFAULT_CLAIM_TIMEOUT,
+        claim_timeout: Duration = DEFAULT_CLAIM_TIMEOUT,
     ) -> None:
         if not isinstance(board, str | os.PathLike | TaskBoard) or board == "":
             raise InvalidInput(f"an App needs a board or its directory, not {board!r:.80}")
@@ -131,7 +130,7 @@ class App:
         *,
         task_type: str | None = None,
         cron: str | None = None,
-        every: float | str | timedelta | None = None,
+        every: Duration | None = None,
         timezone: str | None = None,
         on_change: OnChange = "stop",
         **options: Unpack[TaskOptions],
@@ -143,7 +142,7 @@ class App:
         *,
         task_type: str | None = None,
         cron: str | None = None,
-        every: float | str | timedelta | None = None,
+        every: Duration | None = None,
         timezone: str | None = None,
         on_change: OnChange = "stop",
         **options: Unpack[TaskOptions],
