@@ -350,3 +350,11 @@ def test_a_reduce_is_read_once_by_all_that_take_its_result(app, work, monkeypatc
     )
     assert run(job)[2] == 0.5
     assert reads.count(whole.task_id) == 1
+
+
+def test_a_fresh_process_has_the_same_code_as_its_caller(version, capsys):
+    scale = version(8)
+    with scale._app.workers(1):
+        assert scale.map([1], job="j").results() == [8]
+    assert scale.map([1], job="j").done()
+    assert capsys.readouterr().err == "swarm: j: reusing 1 of 1 result\n"

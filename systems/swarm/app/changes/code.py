@@ -127,7 +127,9 @@ class _Walk:
         if code.co_name not in ("__init__", "__post_init__"):
             self.found.attributes.update(uses.attributes)
         module = scope.get("__name__")
-        own = source.digest(code) + self._token((function.__defaults__, function.__kwdefaults__))
+        own = source.digest(function) + self._token(
+            (function.__defaults__, function.__kwdefaults__)
+        )
         self._note(module, code.co_qualname, own)
         values = {name: scope[name] for name in uses.read if name in scope and name[:2] != "__"}
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):

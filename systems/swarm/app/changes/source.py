@@ -10,19 +10,22 @@ import ast
 import dis
 import hashlib
 import linecache
+import sys
 import warnings
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
+from importlib.util import decode_source
 from pathlib import Path
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _DOCUMENTED = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _IGNORED_FIELDS = frozenset({"ctx", "kind", "type_comment", "annotation", "returns"})
 _PADDING = frozenset({"NOP", "EXTENDED_ARG"})
+_SCRIPT = "<main script>"
 _JUMPS = frozenset(dis.hasjrel)
 
 
@@ -30,9 +33,10 @@ def short_hash(text: str) -> str:
     return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).hexdigest()
 
 
-def digest(code: CodeType) -> str:
+def digest(function: FunctionType) -> str:
     """Of the parameters and the body. The name, decorators, defaults and docstring are left out."""
-    return _digest(code, code.co_filename)
+    code = function.__code__
+    return _digest(code, code.co_filename, str(function.__globals__.get("__file__")))
 
 
 def nested(code: CodeType) -> Iterator[CodeType]:
@@ -44,23 +48,44 @@ def nested(code: CodeType) -> Iterator[CodeType]:
 
 
 def cells() -> dict[str, Any]:
-    """The sources that are in no file, such as a notebook's, as entries of `linecache.cache`."""
+    """The sources that another process cannot read, as entries of `linecache.cache`.
+
+    They are those in no file, such as a notebook's, and the main script, which may be on one host.
+    """
     entries: dict[str, Any] = dict(linecache.cache)
-    return {name: each for name, each in entries.items() if len(each) == 4 and each[1] is None}
+    with suppress(OSError, ValueError, SyntaxError):
+        script = Path(getattr(sys.modules["__main__"], "__file__", "")).read_bytes()
+        entries.setdefault(_SCRIPT, (0, None, [decode_source(script)], _SCRIPT))
+    return {name: each for name, each in entries.items() if _is_cell(each)}
+
+
+def _is_cell(entry: Any) -> bool:
+    return len(entry) == 4 and entry[1] is None
 
 
 @lru_cache(maxsize=4096)
-def _digest(code: CodeType, filename: str) -> str:
+def _digest(code: CodeType, filename: str, module_file: str) -> str:
     loaded, flags = _bytecode(code), code.co_flags & __future__.annotations.compiler_flag
-    entry: Any = linecache.cache.get(filename, ())
-    is_cell = len(entry) == 4 and entry[1] is None
-    with suppress(OSError, SyntaxError, ValueError):
-        text = "".join(entry[2]) if is_cell else Path(filename).read_bytes()
-        for tree, compiled in _units(text, flags, is_cell):
-            for other in nested(compiled):
-                if other.co_name == code.co_name and _bytecode(other) == loaded:
-                    return short_hash(" ".join(_words(_definition_of(other, tree))))
+    for text, is_cell in _sources(code, filename, module_file):
+        with suppress(SyntaxError, ValueError):
+            for tree, compiled in _units(text, flags, is_cell):
+                for other in nested(compiled):
+                    if other.co_name == code.co_name and _bytecode(other) == loaded:
+                        return short_hash(" ".join(_words(_definition_of(other, tree))))
     return short_hash(loaded)
+
+
+def _sources(code: CodeType, filename: str, module_file: str) -> Iterator[tuple[str | bytes, bool]]:
+    """The texts that may define the code, each with whether it is a cell."""
+    entries: dict[str, Any] = dict(linecache.cache)
+    is_lost = filename == "<dynamic-code>"  # as cloudpickle leaves it
+    for name, entry in entries.items():
+        if _is_cell(entry) and (is_lost or name == filename):
+            text = "".join(entry[2])
+            if code.co_name.strip("<>") in text:
+                yield text, True
+    with suppress(OSError, ValueError):
+        yield Path(module_file if is_lost else filename).read_bytes(), False
 
 
 @lru_cache(maxsize=16)
