@@ -175,12 +175,11 @@ class _Walk:
 
     def _class(self, kind: type) -> str:
         members: dict[str, Any] = {}
-        is_generated = is_dataclass(kind) or issubclass(kind, tuple)
         for name, value in vars(kind).items():
             method = getattr(value, "__wrapped__", value) if callable(value) else value
             if isinstance(method, FunctionType) and not name.startswith("__annotate"):
-                has_no_text = is_generated and method.__code__.co_filename == "<string>"
-                if self._is_own(method.__globals__) and not (has_no_text and name[:2] == "__"):
+                is_generated = method.__code__.co_qualname.startswith("__create_fn__")  # dataclass
+                if self._is_own(method.__globals__) and not is_generated:
                     members[name] = value
             elif not (_INTERNAL(name) or name in self._state.attributes or issubclass(kind, Enum)):
                 members[name] = value
