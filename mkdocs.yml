@@ -39,6 +39,7 @@ nav:
   - tutorial.md
   - How to:
       - how-to/analyse-files.md
+      - how-to/fix-a-pipeline.md
       - how-to/call-an-api.md
       - how-to/web-service.md
       - how-to/gpu-sweep.md
@@ -46,6 +47,7 @@ nav:
       - how-to/agents-overnight.md
   - Reference:
       - functions.md
+      - reruns.md
       - commands.md
       - values.md
       - board.md

@@ -9,7 +9,8 @@ STARTING_NEEDS := ipykernel numpy polars pytest pytest-timeout requests scikit-l
 test-starting: $(addprefix test-starting-,$(STARTING_PYTHONS))
 
 test-starting-%: $(VENV)/starting-%/.installed
-	$(<D)/bin/python -m pytest -q tests/starting tests/swarm/worker/test_starting.py
+	$(<D)/bin/python -m pytest -q tests/starting tests/swarm/worker/test_starting.py \
+		tests/swarm/app/test_code.py
 
 $(VENV)/starting-%/.installed: pyproject.toml make/starting.mk | $(BIN)/python
 	rm -rf $(@D)

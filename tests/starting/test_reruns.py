@@ -38,7 +38,7 @@ class Out(pydantic.BaseModel):
 
 BOX = Box()
 
-@functools.cache
+@(lambda function: functools.wraps(function)(lambda: function()))
 def factor() -> int:
     return FACTOR
 """
