@@ -6,6 +6,7 @@ import os
 import re
 import time
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime, timedelta
 from enum import StrEnum
 from itertools import compress
@@ -412,6 +413,11 @@ def revalidated(task: Task) -> Task:
 
 def load(data: bytes) -> Task:
     """Read bytes that `from_json` has accepted before, or that `dump` made."""
+    if b'"revision":' in data[-32:]:  # so it has no unknown field, which would come after that
+        with suppress(ValidationError):
+            task: Task = Task.__pydantic_validator__.validate_json(data, context=_STORED)
+            if not task.__pydantic_extra__ and len(task.__pydantic_fields_set__) == len(FIELDS):
+                return task
     return Task._from_fields(_parse(data))
 
 

@@ -159,7 +159,7 @@ def cancel_many(
 
 
 def add_note(txn: Transaction, task_id: str, text: str, author: str | None) -> None:
-    txn.put(transitions.add_note(require(txn, task_id), txn.now, text, author), "note")
+    txn.advance([transitions.add_note(require(txn, task_id), txn.now, text, author)], "note")
 
 
 def update(

@@ -117,8 +117,8 @@ def test_a_post_that_overtakes_pruning_keeps_its_file(board, monkeypatch):
         return found
 
     board.complete(claimed(board), add(board))
-    needed = side_references.needed
-    monkeypatch.setattr(side_references, "needed", then_post)
+    needed = side_references._read_journal
+    monkeypatch.setattr(side_references, "_read_journal", then_post)
     board.prune(0)
     assert board.get("new") and stored(board) == [b"data"]
 
@@ -130,6 +130,15 @@ def test_a_damaged_journal_costs_no_side_file(board):
     segment.write_bytes(segment.read_bytes().replace(b'"lost"', b'"LOST"'))
     board.prune("1d")
     assert stored(board) == [b"data"]
+
+
+def test_a_task_copied_in_with_its_file_keeps_it_though_it_is_not_read_yet(board, tmp_path_factory):
+    with TaskBoard(tmp_path_factory.mktemp("other")) as other:
+        other.post(job("a", payload=add(other)))
+    shutil.copytree(other.storage_path / "files", board.storage_path / "files")
+    shutil.copy(other.storage_path / "a.json", board.storage_path)
+    board.prune(0)
+    assert path(board, board.get("a").payload).read_bytes() == b"data"
 
 
 def test_only_a_dead_writer_s_draft_is_cleared_away(board):

@@ -94,7 +94,7 @@ def is_alive(directory: Directory, run_id: str) -> bool:
     try:
         file = directory.open(_path(directory, run_id), os.O_RDONLY)
     except FileNotFoundError:
-        # With all of `.board/` deleted there is no telling, and the claim's timeout decides.
+        # With all of `.board/` deleted it is unknown, and the claim's timeout decides.
         return not directory.exists(f"{directory.meta}/workers")
     # A shared lock, so that checks do not block each other.
     return not directory.system.try_lock(file.fd, shared=True)

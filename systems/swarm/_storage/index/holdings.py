@@ -121,7 +121,7 @@ class Holdings:
             yield Holder(int(key, 16), int(slot) if slot else None)
 
     def _by_tail(self, resource: str, stem: str, tail: str) -> Iterator[_Name]:
-        """Tails say nothing of a folder and what lies in it, so those are looked up apart."""
+        """A folder overlaps its contents however they end, so those are not found by tail."""
         for name, folder, _ in map(_spell, resources.folders_of(resource)):
             if next(self._holders(folder, name), None):
                 yield folder, name
@@ -153,7 +153,7 @@ class Holdings:
 
 @lru_cache(maxsize=4096)
 def _spell(resource: str) -> tuple[str, str, str]:
-    """Its term, stem and tail. Escaping and cutting both keep one text the beginning of another."""
+    """Its term, stem and tail. A prefix is still a prefix once both are escaped and cut."""
     stem, tail = (
         quote(text, safe="/:", errors="surrogatepass")[:_AFFIX_LENGTH]
         for text in (resources.stem(resource), resources.tail(resource))

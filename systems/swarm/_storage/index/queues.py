@@ -35,7 +35,7 @@ from swarm._storage.index.tree import END, Tree
 
 OPEN, QUEUE, GROUP = "q", "g", "G"
 ALL, TYPE, LABEL = "*", "=", "#"  # how the names of lists begin
-GUESSED = "?"  # begins the `needs` of a group that no claim has yet chosen for its tasks
+GUESSED = "?"  # begins a group's `needs` until a claim finds what holds it back
 _UNTIL, _BEHIND, _LEVEL, _LAPSED = "Y", "Z", "V", "X"
 _DUE_DIGITS = 15
 
@@ -50,7 +50,7 @@ class Queues:
 
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
-        self.reshuffled = False  # whether a group has reappeared, where a search may have been
+        self.reshuffled = False  # whether a group was unparked, perhaps behind a running search
 
     def ready_place(self, assignee: str, argv: str, action: str, resources: str) -> str:
         """The queue or group for a ready task with these fields of a row."""

@@ -284,7 +284,7 @@ class Tree:
                     lines.insert(at, line)
             return self._store(reference, kind, lines)
         end = len(keys)
-        while end:  # from the right, so that the places to the left stay true
+        while end:  # from the right, so that the indexes to the left stay valid
             at = (bisect_left(old, keys[end - 1] + "\n") or 1) - 1
             first, _, child = old[at].partition("\t")
             begin = bisect_left(keys, first, 0, end) if at else 0

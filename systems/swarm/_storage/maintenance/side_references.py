@@ -17,17 +17,24 @@ from swarm._storage.side_files import DRAFTS
 from swarm._storage.store import Store
 from swarm._storage.views import items
 from swarm._storage.views.transaction import Transaction
+from swarm._storage.views.view import View
 
 _PIN_SECONDS = 86400  # after which a file that no commit has named is an orphan
 _STEP = 100
 
 
 def needed(directory: Directory, end: int) -> dict[str, str]:
-    """The files needed as of the journal's position `end`, each with a key that names it.
+    """The files needed as of the journal's position `end`, each with a key that names it."""
+    return _read_journal(directory, end)[0]
+
+
+def _read_journal(directory: Directory, end: int) -> tuple[dict[str, str], set[str]]:
+    """What `needed` returns, and all the files that the journal has ever named.
 
     A task needs those of its history too, such as a result from before it was reopened.
     """
     by_key: dict[tuple[str, str], set[str]] = {}
+    known: set[str] = set()
     reached, has_holes = 0, False
     for entry in Journal(directory, writable=False).committed(0, end):
         has_holes |= entry.position != reached and entry.position % SPAN > 0
@@ -35,12 +42,12 @@ def needed(directory: Directory, end: int) -> dict[str, str]:
         if entry.kind == "record" or entry.verb in REMOVALS:
             by_key.pop((entry.kind, entry.key), None)
         if MARK in entry.data:
-            by_key.setdefault((entry.kind, entry.key), set()).update(named_in(entry.data))
+            known |= (names := named_in(entry.data))
+            by_key.setdefault((entry.kind, entry.key), set()).update(names)
     found = {name: key for (_, key), names in by_key.items() for name in names}
     if has_holes or (reached != end and end % SPAN):  # the files may know what the journal has lost
-        files = unindexed_files.task_files(directory) + unindexed_files.record_files(directory)
-        found |= _named_by(directory, files)
-    return found
+        found |= _named_by_files(directory)
+    return found, known
 
 
 def collect(store: Store) -> int:
@@ -51,7 +58,11 @@ def collect(store: Store) -> int:
     if not unneeded:
         return 0
     end = store.read(lambda view: view.head.position)
-    unneeded -= needed(directory, end).keys()
+    in_use, known = _read_journal(directory, end)
+    unneeded -= in_use.keys()
+    # A file that the journal does not know may belong to a task that git has just brought.
+    if store.read(lambda view: not all(_is_pinned(view, name) for name in unneeded - known)):
+        unneeded -= _named_by_files(directory).keys()
     set_aside = [f"{quarantine.FOLDER}/{name}" for name in directory.json_files(quarantine.FOLDER)]
     unneeded -= _named_by(directory, set_aside).keys()
     deleted = 0
@@ -68,12 +79,21 @@ def _delete_some(txn: Transaction, unneeded: set[str], since: int) -> tuple[int,
     txn.journal.sync(txn.head.position)  # or a power cut could bring back what named them
     deleted = 0
     for name in [unneeded.pop() for _ in range(min(_STEP, len(unneeded)))]:
-        pinned_at = txn.index.note(pin_of(name))
-        if pinned_at is None or txn.now - float(pinned_at) > _PIN_SECONDS:
+        if not _is_pinned(txn, name):
             txn.directory.remove(path_of(txn.directory, name))
             txn.unpin(name)
             deleted += 1
     return deleted, txn.head.position
+
+
+def _is_pinned(view: View, name: str) -> bool:
+    pinned_at = view.index.note(pin_of(name))
+    return pinned_at is not None and view.now - float(pinned_at) <= _PIN_SECONDS
+
+
+def _named_by_files(directory: Directory) -> dict[str, str]:
+    files = unindexed_files.task_files(directory) + unindexed_files.record_files(directory)
+    return _named_by(directory, files)
 
 
 def _named_by(directory: Directory, files: list[str]) -> dict[str, str]:

@@ -147,9 +147,9 @@ class Transaction(View):
         self.index.add(added)
 
     def advance(self, tasks: list[Task], verb: str) -> list[Task]:
-        """A quicker `put`, only for what claim, start, heartbeat and complete have just returned.
+        """A quicker `put`, only for new states straight from a transition other than `update`.
 
-        Those transitions leave the author's fields alone. Each task gets its revision in place.
+        Those leave the author's fields alone. Each task gets its revision in place.
         """
         changes = []
         for task in tasks:

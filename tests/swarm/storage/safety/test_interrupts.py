@@ -11,8 +11,9 @@ from random import Random
 
 import pytest
 
-from swarm import EventBus, LockTimeout, Task, TaskBoard, WaitTimeout
+from swarm import EventBus, InvalidInput, LockTimeout, Task, TaskBoard, WaitTimeout
 from swarm._storage import System
+from swarm._storage.views.items import parse
 from swarm.task_board import store_of
 from tests.support import until
 from tests.swarm.storage.safety.interrupting import Interrupter, interrupt
@@ -130,9 +131,13 @@ def test_a_handler_s_value_error_is_not_taken_for_damage(seeded, monkeypatch):
         monkeypatch.undo()
         raise ValueError("from a signal handler")
 
+    def parse_in_bad_luck(*arguments):
+        monkeypatch.setattr("swarm.task.is_safe_id", interrupted)
+        return parse(*arguments)
+
     edit(seeded.storage_path / "waiting.json", description="edited")
-    monkeypatch.setattr("swarm.task.is_safe_id", interrupted)
-    with pytest.raises(ValueError, match="from a signal handler"):
+    monkeypatch.setattr("swarm._storage.views.items.parse", parse_in_bad_luck)
+    with pytest.raises(InvalidInput, match="from a signal handler"):
         seeded.add_note("waiting", "seen")
     assert seeded.get("waiting").description == "edited" and not seeded.quarantined()
 
