@@ -15,7 +15,7 @@ from swarm._execution.outcomes import Deferral, Halt, outcome_of
 from swarm._execution.renewal import HandlerMonitor
 from swarm._execution.results import storable_result
 from swarm._operations import waiting
-from swarm._util.validation import check_name, names
+from swarm._util.validation import Duration, check_name, names
 from swarm.errors import InvalidInput, InvalidState, LockTimeout, StopWorker, SwarmError
 from swarm.task import Task
 from swarm.task_board import TaskBoard
@@ -70,7 +70,7 @@ class SwarmAgent:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def claim_next_task(self, wait: float = 0) -> Task | None:
+    def claim_next_task(self, wait: Duration = 0) -> Task | None:
         """Claim the most urgent task within the capabilities, waiting up to `wait` seconds."""
         return self._claim(self.capabilities, wait)
 
@@ -113,7 +113,7 @@ class SwarmAgent:
         self._forget(task)
         return accepted
 
-    def work_cycle(self, wait: float = 0) -> Task | None:
+    def work_cycle(self, wait: Duration = 0) -> Task | None:
         """Claim a task, run it and record the outcome. Returns the task as it then stands.
 
         None means that nothing could be claimed within `wait` seconds. A handler's exception fails
@@ -153,7 +153,7 @@ class SwarmAgent:
         self._follow_ups.pop(task.claim_token, None)
         self._stamps.pop(task.claim_token, None)
 
-    def _claim(self, types: list[str] | None, wait: float) -> Task | None:
+    def _claim(self, types: list[str] | None, wait: Duration) -> Task | None:
         if self._presence and self._presence.fileno() < 0:  # its claims would be lost at once
             raise InvalidState(
                 f"{self.agent_id} was closed or forked, and has no presence lock; make a new agent"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from swarm._operations import holding
 from swarm._operations.holding import Failure, Ticket
 from swarm._storage import Transaction
-from swarm._util.validation import check_name, check_seconds
+from swarm._util.validation import Duration, check_name, to_seconds
 from swarm.errors import LockTimeout, StopWorker, SwarmError
 from swarm.task import Task
 
@@ -22,8 +22,8 @@ class RetryLater(SwarmError):
     delay = 0.0
     resource: str | None = None
 
-    def __init__(self, delay: float = 0, *, resource: str | None = None) -> None:
-        self.delay = check_seconds(delay, "delay")
+    def __init__(self, delay: Duration = 0, *, resource: str | None = None) -> None:
+        self.delay = to_seconds(delay, "delay")
         if resource is not None:
             self.resource = check_name(resource, "a resource")
         super().__init__(self.delay)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from swarm._storage import Wanted
-from swarm._util.validation import check_seconds, names
+from swarm._util.validation import Duration, names, to_seconds
 from swarm.app import App
 from swarm.errors import InvalidInput, NotFound, SwarmError
 from swarm.task_board import TaskBoard
@@ -38,7 +38,7 @@ def start_workers(
     handlers: App | Mapping[str, Callable[..., Any] | str] | None = None,
     *,
     name: str = "swarm",
-    stop_timeout: float = 30.0,
+    stop_timeout: Duration = 30.0,
     **options: Any,
 ) -> None:
     """Run a `swarm.Worker` beside every worker of the cluster, present and future.
@@ -61,7 +61,7 @@ def start_workers(
     path, handlers = str(opened.storage_path), dict(handlers or {})
     # Opaque to the scheduler, which need not have the handlers' modules.
     plan = dumps((opened, app, handlers, options))  # type: ignore[no-untyped-call]
-    plugin = _Plugin(name, path, plan, check_seconds(stop_timeout, "stop_timeout"))
+    plugin = _Plugin(name, path, plan, to_seconds(stop_timeout, "stop_timeout"))
     try:
         client.register_plugin(plugin, name=name)  # type: ignore[no-untyped-call,unused-ignore]
     except SwarmError:

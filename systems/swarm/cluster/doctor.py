@@ -13,11 +13,12 @@ from statistics import median
 from typing import Any
 
 from swarm._storage import MAX_SKEW, Directory, File, NfsSystem, System, clock_skew, explain, mounts
-from swarm._util.validation import check_seconds
+from swarm._util.validation import Duration, to_seconds
 from swarm.errors import NotFound, SwarmError, WaitTimeout
 from swarm.task import new_id
 
 _FOLDER = ".doctor"
+_EXPORTS = "/var/lib/nfs/etab"  # one line for each export and client; `exportfs` keeps it
 _INCREMENTS = 50
 _TIMINGS = 9
 _POLL = 0.02
@@ -50,7 +51,7 @@ class Diagnosis:
 
 
 def diagnose(
-    path: str | os.PathLike[str], *, pair: bool = False, timeout: float = 60.0
+    path: str | os.PathLike[str], *, pair: bool = False, timeout: Duration = 60.0
 ) -> Diagnosis:
     """Test the directory `path` from this host.
 
@@ -58,7 +59,7 @@ def diagnose(
     test with it that locks exclude, that reads are fresh and that the clocks agree. Raises
     WaitTimeout if none comes.
     """
-    check_seconds(timeout, "timeout", zero=False)
+    timeout = to_seconds(timeout, "timeout", zero=False)
     if not Path(path).is_dir():
         raise NotFound(
             f"{os.fspath(path)} is not a directory; name the board's, or one on its mount"
@@ -74,6 +75,7 @@ def diagnose(
         findings += _test_one_host(directory, mount, f"{folder}/{new_id()}.probe")
         if pair and findings[1].ok:
             findings += _PairTest(directory, folder, timeout).findings()
+        findings += _exported(directory.root)
     except SwarmError:
         raise
     except OSError as error:
@@ -107,6 +109,15 @@ def _test_one_host(directory: Directory, mount: mounts.Mount, path: str) -> Iter
         first.close()
         second.close()
         directory.remove(path)
+
+
+def _exported(path: str) -> Iterator[Finding]:
+    """On an NFS server, `flock` on an exported file does not exclude the clients' locks."""
+    with suppress(OSError), open(_EXPORTS, errors="replace") as table:
+        for export in {word.replace(r"\040", " ") for line in table for word in line.split()[:1]}:
+            if Path(path).resolve().is_relative_to(export):
+                cause = f"this host exports {export}, and does not see its clients' locks there"
+                yield Finding("export", False, f"{cause}. Use the board through a mount here too")
 
 
 def _clock(directory: Directory, mount: mounts.Mount, path: str) -> Finding:

@@ -27,6 +27,7 @@ from swarm.worker import channel, log_records
 from swarm.worker.console import PATIENCE_SECONDS, Console, Lines, Message, Outlet, consoles_paused
 from swarm.worker.runtime import Worker
 from swarm.worker.settings import Settings
+from swarm.worker.starting import prepare
 from swarm.worker.supervisor.loop import StopRequest, supervise
 
 _FINISH_SECONDS = 2.0  # how long running tasks may go on after the block has raised
@@ -58,7 +59,7 @@ class BackgroundWorker:
 
     def start(self) -> None:
         board, self._parent = self._worker.board, os.getpid()
-        settings, console = self._worker._prepare()
+        settings, console = prepare(board, self._worker._settings)
         self._link, link = channel.pair()
         ours, shown = channel.pair()
         with link, shown:

@@ -1,34 +1,28 @@
 """The public Worker."""
 
-import logging
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from inspect import signature
-from itertools import count
 from typing import Any
 
 from swarm._execution.handlers import Handler, bind
-from swarm._util.validation import check_count, check_name, check_seconds, names
+from swarm._util.validation import Duration, check_count, check_name, names, to_seconds
 from swarm.errors import InvalidInput, InvalidState
 from swarm.task_board import TaskBoard, store_of
-from swarm.worker import channel
-from swarm.worker.console import Console, Outlet
+from swarm.worker.console import Outlet
 from swarm.worker.importing import Importer, import_handlers
-from swarm.worker.log_records import LoggingCopy, our_levels
 from swarm.worker.programs.relay import Relay
-from swarm.worker.runner.forked import OpenFiles
 from swarm.worker.settings import Routes, Settings, StartMethod
+from swarm.worker.starting import prepare
 from swarm.worker.supervisor.loop import StopRequest, supervise
 
 DEFAULT_BATCH, DEFAULT_GRACE = 128, 2.0
 _AGENT_TIMEOUT = 3600.0
 _PRESET_GRACE = 60.0  # for an agent that has held its task to end, and to report what it used
 _MAX_PROCESSES, _MAX_CONCURRENCY, _MAX_BATCH = 1024, 10_000, 10_000
-_ordinals = count()
-_log = logging.getLogger("swarm.worker")
 
 
 class Worker:
@@ -84,14 +78,14 @@ class Worker:
         worktree: bool = False,
         review: bool = False,
         prompt: bool = False,
-        later: float | None = None,
+        later: Duration | None = None,
         types: str | Iterable[str] | None = None,
         labels: str | Iterable[str] = (),
         processes: int = 1,
         concurrency: int = 1,
         batch: int = DEFAULT_BATCH,
-        timeout: float | None = None,
-        grace: float | None = None,
+        timeout: Duration | None = None,
+        grace: Duration | None = None,
         max_memory: int | None = None,
         max_tasks_per_process: int | None = None,
         start_method: StartMethod | None = None,
@@ -124,7 +118,7 @@ class Worker:
                 relay=_relay or Relay(),
                 worktree=worktree or review or preset is not None,
                 review=review,
-                later=None if later is None else check_seconds(later, "later", zero=False),
+                later=None if later is None else to_seconds(later, "later", zero=False),
             )
             programs.check(board, is_parallel=(processes, concurrency) != (1, 1))
             handler = Handler(programs, "*")
@@ -152,8 +146,8 @@ class Worker:
             processes=_count(processes, "processes", _MAX_PROCESSES),
             concurrency=_count(concurrency, "concurrency", _MAX_CONCURRENCY),
             batch=_count(batch, "batch", _MAX_BATCH),
-            timeout=None if timeout is None else check_seconds(timeout, "timeout", zero=False),
-            grace=check_seconds(grace, "grace"),
+            timeout=None if timeout is None else to_seconds(timeout, "timeout", zero=False),
+            grace=to_seconds(grace, "grace"),
             max_memory=None if max_memory is None else _count(max_memory, "max_memory"),
             max_tasks_per_process=None
             if max_tasks_per_process is None
@@ -184,7 +178,7 @@ class Worker:
             raise InvalidState("this worker is already running; make another, or add processes")
         stop = self._stop
         try:
-            settings, console = self._prepare()
+            settings, console = prepare(self.board, self._settings)
             outlet = Outlet(console.show)
             return supervise(self.board, settings, stop, outlet, drain=drain, max_tasks=max_tasks)
         finally:
@@ -198,40 +192,6 @@ class Worker:
         has not begun, it returns at once.
         """
         self._stop.make(urgent=now)
-
-    def _prepare(self) -> tuple[Settings, Console]:
-        """Settle how runners start, and take what they need from this program as it is now."""
-        settings = replace(self._settings, log_levels=our_levels(), ordinal=next(_ordinals))
-        routes, method = settings.routes, settings.start_method
-        channel.flush_output()  # what the program has printed comes before what handlers print
-        if not routes.has_handlers:
-            return replace(settings, start_method=method or "fork"), Console()
-        if settings.owns_process and method != "fork" and not routes.handlers:
-            return replace(settings, start_method="spawn"), Console()
-        from swarm.worker.snapshot import Snapshot
-
-        copy = LoggingCopy(is_empty=settings.owns_process)
-        snapshot, console = Snapshot(self.board, routes.handlers, copy), Console(copy.handlers)
-        if method != "fork":
-            try:
-                data = snapshot.pickled()
-            except Exception as error:
-                cause = f"the handlers cannot go to a fresh process: {error}"
-                if method == "spawn":
-                    raise InvalidInput(
-                        f"{cause}; leave out start_method, and they are forked"
-                    ) from None
-                _log.info("runners are forks, since %s", cause, extra={"event": "forking"})
-            else:
-                routes = replace(routes, handlers={})
-                return replace(
-                    settings, start_method="spawn", routes=routes, snapshot=data
-                ), console
-        routes = routes.imported(self.board)
-        snapshot.handlers = routes.handlers
-        snapshot.find_generators()
-        settings = replace(settings, routes=routes, snapshot=snapshot, open_files=OpenFiles())
-        return replace(settings, start_method="fork"), console
 
 
 def check_options(options: Iterable[str]) -> None:
@@ -249,18 +209,17 @@ def _routes(
 ) -> Routes:
     if not isinstance(handlers, Mapping | None):
         raise InvalidInput("handlers must be a dict from task type to function")
-    given = (handlers or {}).items()
-    by_name = {kind: h for kind, h in given if isinstance(h, str)}
-    # A fresh process never imports the main script.
-    in_main = {
-        kind: by_name.pop(kind) for kind, h in list(by_name.items()) if h.startswith("__main__:")
-    }
-    functions = bind(
-        {**{k: h for k, h in given if not isinstance(h, str)}, **import_handlers(in_main)}
-    )
+    functions, by_name = {}, {}
+    for kind, handler in (handlers or {}).items():
+        if not isinstance(handler, str):
+            functions[kind] = handler
+        elif handler.startswith("__main__:"):  # which a fresh process never imports
+            functions.update(import_handlers({kind: handler}))
+        else:
+            by_name[kind] = handler
     if by_name:
         importers += (partial(import_handlers, by_name),)
-    return Routes(handlers=functions, importers=importers)
+    return Routes(handlers=bind(functions), importers=importers)
 
 
 def _types(given: str | Iterable[str] | None) -> list[str] | None:

@@ -96,7 +96,7 @@ class Settings:
     grace: float
     max_memory: int | None
     max_tasks_per_process: int | None
-    start_method: StartMethod | None  # `Worker._prepare` settles it, and sets the last four
+    start_method: StartMethod | None  # starting.py settles it, and sets the last four
     owns_process: bool  # the process exists to be this worker, and is not a user's own program
     log_levels: dict[str, int] = field(default_factory=dict)  # of swarm's loggers
     ordinal: int = 0  # how many workers the program started before this one

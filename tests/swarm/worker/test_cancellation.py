@@ -3,6 +3,7 @@ import pytest
 
 from swarm import TaskStatus
 from tests.support import until
+from tests.swarm.worker.rig import is_gone
 
 
 @pytest.mark.parametrize(
@@ -68,3 +69,17 @@ def test_resources_pass_on_only_once_the_cancelled_handler_is_gone(rig, processe
         rig.start("outlived")
     rig.board.cancel("gated")
     assert rig.await_end("outlived").result is True
+
+
+@pytest.mark.parametrize("claimed", ["the same task", "one with its resource"])
+def test_claim_next_returns_only_once_the_cancelled_handler_is_gone(rig, claimed):
+    rig.post("gated", resources=["src/**"] if claimed != "the same task" else [])
+    rig.start("gated", "--grace", 0.2, "--max-tasks", 1)
+    runner = psutil.Process(rig.await_run("gated"))
+    rig.board.cancel("gated")
+    if claimed == "the same task":
+        rig.board.retry("gated")
+    else:
+        rig.post("other", resources=["src/a.py"])
+    assert rig.board.claim_next("ada")
+    assert is_gone(runner)

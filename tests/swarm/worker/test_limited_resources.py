@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from swarm.worker.supervisor import handover
+from swarm._operations import handover
 from tests.support import until
 from tests.swarm.operations.kit import jobs
 from tests.swarm.worker.test_programs import script

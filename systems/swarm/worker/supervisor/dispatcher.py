@@ -7,6 +7,7 @@ from itertools import count
 
 from swarm._execution.outcomes import Deferral, Halt
 from swarm._execution.programs import describe_exit
+from swarm._operations.handover import may_have_to_wait
 from swarm.errors import SwarmError
 from swarm.worker import process_tree
 from swarm.worker.settings import Settings
@@ -15,7 +16,7 @@ from swarm.worker.supervisor.batch_size import BatchSize
 from swarm.worker.supervisor.board_client import BoardClient
 from swarm.worker.supervisor.brake import Brake
 from swarm.worker.supervisor.events import log_claimed
-from swarm.worker.supervisor.handover import Handover, may_have_to_wait
+from swarm.worker.supervisor.handover import Handover
 from swarm.worker.supervisor.pool import Pool
 from swarm.worker.supervisor.runner_process import Finished, RunnerProcess
 

@@ -5,6 +5,7 @@ import math
 import time
 
 from swarm._execution.outcomes import Deferral, timed_out
+from swarm._operations.handover import NOTICE_SECONDS
 from swarm._operations.holding import Failure
 from swarm.worker import process_tree
 from swarm.worker.settings import Settings
@@ -12,7 +13,6 @@ from swarm.worker.supervisor.active_claim import ActiveClaim, Ending, Loss
 from swarm.worker.supervisor.board_client import BoardClient
 from swarm.worker.supervisor.dispatcher import Dispatcher
 from swarm.worker.supervisor.events import log_task
-from swarm.worker.supervisor.handover import NOTICE_SECONDS
 from swarm.worker.supervisor.pool import Pool, log_slow_shutdown
 from swarm.worker.supervisor.runner_process import RunnerProcess
 

@@ -1,0 +1,58 @@
+"""Deciding how a worker's runners start, and taking what they need from the program."""
+
+import logging
+import sys
+from dataclasses import replace
+from itertools import count
+
+from swarm.errors import InvalidInput
+from swarm.task_board import TaskBoard
+from swarm.worker import channel
+from swarm.worker.console import Console
+from swarm.worker.log_records import LoggingCopy, our_levels
+from swarm.worker.runner.forked import OpenFiles
+from swarm.worker.settings import Settings
+
+# Once these have started their threads, they wait for them for ever in a fork.
+_UNSAFE_IN_FORKS = ("grpc", "jax", "polars", "tensorflow")
+_ordinals = count()
+_log = logging.getLogger("swarm.worker")
+
+
+def prepare(board: TaskBoard, settings: Settings) -> tuple[Settings, Console]:
+    """The settings for one run, and the console that shows its output in this process."""
+    settings = replace(settings, log_levels=our_levels(), ordinal=next(_ordinals))
+    routes, method = settings.routes, settings.start_method
+    channel.flush_output()  # what the program has printed comes before what handlers print
+    if not routes.has_handlers:
+        return replace(settings, start_method=method or "fork"), Console()
+    if settings.owns_process and method != "fork" and not routes.handlers:
+        return replace(settings, start_method="spawn"), Console()
+    from swarm.worker.snapshot import Snapshot
+
+    copy = LoggingCopy(is_empty=settings.owns_process)
+    snapshot, console = Snapshot(board, routes.handlers, copy), Console(copy.handlers)
+    if method != "fork":
+        try:
+            settings = replace(settings, snapshot=snapshot.pickled(), start_method="spawn")
+            return replace(settings, routes=replace(routes, handlers={})), console
+        except Exception as error:
+            _excuse_forking(f"the handlers cannot go to a fresh process: {error}", method)
+    routes = routes.imported(board)
+    snapshot.handlers = routes.handlers
+    snapshot.find_generators()
+    settings = replace(settings, routes=routes, snapshot=snapshot, open_files=OpenFiles())
+    return replace(settings, start_method="fork"), console
+
+
+def _excuse_forking(cause: str, method: str | None) -> None:
+    if method == "spawn":
+        raise InvalidInput(f"{cause}; leave out start_method, and they are forked") from None
+    level, text = logging.INFO, f"runners are forks, since {cause}"
+    if loaded := [name for name in _UNSAFE_IN_FORKS if name in sys.modules]:
+        level = logging.WARNING
+        text += (
+            f". A task that uses {loaded[0]} may hang there; if yours do, make that object inside "
+            "the function, or in a module that it imports"
+        )
+    _log.log(level, "%s", text, extra={"event": "forking"})
