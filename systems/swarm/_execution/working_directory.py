@@ -1,13 +1,18 @@
 """Undoing handlers' `os.chdir`, so that relative paths mean the same to the next task.
 
-The directory belongs to the process, so it is put back only when no handler is running there.
+The directory belongs to the process, so it is put back only when no handler is running there,
+unless `keep_tasks_apart` has given the handler's thread its own.
 """
 
 import os
+import sys
 import threading
 from contextlib import suppress
 
-from swarm._execution.context import Invocation
+from swarm._execution.context import Invocation, current_invocation
+from swarm.errors import FinalError
+
+_CLONE_FS = 0x200
 
 
 class _WorkingDirectory:
@@ -25,21 +30,59 @@ class _WorkingDirectory:
         """Restore the directory if this was the last running handler. It is safe to repeat."""
         with self._lock: self._leave(invocation)  # noqa: E701  # fmt: skip
 
+    def keep_tasks_apart(self) -> None:
+        """For a process that runs tasks side by side, where one's change would mislead the rest."""
+        pid = os.getpid()
+
+        def before(event: str, _: object) -> None:
+            if event != "os.chdir" or os.getpid() != pid:
+                return
+            thread, invocation = threading.get_ident(), current_invocation.get(None)
+            if invocation is None or thread in self._unshared:
+                return
+            asyncio = sys.modules.get("asyncio")
+            is_async = asyncio and asyncio._get_running_loop()
+            if is_async or self._running.get(invocation) != thread or not _unshare_directory():
+                raise FinalError(
+                    "this task cannot change the working directory, which it shares with others; "
+                    "pass paths or `cwd=`, or use more processes in place of concurrency"
+                )
+            self._unshared.add(thread)
+
+        sys.addaudithook(before)
+
     def _enter(self, invocation: Invocation) -> None:
         if not self._running:
             self._original = _current()
-        self._running.add(invocation)
+        self._running[invocation] = threading.get_ident()
 
     def _leave(self, invocation: Invocation) -> None:
-        if self._running == {invocation} and self._original and self._original != _current():
+        thread = threading.get_ident()
+        is_last = len(self._running) == 1 and invocation in self._running
+        if (
+            (is_last or thread in self._unshared)
+            and self._original
+            and self._original != _current()
+        ):
             with suppress(OSError):
                 os.chdir(self._original)
-        self._running.discard(invocation)
+        self._unshared.discard(thread)
+        self._running.pop(invocation, None)
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
-        self._running: set[Invocation] = set()
+        self._running: dict[Invocation, int] = {}  # with the thread of each
+        self._unshared: set[int] = set()  # threads that have changed a directory of their own
         self._original = None
+
+
+def _unshare_directory() -> bool:
+    """Give this thread a working directory of its own, if the system allows that."""
+    with suppress(ImportError, AttributeError):
+        import ctypes
+
+        return bool(ctypes.CDLL(None).unshare(_CLONE_FS) == 0)
+    return False
 
 
 def _current() -> str | None:

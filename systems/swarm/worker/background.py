@@ -26,14 +26,14 @@ from swarm.task_board import TaskBoard
 from swarm.worker import channel, log_records
 from swarm.worker.console import PATIENCE_SECONDS, Console, Lines, Message, Outlet, consoles_paused
 from swarm.worker.runtime import Worker
-from swarm.worker.settings import Settings
+from swarm.worker.settings import NotTransferred, Settings
 from swarm.worker.starting import prepare
 from swarm.worker.supervisor.loop import StopRequest, supervise
 
 _FINISH_SECONDS = 2.0  # how long running tasks may go on after the block has raised
 _CHECK_SECONDS = 0.5
 _SECONDS = struct.Struct("d")
-_READY = b"+"
+_READY, _NOT_TRANSFERRED = b"+", b"!"  # the first byte of an answer
 
 
 class BackgroundWorker:
@@ -45,8 +45,7 @@ class BackgroundWorker:
 
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
-        self._status: int | None = None
-        self._answer = b""
+        self._checking = threading.RLock()
 
     def __enter__(self) -> Self:
         self.start()
@@ -57,9 +56,12 @@ class BackgroundWorker:
         if kind is None and (self._status or self._reason):
             raise self._error()
 
-    def start(self) -> None:
+    def start(self, obstacle: str = "") -> None:
+        """Start its process, without waiting for that. `obstacle` is as for `prepare`."""
         board, self._parent = self._worker.board, os.getpid()
-        settings, console = prepare(board, self._worker._settings)
+        settings, console = prepare(board, self._worker._settings, obstacle)
+        self._status: int | None = None
+        self._answer, self._is_stopping = b"", False
         self._link, link = channel.pair()
         ours, shown = channel.pair()
         with link, shown:
@@ -81,13 +83,12 @@ class BackgroundWorker:
     def wait_until_ready(self) -> None:
         """Wait until it has loaded its handlers. Raises SwarmError if it stops instead."""
         while not self._answer.startswith(_READY):
-            if self._wait(_CHECK_SECONDS):
-                raise self._error()
+            self._check(_CHECK_SECONDS)
 
     def check(self) -> None:
         """Raise SwarmError if the worker has stopped, so that nobody waits for it in vain."""
-        if os.getpid() == self._parent and self._wait(0):
-            raise self._error()
+        if os.getpid() == self._parent:
+            self._check(0)
 
     def stop(self, *, now: bool = False) -> None:
         """As `Worker.stop`."""
@@ -110,7 +111,16 @@ class BackgroundWorker:
                 raise
         self._relay.join(PATIENCE_SECONDS)
 
+    def _check(self, timeout: float) -> None:
+        with self._checking:
+            if self._wait(timeout):
+                if self._is_stopping or not self._answer.startswith(_NOT_TRANSFERRED):
+                    raise self._error()
+                with self._link:
+                    self.start(obstacle=self._reason)
+
     def _allow(self, seconds: float) -> None:
+        self._is_stopping = True
         with suppress(OSError):
             self._link.send(_SECONDS.pack(seconds))
 
@@ -130,7 +140,11 @@ class BackgroundWorker:
 
     @property
     def _reason(self) -> str:
-        return self._answer.removeprefix(_READY).decode(errors="replace")
+        return (
+            self._answer.removeprefix(_READY)
+            .removeprefix(_NOT_TRANSFERRED)
+            .decode(errors="replace")
+        )
 
     def _error(self) -> SwarmError:
         reason = self._reason or f"their process {describe_exit(self._status or 0)}"
@@ -181,7 +195,8 @@ def _serve(link: socket.socket, shown: socket.socket, board: TaskBoard, settings
         outlet = Outlet(show, is_one_queue=True)
         supervise(board, settings, stop, outlet, on_ready=partial(send, link, _READY))
     except SwarmError as error:
-        send(link, str(error).encode(errors="backslashreplace"))
+        kind = _NOT_TRANSFERRED if isinstance(error, NotTransferred) else b""
+        send(link, kind + str(error).encode(errors="backslashreplace"))
 
 
 def _obey(link: socket.socket, stop: StopRequest) -> None:

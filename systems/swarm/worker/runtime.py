@@ -15,7 +15,7 @@ from swarm.task_board import TaskBoard, store_of
 from swarm.worker.console import Outlet
 from swarm.worker.importing import Importer, import_handlers
 from swarm.worker.programs.relay import Relay
-from swarm.worker.settings import Routes, Settings, StartMethod
+from swarm.worker.settings import NotTransferred, Routes, Settings, StartMethod
 from swarm.worker.starting import prepare
 from swarm.worker.supervisor.loop import StopRequest, supervise
 
@@ -177,10 +177,16 @@ class Worker:
         if not self._running.acquire(blocking=False):
             raise InvalidState("this worker is already running; make another, or add processes")
         stop = self._stop
-        try:
-            settings, console = prepare(self.board, self._settings)
+
+        def attempt(obstacle: str = "") -> int:
+            settings, console = prepare(self.board, self._settings, obstacle)
             outlet = Outlet(console.show)
             return supervise(self.board, settings, stop, outlet, drain=drain, max_tasks=max_tasks)
+
+        try:
+            return attempt()
+        except NotTransferred as error:
+            return attempt(str(error))
         finally:
             self._interrupted, self._stop = stop.was_signalled, StopRequest()
             self._running.release()

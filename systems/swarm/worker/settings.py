@@ -12,10 +12,14 @@ from swarm.worker.importing import Importer, preserving_our_loggers
 
 if TYPE_CHECKING:
     from swarm.worker.programs.exec_program import ExecProgram
-    from swarm.worker.runner.forked import OpenFiles
+    from swarm.worker.runner.files import OpenFiles
     from swarm.worker.snapshot import Snapshot
 
 StartMethod = Literal["fork", "spawn"]
+
+
+class NotTransferred(InvalidInput):
+    """The handlers were pickled, and a fresh process could not unpickle them."""
 
 
 @dataclass(frozen=True, kw_only=True)

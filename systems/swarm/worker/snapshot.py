@@ -6,14 +6,16 @@ cannot be pickled, such as a connection that a handler uses, runners are forks o
 
 import gc
 import io
+import marshal
 import pickle
 import random
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, reduce
+from functools import cache, lru_cache, reduce
 from importlib import import_module
 from traceback import walk_stack
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, Self
 
 import cloudpickle
@@ -21,6 +23,8 @@ import cloudpickle
 from swarm._execution.handlers import Handler
 from swarm.task_board import TaskBoard
 from swarm.worker.log_records import LoggingCopy
+
+_CACHED_FUNCTION: Any = type(cache(len))  # which pickle would look up by name
 
 
 @dataclass
@@ -79,6 +83,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, self._generator_types):
             self.generators.append(value)
+        elif isinstance(value, CodeType):  # cloudpickle drops the file name, which tracebacks need
+            return marshal.loads, (marshal.dumps(value),)
         elif isinstance(value, ModuleType):
             self._check_importable(value.__name__)
         elif isinstance(value, type | FunctionType):
@@ -90,7 +96,17 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 self._check_importable(module)
                 if depth := _depth_under_decorators(value, module, name):
                     return _undecorated, (module, name, depth)
+        elif isinstance(value, _CACHED_FUNCTION) and _goes_by_value(value):
+            return _cached, (value.__wrapped__, value.cache_parameters())
         return super().reducer_override(value)
+
+
+def _goes_by_value(function: Any) -> bool:
+    return function.__module__ == "__main__" or "<" in function.__qualname__
+
+
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> object:
+    return lru_cache(**parameters)(function)
 
 
 def _generator_types() -> tuple[type, ...]:

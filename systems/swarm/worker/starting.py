@@ -10,7 +10,7 @@ from swarm.task_board import TaskBoard
 from swarm.worker import channel
 from swarm.worker.console import Console
 from swarm.worker.log_records import LoggingCopy, our_levels
-from swarm.worker.runner.forked import OpenFiles
+from swarm.worker.runner.files import OpenFiles
 from swarm.worker.settings import Settings
 
 # Once these have started their threads, they wait for them for ever in a fork.
@@ -19,8 +19,11 @@ _ordinals = count()
 _log = logging.getLogger("swarm.worker")
 
 
-def prepare(board: TaskBoard, settings: Settings) -> tuple[Settings, Console]:
-    """The settings for one run, and the console that shows its output in this process."""
+def prepare(board: TaskBoard, settings: Settings, obstacle: str = "") -> tuple[Settings, Console]:
+    """The settings for one run, and the console that shows its output in this process.
+
+    `obstacle` is the text of a NotTransferred that ended an earlier try before it began any task.
+    """
     settings = replace(settings, log_levels=our_levels(), ordinal=next(_ordinals))
     routes, method = settings.routes, settings.start_method
     channel.flush_output()  # what the program has printed comes before what handlers print
@@ -32,12 +35,14 @@ def prepare(board: TaskBoard, settings: Settings) -> tuple[Settings, Console]:
 
     copy = LoggingCopy(is_empty=settings.owns_process)
     snapshot, console = Snapshot(board, routes.handlers, copy), Console(copy.handlers)
-    if method != "fork":
+    if obstacle:
+        _excuse_forking(obstacle, method)
+    elif method != "fork":
         try:
             settings = replace(settings, snapshot=snapshot.pickled(), start_method="spawn")
             return replace(settings, routes=replace(routes, handlers={})), console
         except Exception as error:
-            _excuse_forking(f"the handlers cannot go to a fresh process: {error}", method)
+            _excuse_forking(str(error), method)
     routes = routes.imported(board)
     snapshot.handlers = routes.handlers
     snapshot.find_generators()
@@ -45,7 +50,8 @@ def prepare(board: TaskBoard, settings: Settings) -> tuple[Settings, Console]:
     return replace(settings, start_method="fork"), console
 
 
-def _excuse_forking(cause: str, method: str | None) -> None:
+def _excuse_forking(obstacle: str, method: str | None) -> None:
+    cause = f"the handlers cannot go to a fresh process: {obstacle}"
     if method == "spawn":
         raise InvalidInput(f"{cause}; leave out start_method, and they are forked") from None
     level, text = logging.INFO, f"runners are forks, since {cause}"

@@ -5,6 +5,8 @@ import os
 import socket
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial, wraps
 from pathlib import Path
 from typing import Any, Protocol, TypedDict
@@ -23,6 +25,7 @@ from swarm import (
     Worker,
     current_task,
 )
+from swarm._execution.working_directory import _unshare_directory
 from swarm.testing import run_inline
 
 
@@ -223,9 +226,16 @@ def test_a_handler_can_stop_its_runtime_and_keep_its_task_whole(run, live_board)
     assert 1 <= sum(len(task.attempts) for task in others) <= 3
 
 
+def can_unshare():
+    """Only Linux can give a thread its own directory, and containers often forbid it."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(_unshare_directory).result()
+
+
 def test_one_task_leaves_the_next_its_directory_and_its_board(run, live_board):
     def untidy(task):
-        os.chdir("/")
+        with suppress(FinalError):  # where threads must share a directory
+            os.chdir("/")
         with current_task().board as board:
             board.counts()
 
@@ -239,16 +249,25 @@ def test_one_task_leaves_the_next_its_directory_and_its_board(run, live_board):
     assert live_board.get("t1").result == here
 
 
-def test_a_task_that_ends_does_not_move_one_that_shares_its_process(live_board, tmp_path):
-    def stays(task):
+def test_a_task_cannot_move_those_that_share_its_process(live_board, tmp_path):
+    def moves(task):
         os.chdir(tmp_path)
         current_task().board.post(Task(task_id="quick", task_type="quick"))
         current_task().board.wait(["quick"], timeout=60)
         return os.getcwd()
 
-    live_board.post(Task(task_id="stays", task_type="stays"))
-    under_a_worker(live_board, {"stays": stays, "quick": repr}, concurrency=2)
-    assert live_board.get("stays").result == str(tmp_path)
+    async def moves_async(task):
+        os.chdir(tmp_path)
+
+    handlers = {"moves": moves, "async": moves_async, "quick": lambda task: os.getcwd()}
+    live_board.post_many(Task(task_id=name, task_type=name) for name in ("moves", "async"))
+    under_a_worker(live_board, handlers, concurrency=3)
+    assert "cannot change the working directory" in live_board.get("async").result["error"]
+    if can_unshare():
+        assert live_board.get("moves").result == str(tmp_path)
+        assert live_board.get("quick").result == os.getcwd()
+    else:
+        assert "cannot change the working directory" in live_board.get("moves").result["error"]
 
 
 def test_a_connection_can_be_kept_between_async_tasks(run, live_board):

@@ -208,6 +208,38 @@ def test_a_program_is_found_after_a_handler_has_changed_directory(rig):
     assert rig.outcomes("t") == rig.outcomes("check") == ["completed"]
 
 
+def test_what_earlier_tasks_leaked_does_not_fail_a_later_one(rig):
+    source = """
+        import swarm
+        leaked = []
+
+        def handle(task):
+            leaked.append(b"x" * (100 << 20))
+            if len(leaked) > 1:
+                swarm.current_task().wait_cancelled(60)
+    """
+    limit = (psutil.Process().memory_info().rss >> 20) + 150
+    drain(rig, source, "--max-memory", f"{limit}M", tasks=2)
+    assert (rig.outcomes("t0"), rig.outcomes("t1")) == (["completed"], ["released", "completed"])
+
+
+@BOTH
+def test_killing_a_runner_loses_nothing_that_completed_tasks_wrote(rig, method):
+    source = """
+        import os
+        early, late = open("early", "a"), []
+
+        def handle(task):
+            if task.task_id == "t2" and not task.attempts:
+                os._exit(1)
+            late.append(open("late", "a"))
+            for file in (early, late[0]):
+                file.write(task.task_id)
+    """
+    drain(rig, source, "--start-method", method, tasks=3)
+    assert Path("early").read_text() == Path("late").read_text() == "t0t1t2"
+
+
 def test_memory_that_forks_share_counts_once(rig):
     source = """
         import multiprocessing, time

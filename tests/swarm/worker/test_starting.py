@@ -13,7 +13,7 @@ from textwrap import dedent
 
 import pytest
 
-from swarm import App, InvalidInput, SwarmError, Task, Worker
+from swarm import App, InvalidInput, Task, Worker
 
 # With a lock among its globals, a function cannot be pickled, and runners are forks.
 EITHER_WAY = pytest.mark.parametrize("client", ["contextlib.nullcontext()", "threading.Lock()"])
@@ -135,15 +135,40 @@ def test_spawn_names_what_cannot_be_pickled_and_the_remedy(live_board):
 
 
 @pytest.mark.slow
-def test_what_cannot_be_unpickled_stops_the_workers_with_the_remedy(live_board):
+def test_what_cannot_be_unpickled_goes_on_working_unless_spawn_was_asked_for(live_board):
     class Client:
         def __reduce__(self):
             return int, ("no number",)
 
     app, client = App(live_board), Client()
     use = app.task(task_type="use")(lambda: bool(client))
-    with pytest.raises(SwarmError, match=r'no number.*start_method="fork"'), app.workers(1):
+    with app.workers(1):
+        assert use.submit().result(60) is True
+    use.submit()
+    assert Worker(live_board, app.handlers()).run(drain=True) == 1
+    with (
+        pytest.raises(InvalidInput, match=r"no number.*leave out start_method"),
+        app.workers(1, start_method="spawn"),
+    ):
         use.submit().result(60)
+
+
+@pytest.mark.slow
+def test_cached_functions_of_a_script_reach_a_fresh_process(rig):
+    output = run_script("""
+        import functools, swarm
+        app = swarm.App("board")
+
+        @functools.cache
+        def fibonacci(n): return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+        @app.task
+        def calls(n: int) -> list: return [fibonacci(n), fibonacci.cache_info().misses]
+
+        with app.workers(processes=1, start_method="spawn"):
+            print(calls.submit(20).result())
+    """)
+    assert output == "[6765, 21]\n"
 
 
 def test_forks_do_not_share_a_tcp_connection(live_board):
@@ -178,4 +203,4 @@ def test_a_record_keeps_its_extras_and_its_traceback(live_board, caplog, method)
     [record] = caplog.records
     assert (record.getMessage(), record.path, record.n) == ("of x", "a", [1])
     assert record.process == live_board.get(task_id).result
-    assert "JSONDecodeError" in record.exc_text
+    assert 'json.loads("")' in record.exc_text

@@ -15,26 +15,11 @@ import stat
 import sys
 import threading
 import weakref
-from collections.abc import Iterable
 from contextlib import suppress
 from types import FunctionType
-from typing import Any
 
 from swarm.worker.channel import flush
-
-_BUFFERED = (io.BufferedWriter, io.BufferedRandom)
-
-
-class OpenFiles:
-    """The files that this process has open for writing now. Forks share them, buffers included."""
-
-    def __init__(self) -> None:
-        self._files = weakref.WeakSet(_plain_files_among(gc.get_objects()))
-
-    def flush(self) -> None:
-        """Do this before a fork, or each child would write the buffered data again."""
-        for file in list(self._files):
-            flush(file)
+from swarm.worker.runner.files import OpenFiles, descriptors
 
 
 def disown_parent() -> None:
@@ -74,7 +59,7 @@ def drop_tcp_connections() -> None:
     default_timeout = socket.getdefaulttimeout()
     socket.setdefaulttimeout(None)  # or looking at a socket would make it non-blocking
     with closed:
-        for fd in map(int, os.listdir("/dev/fd")):
+        for fd in descriptors():
             if fd > 2 and _is_tcp_connection(fd):
                 os.dup2(closed.fileno(), fd, inheritable=False)
     socket.setdefaulttimeout(default_timeout)
@@ -85,14 +70,13 @@ def shut_down(inherited: OpenFiles) -> None:
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
     own = gc.get_objects()
-    files = _plain_files_among(own)
+    files = OpenFiles()
     for file in own:  # text first: it may be wrapped around something that is closed next
         if type(file) is io.TextIOWrapper:
             flush(file)
     for thing in reversed(own):
         _finalize(thing)
-    for file in files:
-        flush(file)
+    files.flush()
     inherited.flush()
     with suppress(ImportError):
         import ctypes
@@ -108,23 +92,6 @@ def _finalize(thing: object) -> None:
         is_stream = issubclass(kind, io.IOBase) and isinstance(kind.close, FunctionType)
         if destructor and (is_stream or isinstance(destructor, FunctionType)):
             destructor(thing)
-
-
-def _plain_files_among(objects: Iterable[object]) -> list[Any]:
-    kinds = {io.TextIOWrapper, *_BUFFERED}
-    return [thing for thing in objects if type(thing) in kinds and _is_plain_file(thing)]
-
-
-def _is_plain_file(file: Any) -> bool:
-    """Whether it writes straight to a regular file.
-
-    Flushing a pipe could block, and flushing a compressor would end its parent's stream twice.
-    """
-    with suppress(AttributeError, OSError, ValueError):
-        buffered = file.buffer if type(file) is io.TextIOWrapper else file
-        if type(buffered) in _BUFFERED and type(buffered.raw) is io.FileIO:
-            return stat.S_ISREG(os.fstat(file.fileno()).st_mode)
-    return False
 
 
 def _is_tcp_connection(fd: int) -> bool:

@@ -25,6 +25,7 @@ from swarm.worker import channel, log_records, process_tree, reports
 from swarm.worker.channel import NUMBER
 from swarm.worker.reports import Encoded, Logged, News, Output, Secrets, Started, TimeoutLifted
 from swarm.worker.runner.capture import Capture, Pipe, watch_for_secrets
+from swarm.worker.runner.files import KeptFiles
 from swarm.worker.runner.senders import ProgressSender, StartSender
 from swarm.worker.runner.threads import LoopThread, die, start_helper
 from swarm.worker.settings import Routes
@@ -64,6 +65,7 @@ class Runner:
         self._is_halting = False
         self._send_lock, self._is_sending = threading.RLock(), False
         self._loop = LoopThread()
+        self.kept_files = KeptFiles()
         self._progress = ProgressSender(self._send)
         self._starts = StartSender(self._report_start)
         os.dup(links.work.fileno())  # never closed, so that the supervisor's EOF means our exit
@@ -180,6 +182,7 @@ class Runner:
         self._capture.end_task()
         if os.getpid() != self._pid:  # a handler's fork has returned from the handler
             os._exit(0)
+        self.kept_files.flush()
         if invocation.has_rate:
             self._starts.end(invocation.number)
         del self._running[invocation.number]

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+from swarm._execution.working_directory import working_directory
 from swarm._util import lock_waits
 from swarm.errors import InvalidInput, SwarmError
 from swarm.task_board import TaskBoard
@@ -15,7 +16,7 @@ from swarm.worker.reports import Imported, ImportFailed
 from swarm.worker.runner import forked
 from swarm.worker.runner.capture import Pipe
 from swarm.worker.runner.loop import Links, Runner
-from swarm.worker.settings import Routes, Settings
+from swarm.worker.settings import NotTransferred, Routes, Settings
 
 
 class Orders(NamedTuple):
@@ -49,7 +50,9 @@ def run_inherited(links: Links, orders: Orders, can_use_streams: bool) -> None:
     forked.keep_openmp_to_one_thread()
     if settings.processes > 1:
         forked.drop_tcp_connections()
-    _serve(orders.runner(links, can_use_streams), orders)
+    runner = orders.runner(links, can_use_streams)
+    runner.kept_files.inherited = settings.open_files
+    _serve(runner, orders)
     forked.shut_down(settings.open_files)
 
 
@@ -78,15 +81,14 @@ def _serve(runner: Runner, orders: Orders) -> None:
         try:
             board, routes = _load(runner, orders)
         except Exception as error:
-            cause = (
-                f"a fresh process cannot load the handlers: {type(error).__name__}: {error}. "
-                'With start_method="fork" it would not have to'
-            )
+            cause = f"a runner cannot load the handlers: {type(error).__name__}: {error}"
             reason = error if isinstance(error, SwarmError) else InvalidInput(cause)
             runner.announce(ImportFailed(pickle.dumps(reason)))
             return
         with suppress(ConnectionError):
             runner.announce(Imported(routes.handled_types))
+        if orders.capacity > 1:
+            working_directory.keep_tasks_apart()
         runner.serve(board, routes, orders.capacity)
 
 
@@ -98,7 +100,10 @@ def _load(runner: Runner, orders: Orders) -> tuple[TaskBoard, Routes]:
 
     snapshot = settings.snapshot
     if isinstance(snapshot, bytes):
-        snapshot = Snapshot.unpickled(snapshot)
+        try:
+            snapshot = Snapshot.unpickled(snapshot)
+        except (Exception, SystemExit) as error:
+            raise NotTransferred(f"{type(error).__name__}: {error}") from None
     routes = replace(settings.routes, handlers=snapshot.handlers).imported(snapshot.board)
     snapshot.logging.install(runner.send_record)
     snapshot.reseed(settings.ordinal, orders.ordinal)

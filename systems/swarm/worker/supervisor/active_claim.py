@@ -44,6 +44,7 @@ class ActiveClaim:
     rated: Sequence[str] = ()  # those of its resources that have a rate
     number: int = 0  # names it in messages to and from its runner
     needs_own_process: bool = False
+    needs_new_process: bool = False
     began_at: float | None = None
     waited_before: float = 0.0  # `waits` of its runner, when it began
     is_timed: bool = True  # whether a timeout still applies

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import count
 
 from swarm._execution.outcomes import Deferral, Halt
@@ -47,6 +47,7 @@ class Dispatcher:
         self._brake = brake
         self._numbers = count(1)
         self._idle_deaths: list[float] = []
+        self._to_run_afresh: set[str] = set()
 
     def claims(self) -> Iterator[ActiveClaim]:
         yield from self.waiting
@@ -105,6 +106,10 @@ class Dispatcher:
         elif last and last.began_at is None and now - last.claimed_at > 2 * self._batch.window:
             self.give_back(runner.recall())
 
+    def run_afresh(self, claims: Iterable[ActiveClaim]) -> None:
+        """If these tasks are claimed here again, start a process for each."""
+        self._to_run_afresh.update(claim.task.task_id for claim in claims)
+
     def _place(self, claims: list[ActiveClaim], batch: int) -> None:
         routes, is_shared = self._pool.routes, self._settings.concurrency > 1
         for claim in claims:
@@ -114,6 +119,8 @@ class Dispatcher:
             claim.needs_own_process = claim.task.lost_claims > 0 or (
                 is_shared and routes.program_for(claim.task) is not None
             )
+            if self._to_run_afresh and claim.task.task_id in self._to_run_afresh:
+                claim.needs_own_process = claim.needs_new_process = True
         self.give_back(self._pool.place(claims, batch))
 
     # Collecting
@@ -166,7 +173,7 @@ class Dispatcher:
     def _check_import(self, runner: RunnerProcess) -> None:
         """Raise if a runner could not import the handlers, or found some missing."""
         if runner.import_error:
-            raise runner.import_error
+            raise SwarmError(f"a new runner cannot load the handlers: {runner.import_error}")
         if runner.imported.types and (
             missing := set(self._pool.routes.handled_types).difference(runner.imported.types)
         ):

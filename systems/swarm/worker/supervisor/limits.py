@@ -80,8 +80,13 @@ class Limits:
                 self._dispatcher.give_back(runner.recall())
                 # With several tasks running, the cause is unknown until each has run alone.
                 is_alone = len(runner.claims) == 1 or runner.capacity == 1
-                failure = Failure(f"MemoryError: {cause}")
-                self._dispatcher.kill(runner, failure if is_alone else Loss(f"its process {cause}"))
+                ending: Ending = Loss(f"its process {cause}")
+                if is_alone and runner.has_run_a_task:  # an earlier task may have leaked it
+                    ending = Deferral(reason=f"its process {cause}; it will get a new one")
+                    self._dispatcher.run_afresh(runner.claims.values())
+                elif is_alone:
+                    ending = Failure(f"MemoryError: {cause}")
+                self._dispatcher.kill(runner, ending)
 
     def _stop(self, runner: RunnerProcess, claim: ActiveClaim, ending: Ending) -> None:
         # Nothing new should begin in a process that may be killed.

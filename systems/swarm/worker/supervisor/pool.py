@@ -144,7 +144,7 @@ class Pool:
     def _place_alone(self, claim: ActiveClaim) -> bool:
         if not self.free_capacity(1, 0):
             return False
-        if self._settings.concurrency > 1:
+        if self._settings.concurrency > 1 or claim.needs_new_process:
             runner = self._start(1, only_task=claim)
         else:
             runner = next(runner for runner in self.runners if runner.free_capacity(1))
