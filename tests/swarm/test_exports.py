@@ -16,7 +16,11 @@ SOURCE = Path(swarm.__file__).parent
 # Packages with an interface of their own. The rest of the library is reached through `swarm`.
 PACKAGES = [name for name in ("agents", "landing", "plans") if (SOURCE / name).is_dir()]
 FRONT_ENDS = {"_frontend", "cli", "dashboard", "demo", "mcp", "cluster"}
-NEVER_RAISED = {"ParameterRefused", "ProgramFailed"}  # the library catches these itself
+NEVER_RAISED = {
+    "NotTransferred",
+    "ParameterRefused",
+    "ProgramFailed",
+}  # the library catches these itself
 
 
 @cache

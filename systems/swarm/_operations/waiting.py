@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from functools import partial
 from itertools import islice
 
-from swarm._operations import claiming
+from swarm._operations import claiming, handover
 from swarm._operations.claiming import LIVENESS_SECONDS
 from swarm._queries.claims import Claimant
 from swarm._queries.endings import Endings, statuses
@@ -43,6 +43,7 @@ def claim(store: Store, claimant: Claimant, limit: int, wait: float) -> list[Tas
             claimed = store.write(partial(attempt, eager=False))[0]
         left = deadline - store.system.monotonic()
         if claimed or watcher is None or left <= 0:
+            handover.wait(store, claimed, _is_abandoned)
             return claimed
         watcher.wait(min(left, pause))
         if _is_abandoned():

@@ -320,6 +320,14 @@ def test_two_doctors_meet_though_each_host_keeps_its_listing(tmp_path, monkeypat
     assert not list(tmp_path.glob(".doctor/*"))
 
 
+def test_the_doctor_fails_a_folder_that_this_host_exports(tmp_path, monkeypatch):
+    (shared := tmp_path / "our data/board").mkdir(parents=True)
+    (tmp_path / "etab").write_text(f"{tmp_path}/our\\040data\t*(rw,sync)\n")
+    monkeypatch.setattr("swarm.cluster.doctor._EXPORTS", tmp_path / "etab")
+    assert [finding.name for finding in diagnose(shared).findings if not finding.ok] == ["export"]
+    assert diagnose(tmp_path).ok
+
+
 def test_the_doctor_says_what_is_missing(tmp_path):
     with pytest.raises(WaitTimeout, match="two hosts"):
         diagnose(tmp_path, pair=True, timeout=0.01)
