@@ -643,7 +643,7 @@ class TaskBoard:
 
     def history(self, task_id: str) -> list[Change]:
         """Each change to the task that the journal still has, oldest first."""
-        return self._store.read(lambda view: listing.history(view, task_id))
+        return self._store.read(lambda view: listing.history(view, task_id, self._whole))
 
     def why(self, task_id: str) -> str:
         """What keeps the task from running, in words. Raises NotFound."""

@@ -56,10 +56,13 @@ Change.task = property(_get_task, _set_task)  # type: ignore[assignment]
 
 
 class ChangeReader:
-    """Keeps the entries that its changes rest on, so they outlive pruning and a closed board."""
+    """Keeps the entries that its changes rest on, so they outlive pruning and a closed board.
 
-    def __init__(self, journal: Journal) -> None:
-        self._journal = journal
+    `finish` is applied to each task as it is built.
+    """
+
+    def __init__(self, journal: Journal, finish: Callable[[Task], Task] | None = None) -> None:
+        self._journal, self._finish = journal, finish
         self._entries: dict[int, Entry] = {}  # by position, as are the statuses
         self._statuses: dict[int, TaskStatus] = {}
         self._states = States(_Kept(self._entries.get))
@@ -76,8 +79,12 @@ class ChangeReader:
             before = self._statuses[link.base] if link.base else TaskStatus.PENDING
             status = (fields["set"] if link.base else fields).get("status", before)
             self._entries[link.position], self._statuses[link.position] = link, TaskStatus(status)
-        task = _Unbuilt(self._statuses[entry.position], partial(self._states.task, entry))
+        task = _Unbuilt(self._statuses[entry.position], partial(self._build, entry))
         return Change(entry.seq, entry.at, entry.verb, entry.key, cast("Task", task))
+
+    def _build(self, entry: Entry) -> Task | None:
+        task = self._states.task(entry)
+        return self._finish(task) if task and self._finish else task
 
 
 class _Kept(NamedTuple):

@@ -68,11 +68,11 @@ def _as_of(files: Snapshot, row: Row, horizon: int) -> Task | None:
     return files.task_at(row)  # its past has been pruned
 
 
-def history(view: View, task_id: str) -> list[Change]:
+def history(view: View, task_id: str, finish: Callable[[Task], Task] | None = None) -> list[Change]:
     """Oldest first. After pruning, it begins with the state that was kept."""
     row = view.locate(task_id) if view.task(task_id) else None
     entries = list(view.journal.versions(row.position))[::-1] if row else []
-    reader = ChangeReader(view.journal)
+    reader = ChangeReader(view.journal, finish)
     found: list[Change] = []
     for entry in entries:
         if not (entry.verb == KEEP and found) and (change := reader.read(entry)):

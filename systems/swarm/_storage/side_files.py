@@ -54,6 +54,12 @@ def add(store: Store, source: Source, suffix: str) -> Reference:
     return {KEY: name, "bytes": draft.tell()}
 
 
+def release(store: Store, data: object) -> None:
+    """Unpin the files named in JSON data that needs no commit, since the board already has it."""
+    if names := named_in(to_line(data)):
+        store.write(lambda txn: [txn.unpin(name) for name in names])
+
+
 def is_reference(value: object) -> TypeGuard[Reference]:
     return type(value) is dict and isinstance(name := value.get(KEY), str) and bool(is_name(name))
 

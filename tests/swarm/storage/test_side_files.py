@@ -6,7 +6,7 @@ import tracemalloc
 
 import pytest
 
-from swarm import InvalidInput, StorageError, TaskBoard
+from swarm import App, InvalidInput, StorageError, TaskBoard
 from swarm._storage import side_files
 from swarm._storage.maintenance import side_references
 from swarm.task_board import store_of
@@ -83,6 +83,18 @@ def test_a_file_goes_with_the_last_task_that_names_it(board):
     assert (board.prune(0).files, stored(board)) == (0, [b"data"])
     board.mark_done("b")
     assert (board.prune(0).files, stored(board)) == (1, [])
+
+
+def test_a_map_that_was_resumed_frees_its_files_when_it_is_deleted(board):
+    @App(board).task
+    def size(data: bytes) -> int:
+        return len(data)
+
+    for _ in range(2):
+        sizes = size.map([bytes(2**20)], job="sizes")
+    assert len(stored(board)) == 1
+    sizes.delete()
+    assert stored(board) == []
 
 
 def test_a_schedule_and_the_history_of_a_task_keep_a_file(board, clock):
@@ -177,4 +189,5 @@ def test_a_result_of_any_size_is_stored_and_read_back(board):
     assert (board.storage_path / "a.json").stat().st_size < 4096
     assert board.get("a").result == board.dependency_results(after)["a"] == result
     assert board.wait("a")[0].result == next(board.iter_tasks()).result == result
+    assert board.history("a")[-1].task.result == result
     assert path(board, result["inner"]).read_bytes() == b"data"
