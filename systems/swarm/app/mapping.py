@@ -14,7 +14,7 @@ from swarm._operations import jobs, partials, steering
 from swarm._queries.endings import rows_of
 from swarm._queries.workers import CALLER
 from swarm._rules import transitions
-from swarm._storage import Presence, Transaction, View
+from swarm._storage import Presence, Transaction, View, side_files
 from swarm.app.changes.code import Code
 from swarm.app.changes.rules import ON_CHANGE, OnChange, Review, Verdict, check_policy
 from swarm.app.changes.upstream import result_digest
@@ -173,6 +173,7 @@ class _Posting:
 
     def take(self, tasks: list[Task]) -> None:
         stored = self._store.read(partial(_stored, task_ids=[task.task_id for task in tasks]))
+        side_files.release(self._store, [task.payload for task, _ in stored.values()])
         new = []
         for task in tasks:
             found = stored.get(task.task_id) or self._stored_by_format_2(task)
