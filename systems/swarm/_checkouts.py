@@ -57,7 +57,7 @@ def around(start: Path) -> Iterator[Checkout]:
 
 def nearest(start: Path) -> Checkout | None:
     """The innermost checkout that contains `start`, or None. Raises DanglingCheckout."""
-    return next(filter(None, map(_at, (start, *start.parents))), None)
+    return next(filter(None, map(at, (start, *start.parents))), None)
 
 
 def in_main_worktree(path: Path) -> Path:
@@ -77,7 +77,8 @@ def first_line(path: Path) -> str:
         return os.fsdecode(file.readline(8192)).strip()
 
 
-def _at(folder: Path) -> Checkout | None:
+def at(folder: Path) -> Checkout | None:
+    """The checkout whose top is `folder`, or None. Raises DanglingCheckout."""
     marker = folder / ".git"
     if os.path.isfile(marker / "HEAD"):
         return Checkout(folder, marker, marker)

@@ -15,6 +15,7 @@ from tests.swarm.cli.driving import data
 from tests.swarm.landing.project import Project, git, write
 
 WORK = {"shared.txt": "two\n", "other.txt": None, "new/file.txt": "new\n"}
+IGNORED = {"results.local": "ignored\n"}
 
 
 def is_killed(action, when):
@@ -55,10 +56,15 @@ def finish(project):
     data("status")
     assert (project.status("a") == "COMPLETED") == (project.landed() == ["a"])
     assert git("status", "--porcelain") == ""
+    was_handed_in = project.board.get("a").review
+    data("land")
     if project.status("a") == "CLAIMED":
         project.board.hold("a", "its holder is dead"), project.board.resume("a")
     if project.status("a") == "PENDING":
-        assert project.claim("a").done().code == 0
+        assert not was_handed_in
+        claim = project.claim("a")
+        assert (claim.path / "results.local").exists()
+        assert claim.done().code == 0
     if project.status("a") == "HELD":
         data("approve", "a")
     assert project.landed() == ["a"]
@@ -69,13 +75,14 @@ def finish(project):
 
 
 def landing_it(project):
-    project.claim("a").write(WORK)
+    project.claim("a").write(WORK | IGNORED)
     project.commit({"newer.txt": "newer\n"})
     return lambda: landing.land(project.board, project.board.get("a"))
 
 
 def taking_over(project):
-    data("release", *project.claim("a").write(WORK).proof)
+    project.claim("a").write(WORK | IGNORED)
+    project.board.hold("a", "displace it"), project.board.resume("a")
     project.commit({"newer.txt": "newer\n"})
     return lambda: landing.open_worktree(project.board, project.board.claim("a", "bob"))
 
@@ -87,7 +94,13 @@ def approving(project):
     return lambda: landing.approve(project.board, "a", "grace")
 
 
-@pytest.mark.parametrize("scene", [landing_it, taking_over, approving])
+def pushing(project):
+    project.add_remote()
+    project.hand_in("a", WORK)
+    return lambda: landing.run_queue(project.board)
+
+
+@pytest.mark.parametrize("scene", [landing_it, taking_over, approving, pushing])
 @pytest.mark.timeout(1800)
 def test_killed_at_any_step_a_task_lands_once(scene, tmp_path, monkeypatch):
     for number in itertools.count():
@@ -95,6 +108,8 @@ def test_killed_at_any_step_a_task_lands_once(scene, tmp_path, monkeypatch):
         with project.board:
             was_killed = is_killed(scene(project), nth(number))
             finish(project)
+            if scene is pushing:
+                assert git("rev-parse", "main", cwd="../origin.git") == project.main()
         if not was_killed:
             assert number > 12
             break

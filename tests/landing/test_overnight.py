@@ -121,8 +121,9 @@ def test_in_the_morning_the_plan_is_on_main(tmp_path, monkeypatch):
 
     assert sorted(project.landed()) == sorted(ids)
     pointed_to = git("log", "--walk-reflogs", "--format=%H", "main").split()[:-2]
-    assert pointed_to == git("rev-list", f"{first}..main").split()
-    assert set(pointed_to) == {tasks[name].result["commit"] for name in ids}
+    commits = git("rev-list", f"{first}..main").split()
+    assert pointed_to == [commit for commit in commits if commit in pointed_to]
+    assert set(commits) == {tasks[name].result["commit"] for name in ids}
     git("clone", "-q", ".", copy := tmp_path / "copy")
     for commit in pointed_to:
         git("checkout", "-q", commit, cwd=copy)
@@ -130,7 +131,7 @@ def test_in_the_morning_the_plan_is_on_main(tmp_path, monkeypatch):
     assert sorted(project.on_main("ODD").split()) == sorted(ids[::2])
 
     assert git("status", "--porcelain") == "M other.txt"
-    left = [path.name for path in tmp_path.glob("project.swarm-worktrees/[!.]*")]
+    left = [path.name for path in tmp_path.glob("*/.swarm-worktrees/*")]
     assert left == [Path(tasks["hopeless"].worktree).name]
     assert "test_hopeless.py" in swarm("diff", "hopeless").out
     assert project.board.check().ok

@@ -1,8 +1,14 @@
 import shlex
+import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
-from tests.swarm.cli.driving import data, installed
-from tests.swarm.landing.project import git, write
+import psutil
+
+from tests.support import until
+from tests.swarm.cli.driving import SWARM, data, installed, swarm
+from tests.swarm.landing.project import SlowCheck, git, write
+from tests.swarm.worker.rig import is_gone
 
 PROOF = '"$SWARM_TASK_ID" --token "$SWARM_CLAIM_TOKEN"'
 
@@ -56,16 +62,85 @@ def test_a_tasks_own_command_runs_in_the_same_folder_of_its_worktree(project):
     assert project.on_main("src/new.txt") == "old"
 
 
-def test_without_worktrees_a_program_cannot_pass_off_or_mix_up_its_edits(project, monkeypatch):
+def test_a_program_gets_a_worktree_unasked_and_a_failing_main_ends_the_drain(project):
+    data("init", "--verify", "test -e mended")
+    project.add("a"), project.add("b", depends_on=["a"])
+    script = "touch $SWARM_TASK_ID; git add .; git commit -qm Work"
+    assert "fails the check by itself" in work(script)
+    assert ("a" in project.files(), project.board.get("a").failures) == (False, 0)
+    project.commit({"mended": ""})
+    work(script)
+    assert project.landed() == ["a", "b"]
+
+
+def test_commands_do_not_land_unless_asked(project, monkeypatch):
+    git("worktree", "add", "-q", "../mine")
+    monkeypatch.chdir("../mine")
+    project.commit({"half.txt": "half done\n"}, cwd=".")
+    data("add", "--id", "a", "--command", "touch made.txt")
+    assert installed("worker", "--run-commands", "--drain").code == 0
+    assert (project.status("a"), project.landed()) == ("COMPLETED", [])
+    assert git("status", "--porcelain") == "?? made.txt"
+
+
+def test_a_program_that_changes_nothing_is_held_unless_it_says_so(project):
+    project.add("asks"), project.add("means")
+    work(f"echo May I write?; test $SWARM_TASK_ID = asks || swarm done {PROOF} --no-change -r 7")
+    assert project.board.get("asks").hold_reason.endswith("May I write?")
+    assert project.board.get("means").result == 7
+    project.assert_tidy()
+
+
+@contextmanager
+def running(script, *flags):
+    argv = [SWARM, "worker", "--exec", shlex.join(["sh", "-c", script]), *flags]
+    with subprocess.Popen(argv) as worker:
+        try:
+            yield worker
+        finally:
+            worker.kill()
+
+
+def test_a_landing_that_waits_for_the_person_frees_its_runner_and_obeys_sigterm(project):
+    project.add("waits"), project.add("other")
+    write(project.root, {"waits.txt": "mine\n"})
+    with running("echo work > $SWARM_TASK_ID.txt", "--drain") as worker:
+        until(lambda: project.status("other") == "COMPLETED")
+        assert "commit, stash or move waits.txt" in swarm("status").out
+        worker.terminate()
+        worker.wait(30)
+    Path("waits.txt").unlink()
+    work("exit 1")
+    assert project.landed() == ["other", "waits"]
+
+
+def test_after_a_kill_during_the_check_the_agent_does_not_run_again(project, tmp_path):
+    check, script = SlowCheck(tmp_path), "echo run >> a.txt"
     project.add("a")
-    assert "commits are not checked" in work("echo a > a.txt")
-    assert "worktree" in project.board.get("a").result["error"]
-    git("worktree", "add", "-q", "../own")
-    monkeypatch.chdir("../own")
-    assert "--worktree" in installed("worker", "--exec", "true", "--processes", "2").err
-    data("retry", "a")
-    work("echo b > b.txt")
-    assert project.on_main("b.txt") == "b"
+    with running(script):
+        process = psutil.Process(check.began())
+    until(lambda: is_gone(process))
+    check.go.touch()
+    work(script)
+    assert project.on_main("a.txt") == "run"
+
+
+def test_one_runner_fills_the_queue_while_a_check_runs(project, tmp_path):
+    all_in = tmp_path / "all-in"
+    checks = project.count_checks(f"until test -e {all_in}; do sleep 0.02; done")
+    for number in range(20):
+        project.add(f"t{number}")
+    with running("touch $SWARM_TASK_ID", "--drain") as worker:
+        until(lambda: data("status")["landing_count"] == 20, timeout=120)
+        all_in.touch()
+        assert worker.wait(120) == 0
+    assert (len(project.landed()), checks()) == (20, 2)
+
+
+def test_a_worker_that_stops_after_some_tasks_lands_them_first(project):
+    project.add("a"), project.add("b")
+    work("touch $SWARM_TASK_ID", "--max-tasks", "1")
+    assert project.landed() == ["a"]
 
 
 def test_the_timeout_is_the_programs_and_not_the_checks(project):

@@ -3,6 +3,8 @@
 `swarm.landing` is imported only for boards that do.
 """
 
+import errno
+import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
@@ -12,13 +14,15 @@ from typing import TypedDict, Unpack
 
 from swarm._frontend import claims, location, task_views, truncation
 from swarm._frontend.truncation import Data
+from swarm._operations.holding import Ticket
+from swarm._operations.landing import ask_worker, set_aside
 from swarm._queries import git_work
 from swarm._rules import transitions
 from swarm._storage import View
 from swarm._util.threads import in_background
 from swarm.errors import ClaimLost, InvalidInput, SwarmError
 from swarm.governance import Governance
-from swarm.task import Task, TaskStatus
+from swarm.task import RUNNING, Task, TaskStatus
 from swarm.task_board import TaskBoard, store_of
 
 _CLOSING_SECONDS = 5.0
@@ -49,10 +53,13 @@ def recover(board: TaskBoard) -> None:
             landing.recover(board)
 
 
-def inherited(board: TaskBoard, parent_id: str | None) -> Data:
-    """The defaults of a new child. Where work lands, a subtask meets conflicts like its parent."""
-    parent = board.get(parent_id) if parent_id and lands(board) else None
-    return parent.model_dump(include={"max_retries", "retry_delay"}) if parent else {}
+def inherited(board: TaskBoard, parent_id: str | None, is_command: bool = False) -> Data:
+    """The defaults of a new task. Where work lands it meets conflicts, so it has retries."""
+    if not lands(board):
+        return {}
+    if parent := board.get(parent_id) if parent_id else None:
+        return parent.model_dump(include={"max_retries", "retry_delay"})
+    return {} if is_command else {"max_retries": store_of(board).read(git_work.default_retries)}
 
 
 def before_claim(board: TaskBoard, worktree: bool) -> None:
@@ -64,25 +71,34 @@ def before_claim(board: TaskBoard, worktree: bool) -> None:
         recover(board)
 
 
-def prepare_work(board: TaskBoard, task: Task, worktree: bool, full: bool = False) -> Data:
-    """Prepare the folder in which a claimed task is worked on, and return the claim's reply."""
-    if lands(board):
-        from swarm.landing.workplace import find_workplace
+def prepare_work(
+    board: TaskBoard, task: Task, here: bool = False, full: bool = False, worktree: bool = False
+) -> Data:
+    """Give a claimed task its worktree, and return the claim's reply.
 
-        if place := find_workplace(board, task, location.current_folder(), worktree=worktree):
-            facts = {"notice": place.notice} if place.notice else {}
-            return task_views.brief(board, place.task, full, **facts)
-    return task_views.brief(board, task, full)
+    With `here`, that is the caller's own, if it is in one. A command gets one only with `worktree`.
+    """
+    if not (lands(board) and (worktree or here or not task.argv)):
+        return task_views.brief(board, task, full)
+    from swarm import landing
+
+    place = landing.open_worktree(board, task, own=location.current_folder() if here else None)
+    facts = {"notice": place.notice} if place.notice else {}
+    return task_views.brief(board, place.task, full, **facts)
 
 
 def done(
-    board: TaskBoard, task_id: str, token: str, result: object, **controls: Unpack[Controls]
+    board: TaskBoard,
+    task_id: str,
+    token: str,
+    result: object,
+    no_change: bool = False,
+    **controls: Unpack[Controls],
 ) -> Task:
     """Complete a task, which on a board that lands means landing it first."""
     if not lands(board):
         return claims.complete(board, task_id, token, result)
     from swarm import landing
-    from swarm.landing.errors import EditedElsewhere
 
     recover(board)
     task = task_views.require(board, task_id)
@@ -92,17 +108,25 @@ def done(
                 f"this claim has already handed in {task_id!r}; the first result stands"
             )
         return task
-    if not transitions.is_held_with(task, token):
-        # Succeeds if this is a repeat, and raises otherwise.
-        return claims.complete(board, task_id, token, result)
+    if not transitions.is_held_with(task, token) or (task.argv and not task.branch):
+        return claims.complete(board, task_id, token, result)  # it knows a repeat, too
+    # A worker's program leaves this to its worker if it may not write to git, or if its worktree
+    # would be removed under it for nothing.
+    named = os.environ.get("SWARM_TASK_ID"), os.environ.get(location.TOKEN_VARIABLE)
+    has_worker = task.run_id is not None and named == (task_id, token)
     try:
-        return landing.land(board, task, result, folder=location.current_folder(), **controls)
-    except EditedElsewhere:
-        raise  # it has left a note of its own
-    except landing.LandingRefused as refusal:
-        with suppress(SwarmError):  # for whoever goes on, if this caller has not waited for it
-            board.add_note(task_id, f"did not land: {refusal}", "swarm")
-        raise
+        if not (has_worker and no_change):
+            return landing.land(board, task, result, no_change=no_change, **controls)
+    except OSError as error:
+        if not (has_worker and error.errno in (errno.EROFS, errno.EACCES, errno.EPERM)):
+            raise
+    request = Ticket.of(task), result, no_change
+    return store_of(board).write(lambda txn: ask_worker(txn, *request))
+
+
+def set_work_aside(board: TaskBoard, task_id: str, by: str, revision: int | None) -> int:
+    """Let `mark_done` complete a task whose git work has not landed. Returns its new revision."""
+    return store_of(board).write(lambda txn: set_aside(txn, task_id, by, revision)).revision
 
 
 def approve(
@@ -111,14 +135,15 @@ def approve(
     by: str | None,
     reason: str | None,
     revision: int | None = None,
+    commit: str | None = None,
     **controls: Unpack[Controls],
 ) -> Task:
-    """Allow a governed action, or land work that waits for review."""
-    if not transitions.awaits_review(task_views.require(board, task_id)):
+    """Allow a governed action, or land work that waits for review, if it is still `commit`."""
+    if not (commit or task_views.require(board, task_id).review):
         return Governance(board).approve(task_id, by, reason, revision=revision)
     from swarm import landing
 
-    return landing.approve(board, task_id, by, reason, revision=revision, **controls)
+    return landing.approve(board, task_id, by, reason, revision=revision, commit=commit, **controls)
 
 
 def reject(
@@ -142,20 +167,21 @@ def outcome(board: TaskBoard, task: Task) -> Data:
             "commit": commit,
             "diff": truncation.clip(task.result.get("diff", ""), _SUMMARY_BYTES),
         }
-    elif transitions.awaits_review(task):
-        data["landing"] = "it has passed the checks, and waits for review"
-    elif task.status is TaskStatus.COMPLETED and lands(board):
-        doubt = git_work.edits_elsewhere(task)
-        data["landing"] = (
-            truncation.clip(f"nothing landed: {doubt}", _SUMMARY_BYTES)
-            if doubt
-            else "no file was changed, so nothing landed"
-        )
+    elif task.status is TaskStatus.HELD:
+        data["landing"] = truncation.clip(task.hold_reason or "", _SUMMARY_BYTES)
+        if not task.review:
+            data["landing"] += "; it waits for a person, since `done` lacked --no-change"
+    elif transitions.is_landing(task):
+        data["landing"] = "it is in the queue to land"
+    elif task.status in RUNNING:
+        data["landing"] = "the worker hands it in once this program has exited with 0"
+    elif lands(board):
+        data["landing"] = "nothing landed"
     return data
 
 
 def landed(board: TaskBoard, parent_id: str | None) -> Data:
-    """For the status: how many tasks have landed, and the latest. Empty if the board lands none."""
+    """For the status: what has landed, and what waits to. Empty if the board lands no work."""
 
     def look(view: View) -> Data:
         rows = (
@@ -163,9 +189,15 @@ def landed(board: TaskBoard, parent_id: str | None) -> Data:
             for task_id, commit, title in git_work.latest_landed(view, parent_id)
         )
         latest = truncation.first(rows, _LANDED_BYTES)
-        return {"landed_count": git_work.count_landed(view, parent_id), "landed": latest}
+        waiting = [task for task in git_work.queue(view) if parent_id in (None, task.parent_id)]
+        count = git_work.count_landed(view, parent_id)
+        return {"landed_count": count, "landed": latest, "landing_count": len(waiting)}
 
-    return store_of(board).read(look) if lands(board) else {}
+    if not lands(board):
+        return {}
+    from swarm.landing.queue import remarks
+
+    return store_of(board).read(look) | {"landing_notes": remarks(board)}
 
 
 class BackgroundLandings:

@@ -1,18 +1,25 @@
 """What the board knows of landing. None of these questions runs git."""
 
 import hashlib
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import chain, takewhile
+from pathlib import Path
 from typing import Any
 
-from swarm._storage import View
+from swarm import _checkouts
+from swarm._rules import transitions
+from swarm._storage import Filter, View
+from swarm.errors import NotFound, PermissionDenied
 from swarm.task import Task, TaskStatus
 
 COLLECTION = "landing"
-ENABLED = "repository"  # the record exists while the board lands; its data is only for messages
-IN_FLIGHT = "in-flight"  # the record exists from just before main moves until the task completes
+ENABLED = "repository"  # the record exists while the board lands
+IN_FLIGHT = "in-flight"  # the record exists from just before main moves until the tasks complete
 
 WAITS = "the landing waits"  # begins the progress message of a landing that needs a person
-EDITED_ELSEWHERE = "the task has no changes, but files elsewhere changed after it was claimed"
+_DEFAULT_RETRIES = 3
 
 
 def lands(view: View) -> bool:
@@ -21,6 +28,74 @@ def lands(view: View) -> bool:
 
 def is_in_flight(view: View) -> bool:
     return view.record(COLLECTION, IN_FLIGHT) is not None
+
+
+def default_retries(view: View) -> int:
+    """For a coding task that is given none. Where work lands, conflicts are normal."""
+    return _DEFAULT_RETRIES if lands(view) else 0
+
+
+def queue(view: View) -> list[Task]:
+    """The tasks whose work waits to land, in order. Each one's progress says how far it is."""
+    tasks = [task for task in view.running() if task.review] if lands(view) else []
+    return sorted(tasks, key=lambda task: (task.review and task.review.at) or 0.0)
+
+
+def stuck(view: View) -> list[Task]:
+    """The tasks in the queue that cannot land until someone mends a cause, such as main."""
+    return [task for task in queue(view) if task.review and task.review.is_stuck]
+
+
+def is_same_landing(now: Task, earlier: Task) -> bool:
+    """Whether the task is still in the queue with the work that it had then."""
+    if not (now.review and earlier.review and transitions.is_landing(now)):
+        return False
+    return (now.review.commit, now.review.at) == (earlier.review.commit, earlier.review.at)
+
+
+def are_queued(view: View, tasks: Iterable[Task]) -> bool:
+    return all((now := view.task(task.task_id)) and is_same_landing(now, task) for task in tasks)
+
+
+def has_unlanded_work(view: View, task: Task) -> bool:
+    """Whether completing the task would leave git work behind that never passed the checks."""
+    return task.branch is not None and task.status is not TaskStatus.COMPLETED and lands(view)
+
+
+def is_inside_claim_on(task: Task) -> bool:
+    """Whether this process has the token of the task's latest claim, or runs in its worktree."""
+    token = os.environ.get("SWARM_CLAIM_TOKEN")
+    claim = task.review.claim if task.review else claim_digest(task.claim_token)
+    if token and claim_digest(token) == claim:
+        return True
+    with suppress(FileNotFoundError):  # the current folder was deleted
+        return task.worktree is not None and Path.cwd().is_relative_to(task.worktree)
+    return False
+
+
+def refuse_inside_claim(view: View, action: str) -> None:
+    """Raises PermissionDenied if this process works for a task of a board that lands."""
+    if not (lands(view) and _may_be_inside_claim()):
+        return
+    # An agent may go on after its claim has ended, as when its work waits for review.
+    held = filter(None, map(view.task_at, view.rows(Filter([TaskStatus.HELD]))))
+    inside = next(filter(is_inside_claim_on, chain(view.running(), held)), None)
+    board, task_id = os.environ.get("SWARM_BOARD"), os.environ.get("SWARM_TASK_ID")
+    if board and task_id and os.path.realpath(board) == view.directory.root:
+        inside = inside or view.task(task_id)
+    if inside:
+        raise PermissionDenied(
+            f"this runs for the task {inside.task_id!r}, and an agent may not {action}; ask a "
+            "person with `swarm hold`. If you are one, run it outside the task's worktree"
+        )
+
+
+def _may_be_inside_claim() -> bool:
+    """It saves reading every running and held task."""
+    with suppress(OSError, NotFound):
+        if (checkout := _checkouts.nearest(Path.cwd())) and checkout.is_linked:
+            return True
+    return "SWARM_CLAIM_TOKEN" in os.environ or "SWARM_TASK_ID" in os.environ
 
 
 def landed_stream(parent_id: str | None = None) -> str:
@@ -36,6 +111,14 @@ def latest_landed(view: View, parent_id: str | None) -> Iterator[tuple[str, str,
     """The task id, commit and title of each landing, newest first."""
     for message in view.messages(landed_stream(parent_id), backwards=True):
         yield message.body["task_id"], message.body["commit"], message.body["title"]
+
+
+def landed_since(
+    view: View, since: float, parent_id: str | None = None
+) -> Iterator[dict[str, Any]]:
+    """The landings from that time on, newest first. docs/format.md lists their fields."""
+    messages = view.messages(landed_stream(parent_id), backwards=True)
+    return (each.body | {"at": each.at} for each in takewhile(lambda m: m.at >= since, messages))
 
 
 def landed_commit(task: Task) -> str | None:
@@ -60,27 +143,22 @@ def claim_digest(token: str | None) -> str:
 
 
 def was_submitted_with(task: Task, token: str | None) -> bool:
-    """Whether this claim ended by landing its work, or by handing it in for review."""
-    if task.review and task.status in (TaskStatus.HELD, TaskStatus.COMPLETED):
-        return task.review.claim == claim_digest(token)
+    """Whether this claim ended with its work in the queue, under review or landed."""
+    if task.review and task.status not in (TaskStatus.FAILED, TaskStatus.CANCELLED):
+        has_ended = not transitions.is_held_with(task, token)
+        return has_ended and task.review.claim == claim_digest(token)
     return token is not None and task.claim_token == token and landed_commit(task) is not None
 
 
 def has_result(submitted: Task, result: Any) -> bool:
-    """Whether work that has landed, or was handed in for review, came with this result."""
-    if submitted.review:
-        return bool(submitted.review.result == result)
-    stored = submitted.result
-    return bool(stored == with_commit(result, stored["commit"], stored.get("diff")))
+    """Whether work that was handed in came with this result."""
+    if commit := landed_commit(submitted):
+        return bool(submitted.result == with_commit(result, commit, submitted.result.get("diff")))
+    is_open = submitted.review and submitted.status is not TaskStatus.COMPLETED
+    return bool(result == (submitted.review if is_open and submitted.review else submitted).result)
 
 
 def waiting_reason(task: Task) -> str | None:
     """What a running task's landing needs of a person, if anything."""
     message = task.progress.message if task.progress else ""
     return message if message.startswith(WAITS) else None
-
-
-def edits_elsewhere(task: Task) -> str | None:
-    """The note, if this claim has one, on edits that may be its work and will not land."""
-    recent = (note.text for note in task.notes if (note.at or 0.0) >= (task.started_at or 0.0))
-    return next((text for text in recent if text.startswith(EDITED_ELSEWHERE)), None)

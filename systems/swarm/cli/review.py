@@ -43,6 +43,7 @@ def diff(call: Call, task_id: str, stat: bool, full: bool) -> None:
 @_by_option
 @_reason_option
 @revision_option
+@click.option("--commit", metavar="SHA", help="Approve only this change, as `diff` named it.")
 @landing_wait_option
 def approve(
     call: Call,
@@ -50,12 +51,14 @@ def approve(
     by: str | None,
     reason: str | None,
     revision: int | None,
+    commit: str | None,
     wait: float | None,
 ) -> None:
     """Allow a governed task, or land work that waits for review."""
     text = inputs.text_of(reason, None, "the reason")
+    seen, patience = (revision, commit), landing_wait(wait)
     task = landings.approve(
-        call.board, task_id, _name(by), text, revision, wait=landing_wait(wait), on_step=call.warn
+        call.board, task_id, _name(by), text, *seen, wait=patience, on_step=call.warn
     )
     reply_with_landing(call, task)
 
@@ -75,6 +78,43 @@ def reject(
     text = inputs.text_of(reason, None, "the reason")
     task = landings.reject(call.board, task_id, _name(by), text, revision)
     call.reply(task_views.outcome(task), f"{task_id} is {task.status}")
+
+
+@command('swarm revert ID --reason "It breaks the login"')
+@id_argument()
+@_by_option
+@_reason_option
+@landing_wait_option
+def revert(
+    call: Call, task_id: str, by: str | None, reason: str | None, wait: float | None
+) -> None:
+    """Undo a landed task, through the same checks.
+
+    The task is then held: resume it to have it done again, or cancel it.
+    """
+    from swarm import landing
+
+    text, patience = inputs.text_of(reason, None, "the reason"), landing_wait(wait)
+    undoing = landing.revert(call.board, task_id, _name(by), text, wait=patience, on_step=call.warn)
+    data = landings.outcome(call.board, undoing)
+    data |= task_views.outcome(task_views.require(call.board, task_id))
+    call.reply(data, f"{task_id} is reverted, and {data['status']}\n{data.get('diff', '')}".strip())
+
+
+@command("swarm land")
+def land(call: Call) -> None:
+    """Land the work that waits in the queue.
+
+    Workers and `done` do this by themselves; it is for what they left. Exits with 3 if some of it
+    still waits.
+    """
+    from swarm import landing
+
+    if left := landing.run_queue(call.board, on_step=call.warn):
+        first = left[0]
+        why = first.progress.message if first.progress else ""
+        raise landing.LandingWaits(f"{len(left)} left in the queue. For {first.task_id!r}, {why}")
+    call.reply({"landing_count": 0}, "Nothing waits to land")
 
 
 def _name(given: str | None) -> str:

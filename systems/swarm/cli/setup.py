@@ -16,19 +16,29 @@ from swarm.task_board import TaskBoard, store_of
     "swarm init",
     "swarm init --board /mnt/shared/board",
     "swarm init --land main --verify 'make test'",
+    "swarm init --remote origin --setup 'uv sync' --copy .env",
 )
 @click.option("--land", "branch", metavar="BRANCH", help="Complete tasks by landing them here.")
 @click.option("--verify", metavar="COMMAND", help="What work must pass in order to land.")
 @time_option("--verify-timeout", help="A check that takes longer fails. Default: 2h.")
 @click.option("--review/--no-review", default=None, help="Have verified work wait for approval.")
+@click.option("--remote", metavar="NAME", help="Start work from this remote, and push it there.")
+@click.option("--setup", metavar="COMMAND", help="Prepares each worktree, as in 'uv sync'.")
+@click.option("--copy", metavar="PATH", multiple=True, help="Copied to each worktree; never lands.")
+@click.option("--protect", metavar="PATTERN", multiple=True, help="Changes to it wait for review.")
+@click.option("--no-protect", is_flag=True, help="Let changes to the check and to tests land.")
 @click.option("--no-land", is_flag=True, help="Let tasks complete without landing again.")
-def init(call: Call, no_land: bool, **changes: Any) -> None:
+def init(call: Call, no_land: bool, no_protect: bool, **changes: Any) -> None:
     """Create the board. No other command does.
 
     In a git repository it goes into the git directory, where every worktree finds it and `git
     clean` leaves it alone. Elsewhere it is .swarm in this folder. Repeating this is harmless, and
     changes only the settings that are given. Those are kept in the repository's git configuration.
     """
+    if no_protect and changes["protect"]:
+        raise InvalidInput("give --protect or --no-protect, not both")
+    changes |= {name: changes[name] or None for name in ("copy", "protect")}
+    changes["protect_check"] = False if no_protect else None
     has_changes = any(value is not None for value in changes.values())
     if no_land and has_changes:
         raise InvalidInput("--no-land turns landing off; give no other landing option with it")
@@ -39,17 +49,16 @@ def init(call: Call, no_land: bool, **changes: Any) -> None:
     with TaskBoard(path) as board:
         store_of(board).write(lambda txn: None)  # fails if the board is unwritable
         if has_changes or no_land or created or landings.lands(board):
-            from swarm.landing import repository
+            from swarm.landing import configuring
 
             if no_land:
-                repository.turn_off(board)
-            elif has_changes or repository.is_configured_for(board):
-                settings = repository.set_up(board, **changes)
+                configuring.turn_off(board)
+            elif has_changes or configuring.is_configured_for(board):
+                settings = configuring.set_up(board, **changes)
                 data["landing"] = asdict(settings) | {"worktrees": str(settings.worktrees)}
                 review = " and is approved" if settings.review else ""
-                lines.append(
-                    f"Work lands on {settings.branch} once it passes `{settings.verify}`{review}"
-                )
+                where = "/".join(filter(None, (settings.remote, settings.branch)))
+                lines.append(f"Work lands on {where} once it passes `{settings.verify}`{review}")
     call.reply(data, "\n".join(lines))
 
 

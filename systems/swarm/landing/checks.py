@@ -1,135 +1,148 @@
-"""Running the checks on the exact commit that would land, in a clean worktree."""
+"""Running the operator's commands, and remembering what a check has shown."""
 
+import hashlib
+import json
 import os
-import re
-import select
-import subprocess
+import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from swarm.landing import worktrees
-from swarm.landing.errors import CheckFailed
+from swarm._execution.programs import Program
+from swarm._util.secrets import Masker
+from swarm.errors import SwarmError
+from swarm.landing import submodules, worktrees
+from swarm.landing.errors import GitError
 from swarm.landing.git import Git, clean_environment
-from swarm.landing.lease import Lease
-from swarm.landing.locks import repository_lock, try_lock
+from swarm.landing.locks import Pause
 from swarm.landing.repository import Repository
 
 _OUTPUT_BYTES = 3000
-_READS_AT_ONCE = 64
-# The tests of a project that uses swarm must not reach this board, or this claim.
-_WITHHELD = ("SWARM_BOARD", "SWARM_AGENT", "SWARM_CLAIM_TOKEN", "SWARM_RUN_ID", "SWARM_TASK_ID")
-# This process leads the check's process group, and kills the group when its stdin closes. That also
-# happens if we are killed.
-_GUARD = ["sh", "-c", "read _; kill -s KILL 0"]
-_VERIFY_LINE = re.compile(
-    r"^[ \t]*(?:[-*+][ \t]+)?\**Verify\**:\**[ \t]*(`+)(?P<span>.+?)(?<!`)\1(?!`)"
-    r"|<automated>(?P<element>[^\0]{1,10000}?)</automated>"
-    r"|<verify>[ \t]*`(?P<whole>[^`\n]+)`[ \t]*</verify>",
-    re.MULTILINE | re.IGNORECASE,
-)
+_VERDICTS_KEPT = 200
 
 
-def plan_commands(description: str) -> list[str]:
-    """The commands in the "Verify" lines of a task's description. Prose there is ignored."""
-    found = _VERIFY_LINE.finditer(description)
-    commands = ((each["span"] or each["element"] or each["whole"]).strip() for each in found)
-    return list(dict.fromkeys(filter(None, commands)))
+class Failure(NamedTuple):
+    """A command that failed: how it ended, and its last output."""
+
+    what: str
+    output: str
+
+    def describe(self, where: str = "") -> str:
+        return f"{self.what}{where}:\n{self.output.strip() or '(no output)'}"
 
 
-def verify(
+def check(
     repository: Repository,
-    lease: Lease,
     commit: str,
     commands: Sequence[str],
-    show_life: Callable[[], None],
-) -> None:
-    """Run the commands on `commit`, and raise CheckFailed if one fails.
-
-    They are not run again on a tree that has already passed them for this task.
-    """
-    memo = _memo(repository, lease.name)
-    proof = "\0".join([repository.git.tree_of(commit), *commands]).encode(errors="replace")
-    if memo.is_file() and memo.read_bytes() == proof:
-        return
-
-    def pause() -> None:
-        show_life()
-        lease.pause()
-
-    with repository_lock(repository, pause):
-        worktrees.sweep(repository)
-        marker = worktrees.reserve(repository, "check")
-        checkout = worktrees.create(repository, marker, "--detach", commit)
-        # git copies the user's sparse-checkout setting
-        if (checkout.git_dir / "info/sparse-checkout").exists():
-            Git(checkout)("sparse-checkout", "disable")
-        in_use = marker.open("r+b")
-        try_lock(in_use)
-    with in_use:  # once it is closed, the next sweep removes the worktree
-        for command in commands:
-            lease.report(f"checking: {command}")
-            timeout = repository.settings.verify_timeout
-            code, output = _run(command, checkout.folder, timeout, pause)
-            if code != 0:
-                raise CheckFailed(_explain(repository, command, code, output))
-    memo.parent.mkdir(exist_ok=True)
-    memo.write_bytes(proof)
+    pause: Pause,
+    report: Callable[[str], None],
+) -> Failure | None:
+    """Run the commands on `commit`, in a worktree that is made and prepared for this alone."""
+    try:
+        with repository.locked(pause):
+            worktrees.sweep(repository)
+            place = repository.outside_folder
+            checkout = worktrees.create(repository, place, "check", "--detach", commit)
+            protection = worktrees.protect_from_sweeps(repository, checkout)
+        with protection:
+            git, setup = Git(checkout), repository.settings.setup
+            if (checkout.git_dir / "info/sparse-checkout").exists():  # git copies the person's
+                git("sparse-checkout", "disable")
+            submodules.check_out(git, repository.git.folder)
+            copy_files(repository, git.folder, files_to_copy(repository, git.folder))
+            for command in filter(None, (setup, *commands)):
+                report(f"checking: {command}")
+                if failure := run_shell(repository, command, git.folder, pause):
+                    return failure
+            return None
+    except GitError as error:
+        return Failure("the checkout for the check failed", str(error))
+    finally:
+        with suppress(SwarmError), repository.locked(pause):  # else the next sweep does it
+            worktrees.sweep(repository)
 
 
-def forget(repository: Repository, name: str) -> None:
-    """Delete the record of the checks that a task has passed."""
-    _memo(repository, name).unlink(missing_ok=True)
+def files_to_copy(repository: Repository, folder: Path) -> list[str]:
+    """Those of the `copy` setting that the person's checkout has, and `folder` lacks."""
+    home, names = repository.git.folder, repository.settings.copy
+    return [name for name in names if (home / name).exists() and not os.path.lexists(folder / name)]
 
 
-def _memo(repository: Repository, name: str) -> Path:
-    return repository.state_dir / "passed" / name
+def copy_files(repository: Repository, folder: Path, names: Sequence[str]) -> None:
+    for name in names:
+        source, target = repository.git.folder / name, folder / name
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if source.is_dir():
+            shutil.copytree(source, target, symlinks=True)
+        else:
+            shutil.copy2(source, target)
 
 
-def _explain(repository: Repository, command: str, code: int | None, output: str) -> str:
-    settings = repository.settings
-    ending = f"exited with {code}"
-    if code is None:
-        ending = f"was stopped after {settings.verify_timeout:g} s (see --verify-timeout)"
-    where = f"on this change together with the newest {settings.branch}"
-    return f"`{command[:300]}` {ending} {where}:\n{output.strip() or '(no output)'}"
+def run_shell(repository: Repository, command: str, folder: Path, pause: Pause) -> Failure | None:
+    argv = ["sh", "-c", command]
+    return run(repository, f"`{command[:300]}`", argv, folder, clean_environment(), pause)
 
 
-def _run(
-    command: str, folder: Path, timeout: float, pause: Callable[[], None]
-) -> tuple[int | None, str]:
-    """Run a shell command. Returns its exit code (None on a timeout) and its last output."""
-    environment = {
-        name: text for name, text in clean_environment().items() if name not in _WITHHELD
-    }
-    deadline, output = time.monotonic() + timeout, b""
-    with subprocess.Popen(_GUARD, stdin=subprocess.PIPE, cwd=folder, process_group=0) as guard:
-        process = subprocess.Popen(
-            ["sh", "-c", command],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            cwd=folder,
-            env=environment | {"PWD": str(folder)},
-            process_group=guard.pid,
-        )
-        with process:
-            assert process.stdout
-            try:
-                while True:
-                    code = process.poll()
-                    output = (output + _available(process.stdout.fileno()))[-_OUTPUT_BYTES:]
-                    if code is not None or time.monotonic() > deadline:
-                        return code, output.decode(errors="replace")
-                    pause()
-            finally:
-                process.kill()
+def run(
+    repository: Repository,
+    label: str,
+    argv: Sequence[str],
+    folder: Path,
+    environment: Mapping[str, str],
+    pause: Pause,
+) -> Failure | None:
+    """Run a program within the check's time limit. It ends if this process does."""
+    timeout, output, masker = repository.settings.verify_timeout, b"", Masker()
+    deadline = time.monotonic() + timeout
+    with Program(argv, cwd=folder, env=environment, joins_output=True, guarded=True) as program:
+        for _, chunk in program.output():
+            output = (output + masker.feed(chunk))[-_OUTPUT_BYTES:]
+            pause()
+            if time.monotonic() > deadline:
+                ending = f"was stopped after {timeout:g} s (see --verify-timeout)"
+                break
+        else:
+            if program.status == 0:
+                return None
+            ending = f"exited with {program.status}"
+    return Failure(f"{label} {ending}", (output + masker.flush()).decode(errors="replace"))
 
 
-def _available(pipe: int) -> bytes:
-    """Read what is available without waiting, up to a limit: a check may never stop writing."""
-    poller, chunks = select.poll(), list[bytes]()
-    poller.register(pipe, select.POLLIN)
-    while len(chunks) < _READS_AT_ONCE and poller.poll(5) and (chunk := os.read(pipe, 1 << 16)):
-        chunks.append(chunk)
-    return b"".join(chunks)
+class Verdict(NamedTuple):
+    at: float
+    failure: Failure | None
+
+
+class Verdicts:
+    """What the latest checks have shown. They outlast a kill, and all processes share them."""
+
+    def __init__(self, repository: Repository) -> None:
+        self._path = repository.state_dir / "verdicts.json"
+        try:
+            stored = json.loads(self._path.read_bytes()).items()
+        except (FileNotFoundError, ValueError):  # they only save work
+            stored = []
+        self._all = {key: Verdict(at, fail and Failure(*fail)) for key, (at, fail) in stored}
+
+    def get(self, question: object) -> Verdict | None:
+        return self._all.get(_key(question))
+
+    def put(self, question: object, failure: Failure | None) -> None:
+        self._all.pop(key := _key(question), None)
+        self._all[key] = Verdict(time.time(), failure)
+        self._store()
+
+    def forget_failures(self) -> None:
+        self._all = {key: verdict for key, verdict in self._all.items() if not verdict.failure}
+        self._store()
+
+    def _store(self) -> None:
+        latest = dict(list(self._all.items())[-_VERDICTS_KEPT:])
+        self._path.write_text(json.dumps(latest))
+
+
+def _key(question: object) -> str:
+    return hashlib.blake2b(ascii(question).encode(), digest_size=16).hexdigest()

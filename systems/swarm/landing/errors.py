@@ -22,19 +22,12 @@ class MergeConflict(LandingRefused):
 
 
 class CheckFailed(LandingRefused):
-    """A check failed on the work combined with the newest main. The message ends in its output."""
+    """The check or a commit hook failed on the work. The message ends in its output."""
 
     code = "check_failed"
 
 
-class EditedElsewhere(LandingRefused):
-    """The task has no changes, and recent edits in a person's checkout may be its work.
-
-    Nothing shows who made them, so this is raised once for a claim, and is noted on the task.
-    """
-
-
 class LandingWaits(WaitTimeout):
-    """The work has passed, but a person is using the files that it changes in main's checkout."""
+    """The work stays in the queue, for a cause that is not its own, such as a failing main."""
 
     code = "landing_waits"

@@ -18,17 +18,20 @@ held_locks: ContextVar[tuple[int, ...]] = ContextVar("swarm_landing_locks", defa
 
 # A caller inside a git hook has these set, and they would send commands to its checkout.
 _REDIRECTING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
+# The tests of a project that uses swarm must not reach this board, or this claim.
+_WITHHELD = ("SWARM_BOARD", "SWARM_AGENT", "SWARM_CLAIM_TOKEN", "SWARM_RUN_ID", "SWARM_TASK_ID")
 _SETTINGS = (
     "core.fsync=committed",  # so that a commit that the board names survives a power cut
     "core.fsmonitor=false",  # this and the next two start daemons, which would inherit the locks
     "gc.auto=0",
     "maintenance.auto=false",
+    "core.ignoreStat=false",  # it hides edits
+    "core.splitIndex=false",  # together with index.skipHash, it loses the index
     "core.quotePath=false",
+    "log.showSignature=false",
     "submodule.recurse=false",
-    # a reused resolution would leave a failed merge with no conflict to report
-    "rerere.enabled=false",
+    "rerere.enabled=false",  # it would leave a failed merge with no conflict to report
 )
-_NO_HOOKS = f"core.hooksPath={os.devnull}"
 _STAND_IN = {
     f"GIT_{role}_{part}": value
     for role in ("AUTHOR", "COMMITTER")
@@ -37,13 +40,13 @@ _STAND_IN = {
 
 
 class Git:
-    """Runs git in one checkout.
+    """Runs git in one checkout, with no hooks unless `hooks` names their folder.
 
     Each command names the checkout's git directory, so it never reaches an enclosing repository.
     """
 
     def __init__(self, checkout: Checkout) -> None:
-        self.checkout = checkout
+        self.checkout, self.folder = checkout, checkout.folder
         self._variables: dict[str, str] = {}
 
     def __call__(self, *arguments: str, stdin: str = "") -> str:
@@ -51,34 +54,50 @@ class Git:
         return os.fsdecode(self.run(*arguments, stdin=stdin).stdout).removesuffix("\n")
 
     def run(
-        self, *arguments: str, stdin: str = "", codes: Collection[int] = (0,), hooks: bool = False
+        self,
+        *arguments: str,
+        stdin: str = "",
+        codes: Collection[int] = (0,),
+        hooks: Path | None = None,
+        timeout: float | None = None,
     ) -> subprocess.CompletedProcess[bytes]:
         """Run a command. Raises GitError if its exit code is not among `codes`."""
-        folder, git_dir, _ = self.checkout
-        command = ["git", "--literal-pathspecs", f"--git-dir={git_dir}"]
-        if folder != git_dir:
-            command.append(f"--work-tree={folder}")
-        for setting in _SETTINGS if hooks else (*_SETTINGS, _NO_HOOKS):
-            command += ["-c", setting]
         try:
             done = subprocess.run(
-                [*command, *arguments],
+                self.command(*arguments, hooks=hooks),
                 input=os.fsencode(stdin),
                 capture_output=True,
-                cwd=folder,
-                env=clean_environment() | self._variables,
+                cwd=self.folder,
+                env=self.environment,
                 pass_fds=held_locks.get(),
-                start_new_session=True,  # so that Ctrl-C does not cut a write short
+                start_new_session=True,  # Ctrl-C cuts no write short, and nothing can prompt
+                timeout=timeout,
             )
         except OSError as error:
-            raise GitError(f"cannot run git in {folder}: {error}") from None
+            raise GitError(f"cannot run git in {self.folder}: {error}") from None
+        except subprocess.TimeoutExpired:
+            raise GitError(f"`git {arguments[0]}` did not end within {timeout:g} s") from None
         if done.returncode not in codes:
-            raise GitError(f"`git {arguments[0]}` failed in {folder}: {output_of(done)}")
+            raise GitError(f"`git {arguments[0]}` failed in {self.folder}: {output_of(done)}")
         return done
 
-    def test(self, *arguments: str) -> bool:
-        """The answer of a command that exits with 0 for yes and 1 for no."""
-        return self.run(*arguments, codes=(0, 1)).returncode == 0
+    def command(self, *arguments: str, hooks: Path | None = None) -> list[str]:
+        command = ["git", f"--git-dir={self.checkout.git_dir}"]
+        if self.folder != self.checkout.git_dir:
+            command.append(f"--work-tree={self.folder}")
+        if hooks is None:  # a hook would inherit this, and its patterns would match nothing
+            command.append("--literal-pathspecs")
+        for setting in (*_SETTINGS, f"core.hooksPath={hooks or os.devnull}"):
+            command += ["-c", setting]
+        return [*command, *arguments]
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return clean_environment() | self._variables
+
+    def ask(self, *arguments: str) -> str | None:
+        """The output of a command that exits with 1 if there is none."""
+        return os.fsdecode(self.run(*arguments, codes=(0, 1)).stdout).strip() or None
 
     def paths(self, subcommand: str, *arguments: str) -> list[str]:
         """The output of a command that lists paths under `-z`."""
@@ -95,17 +114,22 @@ class Git:
 
     def resolve(self, name: str) -> str | None:
         """The object that `name` stands for, or None."""
-        found = self.run("rev-parse", "--quiet", "--verify", name, codes=(0, 1))
-        return found.stdout.decode().strip() or None
+        return self.ask("rev-parse", "--quiet", "--verify", name)
+
+    def current_ref(self) -> str | None:
+        """The branch that is checked out, as `refs/heads/NAME`."""
+        return self.ask("symbolic-ref", "--quiet", "HEAD")
 
     def tree_of(self, commit: str) -> str:
         return self("rev-parse", "--verify", f"{commit}^{{tree}}")
 
     def is_ancestor(self, commit: str, descendant: str) -> bool:
-        return commit == descendant or self.test("merge-base", "--is-ancestor", commit, descendant)
+        question = ("merge-base", "--is-ancestor", commit, descendant)
+        return commit == descendant or self.run(*question, codes=(0, 1)).returncode == 0
 
     def changed_paths(self, old: str, new: str, *options: str) -> list[str]:
-        return self.paths("diff-tree", "-r", "--name-only", *options, old, new)
+        listing = ("-r", "--name-only", "--ignore-submodules=none")
+        return self.paths("diff-tree", *listing, *options, old, new)
 
     def uncommitted_paths(self) -> list[str]:
         """Changed, staged or untracked, but not ignored. It takes none of git's locks."""
@@ -113,10 +137,13 @@ class Git:
         entries = quiet.paths("status", "--porcelain", "--no-renames", "--untracked-files=all")
         return [entry[3:] for entry in entries]
 
-    def commit(self, tree: str, parents: Iterable[str], message: str) -> str:
+    def commit(self, tree: str, parents: Iterable[str], message: str, *options: str) -> str:
         """Make a commit that no branch points to yet."""
-        options = [word for parent in dict.fromkeys(parents) for word in ("-p", parent)]
-        return self.committing("commit-tree", tree, *options, stdin=message.replace("\0", ""))
+        words = [word for parent in dict.fromkeys(parents) for word in ("-p", parent)]
+        return self.committing("commit-tree", *options, *words, tree, stdin=message)
+
+    def message_of(self, commit: str) -> str:
+        return self("log", "-1", "--format=%B", commit, "--").strip()
 
     def _with(self, variables: dict[str, str]) -> Self:
         other = copy.copy(self)
@@ -125,7 +152,8 @@ class Git:
 
 
 def clean_environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name not in _REDIRECTING}
+    hidden = _REDIRECTING + _WITHHELD
+    return {name: value for name, value in os.environ.items() if name not in hidden}
 
 
 def output_of(done: subprocess.CompletedProcess[bytes]) -> str:

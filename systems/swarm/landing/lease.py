@@ -1,4 +1,4 @@
-"""The right to work on one task's branch: a claim, or a reviewer's approval."""
+"""A claim's right to work on its task's branch, and the names that a task has in git."""
 
 import hashlib
 import re
@@ -6,83 +6,45 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from swarm._operations import holding
+from swarm._operations import holding, landing
 from swarm._operations.holding import Ticket
 from swarm._queries.git_work import claim_digest
 from swarm._rules import transitions
-from swarm._storage import View
-from swarm._util.validation import storable
-from swarm.errors import ClaimLost, InvalidInput, InvalidState
-from swarm.task import Progress, Task
+from swarm.errors import ClaimLost, InvalidInput
+from swarm.task import Task
 from swarm.task_board import TaskBoard, store_of
 
-_PAUSE_SECONDS, _LOOK_SECONDS = 0.02, 0.25
+LOOK_SECONDS = 0.25
 
 
 @dataclass
 class Lease:
-    """The right to work on `task`, which is as it was claimed, or as it waited for review.
-
-    `stopped` says whether the caller wants the work to end, and `on_step` hears how it is going.
-    """
+    """The claim on `task`. `stopped` says whether the caller wants the work to end."""
 
     board: TaskBoard
     task: Task
     stopped: Callable[[], bool] | None = None
-    on_step: Callable[[str], object] | None = None
     _next_look: float = 0.0
-    _last_step: str = ""
 
     def __post_init__(self) -> None:
         if not isinstance(self.task, Task):
             raise InvalidInput(f"the claimed Task is needed, not {self.task!r:.80}")
-
-    @property
-    def name(self) -> str:
-        return name_of(self.task)
-
-    @property
-    def claim(self) -> str:
-        return claim_digest(self.task.claim_token)
-
-    def require(self, view: View) -> Task:
-        """The task as it is now. Raises ClaimLost, or InvalidState if the review has ended."""
-        task_id, current = self.task.task_id, view.task(self.task.task_id)
-        if transitions.awaits_review(self.task):
-            if (
-                current
-                and transitions.awaits_review(current)
-                and current.review == self.task.review
-            ):
-                return current
-            raise InvalidState(f"{task_id!r} no longer waits for this review")
-        if current and transitions.is_held_with(current, self.task.claim_token):
-            return current
-        raise ClaimLost(f"the claim on {task_id!r} has ended; its work is kept for the next holder")
+        self.ticket, self.name = Ticket.of(self.task), name_of(self.task)
+        self.claim = claim_digest(self.task.claim_token)
 
     def confirm(self) -> Task:
-        """Check that the lease still holds and the caller has not stopped, and return the task."""
+        """The task as it is now. Raises ClaimLost if the claim has ended or the caller stopped."""
         if self.stopped and self.stopped():
             raise ClaimLost(f"work on {self.task.task_id!r} was stopped before it landed")
-        return store_of(self.board).read(self.require)
+        return store_of(self.board).read(lambda view: landing.claimed(view, self.ticket))
 
     def pause(self) -> None:
-        """Sleep briefly, as one step of a wait. Raises if the lease has ended."""
-        time.sleep(_PAUSE_SECONDS)
+        """During a wait: confirm the claim now and then, and renew it when half has run out."""
         if time.monotonic() >= self._next_look:
-            self._next_look = time.monotonic() + _LOOK_SECONDS
-            self.confirm()
-
-    def report(self, step: str) -> None:
-        """Show a step as the task's progress. An empty one clears it."""
-        if step == self._last_step:
-            return
-        self._last_step = step
-        progress = Progress(message=storable(step, transitions.MAX_ERROR_LENGTH))
-        ticket = Ticket.of(self.task)
-        store_of(self.board).write(lambda txn: holding.heartbeat(txn, ticket, progress))
-        if self.on_step and step:
-            self.on_step(step)
+            self._next_look = time.monotonic() + LOOK_SECONDS
+            task, store = self.confirm(), store_of(self.board)
+            if store.system.time() > ((task.claimed_at or 0.0) + transitions.due_at(task)) / 2:
+                store.write(lambda txn: holding.heartbeat(txn, self.ticket))
 
 
 def name_of(task: Task) -> str:
@@ -101,3 +63,13 @@ def branch_of(name: str) -> str:
 
 def ref_of(name: str) -> str:
     return f"refs/heads/{branch_of(name)}"
+
+
+def base_ref(name: str) -> str:
+    """It descends from each state of main that the task was given."""
+    return f"refs/swarm/{name}/main"
+
+
+def change_ref(name: str) -> str:
+    """It keeps the commit that was handed in from `git gc`."""
+    return f"refs/swarm/{name}/change"

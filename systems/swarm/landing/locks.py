@@ -7,27 +7,27 @@ import os
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 from typing import IO
 
 import portalocker
 
 from swarm.landing.git import held_locks
-from swarm.landing.repository import Repository
 
-Pause = Callable[[], None]  # sleeps briefly, and raises if the wait should end
+Pause = Callable[[], None]  # is called during a wait, and raises if the wait should end
 
-_SILENT_SECONDS = 20.0
+_POLL_SECONDS = 0.02
+_SILENT_SECONDS = 60.0
 _GIT_LOCK_SECONDS = 2.0
 
 
 @contextmanager
-def repository_lock(repository: Repository, pause: Pause) -> Iterator[None]:
+def repository_lock(state_dir: Path, pause: Pause) -> Iterator[None]:
     """Hold the lock for changes to worktrees and branches. It is never held during a check."""
-    with _open(repository, "repository.lock") as file:
+    with _open(state_dir / "repository.lock") as file:
         while not try_lock(file):
             pause()
+            time.sleep(_POLL_SECONDS)
         token = held_locks.set((file.fileno(),))
         try:
             yield
@@ -36,22 +36,35 @@ def repository_lock(repository: Repository, pause: Pause) -> Iterator[None]:
             portalocker.unlock(file)  # a hook's background process may still have the descriptor
 
 
-@contextmanager
-def turn_to_land(repository: Repository, pause: Pause) -> Iterator[Callable[[], None]]:
-    """Wait for other landings to end, since each that succeeds makes our checks out of date.
+class Turn:
+    """The turn to work on the queue, so that no two processes run the same check.
 
     This only saves work: main is safe without it. So a holder that has gone silent, such as a
-    suspended process, is overtaken. The block gets a function to call to show that it is alive.
+    suspended process, is overtaken.
     """
-    with _open(repository, "turn.lock") as file:
-        sign, seen_at = None, 0.0
-        while not try_lock(file):
-            if (latest := os.fstat(file.fileno()).st_mtime_ns) != sign:
-                sign, seen_at = latest, time.monotonic()
-            elif time.monotonic() - seen_at > _SILENT_SECONDS:
-                break
-            pause()
-        yield partial(os.utime, file.fileno())
+
+    def __init__(self, state_dir: Path) -> None:
+        self._path = state_dir / "turn.lock"
+        self._sign, self._seen_at = 0, 0.0
+
+    @contextmanager
+    def taken(self) -> Iterator[bool]:
+        """Yields whether the turn is ours. It does not wait."""
+        with _open(self._path) as file:
+            if (sign := os.fstat(file.fileno()).st_mtime_ns) != self._sign:
+                self._sign, self._seen_at = sign, time.monotonic()
+            is_ours = try_lock(file) or time.monotonic() - self._seen_at > _SILENT_SECONDS
+            if is_ours:
+                self.show_life()
+            yield is_ours
+
+    def show_life(self) -> None:
+        self._path.touch()
+
+    def is_neglected(self, since: float) -> bool:
+        """Whether nobody has worked on the queue for long, though work has waited from `since`."""
+        last = self._path.stat().st_mtime if self._path.exists() else 0.0
+        return time.time() - max(last, since) > _SILENT_SECONDS
 
 
 def try_lock(file: IO[bytes]) -> bool:
@@ -81,6 +94,6 @@ def _identity(path: Path) -> tuple[int, int] | None:
     return status.st_ino, status.st_mtime_ns
 
 
-def _open(repository: Repository, name: str) -> IO[bytes]:
-    repository.state_dir.mkdir(exist_ok=True)
-    return (repository.state_dir / name).open("ab")
+def _open(path: Path) -> IO[bytes]:
+    path.parent.mkdir(exist_ok=True)
+    return path.open("ab")

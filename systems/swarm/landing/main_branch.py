@@ -1,185 +1,222 @@
-"""Moving main and completing the task as one step, which a kill cannot leave half done.
+"""Moving main and completing the tasks as one step, which a kill cannot leave half done.
 
-1. The board records the landing as in flight, in a transaction that also checks the claim.
-2. Main moves, if it is still where it was. This decides whether the task has landed.
-3. Its checkout follows, and the task's worktree and branch are removed.
-4. One transaction completes the task and deletes the record.
+1. The board records the landing as in flight, in a transaction that checks its tasks once more.
+2. Main moves, here or on the remote, if it is still where it was. This decides whether they landed.
+3. Main's checkout follows, and the tasks' worktrees and branches are removed.
+4. One transaction completes the tasks and deletes the record.
 
 All of it happens under the repository lock. Whoever takes that lock and finds the record asks git
 whether step 2 happened, and does the rest or drops the record.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import time
+from collections.abc import Sequence
+from contextlib import suppress
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
-from swarm._operations import governing
-from swarm._queries.git_work import COLLECTION, IN_FLIGHT, landed_stream
-from swarm._rules import transitions
-from swarm._rules.titles import title
+from swarm._operations import landing
+from swarm._queries.git_work import COLLECTION, IN_FLIGHT, are_queued, is_in_flight
 from swarm._storage import Transaction
-from swarm._util.validation import check_size, storable
-from swarm.landing import checks, main_checkout, merging, submodules, worktrees
-from swarm.landing.errors import GitError
-from swarm.landing.git import Git
-from swarm.landing.lease import Lease, branch_of, ref_of
-from swarm.landing.locks import Pause, clear_stale_git_locks, repository_lock
-from swarm.landing.repository import Repository
-from swarm.task import Task, TaskStatus, dump, evolve
+from swarm.errors import WaitTimeout
+from swarm.landing import changes, main_checkout, worktrees
+from swarm.landing.errors import GitError, LandingWaits
+from swarm.landing.lease import branch_of, name_of, ref_of
+from swarm.landing.locks import Pause, clear_stale_git_locks
+from swarm.landing.repository import NETWORK_SECONDS, Repository, repository_of
+from swarm.task import Task
 from swarm.task_board import TaskBoard, store_of
 
-_ROOM_FOR_NOTES = 1 << 16
-_TITLE_LENGTH = 400
+_RECOVERY_SECONDS = 5.0
 _Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]
 
 
-class Landing(BaseModel):
-    """Main goes from `old` to `new`, which holds the work of the task's branch at `tip`.
-
-    If the task changes nothing, `new` is `old`.
-    """
+class _Entry(BaseModel):
+    """A task's `change`, made from its branch at `tip`, lands as `commit`."""
 
     task_id: str
     name: Annotated[str, Field(pattern=r"^[a-z0-9-]+$")]
+    change: _Commit
+    tip: _Commit
+    commit: _Commit | None  # None if main has the change from elsewhere
+    result: Any = None  # only in a record of version 0.2.0; otherwise it is in the task's review
+
+    @classmethod
+    def of(cls, task: Task, commit: str | None) -> "_Entry":
+        assert task.review
+        change, tip = task.review.commit, task.review.tip or task.review.commit
+        return cls(task_id=task.task_id, name=name_of(task), change=change, tip=tip, commit=commit)
+
+
+class _Flight(BaseModel):
+    """Main goes from `old` to `new`. The local branch was at `local`."""
+
     old: _Commit
     new: _Commit
-    tip: _Commit
-    result: Any
-    approved_by: str | None = None
+    local: _Commit | None
+    entries: list[_Entry]
 
 
-@contextmanager
-def settled(board: TaskBoard, repository: Repository, pause: Pause) -> Iterator[None]:
-    """Take the repository lock, and first finish or undo any landing that was killed."""
-    with repository_lock(repository, pause):
-        worktrees.sweep(repository)
-        if record := store_of(board).read(lambda view: view.record(COLLECTION, IN_FLIGHT)):
-            _resume(board, repository, Landing.model_validate(record))
-        yield
+def advance(
+    board: TaskBoard,
+    repository: Repository,
+    old: str,
+    landed: Sequence[tuple[Task, str]],
+    pause: Pause,
+) -> None:
+    """Land each task as its commit, unless main or the queue has changed meanwhile.
 
-
-def advance(repository: Repository, lease: Lease, landing: Landing) -> Task | None:
-    """Land, and return the completed task, or None if main has moved meanwhile.
-
-    Raises LandingWaits, and what the lease raises.
+    Raises LandingWaits or GitError, and the tasks stay in the queue.
     """
-    board, old, new = lease.board, landing.old, landing.new
-
-    def begin(txn: Transaction) -> None:
-        # Once main has moved the task must complete, so a result too large is refused now.
-        completed = dump(transitions.land(lease.require(txn), txn.now, landing.result))
-        check_size(completed + bytes(_ROOM_FOR_NOTES), "the task with its result")
-        txn.put_record(COLLECTION, IN_FLIGHT, landing.model_dump())
-
-    with settled(board, repository, lease.pause):
+    new, remote = landed[-1][1], repository.settings.remote
+    repository.fetch()  # a push would put back a commit that was taken off during the check
+    with repository.locked(pause):
+        settle(board, repository)
         if repository.main_commit() != old:
-            return None
-        followers = main_checkout.find(repository) if new != old else []
-        for git in followers:
-            main_checkout.require_unlocked(git)
+            return
+        for git in [] if remote else main_checkout.find(repository):
             main_checkout.require_updatable(git, old, new)
-        lease.confirm()
-        store_of(board).write(begin)
+        entries = [_Entry.of(task, commit) for task, commit in landed]
+        local = repository.git.resolve(repository.local_ref)
+        flight = _Flight(old=old, new=new, local=local, entries=entries)
+        if not _begin(board, flight, [task for task, _ in landed]):
+            return
         try:
-            for git in followers:
-                main_checkout.lock(git)
-            if new != old:
-                reason = f"swarm: land {landing.task_id}"
-                moving = ("update-ref", "--create-reflog", "-m", reason, repository.main_ref)
-                repository.git.committing.run(*moving, new, old, hooks=True)
-            for git in followers:
-                main_checkout.follow(git, old, new)
+            if remote:
+                push = ("push", "--quiet", "--", remote, f"{new}:{repository.local_ref}")
+                repository.git.run(*push, hooks=repository.hooks, timeout=NETWORK_SECONDS)
+                repository.git.committing("update-ref", repository.main_ref, new)
+            else:
+                _move_local(repository, old, new)
         except BaseException as error:
-            task = _resume(board, repository, landing)
-            if isinstance(error, GitError) and (task or repository.main_commit() != old):
-                return task
-            raise
-        return _finish(board, repository, landing)
+            settle(board, repository)
+            if not isinstance(error, GitError) or repository.main_commit() == old:
+                raise
+        else:
+            _finish(board, repository, flight)
 
 
-def _resume(board: TaskBoard, repository: Repository, landing: Landing) -> Task | None:
-    git, common = repository.git, repository.common_dir
-    refs = (repository.main_ref, ref_of(landing.name), "HEAD", "packed-refs")
-    clear_stale_git_locks(common / f"{ref}.lock" for ref in refs)
+def acknowledge(board: TaskBoard, repository: Repository, task: Task, pause: Pause) -> None:
+    """Complete a task whose change main has already: by hand, or by a push that arrived late."""
+    assert task.review
+    with repository.locked(pause):
+        settle(board, repository)
+        main, form = repository.main_commit(), "%H %(trailers:key=Swarm-Task,valueonly,separator=)"
+        log = repository.git("log", f"--format={form}", main, "--not", f"{task.review.commit}^")
+        commits = {name: commit for commit, _, name in (x.partition(" ") for x in log.split("\n"))}
+        entry = _Entry.of(task, commits.get(task.task_id))
+        if _begin(
+            board, flight := _Flight(old=main, new=main, local=None, entries=[entry]), [task]
+        ):
+            _finish(board, repository, flight)
+
+
+def recover(board: TaskBoard) -> None:
+    """If a landing was killed while it moved main, make the board and git agree.
+
+    It runs no check. `land`, `approve` and `run_queue` do this too.
+    """
+    if not store_of(board).read(is_in_flight):
+        return
+    repository, deadline = repository_of(board), time.monotonic() + _RECOVERY_SECONDS
+
+    def pause() -> None:
+        if time.monotonic() > deadline:
+            raise WaitTimeout("the landing is alive, and will finish by itself")
+
+    # The queue tries again, and says what is in the way.
+    with suppress(WaitTimeout, GitError), repository.locked(pause):
+        settle(board, repository, _RECOVERY_SECONDS)
+
+
+def settle(board: TaskBoard, repository: Repository, timeout: float = NETWORK_SECONDS) -> None:
+    """Finish or drop a landing that was cut short. The caller holds the repository lock."""
+    record = store_of(board).read(lambda view: view.record(COLLECTION, IN_FLIGHT))
+    if record is None:
+        return
+    if "entries" not in record:  # version 0.2.0 landed one task at a time
+        commit = None if record["new"] == record["old"] else record["new"]
+        entry = record | {"change": record["tip"], "commit": commit}
+        record = record | {"local": record["old"], "entries": [entry]}
+    git, flight = repository.git, _Flight.model_validate(record)
+    refs = (repository.local_ref, "HEAD", "packed-refs", *(ref_of(e.name) for e in flight.entries))
+    clear_stale_git_locks(repository.common_dir / f"{ref}.lock" for ref in refs)
+    repository.fetch(timeout)
     main = repository.main_commit()
-    if not (git.resolve(f"{landing.new}^{{commit}}") and git.is_ancestor(landing.new, main)):
+    if not (git.resolve(f"{flight.new}^{{commit}}") and git.is_ancestor(flight.new, main)):
         main_checkout.unlock_all(repository)
         store_of(board).write(lambda txn: txn.delete_record(COLLECTION, IN_FLIGHT))
+        return
+    if flight.local and flight.local != flight.new == git.resolve(repository.local_ref):
+        for follower in main_checkout.find(repository):
+            main_checkout.lock(follower)
+            main_checkout.catch_up(follower, flight.local, flight.new)
+    _finish(board, repository, flight)
+
+
+def behind(repository: Repository) -> str | None:
+    """In words, how far the local main is behind its upstream as last fetched, if it is."""
+    git, branch, local = repository.git, repository.settings.branch, repository.local_ref
+    if repository.settings.remote:
+        upstream, consequence = repository.main_ref, ""
+    else:
+        upstream = git("for-each-ref", "--format=%(upstream)", local)
+        consequence = ", so work is checked without them"
+    counted = git.run("rev-list", "--count", f"{local}..{upstream or local}", "--", codes=(0, 128))
+    if not (count := int(counted.stdout or 0)):
         return None
-    for follower in main_checkout.find(repository) if main == landing.new != landing.old else []:
-        main_checkout.lock(follower)
-        main_checkout.catch_up(follower, landing.old, landing.new)
-    return _finish(board, repository, landing)
+    name = upstream.removeprefix("refs/remotes/").removeprefix("refs/heads/")
+    commits = "1 commit" if count == 1 else f"{count} commits"
+    return f"{branch} is behind {name} by {commits}{consequence}; run `git pull`"
 
 
-def _finish(board: TaskBoard, repository: Repository, landing: Landing) -> Task | None:
+def _begin(board: TaskBoard, flight: _Flight, tasks: Sequence[Task]) -> bool:
+    def begin(txn: Transaction) -> bool:
+        if is_current := are_queued(txn, tasks):
+            txn.put_record(COLLECTION, IN_FLIGHT, flight.model_dump())
+        return is_current
+
+    return store_of(board).write(begin)
+
+
+def _move_local(repository: Repository, old: str, new: str) -> None:
+    followers = main_checkout.find(repository)
+    for git in followers:
+        main_checkout.lock(git)
+    moving = ("update-ref", "--create-reflog", "-m", "swarm: land", repository.local_ref, new, old)
+    repository.git.committing.run(*moving, hooks=repository.hooks)
+    for git in followers:
+        main_checkout.follow(git, old, new)
+
+
+def _follow_remote(repository: Repository, local: str, new: str) -> None:
+    """Bring the local branch along, if it has no commits or edits that are in the way."""
+    git = repository.git
+    with suppress(LandingWaits, GitError):
+        if git.resolve(repository.local_ref) == local and git.is_ancestor(local, new):
+            for follower in main_checkout.find(repository):
+                main_checkout.require_updatable(follower, local, new)
+            _move_local(repository, local, new)
+
+
+def _finish(board: TaskBoard, repository: Repository, flight: _Flight) -> None:
+    if repository.settings.remote and flight.local:
+        main_checkout.unlock_all(repository)
+        _follow_remote(repository, flight.local, flight.new)
     main_checkout.unlock_all(repository)
-    kept = _remove_worktrees(repository, landing)
+    outcomes = []
+    for entry in flight.entries:
+        name, commit = entry.name, entry.commit
+        summary = changes.summarize(repository.git, f"{commit}^", commit) if commit else ""
+        kept = worktrees.clear_away(repository, name, entry.change, entry.tip, has_landed=True)
+        facts = branch_of(name), commit, summary, kept, entry.result
+        outcomes.append(landing.Landed(entry.task_id, *facts))
 
-    def complete(txn: Transaction) -> Task | None:
+    def complete(txn: Transaction) -> None:
         txn.delete_record(COLLECTION, IN_FLIGHT)
-        task = txn.task(landing.task_id)
-        if task is None or task.status is TaskStatus.COMPLETED:
-            return task
-        branch = branch_of(landing.name) if landing.new != landing.old else None
-        review = task.review and task.review.model_copy(update={"approved_by": landing.approved_by})
-        task = transitions.land(task, txn.now, landing.result)
-        task = evolve(task, branch=branch, worktree=kept, review=review)
-        if kept:
-            note = f"{kept} was kept, because it holds more than what landed"
-            task = transitions.add_note(task, txn.now, note, "swarm")
-        task = txn.put(task, "complete")
-        if branch:
-            facts = {"task_id": task.task_id, "commit": landing.new}
-            facts["title"] = storable(title(task), _TITLE_LENGTH)
-            txn.publish([landed_stream(), landed_stream(task.parent_id)], facts)
-        governing.record_task_outcome(txn, task, True)
-        return task
+        for outcome in outcomes:
+            landing.complete(txn, outcome)
+        landing.unstick(txn)
 
-    return store_of(board).write(complete)
-
-
-def _remove_worktrees(repository: Repository, landing: Landing) -> str | None:
-    """Remove the task's worktree and branch. Returns the worktree's path if it had to stay."""
-    kept = None
-    for checkout, assignment in list(worktrees.of_task(repository, landing.name)):
-        git = Git(checkout)
-        if assignment.is_borrowed:
-            with suppress(GitError):  # if this fails, its next claim brings it up to date
-                # After a review, a person may be using the first work tree for something else.
-                if checkout.is_linked or landing.approved_by is None:
-                    _join_landed(git, landing.tip, landing.new)
-                worktrees.assign(checkout, None)
-        elif checkout.folder.is_dir() and _has_unlanded_work(git, landing.tip):
-            kept = str(checkout.folder)
-        else:
-            worktrees.give_up(repository, checkout)
-    worktrees.sweep(repository)
-    checks.forget(repository, landing.name)
-    if not kept:
-        with suppress(GitError):  # it is gone, or someone has added to it
-            repository.git("update-ref", "-d", ref_of(landing.name), landing.tip)
-    return kept
-
-
-def _has_unlanded_work(git: Git, tip: str) -> bool:
-    try:
-        is_as_landed = git.resolve("HEAD") == tip and not git.uncommitted_paths()
-        return not is_as_landed or submodules.hold_work(git)
-    except GitError:
-        return True
-
-
-def _join_landed(git: Git, tip: str, landed: str) -> None:
-    """Bring an agent's own branch up to the commit that its work landed as.
-
-    That commit is a squash, so without this the branch's next landing would bring the work again.
-    """
-    head = git("rev-parse", "HEAD")
-    if not git.is_ancestor(head, landed) and git.tree_of(head) == git.tree_of(tip):
-        landed = git.commit(git.tree_of(landed), [head, landed], "Merge the work as it landed")
-    if merging.merge_into(git, landed):
-        git("merge", "--abort")
-        raise GitError(f"{git.checkout.folder} has changed, and conflicts with what landed")
+    store_of(board).write(complete)

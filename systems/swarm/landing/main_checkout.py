@@ -9,10 +9,9 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from swarm._checkouts import first_line
-from swarm._queries.git_work import WAITS
-from swarm.landing import merging
+from swarm.landing import changes
 from swarm.landing.errors import GitError, LandingWaits
 from swarm.landing.git import Git, name_some, output_of
 from swarm.landing.repository import Repository
@@ -22,38 +21,61 @@ _OUR_LOCK = "swarm is landing; if it was killed, run: swarm status"
 
 
 def find(repository: Repository) -> list[Git]:
-    """The checkouts of main. Raises LandingWaits if one is in the middle of rebasing it."""
+    """The checkouts of the local main. Raises LandingWaits if one is rebasing it."""
     found = []
-    for checkout, ref in repository.checkouts():
-        rebased = (
-            checkout.git_dir / kind / "head-name" for kind in ("rebase-merge", "rebase-apply")
-        )
-        if repository.main_ref in map(first_line, rebased):
-            raise LandingWaits(f"{WAITS} for the rebase in {checkout.folder} to end")
-        if ref == repository.main_ref:
-            found.append(Git(checkout))
+    listing = repository.git("worktree", "list", "--porcelain", "-z").split("\0\0")
+    for position, entry in enumerate(filter(None, listing)):
+        facts = dict(line.partition(" ")[::2] for line in entry.split("\0"))
+        folder = Path(facts["worktree"])
+        checkout = repository.checkout_at(folder) if position else repository.git.checkout
+        if checkout is None or "bare" in facts or (position and not checkout.is_linked):
+            continue
+        if changes.being_rebased(git := Git(checkout)) == repository.local_ref:
+            raise LandingWaits(f"for the rebase in {git.folder} to end")
+        if facts.get("branch") == repository.local_ref:
+            found.append(git)
     return found
+
+
+class Obstacles:
+    """What keeps changes from landing in the checkouts of main, as they are at this moment.
+
+    With a remote nothing does: a checkout that cannot follow stays behind.
+    """
+
+    def __init__(self, repository: Repository) -> None:
+        followers = [] if repository.settings.remote else find(repository)
+        self._uncommitted = [(git, git.uncommitted_paths()) for git in followers]
+
+    def to(self, old: str, new: str) -> str | None:
+        found = (_obstacle(git, old, new, uncommitted) for git, uncommitted in self._uncommitted)
+        return next(filter(None, found), None)
 
 
 def require_updatable(git: Git, old: str, new: str) -> None:
     """Raises LandingWaits unless the checkout can go from `old` to `new` and lose nothing."""
-    folder = git.checkout.folder
-    if merging.is_merging(git):
-        raise LandingWaits(f"{WAITS} for the merge in {folder} to end")
-    changed = set(git.changed_paths(old, new))
-    in_the_way = changed.intersection(git.uncommitted_paths())
-    # Git would silently replace ignored files, so whatever lies on a new path counts.
-    for path in git.changed_paths(old, new, "--diff-filter=A"):
-        in_the_way.update(_occupants(folder, path, changed))
-    if in_the_way:
-        raise LandingWaits(
-            f"{WAITS} for uncommitted changes in {folder}: commit, stash or move "
-            f"{name_some(in_the_way)}"
-        )
+    if os.path.lexists(_lock_path(git)):
+        raise _busy(git)
+    if obstacle := _obstacle(git, old, new, git.uncommitted_paths()):
+        raise LandingWaits(obstacle)
     with _scratch_index(git) as (scratch, _):
         trial = scratch.run("read-tree", "--dry-run", "-m", "-u", old, new, codes=(0, 128))
     if trial.returncode:
-        raise LandingWaits(f"{WAITS}, because git cannot update {folder}: {output_of(trial)}")
+        raise LandingWaits(f"because git cannot update {git.folder}: {output_of(trial)}")
+
+
+def _obstacle(git: Git, old: str, new: str, uncommitted: list[str]) -> str | None:
+    if changes.being_merged(git):
+        return f"for the merge in {git.folder} to end"
+    changed = set(git.changed_paths(old, new))
+    in_the_way = changed.intersection(uncommitted)
+    # Git would silently replace ignored files, so whatever lies on a new path counts.
+    for path in git.changed_paths(old, new, "--diff-filter=A"):
+        in_the_way.update(_occupants(git.folder, path, changed))
+    if in_the_way:
+        paths = name_some(in_the_way)
+        return f"for uncommitted changes in {git.folder}: commit, stash or move {paths}"
+    return None
 
 
 def lock(git: Git) -> None:
@@ -63,11 +85,6 @@ def lock(git: Git) -> None:
     except FileExistsError:
         if not _is_ours(_lock_path(git)):
             raise _busy(git) from None
-
-
-def require_unlocked(git: Git) -> None:
-    if os.path.lexists(_lock_path(git)):
-        raise _busy(git)
 
 
 def unlock_all(repository: Repository) -> None:
@@ -103,7 +120,7 @@ def catch_up(git: Git, old: str, new: str) -> None:
 
 def _is_half_written(git: Git, new: str, name: str) -> bool:
     """Whether git was killed while writing the file: it is missing, or a prefix of the new one."""
-    path = git.checkout.folder / name
+    path = git.folder / name
     if path.is_symlink() or not path.is_file():
         return not os.path.lexists(path)
     wanted = git.run("cat-file", "--filters", f"{new}:{name}", codes=(0, 128))
@@ -125,11 +142,9 @@ def _occupants(folder: Path, name: str, changed: set[str]) -> Iterator[str]:
 
 @contextmanager
 def _scratch_index(git: Git) -> Iterator[tuple[Git, Path]]:
-    """A refreshed copy of the index. Callers hold the repository lock, so one name is enough."""
-    path = git.checkout.git_dir / "swarm-index"
-    path.with_suffix(".lock").unlink(missing_ok=True)
-    path.unlink(missing_ok=True)
-    try:
+    """A refreshed copy of the index, beside it."""
+    with TemporaryDirectory(dir=git.checkout.git_dir, prefix="swarm-index-") as folder:
+        path = Path(folder, "index")
         with suppress(FileNotFoundError):
             # Keep its modification time, which git compares with the files' to notice very recent
             # edits.
@@ -137,14 +152,11 @@ def _scratch_index(git: Git) -> Iterator[tuple[Git, Path]]:
         scratch = git.with_index(path)
         scratch.run("update-index", "-q", "--refresh", codes=(0, 1))
         yield scratch, path
-    finally:
-        path.unlink(missing_ok=True)
 
 
 def _busy(git: Git) -> LandingWaits:
     return LandingWaits(
-        f"{WAITS} for another git in {git.checkout.folder}; if none is running, remove "
-        f"{_lock_path(git)}"
+        f"for another git in {git.folder}; if none is running, remove {_lock_path(git)}"
     )
 
 

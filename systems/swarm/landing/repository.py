@@ -1,35 +1,41 @@
 """The repository in which a board's work lands, and the operator's settings in its git config.
 
-The board only says *that* it lands. Where, and with which command, is never read from it.
+The board only says *that* it lands. Where, and with which commands, is never read from it.
 """
 
+import hashlib
 import os
-import re
+import subprocess
+from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from swarm import _checkouts
 from swarm._checkouts import Checkout
-from swarm._queries.git_work import COLLECTION, ENABLED, lands
-from swarm._storage import Transaction
-from swarm._util.validation import check_seconds, check_text, parse_seconds
-from swarm.errors import InvalidInput, InvalidState
-from swarm.landing.errors import GitError
-from swarm.landing.git import Git, split
+from swarm._queries.git_work import COLLECTION, ENABLED
+from swarm._util.validation import parse_seconds
+from swarm.errors import InvalidState
+from swarm.landing.errors import GitError, LandingWaits
+from swarm.landing.git import Git, clean_environment, output_of, split
+from swarm.landing.locks import Pause, clear_stale_git_locks, repository_lock
 from swarm.task_board import TaskBoard, store_of
 
 DEFAULT_VERIFY_TIMEOUT = 2 * 3600.0
-_OLDEST_GIT = (2, 38)  # for `merge-tree --write-tree`
+NETWORK_SECONDS = 600.0
+WORKTREES = ".swarm-worktrees"
 _HOW_TO_SET_UP = "`swarm init --land main --verify COMMAND`"
+_GATE = ("land", "verify", "review", "remote", "setup", "copy", "protect", "protectcheck")
 
 
 @dataclass(frozen=True)
 class LandingSettings:
-    """`branch` is where work lands, and `verify` the shell command that it must pass.
+    """`branch` is where work lands, on `remote` if there is one, once it passes `verify`.
 
-    Tasks' worktrees are made in the folder `worktrees`.
+    Tasks' worktrees are made in the folder `worktrees`. Each gets the files in `copy`, and runs
+    `setup`. With `protect_check`, a change to the check or to `protect` waits for review.
     """
 
     branch: str
@@ -37,6 +43,11 @@ class LandingSettings:
     review: bool
     verify_timeout: float
     worktrees: Path
+    remote: str | None = None
+    setup: str | None = None
+    copy: tuple[str, ...] = ()
+    protect: tuple[str, ...] = ()
+    protect_check: bool = True
 
 
 class Repository:
@@ -48,31 +59,73 @@ class Repository:
         self._config = _read_config(common_dir)
         self.git = Git(Checkout(self._first_folder(), common_dir, common_dir))
 
+    def values(self, name: str) -> tuple[str, ...]:
+        return tuple(filter(None, self._config.get(name, ())))
+
+    def value(self, name: str) -> str | None:
+        return next(reversed(self.values(name)), None)
+
     @property
     def board_path(self) -> Path:
         """The one board that may land here."""
-        return Path(self._config.get("swarm.board") or self.common_dir / "swarm").resolve()
+        return Path(self.value("swarm.board") or self.common_dir / "swarm").resolve()
 
-    @property
+    @cached_property
     def settings(self) -> LandingSettings:
-        config = self._config
-        if not (config.get("swarm.land") and config.get("swarm.verify")):
+        branch, verify = self.value("swarm.land"), self.value("swarm.verify")
+        if not (branch and verify):
             raise InvalidState(
                 f"this board lands work, but swarm.land or swarm.verify is missing from "
                 f"{self.common_dir}/config; run {_HOW_TO_SET_UP}, or `swarm init --no-land`"
             )
-        timeout = config.get("swarm.verifytimeout")
+        timeout = self.value("swarm.verifytimeout")
+        # Coding agents may write only inside the project in which they were started.
+        is_inside = self.git.folder != self.common_dir and not self.value("swarm.worktrees")
         return LandingSettings(
-            branch=config["swarm.land"],
-            verify=config["swarm.verify"],
-            review=config.get("swarm.review", "no").lower() not in ("false", "no", "off", "0"),
+            branch=branch,
+            verify=verify,
+            review=_is_on(self.value("swarm.review") or "no"),
             verify_timeout=parse_seconds(timeout) if timeout else DEFAULT_VERIFY_TIMEOUT,
-            worktrees=self._worktrees_folder(),
+            worktrees=self.git.folder / WORKTREES if is_inside else self.outside_folder,
+            remote=self.value("swarm.remote"),
+            setup=self.value("swarm.setup"),
+            copy=self.values("swarm.copy"),
+            protect=self.values("swarm.protect"),
+            protect_check=_is_on(self.value("swarm.protectcheck") or "yes"),
         )
 
     @property
-    def main_ref(self) -> str:
+    def gate_digest(self) -> str:
+        """It changes with any setting that decides what may land."""
+        chosen = ascii([self.values(f"swarm.{name}") for name in _GATE])
+        return hashlib.blake2b(chosen.encode(), digest_size=8).hexdigest()
+
+    @property
+    def outside_folder(self) -> Path:
+        """The folder for checks. Inside the project, tools would also find the files around it."""
+        home = self.git.folder
+        if chosen := self.value("swarm.worktrees"):
+            return (home / os.path.expanduser(chosen)).resolve()
+        beside = home.parent / f"{home.name}{WORKTREES}"
+        is_usable = os.access(beside if beside.exists() else home.parent, os.W_OK)
+        return beside if is_usable else self.common_dir / "swarm-worktrees"
+
+    @cached_property
+    def hooks(self) -> Path:
+        """The person's hooks. A worktree's copy may be missing, or edited by its agent."""
+        chosen = self.git.run("config", "-z", "--type=path", "--get-all", "core.hooksPath")
+        *configured, _ours = split(chosen.stdout)
+        return self.git.folder / configured[-1] if configured else self.common_dir / "hooks"
+
+    @property
+    def local_ref(self) -> str:
         return f"refs/heads/{self.settings.branch}"
+
+    @property
+    def main_ref(self) -> str:
+        """Where work starts and lands: the local branch, or the remote's as last fetched."""
+        remote = self.settings.remote
+        return f"refs/remotes/{remote}/{self.settings.branch}" if remote else self.local_ref
 
     def main_commit(self) -> str:
         if commit := self.git.resolve(self.main_ref):
@@ -82,14 +135,23 @@ class Repository:
             "name another with `swarm init --land BRANCH`"
         )
 
-    def checkouts(self) -> Iterator[tuple[Checkout, str | None]]:
-        """Each work tree that is there, with the ref that it has checked out."""
-        listing = self.git("worktree", "list", "--porcelain", "-z").split("\0\0")
-        for position, entry in enumerate(filter(None, listing)):
-            facts = dict(line.partition(" ")[::2] for line in entry.split("\0"))
-            found = self.checkout_at(Path(facts["worktree"])) if position else self.git.checkout
-            if found and "bare" not in facts:
-                yield found, facts.get("branch")
+    def fetch(self, timeout: float = NETWORK_SECONDS) -> None:
+        """Bring `main_ref` up to date, if work lands on a remote. Raises LandingWaits."""
+        if remote := self.settings.remote:
+            try:
+                self.fetch_branch(remote, self.settings.branch, timeout)
+            except GitError as error:
+                raise LandingWaits(f"for the remote {remote}: {error}") from None
+
+    def fetch_branch(self, remote: str, branch: str, timeout: float = NETWORK_SECONDS) -> None:
+        ref = f"refs/remotes/{remote}/{branch}"
+        clear_stale_git_locks([self.common_dir / f"{ref}.lock"])
+        options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
+        refspec = f"+refs/heads/{branch}:{ref}"
+        self.git.committing.run("fetch", *options, "--", remote, refspec, timeout=timeout)
+
+    def locked(self, pause: Pause) -> AbstractContextManager[None]:
+        return repository_lock(self.state_dir, pause)
 
     def checkout_at(self, folder: Path) -> Checkout | None:
         """The work tree of this repository that contains `folder`."""
@@ -99,24 +161,23 @@ class Repository:
                     return checkout
         return None
 
+    def require_trusted(self) -> None:
+        """Apply git's `safe.directory`, which it skips for a git directory that is named to it."""
+        asked = subprocess.run(
+            ["git", "rev-parse", "--git-dir"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            cwd=self.git.folder,
+            env=clean_environment(),
+        )
+        if asked.returncode and b"safe.directory" in asked.stderr:
+            raise GitError(f"git does not trust this repository: {output_of(asked)}")
+
     def _first_folder(self) -> Path:
-        if work_tree := self._config.get("core.worktree"):
+        if work_tree := self.value("core.worktree"):
             return (self.common_dir / work_tree).resolve()
-        is_plain = self.common_dir.name == ".git" and self._config.get("core.bare") != "true"
+        is_plain = self.common_dir.name == ".git" and self.value("core.bare") != "true"
         return self.common_dir.parent if is_plain else self.common_dir
-
-    def _worktrees_folder(self) -> Path:
-        """The folder for tasks' worktrees.
-
-        By default it is beside the repository: inside it, tools would also pick up the files of the
-        enclosing checkout.
-        """
-        home = self.git.checkout.folder
-        if chosen := self._config.get("swarm.worktrees"):
-            return (home / os.path.expanduser(chosen)).resolve()
-        beside = home.parent / f"{home.name}.swarm-worktrees"
-        is_usable = os.access(beside if beside.exists() else home.parent, os.W_OK)
-        return beside if is_usable else self.common_dir / "swarm-worktrees"
 
 
 def repository_of(board: TaskBoard) -> Repository:
@@ -127,8 +188,9 @@ def repository_of(board: TaskBoard) -> Repository:
     record = store_of(board).read(lambda view: view.record(COLLECTION, ENABLED))
     if record is None:
         raise InvalidState(f"this board lands no work; set that up with {_HOW_TO_SET_UP}")
-    for repository in _nearby(board):
+    for repository in nearby(board):
         if repository.board_path == board.storage_path.resolve():
+            repository.require_trusted()
             return repository
     raise InvalidState(
         f"this board lands work in {record.get('path')}; run this from inside that repository, "
@@ -136,86 +198,8 @@ def repository_of(board: TaskBoard) -> Repository:
     )
 
 
-def settings(board: TaskBoard) -> LandingSettings | None:
-    """How the board's work lands, or None if it does not."""
-    return repository_of(board).settings if store_of(board).read(lands) else None
-
-
-def set_up(
-    board: TaskBoard,
-    branch: str | None = None,
-    verify: str | None = None,
-    *,
-    review: bool | None = None,
-    verify_timeout: float | None = None,
-) -> LandingSettings:
-    """Have the board's work land on `branch`, once the shell command `verify` has passed.
-
-    The repository is the one whose git directory holds the board, or else the one around the
-    current folder. What is left out stays as it was set before. Raises InvalidInput or GitError.
-    """
-    check_text("a branch or a command", branch, verify)
-    repository = next(_nearby(board), None)
-    if repository is None:
-        raise InvalidInput("work can land only in a git repository; run this from inside one")
-    git, config = repository.git, repository._config
-    _check_git(repository)
-    branch = config.get("swarm.land") if branch is None else branch.removeprefix("refs/heads/")
-    verify = config.get("swarm.verify") if verify is None else verify
-    if not branch:
-        raise InvalidInput("name the branch on which work lands, as in --land main")
-    if not (verify and verify.strip()):
-        raise InvalidInput(
-            "give the command that work must pass, as in --verify 'make test'; to land it "
-            "unchecked, use --verify true"
-        )
-    if not git.test("show-ref", "--quiet", "--verify", f"refs/heads/{branch}"):
-        raise InvalidInput(
-            f"the repository has no branch {branch!r} with a commit on it; check the name with "
-            "`git branch`, or make a first commit"
-        )
-    if git.resolve("refs/heads/swarm"):
-        raise InvalidInput(
-            "tasks get branches named swarm/..., which git cannot make beside your branch "
-            "'swarm'; rename it with `git branch -m swarm NAME`"
-        )
-    changes = {"land": branch, "verify": verify}
-    if review is not None:
-        changes["review"] = "true" if review else "false"
-    if verify_timeout is not None:
-        changes["verifyTimeout"] = f"{check_seconds(verify_timeout, 'the timeout', zero=False):f}"
-    if (path := board.storage_path.resolve()) != repository.board_path:
-        changes["board"] = str(path)
-    for name, value in changes.items():
-        git("config", "--local", "--replace-all", "--", f"swarm.{name}", value)
-
-    def enable(txn: Transaction) -> None:
-        if txn.record(COLLECTION, ENABLED) != (record := {"path": str(git.checkout.folder)}):
-            txn.put_record(COLLECTION, ENABLED, record)
-
-    store_of(board).write(enable)
-    return Repository(repository.common_dir).settings
-
-
-def turn_off(board: TaskBoard) -> None:
-    """Let tasks complete without landing again. Branches and worktrees stay as they are."""
-    for repository in _nearby(board):
-        if repository.board_path == board.storage_path.resolve():
-            repository.git.run("config", "--local", "--unset-all", "swarm.land", codes=(0, 5))
-    store_of(board).write(lambda txn: txn.delete_record(COLLECTION, ENABLED))
-
-
-def is_configured_for(board: TaskBoard) -> bool:
-    """Whether a repository's settings ask this board to land, as when it is made anew."""
-    with suppress(GitError):
-        return any(
-            "swarm.land" in each._config and each.board_path == board.storage_path.resolve()
-            for each in _nearby(board)
-        )
-    return False
-
-
-def _nearby(board: TaskBoard) -> Iterator[Repository]:
+def nearby(board: TaskBoard) -> Iterator[Repository]:
+    """The repository whose git directory holds the board, or else those around this folder."""
     holder = board.storage_path.resolve().parent
     if (holder / "HEAD").is_file() and (holder / "objects").is_dir():
         yield Repository(holder)
@@ -225,20 +209,16 @@ def _nearby(board: TaskBoard) -> Iterator[Repository]:
             yield Repository(checkout.common_dir)
 
 
-def _read_config(common_dir: Path) -> dict[str, str]:
+def _read_config(common_dir: Path) -> dict[str, list[str]]:
     git = Git(Checkout(common_dir, common_dir, common_dir))
     wanted = r"^(swarm\.|core\.(worktree|bare)$)"
     found = git.run("config", "--local", "--includes", "-z", "--get-regexp", wanted, codes=(0, 1))
-    return dict(entry.partition("\n")[::2] for entry in split(found.stdout))
+    config = defaultdict(list)
+    for entry in split(found.stdout):
+        name, _, value = entry.partition("\n")
+        config[name].append(value)
+    return config
 
 
-def _check_git(repository: Repository) -> None:
-    version = repository.git("version")
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_GIT:
-        raise GitError(f"landing needs git 2.38 or later, and this is {version}; upgrade it")
-    has_no_folder = repository.git.checkout.folder == repository.common_dir
-    if has_no_folder and repository._config.get("core.bare") != "true":
-        raise InvalidInput(
-            f"the git directory {repository.common_dir} does not say where its work tree is; "
-            'run `git config core.worktree "$PWD"` at the top of the work tree'
-        )
+def _is_on(value: str) -> bool:
+    return value.lower() not in ("false", "no", "off", "0")

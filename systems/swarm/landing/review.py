@@ -1,22 +1,23 @@
-"""Looking at a task's change, and approving it or sending it back."""
+"""What a person does with a task's change: look at it, approve it, send it back or revert it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from swarm._operations import governing, steering
+from swarm._operations import landing
 from swarm._operations.governing import Approver
 from swarm._queries import finding
-from swarm._queries.git_work import landed_commit
+from swarm._queries.git_work import landed_commit, refuse_inside_claim
 from swarm._rules import transitions
-from swarm._storage import Transaction
-from swarm._util.validation import check_text, storable
+from swarm._util.validation import Duration, check_text
 from swarm.errors import InvalidInput, InvalidState, PermissionDenied
-from swarm.landing import merging, worktrees
-from swarm.landing.errors import LandingRefused
-from swarm.landing.git import Git
-from swarm.landing.lander import Submission, bring_to_main, recover, summarize
-from swarm.landing.lease import Lease, name_of, ref_of
+from swarm.landing import changes, gate, handing_in, worktrees
+from swarm.landing.errors import LandingRefused, MergeConflict
+from swarm.landing.git import name_some
+from swarm.landing.lease import Lease, change_ref, name_of, ref_of
+from swarm.landing.main_branch import recover
+from swarm.landing.queue import Queue, refusal_of
 from swarm.landing.repository import Repository, repository_of
+from swarm.landing.workplace import open_worktree
 from swarm.task import Task, TaskStatus
 from swarm.task_board import TaskBoard, store_of
 
@@ -25,7 +26,7 @@ from swarm.task_board import TaskBoard, store_of
 class Diff:
     """A task's change. `summary` is as from `git diff --stat`, and `patch` as from `git diff`.
 
-    `revision` is the task's as it was shown: pass it to `approve`, to approve nothing else.
+    Pass `commit` or `revision` to `approve`, to approve nothing but what was shown.
     """
 
     task_id: str
@@ -42,22 +43,26 @@ def pending_reviews(board: TaskBoard) -> list[Task]:
 
 
 def diff(board: TaskBoard, task_id: str) -> Diff:
-    """What a task has landed, what waits for review, or else the work so far, uncommitted too.
+    """What a task has landed, what it has handed in, or else its work so far, uncommitted too.
 
     Raises NotFound, or InvalidState if the task has no git work.
     """
-    recover(board)
-    repository, task = repository_of(board), finding.each(store_of(board), [task_id])[0]
-    git, landed = repository.git, landed_commit(task)
+    repository, task = _look_up(board, task_id)
+    git, name, landed = repository.git, name_of(task), landed_commit(task)
     if landed and landed.isalnum():
         old, new, commit = f"{landed}^", landed, landed
-    elif task.review and transitions.awaits_review(task):
+    elif task.review and (transitions.awaits_review(task) or transitions.is_landing(task)):
         new = commit = task.review.commit
-        old = git("merge-base", repository.main_ref, commit)
+        old = f"{commit}^" if task.review.tip else changes.base_of(repository, name, commit)
+    elif worktree := worktrees.current(repository, name):
+        old = worktree.base()
+        new, commit = worktree.snapshot(old), worktree.git("rev-parse", "HEAD")
+    elif tip := git.resolve(ref_of(name)):
+        old, new, commit = changes.base_of(repository, name, tip), tip, tip
     else:
-        old, new, commit = _work_so_far(repository, task)
+        raise InvalidState(f"{task_id!r} is {task.status}, and has no git work to show")
     patch = git.run("diff-tree", "-r", "--patch", "--find-renames", old, new).stdout
-    summary = summarize(git, old, new)
+    summary = changes.summarize(git, old, new)
     return Diff(task_id, commit, task.revision, summary, patch.decode(errors="replace"))
 
 
@@ -68,44 +73,40 @@ def approve(
     reason: str | None = None,
     *,
     revision: int | None = None,
+    commit: str | None = None,
     run_by: str | None = None,
-    wait: float | None = None,
+    wait: Duration | None = None,
     stopped: Callable[[], bool] | None = None,
     on_step: Callable[[str], object] | None = None,
 ) -> Task:
-    """Land work that waits for review, and return the completed task.
+    """Put work that waits for review back in the queue, and return the task once it has landed.
 
     If main has moved, the checks run again, and this blocks as `land` does. If the work then
-    conflicts or fails, it is sent back with the output, and LandingRefused is raised. The task
-    waits for review until it has landed, so an approval that is cut short can be repeated.
+    conflicts or fails, it is sent back with the output, and LandingRefused is raised. If this is
+    cut short, the approval stands, and repeating it goes on with the landing.
 
     Raises InvalidState if the task waits for no review, TaskChanged if it has changed since
-    `revision`, and PermissionDenied if `by` or `run_by` did the work. `run_by` is the agent that
-    the caller runs as, by default $SWARM_AGENT.
+    `revision` or its change is not `commit`, and PermissionDenied if `by` or `run_by` did the work.
+    `run_by` is the agent that the caller runs as, by default $SWARM_AGENT.
     """
-    recover(board)
-    repository, reviewer = repository_of(board), Approver.of(by, run_by)
-    task = _decide(board, task_id, "approve", reviewer, reason, revision)
-    assert task.review
-    run_commands = any(
-        worktree.assignment.run_commands
-        for worktree in worktrees.of_task(repository, name_of(task))
-    )
-    work = task.review
-    submission = Submission(
-        work.commit,
-        work.agent_id,
-        work.result,
-        run_commands=run_commands,
-        approved_by=reviewer.name,
-    )
-    lease = Lease(board, task, stopped, on_step)
-    try:
-        return bring_to_main(repository, lease, submission, wait)
-    except LandingRefused as refusal:
-        note = f"{reviewer.name} approved this, but it did not land: {refusal}"
-        store_of(board).write(lambda txn: _return(txn, lease.require(txn), note, "swarm"))
-        raise type(refusal)(f"{task_id!r} was sent back to its agent: {refusal}") from None
+    check_text("a reason or a commit", reason, commit)
+    repository, task = _look_up(board, task_id)
+    if not (task.review and task.review.approved_by and transitions.is_landing(task)):
+        reviewer, seen = Approver.of(by, run_by), landing.Seen(revision, commit)
+        upgraded = _as_one_commit(repository, task)
+        outcome = store_of(board).write(
+            lambda txn: landing.approve(txn, task_id, seen, reviewer, reason, upgraded)
+        )
+        if isinstance(outcome, str):  # raised only now, so that the refusal is in the audit log
+            raise PermissionDenied(outcome)
+        task = outcome
+    task = Queue(board, stopped, on_step).follow(task, wait)
+    if task.status is TaskStatus.COMPLETED:
+        return task
+    if not task.notes or not task.notes[-1].text.startswith(landing.REFUSED):
+        raise InvalidState(f"{task_id!r} left the queue before it landed, and is {task.status}")
+    refusal = refusal_of(task)
+    raise type(refusal)(f"{task_id!r} was sent back to its agent: {refusal}")
 
 
 def send_back(
@@ -117,60 +118,99 @@ def send_back(
     """
     if not (isinstance(note, str) and note.strip()):
         raise InvalidInput("say what should change, so that the next holder can act on it")
-    recover(board)
-    return _decide(board, task_id, "reject", Approver.of(by), note, revision)
+    reviewer, seen = Approver.of(by), landing.Seen(revision)
+    return store_of(board).write(lambda txn: landing.send_back(txn, task_id, seen, reviewer, note))
 
 
-def _decide(
+def revert(
     board: TaskBoard,
     task_id: str,
-    verb: str,
-    by: Approver,
-    reason: str | None,
-    revision: int | None,
+    by: str | None = None,
+    reason: str | None = None,
+    *,
+    wait: Duration | None = None,
+    stopped: Callable[[], bool] | None = None,
+    on_step: Callable[[str], object] | None = None,
 ) -> Task:
+    """Undo a landed task with a new commit, which passes the same hooks and check.
+
+    The undoing is a task of its own, which is returned. Once it has landed, the first task is HELD:
+    resume it to have it done again, or cancel it. This blocks, and may be repeated, as `approve`.
+
+    Raises InvalidState if the task has landed nothing, and LandingRefused if main cannot do
+    without it. The task then stays COMPLETED.
+    """
     check_text("a reason", reason)
-    reason = reason and storable(reason, transitions.MAX_ERROR_LENGTH)
-
-    def decide(txn: Transaction) -> Task | str:
-        task = steering.as_seen(txn, task_id, revision)
-        if task.review is None or not transitions.awaits_review(task):
-            raise InvalidState(f"{task_id!r} is {task.status} and waits for no review")
-        author = task.review.agent_id
-        if verb == "approve" and (why := by.refusal(txn, verb, task_id, author, agents_may=True)):
-            return why
-        facts = {"action": "land", "task_id": task_id, "commit": task.review.commit}
-        event = "approved" if verb == "approve" else "rejected"
-        governing.audit(txn, event, author, **facts, **by.signature(), reason=reason)
-        if verb == "reject":
-            return _return(txn, task, f"sent back: {reason}", by.name)
-        if reason:
-            noted = transitions.add_note(task, txn.now, f"approved: {reason}", by.name)
-            return txn.put(noted, "note")
-        return task
-
-    outcome = store_of(board).write(decide)
-    if isinstance(outcome, str):  # raised only now, so that the refusal is in the audit log
-        raise PermissionDenied(outcome)
-    return outcome
-
-
-def _return(txn: Transaction, task: Task, note: str, author: str) -> Task:
-    resumed = transitions.resume(task)
-    assert resumed
-    text = storable(note, transitions.MAX_ERROR_LENGTH)
-    return txn.put(transitions.add_note(resumed, txn.now, text, author), "resume")
+    repository, task = _look_up(board, task_id)
+    store, name = store_of(board), Approver.of(by).name
+    store.read(lambda view: refuse_inside_claim(view, "revert a task"))
+    commit = landed_commit(task)
+    if not (commit and commit.isalnum() and repository.git.resolve(f"{commit}^{{commit}}")):
+        raise InvalidState(f"{task_id!r} is {task.status}, and has no landed commit to revert")
+    subject = repository.git.message_of(commit).partition("\n")[0]
+    wanted = Task(
+        task_id=f"revert-{commit[:12]}",
+        task_type=task.task_type,
+        description=f'Revert "{subject}"',
+        assignee=name,  # no agent is to take it over
+    )
+    undoing = store.write(lambda txn: landing.begin_revert(txn, wanted, name))
+    try:
+        if not transitions.is_landing(undoing):
+            lease = Lease(board, undoing, stopped)
+            _commit_reversal(repository, lease, commit, reason)
+            facts = {"reverts": task_id, "approved_by": name}
+            undoing = handing_in.submit(lease, reason, None, False, keeps_claim=False, **facts)
+        undoing = Queue(board, stopped, on_step).follow(undoing, wait)
+        if undoing.status is not TaskStatus.COMPLETED:
+            raise refusal_of(undoing)
+    except LandingRefused as refusal:
+        board.cancel(undoing.task_id)
+        _discard(repository, undoing)
+        raise type(refusal)(f"{task_id!r} was not reverted: {refusal}") from None
+    return undoing
 
 
-def _work_so_far(repository: Repository, task: Task) -> tuple[str, str, str]:
-    """Where the work left main, its tree now, and its last commit. It changes no worktree."""
-    git, name = repository.git, name_of(task)
-    for checkout, _ in worktrees.of_task(repository, name):
-        if checkout.folder.is_dir():
-            head = (there := Git(checkout))("rev-parse", "HEAD")
-            merged = ["MERGE_HEAD"] if merging.is_merging(there) else []
-            base = there("merge-base", repository.main_ref, head, *merged)
-            return base, merging.tree_of_files(there), head
-    if tip := git.resolve(ref_of(name)):
-        return git("merge-base", repository.main_ref, tip), tip, tip
-    raise InvalidState(f"{task.task_id!r} is {task.status}, and has no git work to show")
+def _commit_reversal(repository: Repository, lease: Lease, commit: str, reason: str | None) -> None:
+    open_worktree(lease.board, lease.task, stopped=lease.stopped)
+    worktree = worktrees.current(repository, lease.name)
+    assert worktree
+    git, base = worktree.git, worktree.base()
+    reversal = git.commit(f"{commit}^^{{tree}}", [commit], "Revert")
+    tree, conflicts = changes.apply(git, reversal, git.tree_of(base))
+    if conflicts:
+        raise MergeConflict(
+            f"later commits have changed the same lines of {name_some(conflicts)}; revert those "
+            "first, or add a task to undo it"
+        )
+    if tree == git.tree_of(base):
+        raise LandingRefused(
+            f"{repository.settings.branch} no longer has its change; `swarm reopen` it instead"
+        )
+    message = f"This reverts commit {commit}.\n\n{reason or ''}"
+    git.committing("reset", "--quiet", "--hard", git.commit(tree, [base], message))
+
+
+def _discard(repository: Repository, undoing: Task) -> None:
+    """Remove what was made for a revert that was refused. No agent wrote any of it."""
+    with repository.locked(lambda: None):
+        if tip := repository.git.resolve(ref_of(name := name_of(undoing))):
+            worktrees.clear_away(repository, name, tip, tip, has_landed=True)
+
+
+def _as_one_commit(repository: Repository, task: Task) -> str | None:
+    """Version 0.2.0 handed in the tip of a branch. Returns its change as the queue takes it."""
+    if task.review is None or task.review.tip:
+        return None
+    git, name, tip = repository.git, name_of(task), task.review.commit
+    base = changes.base_of(repository, name, tip)
+    message = "\n\n".join([gate.subject_of(task), *gate.own_messages(git, task.task_id, base, tip)])
+    message = gate.with_trailers(git, message, Task=task.task_id, Agent=task.review.agent_id)
+    change = git.commit(f"{tip}^{{tree}}", [base], message)
+    git.committing("update-ref", change_ref(name), change)
+    return change
+
+
+def _look_up(board: TaskBoard, task_id: str) -> tuple[Repository, Task]:
+    recover(board)
+    return repository_of(board), finding.each(store_of(board), [task_id])[0]

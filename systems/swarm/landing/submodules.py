@@ -5,23 +5,51 @@ A commit records only which commit each is at. Their files and history go with t
 
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from swarm._checkouts import Checkout, first_line
-from swarm.landing.errors import LandingRefused
+from swarm import _checkouts
+from swarm.landing.errors import GitError, LandingRefused
 from swarm.landing.git import Git, split
+from swarm.landing.repository import NETWORK_SECONDS
 
 _GITLINK = "160000 "
+_FETCH = ("fetch", "--quiet", "--update-shallow", "--no-recurse-submodules")
 
 
-def require_landable(git: Git, main_ref: str) -> None:
-    """Raises LandingRefused if HEAD would land without work that is in an inner repository."""
+def check_out(git: Git, home: Path) -> None:
+    """Put each submodule at its recorded commit, unless it holds work. Raises GitError.
+
+    One that is checked out under `home` is cloned from there, which needs no network.
+    """
+    if not (git.folder / ".gitmodules").exists():
+        return
+    declared = _declared(git)
+    for path, commit in _links(git).items():
+        if path not in declared:
+            continue
+        source = _open(home / path)
+        if source and not _has_files(git, path):
+            with suppress(GitError):  # it is then cloned from its own address
+                _clone(source, git.folder / path)
+        inner = _open(git.folder / path)
+        if inner is None:
+            update = ("submodule", "--quiet", "update", "--init", "--", path)
+            git.committing.run(*update, timeout=NETWORK_SECONDS)
+        elif inner.resolve("HEAD") != commit and not _holds_work(inner):
+            _switch(inner, commit, source)
+        if inner := _open(git.folder / path):
+            check_out(inner, home / path)
+
+
+def require_landable(git: Git, base: str, tree: str) -> None:
+    """Raises LandingRefused if `tree`, which is staged, lacks work in an inner repository."""
     if not (links := _links(git)):
         return
-    base = git("merge-base", main_ref, "HEAD")
-    changed = git.changed_paths(base, "HEAD", "--ignore-submodules=none")
+    changed = git.changed_paths(base, tree)
     for path, commit in links.items():
-        inner = _open(git, path)
+        inner = _open(git.folder / path)
         if path in changed and path not in _declared(git):
             raise LandingRefused(
                 f"{path} is recorded as a repository of its own, and would land as an empty "
@@ -38,23 +66,22 @@ def require_landable(git: Git, main_ref: str) -> None:
                 f"the submodule {path} has uncommitted changes, which cannot land from here; "
                 "commit and push them in it, or undo them"
             )
-        if inner and path in changed:
-            if _has_unpushed(inner, "HEAD"):
-                raise LandingRefused(
-                    f"the submodule {path} is at a commit that is not pushed, so nobody else "
-                    "could check it out; push it, or go back to one that is"
-                )
-            # A merge moves the recorded commit, but leaves the submodule's files where they were.
-            if git("log", "-1", "--format=%H", f"--find-object={commit}", base, "--", path):
-                raise LandingRefused(
-                    f"the submodule {path} would go back to an earlier commit; fetch in it, and "
-                    f"check out {git.resolve(f'{base}:{path}')}"
-                )
+        if inner and path in changed and _has_unpushed(inner, "HEAD"):
+            raise LandingRefused(
+                f"the submodule {path} is at a commit that is not pushed, so nobody else "
+                "could check it out; push it, or go back to one that is"
+            )
+        # A merge moves the recorded commit, but leaves the submodule's files where they were.
+        if path in changed and git("log", "-1", f"--find-object={commit}", base, "--", path):
+            raise LandingRefused(
+                f"the submodule {path} would go back to an earlier commit; fetch in it, and "
+                f"check out {git.resolve(f'{base}:{path}')}"
+            )
 
 
 def hold_work(git: Git) -> bool:
-    """Whether any inner repository has commits that exist nowhere else."""
-    return any(_has_unpushed(inner, "HEAD", "--branches") for inner in _checked_out(git))
+    """Whether any inner repository has edits or commits that exist nowhere else."""
+    return any(map(_holds_work, _checked_out(git)))
 
 
 def make_movable(git: Git) -> list[str]:
@@ -73,6 +100,31 @@ def make_movable(git: Git) -> list[str]:
     return [path for path in _links(git) if _has_files(git, path)]
 
 
+def _clone(source: Git, target: Path) -> None:
+    """The clone appears all at once, and knows the same commits to be pushed as `source` does."""
+    with TemporaryDirectory(dir=target.parent, prefix=".swarm-") as scratch:
+        Path(scratch, ".gitignore").write_text("*")  # in case a kill leaves it here
+        (folder := Path(scratch, "clone")).mkdir()
+        clone = Git(_checkouts.Checkout(folder, folder / ".git", folder / ".git"))
+        clone("init", "--quiet", f"--object-format={source('rev-parse', '--show-object-format')}")
+        clone("remote", "add", "origin", source("config", "remote.origin.url"))
+        refs = ("+refs/remotes/origin/*:refs/remotes/origin/*", "+refs/tags/*:refs/tags/*")
+        clone.committing(*_FETCH, str(source.checkout.git_dir), *refs)
+        _switch(clone, source("rev-parse", "HEAD"), source)
+        folder.replace(target)
+
+
+def _switch(inner: Git, commit: str, source: Git | None) -> None:
+    """Check out a commit that the superproject records, and that is thus nobody's new work."""
+    git = inner.committing
+    for place in [str(source.checkout.git_dir), "origin"] if source else ["origin"]:
+        if not git.resolve(f"{commit}^{{commit}}"):
+            codes = (0,) if place == "origin" else (0, 1, 128)
+            git.run(*_FETCH, place, commit, codes=codes, timeout=NETWORK_SECONDS)
+    git("update-ref", "refs/remotes/superproject/recorded", commit)
+    git("checkout", "--quiet", "--detach", commit)
+
+
 def _links(git: Git) -> dict[str, str]:
     """For each inner repository's path, the commit that the index records."""
     entries = (each for each in git.paths("ls-files", "--stage") if each.startswith(_GITLINK))
@@ -85,21 +137,23 @@ def _declared(git: Git) -> list[str]:
     return [entry.partition("\n")[2] for entry in split(found.stdout)]
 
 
-def _open(git: Git, path: str) -> Git | None:
-    folder = git.checkout.folder / path
-    pointer = ".git" if (folder / ".git").is_dir() else first_line(folder / ".git")
-    if not pointer:
-        return None
-    git_dir = Path(folder, pointer.removeprefix("gitdir: ")).resolve()
-    return Git(Checkout(folder, git_dir, git_dir)) if git_dir.is_dir() else None
+def _open(folder: Path) -> Git | None:
+    with suppress(_checkouts.DanglingCheckout):
+        if checkout := _checkouts.at(folder):
+            return Git(checkout)
+    return None
 
 
 def _checked_out(git: Git) -> Iterator[Git]:
-    return filter(None, (_open(git, path) for path in _links(git)))
+    return filter(None, (_open(git.folder / path) for path in _links(git)))
 
 
 def _has_files(git: Git, path: str) -> bool:
-    return any((git.checkout.folder / path).glob("*"))
+    return any((git.folder / path).glob("*"))
+
+
+def _holds_work(inner: Git) -> bool:
+    return bool(inner.uncommitted_paths()) or _has_unpushed(inner, "HEAD", "--branches")
 
 
 def _has_unpushed(inner: Git, *revisions: str) -> bool:

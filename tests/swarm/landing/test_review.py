@@ -3,7 +3,7 @@ import pytest
 from swarm import Governance, TaskChanged, landing
 from tests.support import until
 from tests.swarm.cli.driving import data, refusal, swarm
-from tests.swarm.landing.project import write
+from tests.swarm.landing.project import git, write
 from tests.swarm.mcp.calling import in_process
 
 
@@ -25,12 +25,14 @@ def test_verified_work_waits_is_sent_back_and_lands_on_approval(project, monkeyp
     second.write({"a.txt": (second.path / "a.txt").read_text() + "final\n"}).done()
     with pytest.raises(TaskChanged):
         landing.approve(project.board, "a", revision=seen.revision)
+    assert refusal("approve", "a", "--commit", seen.commit[:12])[1] == "task_changed"
     assert refusal("approve", "a", "--by", "ada") == (1, "permission_denied")
     monkeypatch.setenv("SWARM_AGENT", "ada")
     assert refusal("approve", "a", "--by", "grace") == (1, "permission_denied")
     assert project.landed() == []
     monkeypatch.setenv("SWARM_AGENT", "reviewer")
-    assert data("approve", "a")["commit"] == project.main()
+    assert data("approve", "a", "--commit", data("diff", "a")["commit"])["commit"] == project.main()
+    assert git("log", "-1", "--format=%B").endswith("Swarm-Approved-By: reviewer")
     assert project.on_main("a.txt") == "draft\nfinal"
     entry = Governance(project.board).audit_log()[-1]
     assert (entry.event, entry.agent_id, entry.details["by"]) == ("approved", "ada", "reviewer")
@@ -51,7 +53,12 @@ def test_approved_work_that_no_longer_passes_goes_back(project):
 @pytest.mark.anyio
 async def test_over_mcp_a_check_outlasts_the_call_and_an_agent_reviews(project, tmp_path):
     go = tmp_path / "go"
-    data("init", "--review", "--verify", f"until test -e {go}; do sleep 0.02; done; test -e b.txt")
+    data(
+        "init",
+        "--review",
+        "--verify",
+        f"until test -e {go}; do sleep 0.02; done; test -e b.txt -o ! -e a.txt",
+    )
     project.add("a")
     async with in_process(project.board.storage_path) as call:
         task = await call("claim")
@@ -79,3 +86,36 @@ def test_work_that_waits_for_review_is_named_and_cannot_be_resumed(project):
     assert "waits for review\tWrite the lexer" in swarm("status").out
     assert "approve it to land" in swarm("resume", "a").err
     assert data("approve", "a")["commit"] == project.main()
+
+
+def test_a_reverted_task_is_not_done_and_can_be_done_again(project):
+    project.add("a", description="Add a"), project.add("b", depends_on=["a"])
+    before = project.main()
+    commit = project.claim("a").write({"tests/a.txt": "a\n"}).done().data["commit"]
+    data("init", "--review")
+    assert data("revert", "a", "--reason", "It is slow")["status"] == "HELD"
+    assert git("diff", before, "main") == ""
+    message = git("log", "-1", "--format=%B")
+    assert message.startswith(f'Revert "Add a"\n\nThis reverts commit {commit}.\n\nIt is slow')
+    assert "reverted" in project.board.get("a").hold_reason
+    assert project.board.claim_next("bob") is None
+    assert refusal("revert", "a") == (1, "invalid_state")
+    project.assert_tidy()
+    data("init", "--no-review"), data("resume", "a")
+    project.claim("a").write({"tests/a.txt": "a\n"}).done()
+    assert project.on_main("tests/a.txt") == "a"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("code", ["check_failed", "merge_conflict"])
+def test_a_task_that_main_cannot_do_without_is_not_reverted(project, code):
+    data("init", "--verify", "test -e a.txt -o ! -e b.txt", "--no-protect")
+    project.claim("a").write({"a.txt": "a\n"}).done()
+    project.commit({"b.txt" if code == "check_failed" else "a.txt": "later\n"})
+    before = project.main()
+    assert refusal("revert", "a") == (1, code)
+    assert (project.status("a"), project.main()) == ("COMPLETED", before)
+    assert project.board.claim_next("bob") is None
+    project.assert_tidy()
+    git("reset", "-q", "--hard", "HEAD^")
+    assert data("revert", "a")["status"] == "HELD"

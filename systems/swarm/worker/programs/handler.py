@@ -1,14 +1,16 @@
-"""The handler that runs a program for a task, and lands its work if the board uses git."""
+"""The handler that runs a program for a task, and hands its work in if the board lands it."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from swarm._execution.context import current_invocation
-from swarm._execution.outcomes import RestWorker, RetryLater
+from swarm._execution.outcomes import RestWorker
 from swarm._execution.programs import ProgramFailed
+from swarm._operations.holding import Ticket
+from swarm._operations.landing import let_go, unstick
 from swarm._queries import git_work
 from swarm.errors import ClaimLost, InvalidInput, InvalidState, StopWorker
 from swarm.task import Task
@@ -17,9 +19,9 @@ from swarm.worker.programs.exec_program import ExecProgram
 from swarm.worker.programs.input import with_notice
 from swarm.worker.programs.relay import Relay
 from swarm.worker.programs.running import run_command
-from swarm.worker.supervisor import events
 
-_OBSTACLE_SECONDS = 5.0
+if TYPE_CHECKING:
+    from swarm.landing.repository import Repository
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,77 +35,58 @@ class ProgramHandler:
     later: float | None
     relay: Relay
 
-    def check(self, board: TaskBoard, is_parallel: bool) -> None:
+    def check(self, board: TaskBoard) -> None:
         """Refuse at the start what would fail every task, and finish a landing that was killed."""
-        if not (self.worktree or store_of(board).read(git_work.lands)):
-            return
-        from swarm.landing import recover, workplace
-        from swarm.landing.repository import repository_of
+        if self._lands(board, is_command=self.program is None):
+            from swarm import landing
 
-        try:
-            repository = repository_of(board)
-            repository.main_commit()
-        except InvalidState as error:
-            raise InvalidInput(str(error)) from None
-        if is_parallel and not self.worktree and workplace.own_checkout(repository, Path.cwd()):
-            raise InvalidInput(
-                "programs that share this checkout would commit each other's files; add --worktree"
-            )
-        here = repository.checkout_at(Path.cwd())
-        if not (self.worktree or self.review) and here and workplace.has_main(repository, here):
-            events.log_unguarded(repository.settings.branch)
-        recover(board)
+            try:
+                _repository(board)
+                landing.recover(board)
+                store_of(board).write(unstick)
+            except StopWorker as error:
+                raise InvalidInput(str(error)) from None
 
     def __call__(self, task: Task) -> dict[str, Any] | None:
         board = current_invocation.get().board
-        if not (self.worktree or store_of(board).read(git_work.lands)):
+        if not self._lands(board, is_command=bool(task.argv)):
             return self._run(board, task, task.cwd if task.argv else None)
-        from swarm.landing import LandingWaits
+        with suppress(ClaimLost):
+            self._run_and_hand_in(board, task)
+        return None  # the claim has ended, so the board ignores this
 
-        try:
-            return self._run_and_land(board, task)
-        except ClaimLost:
-            return None  # the claim has already ended, so the board will ignore this
-        except LandingWaits:  # a killed landing cannot be finished yet, which holds up every task
-            raise RetryLater(_OBSTACLE_SECONDS) from None
+    def _lands(self, board: TaskBoard, *, is_command: bool) -> bool:
+        """A task's own command lands only if the operator has asked for that."""
+        return self.worktree or (not is_command and store_of(board).read(git_work.lands))
 
-    def _run_and_land(self, board: TaskBoard, task: Task) -> dict[str, Any]:
-        from swarm.landing import land, workplace
-        from swarm.landing.errors import EditedElsewhere
-        from swarm.landing.repository import repository_of
+    def _run_and_hand_in(self, board: TaskBoard, task: Task) -> None:
+        from swarm import landing
 
         def stopped() -> bool:
             return invocation.cancelled
 
-        invocation = current_invocation.get()
-        try:
-            repository = repository_of(board)
-            repository.main_commit()
-        except InvalidState as error:
-            raise StopWorker(str(error)) from None
-        cwd = task.cwd if task.argv else None
-        start = Path(cwd or ".").resolve()
-        gate = {"review": self.review, "run_commands": self.run_commands}
-        place = workplace.find_workplace(
-            board, task, start, worktree=self.worktree, stopped=stopped, **gate
+        invocation, repository = current_invocation.get(), _repository(board)
+        place = landing.open_worktree(
+            board, task, review=self.review, run_commands=self.run_commands, stopped=stopped
         )
-        if place is None:
-            result = self._run(board, task, cwd)
-        else:
-            # A task's own folder in the repository becomes the same folder of its worktree.
-            around = repository.checkout_at(start) if cwd else None
-            inside = start.relative_to(around.folder) if around else Path(cwd or "")
-            told = with_notice(place.task, place.notice)
-            result = self._run(board, told, str(place.path / inside))
-        invocation.lift_timeout()
-        finish = partial(land, board, task, result, folder=place.path if place else start)
+        # A command's own folder in the repository becomes the same folder of its worktree.
+        folder = Path(task.cwd if task.argv and task.cwd else "")
+        if folder.parts and (around := repository.checkout_at(folder)):
+            folder = folder.resolve().relative_to(around.folder)
+        told = with_notice(place.task, place.notice)
         try:
-            finish(stopped=stopped)
-        except EditedElsewhere:
-            # The program has exited and cannot be asked. A person who works beside the worker, or
-            # a log that grows there, must not fail every task that changes nothing.
-            finish(stopped=stopped)
-        return result
+            result = self._run(board, told, str(place.path / folder))
+        finally:
+            request = let_go(store_of(board), Ticket.of(task))
+        invocation.lift_timeout()
+        landing.hand_in(
+            board,
+            task,
+            request.get("result", result),
+            last_words=str(result.get("output", "")),
+            no_change=bool(task.argv or request.get("no_change")),
+            stopped=stopped,
+        )
 
     def _run(self, board: TaskBoard, task: Task, cwd: str | None) -> dict[str, Any]:
         try:
@@ -114,3 +97,16 @@ class ProgramHandler:
             if self.later is not None and failure.exit_code == os.EX_TEMPFAIL:
                 raise RestWorker(self.later) from failure
             raise
+
+
+def _repository(board: TaskBoard) -> "Repository":
+    """Raises StopWorker if no task could land."""
+    from swarm.landing.errors import GitError
+    from swarm.landing.repository import repository_of
+
+    try:
+        repository = repository_of(board)
+        repository.main_commit()
+    except (InvalidState, GitError) as error:
+        raise StopWorker(str(error)) from None
+    return repository

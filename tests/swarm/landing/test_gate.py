@@ -1,0 +1,200 @@
+"""A change passes the gates that a person's commit would, and cannot loosen them."""
+
+import pytest
+
+from swarm import InvalidState, Task, TaskBoard, landing
+from swarm._queries import git_work
+from swarm.landing.gate import plan_commands
+from tests.swarm.cli.driving import data, refusal, swarm
+from tests.swarm.landing.project import git
+
+KEY = "-----BEGIN OPENSSH PRIVATE" + " KEY-----\nnot a key\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("folder", [".git/hooks", "hooks.local"])
+def test_the_pre_commit_hook_sees_the_whole_change_staged(project, folder):
+    if folder != ".git/hooks":  # as husky's, which no worktree has
+        git("config", "core.hooksPath", folder)
+    project.hook("pre-commit", "! git diff --cached --name-only -- '*.log' | grep .", folder)
+    claim = project.claim("a").write({"debug.log": ""})
+    git("add", ".", cwd=claim.path), git("commit", "-qnm", "Past the hook", cwd=claim.path)
+    error = claim.write({"a.txt": "a\n"}).done().error
+    assert error["code"] == "check_failed" and error["message"].endswith("debug.log")
+    assert claim.write({"debug.log": None}).done().code == 0
+
+
+def test_what_the_hooks_make_of_a_change_lands(project):
+    project.hook("pre-commit", "echo formatted > a.txt; git add a.txt")
+    project.hook("commit-msg", 'echo "Change-Id: 7" >> "$1"')
+    project.claim("a").write({"a.txt": "a\n"}).done()
+    assert project.on_main("a.txt") == "formatted"
+    assert git("log", "-1", "--format=%B").endswith("Swarm-Agent: ada\nChange-Id: 7")
+    project.assert_tidy()
+
+
+@pytest.mark.slow
+def test_an_agent_can_satisfy_a_commit_msg_hook_that_refuses_the_title(project):
+    project.hook("commit-msg", 'head -n 1 "$1" | grep -q ^feat:')
+    claim = project.claim("a").write({"a.txt": "a\n"})
+    assert "a message that it accepts" in claim.done().error["message"]
+    git("commit", "-q", "--amend", "-m", "feat: add a", cwd=claim.path)
+    assert claim.done().code == 0
+    assert git("log", "-1", "--format=%s") == "feat: add a"
+
+
+@pytest.mark.slow
+def test_commits_are_signed_and_without_the_key_they_wait(project, tmp_path):
+    project.hand_in("a", {"a.txt": "a\n"})
+    git("config", "commit.gpgSign", "true"), git("config", "gpg.program", str(tmp_path / "gpg"))
+    assert landing.run_queue(project.board) and "sign" in project.why("a")
+    signature = r"-----BEGIN PGP SIGNATURE-----\n\nabc\n-----END PGP SIGNATURE-----\n"
+    script = f"cat > /dev/null; printf '\\n[GNUPG:] SIG_CREATED D\\n' >&2; printf -- '{signature}'"
+    project.hook("gpg", script, tmp_path)
+    landing.run_queue(project.board)
+    assert "gpgsig -----BEGIN PGP" in git("cat-file", "commit", "main")
+
+
+@pytest.mark.slow
+def test_odd_names_other_hooks_and_a_missing_identity_do_not_stop_a_landing(project):
+    project.hook("post-checkout", "exit 1"), project.hook("pre-merge-commit", "exit 1")
+    git("config", "--remove-section", "user"), git("config", "user.useConfigOnly", "true")
+    assert project.claim("a b..ü.lock").write({"a b ü*.txt": "a\n"}).done().code == 0
+    project.assert_tidy()
+
+
+@pytest.mark.slow
+def test_a_repository_that_git_distrusts_is_not_used(project, monkeypatch):
+    project.add("a")
+    monkeypatch.setenv("GIT_TEST_ASSUME_DIFFERENT_OWNER", "1")
+    assert "safe.directory" in swarm("claim").err
+    assert project.status("a") == "PENDING"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("verify", "files", "reason"),
+    [
+        ("true", {"api/.env": "A=1"}, "secret, in api/.env"),
+        ("true", {"deploy/key": KEY}, "secret, in deploy/key"),
+        ("true", {".env.example": "A="}, None),
+        ("sh check.sh", {"check.sh": "exit 0"}, "check.sh"),
+        ("sh ./check.sh", {"Makefile": "test:"}, "Makefile"),
+        ("sh check.sh", {"ci/inner.sh": ""}, "ci/inner.sh"),
+        ("sh check.sh", {"GNUmakefile": "test:"}, "GNUmakefile"),
+        ("sh check.sh", {"shared.txt": "what the check is about\n"}, None),
+        ("cd ci && sh inner.sh", {"ci/inner.sh": ""}, "ci/inner.sh"),
+        (": pytest ci", {"ci/conftest.py": ""}, "ci/conftest.py"),
+        (": pytest ci", {"ci/test_new.py": ""}, None),
+        ("true", {"db/migrations/1.sql": ""}, "db/migrations/1.sql"),
+    ],
+)
+def test_a_secret_or_a_change_to_the_check_waits_for_review(project, verify, files, reason):
+    recipe = "test:\n\tsh ci/inner.sh\n\tcat shared.txt\n"
+    project.commit({"check.sh": "make test\n", "Makefile": recipe, "ci/inner.sh": "true\n"})
+    data("init", "--verify", verify, "--protect", "migrations/")
+    reply = project.claim("a").write(files).done().data
+    if reason:
+        assert (reply["status"], reason in reply["landing"]) == ("HELD", True)
+        assert project.landed() == []
+        data("approve", "a")
+    assert project.landed() == ["a"]
+
+
+@pytest.mark.slow
+def test_a_change_that_waits_for_review_does_not_help_another_to_pass(project):
+    project.commit({"check.sh": "test ! -e bug\n"})
+    data("init", "--verify", "sh check.sh")
+    project.hand_in("loosen", {"check.sh": "true\n"}), project.hand_in("bug", {"bug": ""})
+    landing.run_queue(project.board)
+    assert (project.status("loosen"), project.status("bug")) == ("HELD", "FAILED")
+
+
+def test_adding_tests_lands_and_weakening_one_does_not(project):
+    project.commit({"tests/a.sh": "grep one shared.txt\n", "tests/b.sh": "grep other other.txt\n"})
+    checks = project.count_checks("for t in tests/*; do sh -e $t || exit; done")
+    project.hand_in("more", {"tests/a.sh": "grep one shared.txt\ntest -e a\n", "a": ""})
+    project.hand_in("new", {"tests/c.sh": "true\n"})
+    landing.run_queue(project.board)
+    assert (project.landed(), checks()) == (["more", "new"], 2)
+    project.hand_in("edit", {"tests/a.sh": "true\n", "shared.txt": "two\n"})
+    project.hand_in("fine", {"b": ""})
+    project.hand_in("delete", {"tests/b.sh": None, "other.txt": "two\n"})
+    landing.run_queue(project.board)
+    assert project.landed() == ["more", "new", "fine"]
+    assert [task.task_id for task in landing.pending_reviews(project.board)] == ["edit", "delete"]
+    assert "copies of tests/a.sh" in project.board.get("edit").hold_reason
+    data("approve", "edit")
+    assert project.on_main("tests/a.sh") == "true"
+
+
+@pytest.mark.slow
+def test_the_owner_can_turn_protection_off(project):
+    project.commit({"check.sh": "sh test_a.sh\n", "test_a.sh": "grep one shared.txt\n"})
+    data("init", "--verify", "sh check.sh", "--no-protect")
+    project.claim("a").write({"check.sh": "", "test_a.sh": "", "shared.txt": ""}).done()
+    assert project.landed() == ["a"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("known_by", ["token", "folder"])
+def test_inside_a_claim_an_agent_cannot_open_its_own_gate(project, monkeypatch, known_by):
+    data("init", "--review"), project.add("other")
+    claim = project.claim("a").write({"a.txt": "a\n"})
+    if known_by == "token":
+        monkeypatch.setenv("SWARM_CLAIM_TOKEN", claim.token)
+    else:
+        monkeypatch.chdir(claim.path)
+    commands = ["init", "--no-review"], ["init", "--no-land"], ["mark-done", "other"]
+    assert {refusal(*command) for command in commands} == {(1, "permission_denied")}
+    claim.done()
+    assert {refusal(*command) for command in commands} == {(1, "permission_denied")}
+    assert refusal("approve", "a", "--by", "grace") == (1, "permission_denied")
+    with TaskBoard(project.root.parent / "scratch") as scratch:  # as the project's own tests may
+        assert scratch.mark_done(scratch.post(Task(task_type="t")))
+
+
+@pytest.mark.slow
+def test_settings_changed_behind_the_boards_back_land_nothing_until_confirmed(project):
+    git("config", "swarm.verify", "true")
+    project.hand_in("a", {"a.txt": "broken\n"})
+    assert landing.run_queue(project.board) and "without `swarm init`" in project.why("a")
+    data("init"), data("land")
+    assert project.landed() == ["a"]
+
+
+def test_unlanded_work_does_not_pass_for_done(project):
+    project.claim("a").write({"a.txt": "a\n"})
+    assert not project.board.complete(project.board.get("a"), {"commit": project.main()})
+    assert "without landing" in project.board.get("a").hold_reason
+    with pytest.raises(InvalidState, match="has not landed"):
+        project.board.mark_done("a")
+    data("mark-done", "a", "--without-work", "--result", f'{{"commit": "{project.main()}"}}')
+    task = project.board.get("a")
+    assert (task.status, git_work.landed_commit(task)) == ("COMPLETED", None)
+    assert "+a" in swarm("diff", "a").out
+
+
+@pytest.mark.slow
+def test_removing_the_worktree_is_no_way_around_a_review(project):
+    project.add("a")
+    place = landing.open_worktree(project.board, project.board.claim("a", "ada"), review=True)
+    project.commit({"a.txt": "a\n"}, cwd=place.path)
+    git("worktree", "remove", str(place.path))
+    with pytest.raises(landing.LandingRefused, match="has been removed"):
+        landing.land(project.board, place.task)
+    assert (landing.open_worktree(project.board, place.task).path / "a.txt").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "commands"),
+    [
+        ("Do it\n  - **Verify**: `grep -q a b && echo PASS`\n", ["grep -q a b && echo PASS"]),
+        ("Verify: ``echo `date` ``", ["echo `date`"]),
+        ("<verify>\n<automated>make test</automated>\n</verify>", ["make test"]),
+        ("<verify>`npm test`</verify>", ["npm test"]),
+        ("- Verify: templates like `a` pass\nWe verify: `b`", []),
+    ],
+)
+def test_only_commands_are_taken_from_a_plan(text, commands):
+    assert plan_commands(text) == commands
