@@ -211,8 +211,9 @@ class Approval(_TaskPart):
 
 
 class Review(_TaskPart):
-    """Verified work that waits for a reviewer: its commit, its agent, and the result to store.
+    """Git work that was handed in: its commit, its agent, and the result to store.
 
+    It is in the queue while its task is IN_PROGRESS, and waits for a reviewer while that is HELD.
     `claim` is a digest of the token that handed it in, by which a repeated `done` is known.
     """
 
@@ -221,6 +222,12 @@ class Review(_TaskPart):
     claim: str | None = None
     result: Any = None
     approved_by: str | None = None
+    tip: Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")] | None = None
+    at: float | None = None
+    run_id: str | None = None
+    is_asked_for: bool = False
+    reverts: str | None = None
+    is_stuck: bool = False
 
 
 _STORED = object()

@@ -6,6 +6,7 @@ from traceback import format_exception, format_tb, walk_tb
 from typing import Any, NamedTuple, Self
 
 from swarm._operations import governing, limiting, posting
+from swarm._queries import git_work
 from swarm._rules import transitions
 from swarm._storage import Transaction, View
 from swarm._util.secrets import mask
@@ -132,7 +133,7 @@ def complete(
     stamp: dict[str, Any] | None = None,
 ) -> bool:
     """`result` has passed `check_json`, and `follow_ups` come from `posting.prepare`."""
-    if task := held(txn, ticket):
+    if task := _completable(txn, ticket):
         txn.advance([transitions.complete(task, txn.now, result, stamp)], "complete")
         governing.record_task_outcome(txn, task, True)
         if follow_ups:
@@ -151,7 +152,7 @@ def complete_all(
     done: dict[str, Task] = {}
     accepted = []
     for ticket, result in results:
-        task = None if ticket.task_id in done else held(txn, ticket)
+        task = None if ticket.task_id in done else _completable(txn, ticket)
         if task:
             stamp = stamps.get(ticket) if stamps else None
             done[task.task_id] = transitions.complete(task, txn.now, result, stamp)
@@ -162,13 +163,28 @@ def complete_all(
     return accepted
 
 
+def _completable(txn: Transaction, ticket: Ticket) -> Task | None:
+    """As `held`, but only landing completes a task with git work. One not in the queue is held."""
+    task = held(txn, ticket)
+    if not (task and task.branch and git_work.has_unlanded_work(txn, task)):
+        return task
+    reason = f"it was completed without landing its work, which is on the branch {task.branch}"
+    if not task.review and (on_hold := transitions.hold(task, txn.now, reason)):
+        txn.put(on_hold, "hold")
+    return None
+
+
 def fail(txn: Transaction, ticket: Ticket, failure: Failure) -> bool:
     if task := held(txn, ticket):
-        error, traceback, final, stamp = failure
-        failed = transitions.fail(task, txn.now, error, traceback, final, _chance())
-        txn.put(evolve(failed, stamp=stamp or task.stamp), "fail")
-        governing.record_task_outcome(txn, task, False)
+        end_failed(txn, task, failure)
     return task is not None
+
+
+def end_failed(txn: Transaction, task: Task, failure: Failure) -> None:
+    error, traceback, final, stamp = failure
+    failed = transitions.fail(task, txn.now, error, traceback, final, _chance())
+    txn.put(evolve(failed, stamp=stamp or task.stamp), "fail")
+    governing.record_task_outcome(txn, task, False)
 
 
 def release(

@@ -9,6 +9,7 @@ from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 from swarm._operations import inbox, partials, posting
+from swarm._queries import git_work
 from swarm._queries.finding import require
 from swarm._rules import transitions
 from swarm._storage import Filter, Row, Store, Transaction, View
@@ -119,7 +120,15 @@ def mark_done(
 ) -> bool:
     check_json(result, "the result")
     task = as_seen(txn, task_id, revision)
-    return _put(txn, task, transitions.mark_done(task, txn.now, result), "complete", remark)
+    git_work.refuse_inside_claim(txn, "mark a task done")
+    done = transitions.mark_done(task, txn.now, result)
+    if done and git_work.has_unlanded_work(txn, task):
+        raise InvalidState(
+            f"{task_id!r} has work on the branch {task.branch} that has not landed; land it with "
+            "`swarm approve`, or with `claim` and `done`, or leave it out with `swarm mark-done "
+            "--without-work`"
+        )
+    return _put(txn, task, done, "complete", remark)
 
 
 def retry_many(store: Store, tasks: Iterable[Task], remark: Remark) -> list[str]:

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from functools import cache
 from itertools import islice
 
-from swarm._queries import authorization, claims
+from swarm._queries import authorization, claims, git_work
 from swarm._queries.availability import Availability, Grant, Taken, TooSoon
 from swarm._queries.claims import Claimant
 from swarm._queries.pauses import pauses, scopes_over
@@ -19,19 +19,25 @@ _NAMED = 5
 
 
 def graph_of(view: View, stuck: dict[str, Obstacle] | None = None) -> Graph:
-    """The dependency graph. A task is also stuck if only a review can free its resources."""
-    if not view.counts()[TaskStatus.HELD]:
+    """The dependency graph. A task is also stuck if its landing is, or if only a review or such a
+    landing can free its resources.
+    """
+    landings = {task.sequence for task in git_work.stuck(view)}
+    if not (landings or view.counts()[TaskStatus.HELD]):
         return view.graph(stuck)
 
     @cache
     def in_review() -> dict[int, Row]:
         """The holders that wait for review. This walks every holder, so it is done lazily."""
         rows = filter(None, map(view.row_at, view.holdings.all_holders()))
-        return {row.sequence: row for row in rows if row.status is TaskStatus.HELD}
+        waiting = (row for row in rows if row.status is TaskStatus.HELD or row.sequence in landings)
+        return {row.sequence: row for row in waiting}
 
     availability = Availability(view, stands=lambda sequence: sequence in in_review())
 
     def held_back(row: Row) -> Obstacle | None:
+        if row.sequence in landings:
+            return Obstacle("task", row)
         if row.status is not TaskStatus.PENDING or not row.has_needs or not in_review():
             return None
         task = view.task_at(row)
@@ -129,6 +135,8 @@ def _cause(view: View, task: Task) -> str:
         )
     if task.status is TaskStatus.HELD:
         return f"it is HELD: {task.hold_reason or 'no reason was given'}"
+    if transitions.is_landing(task):
+        return f"its work is handed in: {task.progress.message if task.progress else 'landing'}"
     if task.status in RUNNING:
         if why := claims.why_abandoned(view, task):
             return f"{why}, and the next claim takes it over"
@@ -192,6 +200,8 @@ def _explain(view: View, refusal: Taken | TooSoon) -> str:
 
 
 def _describe(obstacle: Obstacle) -> str:
+    if obstacle.row and obstacle.row.status in RUNNING:
+        return f"{obstacle.row.task_id!r}, whose landing waits"
     if obstacle.row and obstacle.kind == "review":
         return f"{obstacle.row.task_id!r}, which keeps its resources while it awaits review"
     if obstacle.row:

@@ -25,6 +25,7 @@ DEFAULT_CLAIM_TIMEOUT = 900.0
 MAX_BACKOFF = 3600.0
 MAX_ATTEMPTS_KEPT = 200
 MAX_ERROR_LENGTH = 8000
+_NEVER = 2.5e11  # a time that JSON and datetime can both hold
 
 _CLAIM_FIELDS = dict.fromkeys(
     ("claimed_by", "run_id", "claim_token", "claim_timeout", "started_at", "claimed_at")
@@ -35,6 +36,8 @@ _NOT_HELD = dict.fromkeys(("hold_reason", "held_by", "held_until", "choices"))
 def due_at(task: Task) -> float:
     """When an unfinished task's delay or hold ends or its claim lapses, or else 0."""
     if task.status in RUNNING:
+        if task.review:
+            return _NEVER
         return (task.claimed_at or 0.0) + (task.claim_timeout or DEFAULT_CLAIM_TIMEOUT)
     if task.status is TaskStatus.HELD:
         return task.held_until or 0.0
@@ -218,7 +221,7 @@ def retry(task: Task) -> Task | None:
 
 
 def reopen(task: Task) -> Task | None:
-    return _revived(task) if task.status is TaskStatus.COMPLETED else None
+    return _revived(evolve(task, branch=None)) if task.status is TaskStatus.COMPLETED else None
 
 
 def add_note(
@@ -271,6 +274,30 @@ def approve(task: Task, person: str) -> Task | None:
     return _pending(task, hold_reason=None, approval=approval)
 
 
+def hand_in(task: Task, review: Review, keeps_claim: bool) -> Task:
+    """Queue a claimed task's work for landing. It then neither lapses nor dies with its run."""
+    token = task.claim_token if keeps_claim else None
+    return evolve(
+        task, status=TaskStatus.IN_PROGRESS, review=review, run_id=None, claim_token=token
+    )
+
+
+def is_landing(task: Task) -> bool:
+    return task.review is not None and task.status in RUNNING
+
+
+def give_back(task: Task, now: float) -> Task:
+    """Return work that did not land to the holder that kept its claim."""
+    run_id = task.review and task.review.run_id
+    return evolve(task, review=None, progress=None, run_id=run_id, claimed_at=now)
+
+
+def approve_review(task: Task, now: float, review: Review) -> Task:
+    """Queue reviewed work for landing again, in its author's name."""
+    holder = {"claimed_by": review.agent_id, "started_at": now, "claimed_at": now}
+    return evolve(task, **_NOT_HELD, **holder, status=TaskStatus.IN_PROGRESS, review=review)
+
+
 def ask_review(task: Task, now: float, review: Review, reason: str) -> Task:
     """Park a claimed task whose work has passed its checks. It keeps its resources and slots."""
     held = _unclaimed(
@@ -309,7 +336,8 @@ def _attempts(
     task: Task, now: float, outcome: Any, error: str | None = None, traceback: str | None = None
 ) -> list[Attempt]:
     """The task's attempts, with the current claim, if there is one, closed."""
-    if task.status not in RUNNING:
+    # Approved work had its attempt closed when it was held for review.
+    if task.status not in RUNNING or (task.review and task.review.approved_by):
         return task.attempts
     attempt = Attempt(
         agent_id=task.claimed_by,

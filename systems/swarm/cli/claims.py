@@ -1,10 +1,8 @@
 """The commands of an agent: claim a task, add notes, and finish it."""
 
-import os
-
 import click
 
-from swarm._frontend import claims, landings, location, task_views
+from swarm._frontend import claims, landings, task_views
 from swarm._util.validation import check_seconds
 from swarm.cli import formatting, inputs
 from swarm.cli.call import Call, command, plural
@@ -16,7 +14,7 @@ _TO_MARK_AS_READ = " `swarm messages inbox` marks messages as read."
 _LANDING_WAIT = 10.0
 
 landing_wait_option = time_option(
-    "--wait", help="For a person's uncommitted changes that are in a landing's way. Default: 10s."
+    "--wait", help="While a landing is held up, as by a person's changes. Default: 10s."
 )
 
 
@@ -32,7 +30,8 @@ landing_wait_option = time_option(
 @time_option("--wait", default=0, help="Wait this long for a task.")
 @click.option("--drain", is_flag=True, help="Stop waiting as soon as nothing is left.")
 @time_option("--claim-timeout", default=claims.CLAIM_TIMEOUT, help="The claim's life. Default: 4h.")
-@click.option("--worktree", is_flag=True, help="Give the task its own git branch and worktree.")
+@click.option("--worktree", is_flag=True, help="Insist on a git worktree, as where work lands.")
+@click.option("--here", is_flag=True, help="Where work lands: use the linked worktree you are in.")
 @inputs.full_option
 def claim(
     call: Call,
@@ -44,6 +43,7 @@ def claim(
     drain: bool,
     claim_timeout: float,
     worktree: bool,
+    here: bool,
     full: bool,
 ) -> None:
     """Take a task, with all that the work needs.
@@ -52,7 +52,7 @@ def claim(
     ready yet, and with 4 if nothing is left.
     """
     call.claim_timeout = check_seconds(claim_timeout, "--claim-timeout", zero=False)
-    landings.before_claim(call.board, worktree)
+    landings.before_claim(call.board, worktree or here)
     task = claims.claim(
         call.board,
         call.agent(agent),
@@ -64,7 +64,8 @@ def claim(
         run_id=call.run_id(),
     )
     with claims.handing_over(call.board, task):
-        data = formatting.with_hint_if_cut(landings.prepare_work(call.board, task, worktree, full))
+        brief = landings.prepare_work(call.board, task, here, full, worktree)
+        data = formatting.with_hint_if_cut(brief)
         call.reply(data, formatting.brief(data, token=True))
 
 
@@ -77,9 +78,16 @@ def claim(
 @token_option()
 @click.option("--result", "-r", help="JSON or plain text; - is stdin.")
 @click.option("--result-file", "file", metavar="PATH", help="The result's file.")
+@click.option("--no-change", is_flag=True, help="Where work lands: the task needs no change.")
 @landing_wait_option
 def done(
-    call: Call, task_id: str, token: str, result: str | None, file: str | None, wait: float | None
+    call: Call,
+    task_id: str,
+    token: str,
+    result: str | None,
+    file: str | None,
+    no_change: bool,
+    wait: float | None,
 ) -> None:
     """Complete a task that you hold. Repeating it with the same result is harmless.
 
@@ -88,9 +96,9 @@ def done(
     """
     text = inputs.text_of(result, file, "the result")
     value = None if text is None else inputs.result_of(text)
-    is_under_a_worker = token == os.environ.get(location.TOKEN_VARIABLE)
-    patience = wait if is_under_a_worker else landing_wait(wait)
-    task = landings.done(call.board, task_id, token, value, wait=patience, on_step=call.warn)
+    task = landings.done(
+        call.board, task_id, token, value, no_change, wait=landing_wait(wait), on_step=call.warn
+    )
     call.reader = task_views.last_holder(task)
     reply_with_landing(call, task)
 

@@ -39,7 +39,7 @@ _SECTIONS = {
     "Work by hand": {"claims": "claim done fail release note heartbeat context"},
     "Run programs": {"mapping": "map", "worker": "worker", "programs": "run mcp"},
     "Steer": {"steering": "hold resume cancel retry reopen mark-done"},
-    "Review": {"review": "diff approve reject"},
+    "Review": {"review": "diff approve reject revert land"},
     "Hold back": {"limits": "limit pause unpause"},
     "Watch": {
         "reading": "list show tree wait",
@@ -75,7 +75,7 @@ _NEXT_STEPS = {
     "claim_lost": "Stop work on it; `swarm context` shows what you hold, `swarm claim` gets more",
     "already_claimed": "`swarm claim` without an id takes the next free task",
     "board_busy": "Try again",
-    "landing_waits": "Then repeat this command, or add --wait 1h",
+    "landing_waits": "It stays in the queue: `swarm land` or a worker goes on with it",
 }
 _UNWRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS)
 _IN_A_SANDBOX = (

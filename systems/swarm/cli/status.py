@@ -106,7 +106,7 @@ def _show(call: Call, states: Iterator[Data], brief: bool) -> None:
 def _summary(state: Data) -> list[str]:
     total, ended, counts = state["total"], state["ended"], state["counts"]
     if not total:
-        return ["No tasks.", *_settings(state)]
+        return ["No tasks.", *state.get("landing_notes", ()), *_settings(state)]
     progress = [f"{ended:,} of {plural(total, 'task')} ended ({100 * ended // total}%)"]
     if rate := state["tasks_per_minute"]:
         progress.append(f"{rate:,.1f} a minute" if rate >= 1 else f"{60 * rate:.1f} an hour")
@@ -117,6 +117,9 @@ def _summary(state: Data) -> list[str]:
         shown, count = len(state["landed"]), state["landed_count"]
         rest = f"; these are the latest {shown}, and `git log` has all" if shown < count else ""
         lines.append(f"{plural(count, 'task')} landed{rest}")
+        if queued := state["landing_count"]:
+            lines.append(f"{plural(queued, 'task')} in the queue to land")
+        lines += state["landing_notes"]
     lines += _abandoned(state["running"])
     lines += map(rest_line, state["resting"])
     if state["standstill"]:

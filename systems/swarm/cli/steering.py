@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from swarm._frontend import claims, task_views, truncation
+from swarm._frontend import claims, landings, task_views, truncation
 from swarm.cli import inputs
 from swarm.cli.call import Call, command, plural
 from swarm.cli.failures import checked_filters, failure_filters
@@ -171,6 +171,7 @@ def reopen(
 @command('swarm mark-done ID --note "Did it by hand"')
 @id_argument()
 @click.option("--result", metavar="TEXT", help="For its dependents: JSON or text; - is stdin.")
+@click.option("--without-work", is_flag=True, help="Even if its git work has not landed.")
 @_note_option
 @agent_option
 @revision_option
@@ -178,12 +179,15 @@ def mark_done(
     call: Call,
     task_id: str,
     result: str | None,
+    without_work: bool,
     note: str | None,
     agent: str | None,
     revision: int | None,
 ) -> None:
     """Complete a pending or held task without running it."""
     source = inputs.text_of(result, None, "the result")
+    if without_work:
+        revision = landings.set_work_aside(call.board, task_id, call.agent(agent), revision)
     changed = call.board.mark_done(
         task_id,
         None if source is None else inputs.result_of(source),

@@ -59,7 +59,9 @@ def _detail(view: View, query: TaskQuery) -> Data:
         "why": clip(readiness.why(view, task), _LONG_TEXT),
         "question": clip(task.hold_reason, _LONG_TEXT),
         "actions": options(task),
-        "lapses_at": transitions.due_at(task) if task.status in RUNNING else None,
+        "lapses_at": transitions.due_at(task)
+        if task.status in RUNNING and not task.review
+        else None,
         "resources": [
             {"name": name, "slot": task.slots.get(name)} for name in task.resources[:_LISTED]
         ],

@@ -81,9 +81,10 @@ class AddTool(Tool):
     def run(self, connection: Connection) -> Data:
         # A parent added by this call gives nothing, or repeating the call would post other tasks.
         parents = {new.parent_id for new in self.tasks} - {new.task_id for new in self.tasks}
+        parents.add(None)
         defaults = {parent: landings.inherited(connection.board, parent) for parent in parents}
         ids = connection.board.post_many(
-            Task(**defaults.get(new.parent_id, {}) | new.model_dump(exclude_none=True))
+            Task(**defaults.get(new.parent_id, defaults[None]) | new.model_dump(exclude_none=True))
             for new in self.tasks
         )
         shown = truncation.first(ids, truncation.REPLY_BYTES)
@@ -112,17 +113,18 @@ class ClaimTool(_AgentTool):
             run_id=connection.run_id,
         )
         with claims.handing_over(connection.board, task):
-            return _compact(landings.prepare_work(connection.board, task, self.worktree))
+            return _compact(landings.prepare_work(connection.board, task, here=not self.worktree))
 
 
 class DoneTool(_HolderTool):
     """Complete your task, and check and land its git work. Safe to repeat."""
 
     result: Any = Field(None, description="Text or JSON, for the tasks that depend on it")
+    no_change: bool = False
     wait: Seconds = _LANDING_WAIT
 
     def run(self, connection: Connection) -> Data:
-        work = partial(landings.done, connection.board, *self.proof, self.result)
+        work = partial(landings.done, connection.board, *self.proof, self.result, self.no_change)
         if not landings.lands(connection.board):
             return task_views.outcome(work())
         return _follow_landing(connection, self.proof, work, self.wait, "done")

@@ -14,6 +14,7 @@ from functools import partial
 from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
+from swarm._queries import git_work
 from swarm._queries.finding import notice_unindexed
 from swarm._storage import ORIGIN_FIELD, Store, Transaction, View
 from swarm.errors import DuplicateTask, InvalidInput
@@ -134,6 +135,7 @@ class BoardLookup:
         self._tasks: dict[str, KnownTask | None] = {}
         self._is_used: dict[str, bool] = {}  # by id, in folded case
         notice_unindexed(store)
+        self.default_retries = store.read(git_work.default_retries)
         self.log, unlogged = store.read(_log_and_unlogged)
         self.plans: dict[str, dict[str, Origin]] = defaultdict(dict)
         """The origins of the steps that were ever imported, by plan name and task id."""

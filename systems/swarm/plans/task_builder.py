@@ -98,7 +98,10 @@ class TaskBuilder:
             )
         if step.exported:
             return fields
-        defaults = {"task_type": self._task_type, "max_retries": self._max_retries}
+        retries = self._max_retries
+        if retries is None:
+            retries = 0 if fields.get("argv") else self._board.default_retries
+        defaults = {"task_type": self._task_type, "max_retries": retries}
         return defaults | fields | {ORIGIN_FIELD: self._origin(step)}
 
     def _origin(self, step: Step) -> dict[str, Any]:
@@ -112,6 +115,8 @@ class TaskBuilder:
         }
         origin = self.naming.origins[step.key]._asdict()
         origin["path"] = self._paths.get(step.location.path)  # None for a pipe
+        if self._max_retries == 0:  # unlike None, it overrides the board's default
+            origin["default_retries"] = 0
         return origin | {name: value for name, value in details.items() if value}
 
     def _parent_id(self, name: str) -> str:
@@ -163,13 +168,13 @@ class TaskBuilder:
             )
 
 
-def _defaults(options: ImportOptions, earlier: list[KnownTask]) -> tuple[str, int]:
+def _defaults(options: ImportOptions, earlier: list[KnownTask]) -> tuple[str, int | None]:
     """The type and the retries for steps that name none: as given, or else as last time."""
     # An update reaches only the waiting tasks, so those have the latest choice.
     waiting = [task for task in earlier if task.status in WAITING]
     last = (waiting or [task for task in earlier if not task.pruned] or [KnownTask("", None)])[-1]
     retries = last.default_retries if options.max_retries is None else options.max_retries
-    return options.task_type or last.default_type or DEFAULT_TYPE, retries or 0
+    return options.task_type or last.default_type or DEFAULT_TYPE, retries
 
 
 def _completed_out_of_turn(plan: Plan, naming: Naming) -> set[str]:

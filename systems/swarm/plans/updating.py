@@ -113,8 +113,8 @@ def _content(
 
 def _status(task: Task, step: Step, *, edited: bool) -> TaskStatus | None:
     """The status that the task is to move to. A hold made or lifted on the board stands."""
-    if step.is_finished:
-        return step.status
+    if step.is_finished:  # a ticked box lands no git work
+        return None if task.branch and step.status == TaskStatus.COMPLETED else step.status
     was_held = "hold_reason" in getattr(task, ORIGIN_FIELD).get("fields", ())
     if step.status == TaskStatus.HELD and task.status == TaskStatus.PENDING and not was_held:
         return step.status if edited else None

@@ -43,7 +43,7 @@ class Worker:
         outage_after: Rest, and give the attempts back, once the program has failed for one cause
             on this many tasks in a row. 0 is never.
         run_commands: Whether to run the `argv` that a task carries.
-        worktree: Run each program in its task's own git worktree, on a board that lands work.
+        worktree: Land the work of tasks' own commands too, as that of `program` does by itself.
         review: Have each program's verified work wait for approval. It implies `worktree`.
         prompt: Give programs their task as text for a coding agent, in place of JSON.
         later: If given, a program's exit code 75 releases its task for this many seconds, at no
@@ -120,12 +120,13 @@ class Worker:
                 review=review,
                 later=None if later is None else to_seconds(later, "later", zero=False),
             )
-            programs.check(board, is_parallel=(processes, concurrency) != (1, 1))
+            programs.check(board)
             handler = Handler(programs, "*")
             routes = replace(
                 routes,
                 program=handler if own else None,
                 commands=handler if run_commands else None,
+                commands_land=worktree or review,
             )
         elif worktree or review or prompt or later is not None:
             raise InvalidInput(

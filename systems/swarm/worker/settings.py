@@ -34,6 +34,7 @@ class Routes:
     importers: tuple[Importer, ...] = ()
     handled_types: tuple[str, ...] = ()
     program: Handler | None = None
+    commands_land: bool = False
     commands: Handler | None = None
 
     def imported(self, board: TaskBoard) -> Self:
@@ -67,6 +68,11 @@ class Routes:
     @property
     def has_programs(self) -> bool:
         return bool(self.program or self.commands)
+
+    @property
+    def may_land(self) -> bool:
+        """Whether it runs programs whose work lands, on a board that lands work."""
+        return bool(self.program) or (bool(self.commands) and self.commands_land)
 
     def runnable(self, wanted: Wanted) -> Wanted:
         """Narrow a search to the tasks that `can_run` accepts."""

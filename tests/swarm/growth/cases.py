@@ -242,6 +242,8 @@ NOT_MEASURED = {
     "completion": _NO_BOARD,
     "doctor": "it tests a folder with a board of its own, which no user can grow",
     "diff": _GIT,
+    "land": _GIT,
+    "revert": _GIT,
     "dashboard": "its routes are measured",
     "mcp": "its tools are measured",
     "/": _NO_BOARD,

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from swarm._storage.index.rows import Row, id_term, row_key, term
 from swarm._storage.index.tasks import CHILDREN, Index
-from swarm.task import ENDED, Task
+from swarm.task import ENDED, RUNNING, Task
 
 _CHILDREN_TO_END = CHILDREN + CHILDREN  # a parent's children, as wait_for="ended" sees them
 
@@ -136,6 +136,7 @@ class Graph:
     def _troubled_children(self, node: str) -> Iterator[str]:
         accepted = ENDED if node.startswith(_CHILDREN_TO_END) else ()
         for row in self._index.rows(node.lstrip(CHILDREN)):
+            may_be_held = row.resources or row.status in RUNNING
             is_trouble = row.needs_someone and row.status not in accepted
-            if is_trouble or row.is_blocked or (self._held_back and row.resources):
+            if is_trouble or row.is_blocked or (self._held_back and may_be_held):
                 yield id_term(row.task_id)

@@ -64,6 +64,7 @@ class BoardClient:
 
     def __init__(self, store: Store, chooser: Chooser, batch: BatchSize) -> None:
         self.endings: list[tuple[Ticket, Ending]] = []
+        self.handed_in: list[Task] = []  # those that ended in the queue of landings
         self.oldest_ending = 0.0
         self.starts = PendingStarts(store.system)
         self.resume_at = 0.0  # after a fault, the board is left alone until then
@@ -257,6 +258,7 @@ class BoardClient:
         if count := len(self.endings) + len(receipt.claimed):
             self._batch.committed(time.monotonic() - began, count)
         log_endings(self.endings, receipt.stored, self._held, receipt.now)
+        self.handed_in += (t for _, t in receipt.stored if t and transitions.is_landing(t))
         for ticket, _ in self.endings:
             self._held.pop(ticket.task_id, None)
         for data, task in zip(receipt.files, receipt.claimed, strict=True):

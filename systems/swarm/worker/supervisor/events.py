@@ -7,6 +7,7 @@ from typing import NamedTuple
 from swarm._execution.outcomes import Deferral, Success
 from swarm._operations.holding import Failure, Ticket
 from swarm._queries import git_work
+from swarm._rules import transitions
 from swarm.task import Task, TaskStatus
 from swarm.worker.supervisor.active_claim import Ending, Loss, Unstarted
 
@@ -50,11 +51,9 @@ def log_endings(
         elif is_accepted and task:
             _log_unfinished(task, ending, now)
         elif task and git_work.was_submitted_with(task, ticket.token):
-            _log_submitted(task)
+            log_landing(task, now)
         elif task and task.status is TaskStatus.COMPLETED and task.claim_token == ticket.token:
             completed.append(ticket.task_id)  # by its own program, or as work that changed nothing
-            if doubt := git_work.edits_elsewhere(task):
-                log_task(logging.WARNING, "unlanded", ticket.task_id, f"landed nothing: {doubt}")
         elif task and task.status is TaskStatus.HELD:  # as when a handler asks a question
             what = f"is held, so its outcome is not stored: {task.hold_reason or '':.2000}"
             log_task(logging.INFO, "refused", ticket.task_id, what)
@@ -80,20 +79,19 @@ def log_unhandled(types: Sequence[str]) -> None:
         )
 
 
-def log_unguarded(branch: str) -> None:
-    _log.warning(
-        "programs run in the checkout of %s, where their edits do not land and their commits are "
-        "not checked; for coding tasks, add --worktree",
-        branch,
-        extra={"event": "unguarded"},
-    )
-
-
-def _log_submitted(task: Task) -> None:
+def log_landing(task: Task, now: float) -> None:
+    """Log what has become of work that was handed in."""
+    last = task.attempts[-1] if task.attempts else None
     if commit := git_work.landed_commit(task):
         log_task(logging.INFO, "landed", task.task_id, f"landed as {commit[:12]}", commit=commit)
-    else:
-        log_task(logging.INFO, "submitted", task.task_id, "passed the checks, and waits for review")
+    elif transitions.is_landing(task):
+        log_task(logging.INFO, "queued", task.task_id, "is in the queue to land")
+    elif task.status is TaskStatus.HELD:
+        log_task(logging.INFO, "submitted", task.task_id, f"is held: {task.hold_reason:.2000}")
+    elif task.status is TaskStatus.COMPLETED:
+        log_task(logging.INFO, "completed", task.task_id, "completed")
+    elif last and last.outcome == "failed":
+        _log_unfinished(task, Failure(last.error or ""), now)
 
 
 def _ended_by_holder(

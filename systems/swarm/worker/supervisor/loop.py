@@ -10,7 +10,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from selectors import EVENT_READ
 
 from swarm._queries.claims import Claimant
@@ -29,6 +29,7 @@ from swarm.worker.supervisor.dispatcher import Dispatcher
 from swarm.worker.supervisor.events import log_unhandled
 from swarm.worker.supervisor.handover import Handover
 from swarm.worker.supervisor.heartbeats import Heartbeats
+from swarm.worker.supervisor.lander import Lander
 from swarm.worker.supervisor.limits import Limits
 from swarm.worker.supervisor.pool import Pool
 
@@ -169,6 +170,7 @@ class Supervisor:
         self._dispatcher = dispatcher
         self._limits = Limits(settings, run_id, pool, dispatcher, client)
         self._heartbeats = Heartbeats(board.claim_timeout, pool, dispatcher)
+        self._lander = Lander(board, client.handed_in, is_on=routes.may_land)
         self._tick_seconds = min(_TICK_SECONDS, self._heartbeats.interval / 2)
         self._max_tasks = math.inf
         self._next_tick = self._next_slow_check = 0.0
@@ -179,7 +181,9 @@ class Supervisor:
     def run(self, drain: bool, max_tasks: int | None) -> int:
         self._max_tasks = math.inf if max_tasks is None else max_tasks
         try:
-            self._loop(drain)
+            with closing(self._lander):
+                self._loop(drain)
+                self._lander.finish(lambda: self._stop.is_urgent)
         except BaseException:
             with suppress(SwarmError):
                 self._release_all()
@@ -270,6 +274,7 @@ class Supervisor:
         self._limits.stop_lost_claims(now)
         self._limits.enforce_memory()
         client.try_to(self._brake.announce)
+        client.try_to(self._lander.tick)
         self._pool.reap_orphans()
         if self._pool.routes.has_programs and now >= self._next_log_sweep:
             self._next_log_sweep = now + _LOG_SWEEP_SECONDS
