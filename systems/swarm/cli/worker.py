@@ -75,7 +75,7 @@ _list = partial(click.option, multiple=True, callback=_names, metavar="A,B")
 @click.option(
     "--preset", metavar="NAME", help="Run a coding agent: claude, codex, gemini or a TOML file."
 )
-@_flag("--run-commands", help="Run the argv that a task carries.")
+@_flag("--run-commands", help="Run the argv that a task carries, whoever posted it.")
 @click.option("--agent", metavar="NAME", help="Work as this model-backed agent.")
 @_flag("--prompt", help="Give a program its task as text for a coding agent, not as JSON.")
 @_flag("--worktree", help="Land the work of tasks' own commands too, as that of --exec.")
@@ -87,8 +87,8 @@ _list = partial(click.option, multiple=True, callback=_names, metavar="A,B")
 @_list("--labels", help="Claim only tasks with all these labels.")
 @_count("--max-tasks", help="Exit after this many tasks.")
 @_flag("--drain", help="Exit once nothing that it could run is left or held by another.")
-@_count("--processes", help="Processes that run handlers. Default: 1.")
-@_count("--concurrency", help="Coroutines or threads in each process. Default: 1.")
+@_count("--processes", help="Processes that run handlers, up to 1,024. Default: 1.")
+@_count("--concurrency", help="Tasks at once in each process, up to 10,000. Default: 1.")
 @_count("--batch", help="The most quick tasks claimed at once. Default: 128.")
 @click.option(
     "--start-method",
@@ -97,7 +97,7 @@ _list = partial(click.option, multiple=True, callback=_names, metavar="A,B")
 )
 @time_option("--timeout", help="For tasks with no timeout of their own. For agents: 1h.")
 @time_option("--grace", help="From asking a task to stop until killing it. Default: 2s.")
-@click.option("--max-memory", type=_size, metavar="SIZE", help="For each process: 500M, 2G.")
+@click.option("--max-memory", type=_size, metavar="SIZE", help="For each process: 2G, or MiB.")
 @_count("--max-tasks-per-process", help="Replace each process after this many tasks.")
 @time_option("--claim-timeout", help="A claim lapses this long after its renewal. Default: 15m.")
 @click.option(

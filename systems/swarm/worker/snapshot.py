@@ -11,6 +11,7 @@ import pickle
 import random
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, lru_cache, reduce
 from importlib import import_module
@@ -22,6 +23,7 @@ import cloudpickle
 
 from swarm._execution.handlers import Handler
 from swarm.task_board import TaskBoard
+from swarm.worker import changed_globals
 from swarm.worker.log_records import LoggingCopy
 
 _CACHED_FUNCTION: Any = type(cache(len))  # which pickle would look up by name
@@ -39,6 +41,7 @@ class Snapshot:
         file = io.BytesIO()
         pickler = _Pickler(file)
         pickler.dump((self, sys.getrecursionlimit()))
+        pickler.dump(changed_globals.find(list(pickler.modules)))
         pickler.dump((list(pickler.generators), dict(pickler.defined_in_main)))
         return file.getvalue()
 
@@ -47,6 +50,7 @@ class Snapshot:
         unpickler = pickle.Unpickler(io.BytesIO(data))
         snapshot: Self
         snapshot, recursion_limit = unpickler.load()
+        changed_globals.restore(unpickler.load())
         snapshot.generators, defined_in_main = unpickler.load()
         sys.setrecursionlimit(recursion_limit)
         # So that a handler can itself pickle them, as when it saves a model.
@@ -78,7 +82,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.generators: list[Any] = []
         self.defined_in_main: dict[str, object] = {}
         self._generator_types = _generator_types()
-        self._check_importable = cache(_check_importable)
+        self.modules: set[str] = set()  # that a fresh process will import
+        self._sentinels: Callable[[type], dict[int, tuple[str, str]]] = cache(_sentinels)
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, self._generator_types):
@@ -86,19 +91,27 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         elif isinstance(value, CodeType):  # cloudpickle drops the file name, which tracebacks need
             return marshal.loads, (marshal.dumps(value),)
         elif isinstance(value, ModuleType):
-            self._check_importable(value.__name__)
+            self._will_import(value.__name__)
         elif isinstance(value, type | FunctionType):
             module, name = value.__module__, value.__qualname__
             if module == "__main__":
                 if vars(sys.modules[module]).get(name) is value:
                     self.defined_in_main[name] = value
             elif module in sys.modules and "<" not in name:
-                self._check_importable(module)
+                self._will_import(module)
                 if depth := _depth_under_decorators(value, module, name):
-                    return _undecorated, (module, name, depth)
+                    return _imported, (module, name, depth)
         elif isinstance(value, _CACHED_FUNCTION) and _goes_by_value(value):
             return _cached, (value.__wrapped__, value.cache_parameters())
+        elif (place := self._sentinels(type(value)).get(id(value))) is not None:
+            self._will_import(place[0])
+            return _imported, place
         return super().reducer_override(value)
+
+    def _will_import(self, module: str) -> None:
+        if module not in self.modules:
+            _check_importable(module)
+            self.modules.add(module)
 
 
 def _goes_by_value(function: Any) -> bool:
@@ -107,6 +120,29 @@ def _goes_by_value(function: Any) -> bool:
 
 def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> object:
     return lru_cache(**parameters)(function)
+
+
+def _sentinels(kind: type) -> dict[int, tuple[str, str]]:
+    """By id, where this class's instances without state live, such as `dataclasses.MISSING`.
+
+    They are compared by identity, so a copy would not do.
+    """
+    if any(base.__module__ == "builtins" for base in kind.__mro__[:-1]):
+        return {}
+    names = list(sys.modules) if kind is object else [kind.__module__]
+    return {
+        id(value): (module, name)
+        for module in names
+        if module != "__main__" and type(sys.modules.get(module)) is ModuleType
+        for name, value in list(vars(sys.modules[module]).items())
+        if type(value) is kind and _has_no_state(value)
+    }
+
+
+def _has_no_state(value: object) -> bool:
+    with suppress(Exception):
+        return value.__reduce_ex__(2)[1:3] == ((type(value),), None)
+    return False
 
 
 def _generator_types() -> tuple[type, ...]:
@@ -143,5 +179,5 @@ def _depth_under_decorators(function: object, module: str, name: str) -> int:
     return 0
 
 
-def _undecorated(module: str, name: str, depth: int) -> object:
+def _imported(module: str, name: str, depth: int = 0) -> object:
     return reduce(getattr, [*name.split("."), *["__wrapped__"] * depth], import_module(module))

@@ -171,6 +171,58 @@ def test_cached_functions_of_a_script_reach_a_fresh_process(rig):
     assert output == "[6765, 21]\n"
 
 
+@pytest.mark.slow
+def test_sentinels_keep_their_identity_in_a_fresh_process(rig):
+    Path("helper.py").write_text("NOTHING = object()")
+    output = run_script("""
+        import dataclasses, helper, swarm
+        from helper import NOTHING
+        app = swarm.App("board")
+
+        @dataclasses.dataclass
+        class Point:
+            x: int
+
+        @app.task
+        def same(point: Point) -> list:
+            default = dataclasses.fields(point)[0].default
+            return [default is dataclasses.MISSING, NOTHING is helper.NOTHING]
+
+        with app.workers(processes=1, start_method="spawn"):
+            print(same.submit(Point(1)).result())
+    """)
+    assert output == "[True, True]\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("client", ["range(3)", "threading.Lock()"])
+def test_what_the_script_changed_in_its_own_modules_holds_in_runners(rig, client):
+    Path("config.py").write_text("LIMIT: int = 1\nOPTIONS = {}\n")
+    Path("jobs.py").write_text(
+        dedent(f"""
+        import threading, config, swarm
+        from config import OPTIONS
+        app = swarm.App("board")
+        client = None
+
+        def connect():
+            global client
+            client = {client}
+
+        @app.task
+        def settings() -> list: return [config.LIMIT, OPTIONS, client is not None]
+        """)
+    )
+    output = run_script("""
+        import config, jobs
+        config.LIMIT, config.OPTIONS["fast"] = 5, True
+        jobs.connect()
+        with jobs.app.workers(processes=1):
+            print(jobs.settings.submit().result())
+    """)
+    assert output == "[5, {'fast': True}, True]\n"
+
+
 def test_forks_do_not_share_a_tcp_connection(live_board):
     def has_peer(task):
         try:
