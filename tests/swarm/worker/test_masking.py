@@ -6,6 +6,7 @@ import pytest
 
 from swarm import RetryLater, SwarmAgent, current_task
 from swarm.worker.logs import read_log
+from swarm.worker.programs.input import as_prompt
 from tests.swarm.worker.test_processes import start
 
 SECRET = "sk-0123456789"
@@ -72,3 +73,11 @@ def test_an_agents_errors_and_progress_are_masked(rig, monkeypatch, error):
     SwarmAgent("ada", rig.board, handlers={"t": handler}).work_cycle()
     assert b"OSError: ***" in stored(rig.board)
     assert SECRET.encode() not in stored(rig.board)
+
+
+def test_a_coding_agents_prompt_is_masked(rig, monkeypatch):
+    monkeypatch.setenv("API_KEY", SECRET)
+    rig.board.mark_done(rig.post("t", "before"), f"found {SECRET}")
+    rig.post("t", description=f"use {SECRET}", depends_on=["before"])
+    prompt = as_prompt(rig.board, rig.board.claim_next("ada"))
+    assert ("use ***" in prompt, "found ***" in prompt, SECRET in prompt) == (True, True, False)
