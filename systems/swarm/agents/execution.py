@@ -13,6 +13,7 @@ from swarm._execution.registry import agent_task_registry, register_agent_task
 from swarm._operations import governing, limiting
 from swarm._rules.transitions import MAX_ERROR_LENGTH
 from swarm._storage import Presence, Transaction, View
+from swarm._util.secrets import mask
 from swarm._util.validation import check_name, storable
 from swarm.agents import admission, budgets, records
 from swarm.agents.client import ChatClient, ChatRequest, Usage
@@ -173,6 +174,7 @@ class ModelCall:
             raise InvalidInput("the message must be text, and not empty")
         if len(message) > MAX_TEXT:
             raise InvalidInput(f"the message is over the limit of {MAX_TEXT:,} characters")
+        question = replace(question, message=mask(message))
         self._board, self._store = board, store_of(board)
         self._question, self._schema = question, question.schema
         self._client, self._on_text = client, on_text
@@ -183,7 +185,7 @@ class ModelCall:
             task_id=task.task_id if task else None,
             user_id=None if user_id is None else check_name(user_id, "a user id"),
             model="",
-            message=storable(message, MAX_TEXT),
+            message=storable(question.message, MAX_TEXT),
         )
         self._reply, self._published, self._shown = Reply(), 0, 0
         self._presence: Presence | None = None  # held while the record is open
@@ -267,7 +269,7 @@ class ModelCall:
         records.close_abandoned(self._store)
         start = {"model": agent.model.model_name, "started_at": self._store.system.time()}
         record, question = self._record.model_copy(update=start), self._question
-        title = storable(question.task.description, MAX_TEXT) if question.task else ""
+        title = storable(mask(question.task.description), MAX_TEXT) if question.task else ""
         # A repair waits as a chat does, since giving the task back would waste the first reply.
         task = None if question.is_repair else question.task
         longest_wait = _LONGEST_WAIT_WITH_A_TASK if task else agent.model.timeout

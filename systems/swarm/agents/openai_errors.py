@@ -9,6 +9,7 @@ from email.utils import parsedate_to_datetime
 import httpx2
 import openai
 
+from swarm._util.secrets import mask
 from swarm.agents.definitions import Model
 from swarm.agents.errors import (
     AccessRefused,
@@ -124,7 +125,7 @@ def _message(error: openai.APIError, model: Model, key: str) -> str:
         said = error.message if in_form or not error.body else f"{error.message} - {error.body}"
     if model.api_key_env:  # some endpoints quote the key that they refuse
         said = said.replace(key, f"${model.api_key_env}")
-    return said[:1000]
+    return mask(said)[:1000]
 
 
 def _retry_after(error: openai.APIError) -> float | None:

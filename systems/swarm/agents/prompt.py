@@ -5,6 +5,7 @@ import string
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from swarm._util.secrets import mask
 from swarm._util.validation import storable
 from swarm.agents.client import ChatMessage
 from swarm.agents.definitions import AgentProfile, AgentRequest, Personality, Role
@@ -107,7 +108,7 @@ def task_message(agent: Agent, task: Task, results: Mapping[str, Any], instructi
         if note.question:
             ask.append(f"Question: {note.question}")
         ask.append(f"Note: {note.text}")
-    texts = {task_id: _as_text(_without_metadata(result)) for task_id, result in results.items()}
+    texts = {name: mask(_as_text(_without_metadata(result))) for name, result in results.items()}
     limit = max(map(len, texts.values()), default=0)
     while True:
         shown = [f"Result of {name}:\n{storable(text, limit)}" for name, text in texts.items()]

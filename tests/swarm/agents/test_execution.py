@@ -87,6 +87,13 @@ def test_a_chat_is_streamed_saved_and_counted(board, hire, endpoint):
     assert Governance(board).get("ada").successes == 0
 
 
+def test_a_secret_reaches_neither_the_model_nor_the_record(board, hire, endpoint, monkeypatch):
+    monkeypatch.setenv("DEPLOY_TOKEN", "tok-0123456789")
+    hire(board)
+    run = chat(board, "ada", "Why is tok-0123456789 refused?")
+    assert endpoint.said()[-1] == run.message == "Why is *** refused?"
+
+
 def test_an_update_is_published_while_the_reply_is_still_coming(board, hire, endpoint):
     hire(board)
     endpoint.script = [[says("One"), gate := threading.Event(), *reply(" two")]]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from swarm._queries import finding
 from swarm._rules import transitions
+from swarm._util.secrets import mask
 from swarm._util.validation import storable
 from swarm.task import Task
 from swarm.task_board import TaskBoard
@@ -90,7 +91,7 @@ def as_prompt(board: TaskBoard, task: Task) -> str:
     }
     parts = [f"# Task {task.task_id}", task.description.strip()]
     parts += ["\n".join([f"## {name}\n", *lines]) for name, lines in sections.items() if lines]
-    return "\n\n".join(filter(None, parts)) + "\n"
+    return mask("\n\n".join(filter(None, parts)) + "\n")
 
 
 def _how_to_finish(board: TaskBoard, task: Task) -> list[str]:
@@ -112,7 +113,9 @@ def _how_to_finish(board: TaskBoard, task: Task) -> list[str]:
 
 def _entry(name: str | None, value: object) -> str:
     """One list item. Later lines are indented, so that they cannot be mistaken for a heading."""
-    return f"- {name or 'someone'}: {storable(_text(value), _ENTRY_LENGTH)}".replace("\n", "\n  ")
+    return f"- {name or 'someone'}: {storable(mask(_text(value)), _ENTRY_LENGTH)}".replace(
+        "\n", "\n  "
+    )
 
 
 def _text(value: object) -> str:
