@@ -127,9 +127,6 @@ def to_seconds(length: Duration, what: str, *, zero: bool = True) -> float:
     raise InvalidInput(f"{what} must be a finite number of seconds, {least}, not {length!r:.80}")
 
 
-check_seconds = to_seconds
-
-
 def as_seconds(value: object) -> object:
     """For pydantic's BeforeValidator, on a field that holds seconds."""
     return to_seconds(value, "it") if isinstance(value, (str, timedelta)) else value
