@@ -36,9 +36,11 @@ def beside(release, program, folder):
     return release.probe("keep_running", TODAY.root / "systems", program, folder=folder)
 
 
-def assert_stopped(outcome):
+def assert_stopped(outcome, reads_up_to=1):
     for name, error in outcome["errors"].items():
-        assert "has format 3, and this version of swarm reads up to 1" in str(error), name
+        assert f"has format 3, and this version of swarm reads up to {reads_up_to}" in str(error), (
+            name
+        )
     assert not outcome["changed"]
 
 
@@ -72,3 +74,9 @@ def test_it_goes_on_or_stops_wherever_the_upgrade_dies(first_release, tmp_path):
             break
     assert seen == {"1", "3"}
     assert (folder / "finished").exists()
+
+
+def test_the_release_of_format_2_stops_too(checked_out, tmp_path):
+    outcome = beside(checked_out(FORMATS[2]), OPEN, tmp_path)
+    assert_stopped(outcome, reads_up_to=2)
+    assert TaskBoard(tmp_path / "board").check().ok

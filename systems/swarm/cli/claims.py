@@ -3,7 +3,7 @@
 import click
 
 from swarm._frontend import claims, landings, task_views
-from swarm._util.validation import check_seconds
+from swarm._util.validation import to_seconds
 from swarm.cli import formatting, inputs
 from swarm.cli.call import Call, command, plural
 from swarm.cli.inputs import agent_option, file_option, id_argument, time_option, token_option
@@ -51,7 +51,7 @@ def claim(
     The claim outlives this command, and any use of its token renews it. Exits with 3 if nothing is
     ready yet, and with 4 if nothing is left.
     """
-    call.claim_timeout = check_seconds(claim_timeout, "--claim-timeout", zero=False)
+    call.claim_timeout = to_seconds(claim_timeout, "--claim-timeout", zero=False)
     landings.before_claim(call.board, worktree or here)
     task = claims.claim(
         call.board,
