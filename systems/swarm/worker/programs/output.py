@@ -6,8 +6,7 @@ any host, and after a crash. A failed attempt has no result, so its output is a 
 
 import io
 from collections.abc import Iterator
-from copy import copy
-from functools import partial
+from functools import cache, partial
 from tempfile import TemporaryFile
 from typing import IO, Any
 
@@ -27,8 +26,8 @@ class Stream:
     """One of a program's two streams. With `keeps_all`, it is kept whole until `close`."""
 
     def __init__(self, masker: Masker, keeps_all: bool) -> None:
-        self._unused_masker, self._keeps_all = masker, keeps_all
-        self._masker: Masker | None = None
+        self._masker, self._keeps_all = masker, keeps_all
+        masker.flush()  # it may have served a program that was interrupted
         self._raw: IO[bytes] = io.BytesIO()
         self._raw_size = self._size = 0
         self.end = b""  # masked
@@ -49,12 +48,11 @@ class Stream:
                 self._raw = TemporaryFile()  # noqa: SIM115
                 self._raw.write(small.getvalue())
             self._raw.write(chunk)
-        self._masker = self._masker or copy(self._unused_masker)
         return self._add_masked(self._masker.feed(chunk))
 
     def finish(self) -> bytes:
         """Return the rest of what may be stored."""
-        return self._add_masked(self._masker.flush()) if self._masker else b""
+        return self._add_masked(self._masker.flush())
 
     def text(self) -> str:
         """Its end, as text. If that is not all, the first line says so."""
@@ -79,17 +77,16 @@ class Stream:
         return masked
 
     def _write_masked(self, file: IO[bytes]) -> None:
-        masker = copy(self._unused_masker)
         for chunk in self.raw():
-            file.write(masker.feed(chunk))
-        file.write(masker.flush())
+            file.write(self._masker.feed(chunk))
+        file.write(self._masker.flush())
 
 
 class Output:
     """Both streams of a program."""
 
-    def __init__(self, masker: Masker, keeps_all: bool) -> None:
-        self.streams = {STDOUT: Stream(masker, keeps_all), STDERR: Stream(masker, keeps_all)}
+    def __init__(self, keeps_all: bool) -> None:
+        self.streams = {number: Stream(_masker(number), keeps_all) for number in (STDOUT, STDERR)}
 
     @property
     def is_large(self) -> bool:
@@ -144,6 +141,12 @@ class StoredOutput:
         if side_files.is_reference(stored):
             return side_files.path(self._store, stored).open("rb")
         return io.BytesIO(str(stored).encode())
+
+
+@cache
+def _masker(stream: int) -> Masker:
+    """Reading the environment is slow, and a runner has one program at a time, so they share."""
+    return Masker()
 
 
 def _is_exact(text: str) -> bool:

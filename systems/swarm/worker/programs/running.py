@@ -11,7 +11,6 @@ from swarm._execution.context import Invocation, current_invocation
 from swarm._execution.programs import STDERR, STDOUT, Program, ProgramFailed, describe_exit
 from swarm._rules.commands import from_stored, readable
 from swarm._storage import LogWriter, logs
-from swarm._util.secrets import Masker
 from swarm.task import Task, TaskStatus
 from swarm.task_board import TaskBoard, store_of
 from swarm.worker.programs.output import Output, keep_failed
@@ -34,7 +33,7 @@ def run_program(
     When its claim ends it is sent SIGTERM, unless it `may_finish` in the worker's grace period.
     """
     context = current_invocation.get()
-    output = Output(_surroundings()[1], keeps_all=False)
+    output = Output(keeps_all=False)
     environment = _environment(context.board, task, {})
     with Program(argv, cwd=cwd, env=environment, stdin=stdin.encode()) as program:
         for stream, _, masked in _follow(program, context, output, may_finish):
@@ -49,7 +48,7 @@ def run_command(task: Task, cwd: str | None, relay: Relay) -> dict[str, Any]:
     context, status = current_invocation.get(), TaskStatus.FAILED
     store, argv = store_of(context.board), from_stored(task.argv or (), context.runner_number)
     relay.before_start()
-    output = Output(_surroundings()[1], keeps_all=True)
+    output = Output(keeps_all=True)
     try:
         environment = _environment(context.board, task, task.env)
         with stamps.stamping(context, cwd), Program(argv, cwd=cwd, env=environment) as program:
@@ -121,14 +120,14 @@ class _Log:
 
 
 @cache
-def _surroundings() -> tuple[dict[str, str], Masker]:
-    """The runner's variables and a masker of their secrets, which are slow to read each time."""
-    return dict(os.environ), Masker()
+def _inherited() -> dict[str, str]:
+    """The runner's variables, which are slow to read each time."""
+    return dict(os.environ)
 
 
 def _environment(board: TaskBoard, task: Task, env: Mapping[str, str | None]) -> dict[str, str]:
     """The worker's variables and the task's. One that the task only names must be the worker's."""
-    inherited = _surroundings()[0]
+    inherited = _inherited()
     if missing := [name for name, value in env.items() if value is None and name not in inherited]:
         raise ProgramFailed(
             f"the task takes {', '.join(missing)} from its worker's environment, where it is not "
