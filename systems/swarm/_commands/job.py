@@ -90,15 +90,16 @@ class CommandMap:
         identity = fields.get("cwd"), self._variables(earlier.env if earlier else {})
         ours = _label(job), _label(job if is_named else self._name)
         labels = list(dict.fromkeys([*fields.get("labels", ()), *ours]))
+        # A copy has the same fields marked as set, and posting checks it.
+        unset = {"task_id": stem, "payload": {}, "description": ""}
+        first = Task(**fields | unset | {"parent_id": job, "labels": labels})
         seen: dict[tuple[str, ...], dict[Hashable, int]] = defaultdict(dict)
         for number, (row, argv) in enumerate(zip(self._rows, self._argvs, strict=True), 1):
             repeat = seen[argv].setdefault(row if is_named else number, len(seen[argv]))
             digest = mapping.digest(job, argv, *identity, *([repeat] if repeat else []))
             own: dict[str, Any] = {
                 "task_id": f"{stem}-{digest}",
-                "parent_id": job,
-                "argv": argv,
-                "labels": labels,
+                "argv": list(argv),
                 "payload": fields.get("payload", {}) | {"line": readable(" ".join(row))},
                 "description": self._description(row, number),
             }
@@ -106,7 +107,7 @@ class CommandMap:
                 own["resources"] = [fill(row, number) for fill in self._resources]
             if self._unique:
                 own["unique"] = self._unique(row, number)
-            yield Task(**fields | own)
+            yield evolve(first, **own)
 
     def _variables(self, stored: dict[str, str | None]) -> dict[str, str | None]:
         """The variables that a task's id depends on, with their values here.

@@ -4,6 +4,7 @@ import math
 import re
 import signal
 import sys
+import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
@@ -22,7 +23,7 @@ from swarm.worker import Worker
 from swarm.worker.background import BackgroundWorker
 from swarm.worker.programs.relay import Relay
 
-_LIVE_SECONDS = 0.05
+_LIVE_SECONDS, _MANY = 0.05, 200
 _HALT_NUMBERS = {"0": "never", "1": "soon,fail=1", "2": "now,fail=1"}
 _HALT_COUNTS = {
     "fail": frozenset({TaskStatus.FAILED}),
@@ -133,7 +134,8 @@ class _Run:
                 kills = True  # also on Ctrl-C, and when our reader has gone
                 try:
                     while self._goes_on():
-                        self._step(seconds)
+                        if self._step(seconds) > 1 and len(self._wait.unfinished) > _MANY:
+                            time.sleep(_LIVE_SECONDS)  # one look at many endings costs less
                         ended, failed = self._outcome.ended, self._counts[TaskStatus.FAILED]
                         if self._options.prints:
                             self._screen.draw_bar(len(ended), self._total, failed, reused)
@@ -146,8 +148,8 @@ class _Run:
         finally:
             self._background = None
 
-    def _step(self, seconds: float) -> bool:
-        """Wait a little, and print what is new. False if no task has ended."""
+    def _step(self, seconds: float) -> int:
+        """Wait a little, print what is new, and return how many tasks have ended."""
         ended = self._wait.step(seconds)
         for task_id, status in ended:
             self._outcome.ended[task_id] = status
@@ -156,7 +158,7 @@ class _Run:
                 self._printer.ended(task_id)
         if self._relay.is_live:
             self._printer.print_live()
-        return bool(ended)
+        return len(ended)
 
     def _goes_on(self) -> bool:
         return bool(self._wait.unfinished) and not self._has_halted()

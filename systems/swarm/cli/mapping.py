@@ -18,7 +18,7 @@ from swarm._commands.template import Template
 from swarm._execution.programs import STDOUT
 from swarm._frontend import truncation
 from swarm._queries.failures import by_cause
-from swarm._rules.commands import readable
+from swarm._rules.commands import readable, to_stored
 from swarm._util.validation import check_name
 from swarm.app import mapping
 from swarm.cli.call import Call, command, plural, shell
@@ -144,7 +144,7 @@ def map_(
         raise InvalidInput("the command is missing, as in `swarm map -j 4 -- gzip ::: *.log`")
     if jobs is None and not dry_run and (keep_order or tag or line_buffer or halt != "never"):
         raise InvalidInput("-k, --tag, --line-buffer and --halt are for running it here; add -j N")
-    fields = new_task_fields(options | {"argv": command_words})
+    fields = new_task_fields(options | {"argv": list(map(to_stored, command_words))})
     given = inputs.read(sources, **reading)
     template = Template(command_words, given, quote)
     commands, halting = CommandMap(template, given.rows, fields), Halt.parse(halt, len(given.rows))
