@@ -15,6 +15,7 @@ from swarm._operations.governing import AGENT_VARIABLE as AGENT_VARIABLE
 from swarm._operations.governing import login_name
 from swarm._storage import SUFFIX, Directory, System, explain, format
 from swarm.errors import NotABoard, NotFound
+from swarm.task_board import TaskBoard, store_of
 
 BOARD_VARIABLE, RUN_VARIABLE, TOKEN_VARIABLE = "SWARM_BOARD", "SWARM_RUN_ID", "SWARM_CLAIM_TOKEN"
 _IN_GIT, _OUTSIDE_GIT = "swarm", ".swarm"
@@ -32,6 +33,8 @@ def find(given: str | None) -> BoardLocation:
     location = choose(given)
     if is_board(location.path):
         return location
+    if location.source == "folder" and is_board(apart := map_board()):
+        return BoardLocation(apart, "state")
     if location.source in ("option", "environment"):
         whence = f", which {BOARD_VARIABLE} names" if location.source == "environment" else ""
         if any(location.path.glob(f"*{SUFFIX}")):
@@ -77,8 +80,6 @@ def choose(given: str | None) -> BoardLocation:
             break
     if checkouts:
         return BoardLocation(checkouts[0].common_dir / _IN_GIT, "git")
-    if is_board(kept_apart := _in_state_folder(here)):
-        return BoardLocation(kept_apart, "state")
     return BoardLocation(here / _OUTSIDE_GIT, "folder")
 
 
@@ -89,17 +90,22 @@ def find_or_choose(given: str | None) -> Path:
     """
     path, source = choose(given)
     if source == "folder" and not is_board(path):
-        path = _in_state_folder(path.parent)
+        path = map_board()
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     elif not is_board(path) and any(path.glob(f"*{SUFFIX}")):
         find(given)  # refuses a folder of other JSON files
     return path
 
 
-def _in_state_folder(folder: Path) -> Path:
+def map_board() -> Path:
+    """Where `swarm map` keeps its board for the current folder, while that has no other."""
     state = os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state")
-    digest = hashlib.blake2b(os.fsencode(folder), digest_size=6).hexdigest()
+    digest = hashlib.blake2b(os.fsencode(current_folder()), digest_size=6).hexdigest()
     return Path(state, "swarm", digest).absolute()
+
+
+def check_writable(board: TaskBoard) -> None:
+    store_of(board).write(lambda txn: None)
 
 
 def is_board(path: Path) -> bool:

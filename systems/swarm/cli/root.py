@@ -148,16 +148,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         return _run(call, arguments)
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the flush at exit
         return _PIPE_CLOSED
     finally:
         call.close()
+        try:
+            sys.stdout.flush()
+        except OSError:  # it has been reported, and Python would try again at exit
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _prepare_process() -> None:
     # What is loaded stays until exit. Collecting it then would take a tenth of the time of `swarm
     # claim`.
     gc.freeze()
+    # A stream that the caller has closed is None.
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115
+    sys.stderr = sys.stderr or open(os.devnull, "w")  # noqa: SIM115
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
 

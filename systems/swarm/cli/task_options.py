@@ -124,7 +124,11 @@ def new_task_fields(options: dict[str, Any]) -> dict[str, Any]:
     """`fields_of`, with the defaults of a new task. A command runs where it was added."""
     fields = {"task_type": DEFAULT_TYPE} | fields_of(options)
     if "argv" in fields:
-        fields.setdefault("cwd", os.getcwd())
+        if commands.to_stored(folder := fields.setdefault("cwd", os.getcwd())) != folder:
+            raise InvalidInput(
+                f"a task cannot keep the folder {commands.readable(folder)}, as its name is not "
+                "UTF-8; rename it, or give --cwd with a link to it"
+            )
     elif "cwd" in fields or "env" in fields:
         raise InvalidInput("--cwd and --env are for a task's command; give that with --command")
     return fields

@@ -22,9 +22,10 @@ CAT = ("--", "sh", "-c", 'echo "$1" >> runs; cat "$1"', "sh")
 
 
 @pytest.fixture(autouse=True)
-def _as_in_a_new_process(caplog, monkeypatch):
+def _as_in_a_new_process(caplog, monkeypatch, tmp_path):
     caplog.set_level("NOTSET", "swarm.worker")  # `map -j` quiets it for the rest of its process
     monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    monkeypatch.setenv("TMPDIR", str(tmp_path))  # a map that is killed leaves a folder there
 
 
 def runs():
@@ -184,6 +185,18 @@ def test_a_reader_that_leaves_ends_the_map_quietly(board):
     assert [task.status for task in board.list_all()] == ["COMPLETED", "CANCELLED", "CANCELLED"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("redirection", "code", "lines"), [(">/dev/full", 1, 1), (">&-", 0, 1), ("2>&-", 0, 0)]
+)
+def test_a_stream_that_cannot_be_written_gives_no_traceback(board, redirection, code, lines):
+    if "full" in redirection and not os.path.exists("/dev/full"):
+        pytest.skip("this system has no /dev/full")
+    line = f"swarm map -j1 echo ::: a {redirection}"
+    done = subprocess.run(["sh", "-c", line], capture_output=True, check=False)
+    assert (done.returncode, len(done.stderr.splitlines())) == (code, lines), done
+
+
 def test_a_terminal_has_a_bar_that_output_erases(board, monkeypatch):
     monkeypatch.setattr("swarm._commands.printing._BAR_SECONDS", -1)
     reply = swarm("map", "-j1", "echo", ":::", "a", terminal=True)
@@ -200,7 +213,9 @@ def test_without_a_name_every_line_runs_each_time(board):
     assert runs() == ["x"] * 6
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize(
+    "stop", [signal.SIGKILL, pytest.param(signal.SIGINT, marks=pytest.mark.slow)]
+)
 def test_without_a_name_a_run_that_did_not_finish_resumes(board, stop):
     os.mkfifo("fifo")
     Path("first").write_text("one\n")
@@ -327,6 +342,16 @@ def test_it_makes_a_board_out_of_the_way_and_other_commands_find_it(tmp_path):
     assert (reply.out, list(tmp_path.iterdir())) == ("a\n", [])
     assert f"on the board {swarm('where').out}" in reply.err
     assert "echo a" in swarm("list").out
+    earlier = data("where")["path"]
+    assert f"earlier maps stay on {earlier}" in swarm("init").out
+    assert data("where")["path"] == str(tmp_path / ".swarm")
+
+
+def test_a_name_that_is_not_utf_8_is_spelled_out_for_people(board):
+    swarm("map", "cat", stdin=b"caf\xe9")
+    assert "cat 'caf\\xe9'" in swarm("list").out
+    assert "cat 'caf\\xe9'" in swarm("export", "--format", "csv").out
+    assert "not UTF-8" in swarm("map", "--cwd", "caf\udce9", "cat", ":::", "a").err
 
 
 def test_it_makes_no_board_among_other_json_files(tmp_path):
