@@ -6,13 +6,14 @@ token renews its claim, and a caller that missed the reply may say again how the
 
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import Context
 
 from swarm._frontend import filters, task_views
 from swarm._frontend.errors import AlreadyClaimed, NothingLeft, NothingReady
 from swarm._operations import waiting
-from swarm._storage import presence
+from swarm._storage import Stop, presence
 from swarm.errors import ClaimLost, InvalidInput, InvalidState
 from swarm.task import ENDED, RUNNING, Task, TaskStatus
 from swarm.task_board import TaskBoard, store_of
@@ -199,3 +200,10 @@ def _leftovers(board: TaskBoard) -> str:
     statuses = (TaskStatus.PENDING, TaskStatus.HELD, TaskStatus.FAILED)
     some = ", ".join(f"{counts[status]} {status}" for status in statuses if counts[status])
     return f" (the board has {some}, which are stuck or for others)" if some else ""
+
+
+def abandonable() -> tuple[Context, Callable[[], None]]:
+    """A context to run a call in, and a function that ends its waits from any thread."""
+    context, stop = Context(), Stop()
+    context.run(waiting.abandoned.set, stop)
+    return context, stop.set

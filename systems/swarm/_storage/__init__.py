@@ -16,6 +16,7 @@ from swarm._storage.files.nfs import NfsSystem
 from swarm._storage.files.os_calls import File, System
 from swarm._storage.files.presence import Presence
 from swarm._storage.files.quarantine import QuarantinedFile
+from swarm._storage.files.task_files import read as read_own_task_file
 from swarm._storage.index.graph import Graph, Obstacle
 from swarm._storage.index.pauses import PAUSES, STANDINGS, pause_scope
 from swarm._storage.index.record_timers import RETENTION, SCHEDULES, USAGE
@@ -95,6 +96,7 @@ __all__ = [
     "pause_scope",
     "presence",
     "quarantine",
+    "read_own_task_file",
     "restore",
     "retention",
     "side_files",

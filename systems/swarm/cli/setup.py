@@ -9,7 +9,7 @@ from swarm._frontend import landings, location
 from swarm.cli.call import Call, command
 from swarm.cli.inputs import time_option
 from swarm.errors import InvalidInput
-from swarm.task_board import TaskBoard, store_of
+from swarm.task_board import TaskBoard
 
 
 @command(
@@ -29,7 +29,7 @@ from swarm.task_board import TaskBoard, store_of
 @click.option("--no-protect", is_flag=True, help="Let changes to the check and to tests land.")
 @click.option("--no-land", is_flag=True, help="Let tasks complete without landing again.")
 def init(call: Call, no_land: bool, no_protect: bool, **changes: Any) -> None:
-    """Create the board. No other command does.
+    """Create the board.
 
     In a git repository it goes into the git directory, where every worktree finds it and `git
     clean` leaves it alone. Elsewhere it is .swarm in this folder. Repeating this is harmless, and
@@ -46,8 +46,10 @@ def init(call: Call, no_land: bool, no_protect: bool, **changes: Any) -> None:
     created = not location.is_board(path)
     data: dict[str, Any] = {"path": str(path), "source": source, "created": created}
     lines = [f"Created the board {path}" if created else f"The board {path} already exists"]
+    if created and source == "folder" and location.is_board(earlier := location.map_board()):
+        lines.append(f"This folder's earlier maps stay on {earlier}; name that with --board")
     with TaskBoard(path) as board:
-        store_of(board).write(lambda txn: None)  # fails if the board is unwritable
+        location.check_writable(board)
         if has_changes or no_land or created or landings.lands(board):
             from swarm.landing import configuring
 

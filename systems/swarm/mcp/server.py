@@ -15,11 +15,9 @@ from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
 from pydantic import ValidationError
 
-from swarm._frontend import mail, truncation
+from swarm._frontend import claims, mail, truncation
 from swarm._frontend.errors import as_swarm_error
 from swarm._frontend.truncation import Data
-from swarm._operations import waiting
-from swarm._storage import Stop
 from swarm.errors import InvalidInput, SwarmError
 from swarm.mcp.connection import Connection
 from swarm.mcp.tools import READ_ONLY, TOOLS
@@ -85,12 +83,12 @@ def open_server(connection: Connection) -> Iterator[Server[Any]]:
     async def call_tool(
         _: ServerRequestContext[Any], params: types.CallToolRequestParams
     ) -> types.CallToolResult:
-        abandoned = Stop()
-        job = threads.submit(_answer, connection, params.name, params.arguments or {}, abandoned)
+        context, abandon = claims.abandonable()
+        job = threads.submit(context.run, _answer, connection, params.name, params.arguments or {})
         try:
             data = await asyncio.wrap_future(job)
         except asyncio.CancelledError:
-            abandoned.set()
+            abandon()
             if params.name == "claim":
                 job.add_done_callback(lambda job: _give_back(connection, job))
             raise
@@ -107,8 +105,7 @@ def open_server(connection: Connection) -> Iterator[Server[Any]]:
         )
 
 
-def _answer(connection: Connection, name: str, arguments: Data, abandoned: Stop) -> Data:
-    waiting.abandoned.set(abandoned)
+def _answer(connection: Connection, name: str, arguments: Data) -> Data:
     tool = None
     try:
         if name not in TOOLS:

@@ -13,6 +13,7 @@ from typing import TextIO
 
 from swarm._rules import titles
 from swarm._rules.causes import error_of
+from swarm._rules.commands import readable
 from swarm.task import Task, TaskStatus
 
 _LONGEST_TITLE = 60
@@ -155,7 +156,7 @@ def _row(task: Task, columns: dict[str, dict[str, None]]) -> dict[str, object]:
         "task_type": task.task_type,
         "status": task.status.value,
         "description": task.description,
-        "command": task.argv and shlex.join(task.argv),
+        "command": task.argv and shlex.join(map(readable, task.argv)),
         "parent_id": task.parent_id,
         "error": error_of(task),
         "attempts": len(task.attempts),

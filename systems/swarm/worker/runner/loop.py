@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 
 from swarm._execution.context import Invocation, current_invocation
 from swarm._execution.outcomes import Halt, outcome_of
-from swarm.task import load
+from swarm._storage import read_own_task_file
 from swarm.task_board import TaskBoard
 from swarm.worker import channel, log_records, process_tree, reports
 from swarm.worker.channel import NUMBER
@@ -137,7 +137,7 @@ class Runner:
                 self._inbox += self._receive()
             found, data, has_rate = self._inbox.popleft()
         invocation = _NumberedInvocation(
-            self._board, load(data), partial(self._progress.report, number)
+            self._board, read_own_task_file(data), partial(self._progress.report, number)
         )
         invocation.number, invocation.has_rate, invocation.runner = number, has_rate, self
         invocation.runner_number = self._number
