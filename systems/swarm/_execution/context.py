@@ -2,8 +2,8 @@
 
 import inspect
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
@@ -78,6 +78,11 @@ class Invocation(TaskContext):
     runner_number = 1  # under a worker, no two programs that run at once have the same
 
     stamp: dict[str, Any] | None = None  # stored with the attempt's result or failure
+    memory: Any = None  # its `replay.Memory`, once it has needed one
+    has_ended = False
+    # A runtime with no other thread runs one of these tasks, or another, and says whether it did.
+    run_inline: Callable[[Collection[str]], bool] | None = None
+    can_lend = True  # whether other tasks can run while this one waits
 
     @property
     def follow_ups(self) -> list[Task]:
@@ -94,6 +99,10 @@ class Invocation(TaskContext):
 
         Only a worker, which alone runs programs, acts on this.
         """
+
+    def lending(self) -> AbstractContextManager[None]:
+        """For the block the task only waits, and another may run in its place."""
+        return nullcontext()
 
     def on_cancel(self, listener: Callable[[], object]) -> None:
         """Call `listener` on cancellation. If this races with `cancel`, it may be called twice."""

@@ -6,7 +6,7 @@ pydantic makes of it if it comes back from that unchanged, and else as tagged da
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from math import isfinite
 from operator import getitem
 from types import UnionType
@@ -58,6 +58,7 @@ class Codec:
         self._tags = Tags(annotation)
         try:
             adapter = self._adapter(JSON_CONFIG)
+            self._checker = (adapter if self._is_any else self._adapter(_CHECKING)).validator
         except (PydanticUserError, NameError, TypeError) as error:
             reason = str(error).partition("\n")[0].partition(" Set `")[0]
             raise InvalidInput(
@@ -222,10 +223,6 @@ class Codec:
             raise
         except Exception as error:
             raise Refused(f"cannot be stored or read: {error!r:.300}") from error
-
-    @cached_property
-    def _checker(self) -> Any:
-        return self._adapter(_CHECKING).validator
 
     def _adapter(self, config: ConfigDict) -> TypeAdapter[Any]:
         if any(isinstance(kind, type) and library_of(kind) for kind in self._tags.classes):

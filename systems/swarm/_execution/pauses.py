@@ -1,0 +1,121 @@
+"""`ask` and `sleep`: waits for which a task leaves its process, to start again from the top."""
+
+import time
+from collections.abc import Iterable
+from functools import partial
+from typing import Any, TypeVar, overload
+
+from swarm._execution.replay import Memory, current_scope
+from swarm._operations import steps
+from swarm._operations.steps import Record
+from swarm._util.validation import Duration, listed, storable, to_seconds
+from swarm.errors import InvalidInput, InvalidState
+
+T = TypeVar("T")
+
+_LONGEST_QUESTION = 1_000_000
+
+
+@overload
+def ask(question: str, *, choices: Iterable[str] | None = None) -> str: ...
+@overload
+def ask(
+    question: str, *, choices: Iterable[str] | None = None, timeout: Duration
+) -> str | None: ...
+@overload
+def ask(
+    question: str, *, choices: Iterable[str] | None = None, timeout: Duration, default: T
+) -> str | T: ...
+def ask(
+    question: str,
+    *,
+    choices: Iterable[str] | None = None,
+    timeout: Duration | None = None,
+    default: Any = None,
+) -> Any:
+    """Hold the running task until someone answers, and return the answer.
+
+    The task leaves its process meanwhile, and its function then starts again from the top. It is
+    not awaited in an async function. Raises InvalidState outside a task.
+
+    Args:
+        choices: The only answers that are accepted.
+        timeout: How long to wait before returning `default`.
+    """
+    question, allowed = _checked(question, choices)
+    seconds = None if timeout is None else to_seconds(timeout, "timeout")
+    if timeout is None and default is not None:
+        raise InvalidInput("a default is returned only after a timeout; give timeout= too")
+    scope = current_scope()
+    if scope is None:
+        raise InvalidState(
+            "swarm.ask() works only inside a task; submit the function, or in a test use "
+            "swarm.testing.call_handler with answers="
+        )
+    memory, key = scope.memory, scope.next_key("ask", question, allowed)
+    now = memory.now()
+    asked = memory.recall(key) or {
+        "kind": "ask",
+        "name": "ask",
+        "started_at": now,
+        "question": question,
+        "choices": allowed,
+        "until": None if seconds is None else now + seconds,
+    }
+    if "ended_at" not in asked:
+        if (ending := _ending_of(asked, memory)) is None:
+            memory.suspend(f"it asks {question!r:.200}", partial(steps.ask, key=key, asked=asked))
+        asked = asked | {"result": ending[0], "ended_at": ending[1] or now}
+        memory.remember(key, asked)
+    return default if asked["result"] is None else asked["result"]
+
+
+def sleep(length: Duration) -> None:
+    """Put the running task off for so many seconds, a `timedelta`, or a time such as "1d".
+
+    The task leaves its process meanwhile, and its function then starts again from the top. It is
+    not awaited in an async function. Outside a task it is `time.sleep`.
+    """
+    seconds, scope = to_seconds(length, "a sleep"), current_scope()
+    if scope is None:
+        time.sleep(seconds)
+        return
+    # Its length is no part of its key: `sleep(deadline - now)` is another at each start.
+    memory, key = scope.memory, scope.next_key("sleep")
+    if (record := memory.recall(key)) is None:
+        now = memory.now()
+        record = {"kind": "sleep", "name": "sleep", "started_at": now, "until": now + seconds}
+        memory.remember(key, record)
+    if record["until"] > memory.now() and not memory.rehearsal.skips_sleeps:
+        memory.suspend(steps.SLEEPS, until=record["until"])
+
+
+def _checked(question: str, choices: Iterable[str] | None) -> tuple[str, list[str] | None]:
+    if not isinstance(question, str) or not question.strip():
+        raise InvalidInput(f"a question must be some text, not {question!r:.80}")
+    if len(question) > _LONGEST_QUESTION:
+        raise InvalidInput(f"a question can have {_LONGEST_QUESTION:,} characters; shorten it")
+    allowed = None if choices is None else listed(choices, "choices")
+    if allowed is not None and (
+        isinstance(choices, str)
+        or not allowed
+        or not all(isinstance(c, str) and c for c in allowed)
+    ):
+        raise InvalidInput(f'choices must be a list of texts, like ["yes", "no"]: {choices!r:.80}')
+    if isinstance(choices, set | frozenset):  # whose order differs between processes
+        allowed = sorted(choices)
+    return storable(question, _LONGEST_QUESTION), allowed and list(map(str.__str__, allowed))
+
+
+def _ending_of(asked: Record, memory: Memory) -> tuple[str | None, float | None] | None:
+    """The answer and its time, with None for the answer after a timeout. None while it is open."""
+    if "notes" in asked and (answer := steps.answer_to(memory.invocation.task, asked)):
+        return answer
+    test = memory.rehearsal
+    if (text := test.answer(asked["question"])) is not None:
+        if asked["choices"] and text not in asked["choices"]:
+            raise InvalidInput(f"the answer {text!r:.80} is not one of {asked['choices']}")
+        return text, None
+    if asked["until"] is not None and (test.skips_sleeps or asked["until"] <= memory.now()):
+        return None, None
+    return None

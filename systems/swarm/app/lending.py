@@ -1,0 +1,156 @@
+"""A task that waits for subtasks lends its place, or leaves it if they cannot go on."""
+
+import math
+import sys
+import threading
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
+from typing import TypeVar
+
+from swarm._execution import wakeups
+from swarm._execution.replay import Memory, current_scope
+from swarm._operations import steps
+from swarm._queries import readiness
+from swarm._storage import View
+from swarm.app.errors import TaskStuck
+from swarm.errors import WaitTimeout
+from swarm.task import ENDED, RUNNING, TaskStatus
+from swarm.task_board import TaskBoard, store_of
+
+T = TypeVar("T")
+
+LONG_SECONDS = 60.0  # no parent and no block stays for a task that is put off for longer
+
+# Endings are gathered for this long, since taking its place back for each would be slow.
+_GATHER_SECONDS = 0.25
+_POLL_SECONDS = 5.0  # for a change that is not in a subtask itself
+_MOST_FOLLOWED = 1000  # a wait for more subtasks than this polls
+
+
+async def in_thread(call: Callable[[], T]) -> T:
+    """Await a blocking wait. Inside a task it may last, so it gets a thread of its own."""
+    import asyncio
+    from concurrent.futures import Future
+
+    if current_scope() is None:
+        return await asyncio.to_thread(call)
+    outcome, context = Future[T](), copy_context()
+
+    def run() -> None:
+        try:
+            outcome.set_result(context.run(call))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    outcome.set_running_or_notify_cancel()
+    threading.Thread(target=run, name="swarm-wait", daemon=True).start()
+    return await asyncio.wrap_future(outcome)
+
+
+class SubtaskWait:
+    """A task's wait for other tasks, during which it lends its place.
+
+    If its subtasks cannot go on while it stays, it is *parked*: released until they have ended.
+
+    Args:
+        unfinished: The tasks that `look` has yet to report.
+        look: Returns at once with those that have ended. Raises TaskStuck and WaitTimeout.
+        deadline: By `time.monotonic()`.
+    """
+
+    def __init__(
+        self,
+        memory: Memory,
+        board: TaskBoard,
+        unfinished: Collection[str],
+        look: Callable[[], list[tuple[str, TaskStatus]]],
+        deadline: float,
+    ) -> None:
+        self._memory, self._invocation, self._store = memory, memory.invocation, store_of(board)
+        self._unfinished, self._look, self._deadline = unfinished, look, deadline
+        self._is_local = memory.is_on(board)
+        calls = {memory.posted.get(task_id) for task_id in unfinished}
+        self._calls = set(filter(None, calls)) if self._is_local else set()
+        self._can_park = self._is_local and None not in calls and deadline == math.inf
+
+    def step(self) -> list[tuple[str, TaskStatus]]:
+        """Block until some have ended."""
+        try:
+            return self._look() or self._block()
+        except TaskStuck as error:
+            self._park_if_possible(f"it waits for {error.task_id!r}, which needs a person")
+            raise
+
+    def _block(self) -> list[tuple[str, TaskStatus]]:
+        self._record()
+        asyncio = sys.modules.get("asyncio")
+        if asyncio and asyncio._get_running_loop() and not self._invocation.run_inline:
+            self._park_if_possible("it would block the event loop that its subtasks need")
+        followed = list(self._unfinished) if len(self._unfinished) <= _MOST_FOLLOWED else []
+        event = threading.Event()
+        self._memory.waits.add(event)
+        try:
+            with wakeups.on_change(self._store, followed, event), self._invocation.lending():
+                return self._gather(event, _POLL_SECONDS if followed else _GATHER_SECONDS)
+        finally:
+            self._memory.waits.discard(event)
+
+    def _gather(self, event: threading.Event, poll: float) -> list[tuple[str, TaskStatus]]:
+        ended: list[tuple[str, TaskStatus]] = []
+        until, is_quiet = self._deadline, False
+        while self._unfinished:
+            event.clear()
+            self._memory.check()
+            if ended:
+                with suppress(TaskStuck, WaitTimeout):  # the next step raises it
+                    ended += self._look()
+            elif ended := self._look():
+                until = min(until, time.monotonic() + _GATHER_SECONDS)
+            if ended and (not self._unfinished or time.monotonic() >= until):
+                break
+            run_inline = self._invocation.run_inline
+            if run_inline and run_inline(self._unfinished):
+                continue
+            if ended and run_inline:
+                break
+            if not ended and (is_quiet or run_inline):
+                self._park_if_idle(0 if run_inline else LONG_SECONDS)
+            pause = min(poll if is_quiet else _GATHER_SECONDS, until - time.monotonic())
+            is_quiet = not event.wait(max(pause, 0))
+        return ended
+
+    def _record(self) -> None:
+        """Store what it waits for, so that cancelling it cancels that too."""
+        for kind, name in self._calls - self._memory.awaited:
+            if self._memory.recall(key := steps.AWAITED + name) is None:
+                self._memory.remember(key, {"of": kind, "result": name})
+            self._memory.awaited.add((kind, name))
+
+    def _park_if_idle(self, patience: float) -> None:
+        own = self._invocation.task
+
+        def is_idle(view: View, task_id: str) -> bool:
+            task, row = view.task(task_id), view.row(task_id)
+            if task is None or row is None or task.status in ENDED or task.status in RUNNING:
+                return False
+            return (
+                (task.status is TaskStatus.HELD and not task.held_until)
+                or readiness.put_off_until(view, task) > view.now + patience
+                or (row.has_unmet_dependencies and steps.is_parked(view, task))
+                or bool(own.resources and task.resources and not readiness.claimable(view, [task]))
+                or not self._invocation.can_lend
+            )
+
+        if self._can_park and self._store.read(
+            lambda view: all(is_idle(view, task_id) for task_id in self._unfinished)
+        ):
+            self._park_if_possible("it waits for subtasks that cannot run yet")
+
+    def _park_if_possible(self, reason: str) -> None:
+        if self._can_park:
+            self._record()
+            park = partial(steps.park, subtasks=list(self._unfinished), reason=reason)
+            self._memory.suspend(reason, park)

@@ -1,0 +1,84 @@
+"""`submit` and `map` inside a task, which post nothing twice when that task runs again."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from swarm._execution.replay import Memory, Scope, current_scope
+from swarm._operations import partials, posting
+from swarm._operations.holding import Ticket
+from swarm._rules.subtasks import new_name
+from swarm._storage import Transaction
+from swarm.app import mapping
+from swarm.app.signature import Signature
+from swarm.task import Task, evolve
+from swarm.task_board import TaskBoard
+
+
+def submit(scope: Scope, board: TaskBoard, task: Task, signature: Signature) -> str:
+    """Post the task unless an earlier attempt did, and return its id."""
+    memory, own_id = scope.memory, task.task_id if "task_id" in task.model_fields_set else None
+    key = scope.next_key("submit", task.task_type, signature.identity(task.payload), own_id)
+    stored = memory.recall(key)
+    task_id = stored["result"] if stored else own_id or _new_name(memory, task.task_type)
+    task = evolve(task, task_id=task_id)
+
+    def post(txn: Transaction, ticket: Ticket) -> str:
+        posted = posting.post(txn, prepared)[0].task_id  # another, if it has a unique key
+        partials.save(txn, ticket, key, _record(memory, "submit", task.task_type, posted))
+        return posted
+
+    if not stored and memory.is_on(board):
+        prepared = posting.prepare([task])
+        task_id = memory.write(post)
+    elif not stored or board.get(task_id) is None:
+        if not stored:
+            memory.remember(key, _record(memory, "submit", task.task_type, task_id))
+        task_id = board.post(task)
+    if task.unique is None:  # or others may be waiting for it too
+        memory.posted[task_id] = "submit", task_id
+    return str(task_id)
+
+
+def map_once(
+    scope: Scope, board: TaskBoard, tasks: Iterable[Task], signature: Signature
+) -> tuple[str, list[str]]:
+    """Post those of a map's tasks that no earlier attempt did. Returns its name and their ids."""
+    memory, calls = scope.memory, list(tasks)
+    key = scope.next_key(
+        "map", [(each.task_type, signature.identity(each.payload)) for each in calls]
+    )
+    stored = memory.recall(key)
+    name = stored["result"] if stored else _new_name(memory, calls[0].task_type if calls else "")
+    if calls and not stored:
+        memory.remember(key, _record(memory, "map", calls[0].task_type, name))
+    calls = [evolve(each, task_id=f"{name}-{at}", parent_id=name) for at, each in enumerate(calls)]
+    for some in mapping.steps(calls):
+        board.post_many(some, skip_existing=True)
+    task_ids = [each.task_id for each in calls]
+    adopt(name, task_ids)
+    return name, task_ids
+
+
+def is_repeat(task_type: str, job: str) -> bool:
+    """Whether this call of a named map was made by an earlier attempt of the running task."""
+    if (scope := current_scope()) is None:
+        return False
+    memory, key = scope.memory, scope.next_key("named map", task_type, job)
+    if memory.recall(key):
+        return True
+    memory.remember(key, _record(memory, "map", task_type, job))
+    return False
+
+
+def adopt(job: str, task_ids: Iterable[str]) -> None:
+    """Take a job's tasks for subtasks of the running task, if there is one."""
+    if scope := current_scope():
+        scope.memory.posted.update(dict.fromkeys(task_ids, ("map", job)))
+
+
+def _new_name(memory: Memory, task_type: str) -> str:
+    return new_name(mapping.stem(task_type), memory.invocation.task)
+
+
+def _record(memory: Memory, kind: str, name: str, result: str) -> dict[str, Any]:
+    return {"kind": kind, "name": name, "started_at": memory.now(), "result": result}
