@@ -42,6 +42,7 @@ nav:
       - how-to/fix-a-pipeline.md
       - how-to/call-an-api.md
       - how-to/web-service.md
+      - how-to/agent-with-steps.md
       - how-to/gpu-sweep.md
       - how-to/work-through-a-list.md
       - how-to/agents-overnight.md
@@ -50,6 +51,7 @@ nav:
       - reruns.md
       - commands.md
       - values.md
+      - steps.md
       - board.md
       - backlogs.md
       - limits.md

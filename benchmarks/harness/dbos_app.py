@@ -9,6 +9,7 @@ import os
 import signal
 import sqlite3
 import sys
+from collections.abc import Callable
 from contextlib import closing
 from importlib import import_module
 from typing import Any
@@ -36,7 +37,7 @@ def _engine(database: str, synced: bool) -> Any:
     return engine
 
 
-def _launch(database: str, synced: bool) -> Any:
+def _launch(database: str, synced: bool, is_launched: bool = True) -> Any:
     dbos = import_module("dbos").DBOS
     dbos(
         config={
@@ -49,7 +50,8 @@ def _launch(database: str, synced: bool) -> Any:
         }
     )
     dbos.workflow(name=_NAME)(perform)
-    dbos.launch()
+    if is_launched:
+        dbos.launch()
     return dbos
 
 
@@ -70,6 +72,20 @@ def post_batch(client: Any, engine: Any, tasks: int) -> None:
     with engine.begin() as connection:
         for number in range(tasks):
             client.enqueue_in_transaction(connection, options, payload(number))
+
+
+def run_steps(
+    database: str, step: Callable[[int], int], loop: Callable[[Any, int], float], count: int
+) -> float:
+    """Call `loop(step, count)` as one synced workflow."""
+    dbos = _launch(database, synced=True, is_launched=False)
+    durable = dbos.step()(step)
+    workflow = dbos.workflow(name="loop")(lambda: loop(durable, count))
+    dbos.launch()
+    try:
+        return float(workflow())
+    finally:
+        dbos.destroy(destroy_registry=True)
 
 
 def completed(database: str) -> int:

@@ -12,6 +12,7 @@ if sys.platform == "win32":
 
 from swarm._operations.posting import Posted
 from swarm._operations.pruning import Retention
+from swarm._operations.steps import Step
 from swarm._queries.failures import FailureGroup
 from swarm._queries.pauses import Pause
 from swarm._rules.limits import Limit
@@ -42,6 +43,7 @@ from swarm.task_board import TaskBoard
 if TYPE_CHECKING:
     from swarm._execution.context import TaskContext, current_task
     from swarm._execution.outcomes import RetryLater
+    from swarm._execution.pauses import ask, sleep
     from swarm._execution.registry import (
         AgentTaskRegistry,
         TaskRecord,
@@ -116,6 +118,8 @@ _LAZY = {
     "Worker": "worker",
     "WorkerInfo": "_queries.workers",
     "agent_task_registry": "_execution.registry",
+    "ask": "_execution.pauses",
+    "sleep": "_execution.pauses",
     "current_task": "_execution.context",
     "reduce_results": "coordinator",
     "register_agent_task": "_execution.registry",
@@ -170,6 +174,7 @@ __all__ = [
     "SocialLayer",
     "StaleResults",
     "Standing",
+    "Step",
     "StopWorker",
     "StorageError",
     "Subscription",
@@ -193,9 +198,11 @@ __all__ = [
     "Worker",
     "WorkerInfo",
     "agent_task_registry",
+    "ask",
     "current_task",
     "reduce_results",
     "register_agent_task",
+    "sleep",
 ]
 
 if not TYPE_CHECKING:  # or type checkers would accept any name

@@ -2,10 +2,11 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from contextvars import copy_context
+from contextvars import ContextVar, copy_context
 from functools import partial
+from itertools import islice
 from typing import Any, Self
 
 from swarm._execution.event_loop import EventLoop
@@ -15,12 +16,23 @@ from swarm._execution.outcomes import Deferral, Halt, outcome_of
 from swarm._execution.renewal import HandlerMonitor
 from swarm._execution.results import storable_result
 from swarm._operations import waiting
+from swarm._util.lock_waits import current_clock
 from swarm._util.validation import Duration, check_name, names
-from swarm.errors import InvalidInput, InvalidState, LockTimeout, StopWorker, SwarmError
-from swarm.task import Task
+from swarm.errors import (
+    InvalidInput,
+    InvalidState,
+    LockTimeout,
+    PermissionDenied,
+    StopWorker,
+    SwarmError,
+)
+from swarm.task import Task, TaskStatus
 from swarm.task_board import TaskBoard
 
 _RETRY_SECONDS = 0.1
+_SUBTASKS_TRIED = 8
+_DEEPEST_NESTING = 20  # of tasks that run inside their parent's wait; each takes some 25 frames
+_nesting = ContextVar("swarm_nesting", default=0)
 _log = logging.getLogger("swarm")
 
 
@@ -90,6 +102,8 @@ class SwarmAgent:
         monitor, invocation = HandlerMonitor(self.task_board, task), None
         try:
             with monitor as invocation:
+                invocation.run_inline = self._run_subtask
+                invocation.can_lend = _nesting.get() < _DEEPEST_NESTING
                 result = handler.call(invocation, self._loop.run)
         finally:
             monitor.stop()  # an interrupt can come just as the block begins or ends
@@ -122,7 +136,7 @@ class SwarmAgent:
         Ctrl-C, `sys.exit()` in a signal handler and a handler's StopWorker release the task, and
         are raised. Raises InvalidState, claiming nothing, if there is no handler.
         """
-        types = [t for t in self._handlers if self.capabilities is None or t in self.capabilities]
+        types = self._handled_types()
         if not types:
             raise InvalidState(
                 f"{self.agent_id} has no handler for any task that it may claim; pass `handlers`, "
@@ -130,11 +144,40 @@ class SwarmAgent:
             )
         for task_type in types:
             self._handlers[task_type].refuse_generator()
+        return self._cycle(partial(self._claim, types, wait))
+
+    def _handled_types(self) -> list[str]:
+        return [t for t in self._handlers if self.capabilities is None or t in self.capabilities]
+
+    def _run_subtask(self, task_ids: Collection[str]) -> bool:
+        """Run one of the tasks that a handler waits for, or else any. False if none is ready."""
+        types = self._handled_types()
+        board, run_id = self.task_board, self._presence.run_id if self._presence else None
+
+        def claim() -> Task | None:
+            for task in filter(None, map(board.get, islice(task_ids, _SUBTASKS_TRIED))):
+                with suppress(PermissionDenied):
+                    is_ours = task.task_type in types and task.status is TaskStatus.PENDING
+                    if is_ours and (
+                        claimed := board.claim(task.task_id, self.agent_id, run_id=run_id)
+                    ):
+                        return claimed
+            return self._claim(types, 0)
+
+        token, began = _nesting.set(_nesting.get() + 1), time.monotonic()
+        try:
+            return _nesting.get() <= _DEEPEST_NESTING and self._cycle(claim) is not None
+        finally:
+            _nesting.reset(token)
+            if clock := current_clock.get():  # the time is not the waiting task's own
+                clock.add(began, time.monotonic(), 0.0)
+
+    def _cycle(self, claim: Callable[[], Task | None]) -> Task | None:
         held: list[Task] = []
         try:
             context = copy_context()
             context.run(waiting.granted.set, held)
-            task = context.run(self._claim, types, wait)
+            task = context.run(claim)
             if task is None:
                 return None
             self._work_on(task)

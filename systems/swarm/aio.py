@@ -121,6 +121,7 @@ class AsyncTaskBoard:
     counts = _threaded(TaskBoard.counts)
     history = _threaded(TaskBoard.history)
     why = _threaded(TaskBoard.why)
+    steps = _threaded(TaskBoard.steps)
     workers = _threaded(TaskBoard.workers)
     is_drained = _threaded(TaskBoard.is_drained)
     prune = _threaded(TaskBoard.prune)

@@ -18,12 +18,14 @@ from swarm._operations import (
     pruning,
     scheduling,
     steering,
+    steps,
     waiting,
 )
 from swarm._operations.holding import OwnClaims, Ticket
 from swarm._operations.posting import Posted
 from swarm._operations.pruning import Retention
 from swarm._operations.steering import Remark
+from swarm._operations.steps import Step
 from swarm._queries import failures, finding, limits, pauses, readiness
 from swarm._queries.claims import Claimant
 from swarm._queries.failures import FailureGroup
@@ -41,6 +43,7 @@ from swarm._storage import (
     Store,
     System,
     Transaction,
+    View,
     listing,
     quarantine,
     side_files,
@@ -474,9 +477,18 @@ class TaskBoard:
         *,
         author: str | None = None,
         revision: int | None = None,
+        from_step: str | None = None,
     ) -> bool:
-        """Revive a FAILED or CANCELLED task, with all its retries."""
+        """Revive a FAILED or CANCELLED task, with all its retries and its finished steps.
+
+        With `from_step`, it forgets the first step of that name and all later ones, and may also
+        be waiting or COMPLETED. Raises NotFound if it has no such step.
+        """
         remark = Remark(note, author)
+        if from_step is not None:
+            return self._store.write(
+                lambda txn: steering.retry_from_step(txn, task_id, from_step, remark, revision)
+            )
         return self._store.write(lambda txn: steering.retry(txn, task_id, remark, revision))
 
     def retry_many(
@@ -647,7 +659,16 @@ class TaskBoard:
 
     def why(self, task_id: str) -> str:
         """What keeps the task from running, in words. Raises NotFound."""
-        return self._store.read(lambda view: readiness.why(view, finding.require(view, task_id)))
+
+        def explain(view: View) -> str:
+            task = finding.require(view, task_id)
+            return steps.why(view, task) or readiness.why(view, task)
+
+        return self._store.read(explain)
+
+    def steps(self, task_id: str) -> list[Step]:
+        """The task's steps, questions, sleeps and subtasks, oldest first. Raises NotFound."""
+        return self._store.read(lambda view: steps.steps_of(view, finding.require(view, task_id)))
 
     def workers(self) -> "list[WorkerInfo]":
         """Who is alive, where, holding what, with CPU and memory. Takes a tenth of a second."""

@@ -9,7 +9,9 @@ from typing import Any, Protocol
 
 from pydantic import BaseModel, ValidationError
 
+from swarm._execution import replay
 from swarm._execution.context import Invocation, current_invocation
+from swarm._execution.threads import pass_scopes_on
 from swarm._execution.working_directory import working_directory
 from swarm._util.validation import check_name, describe
 from swarm.errors import FinalError, InvalidInput
@@ -64,13 +66,15 @@ class Handler:
             try:
                 tokens.append(current_invocation.set(invocation))
                 tokens.append(lent_board.set(invocation.board))
+                tokens.append(replay.scope_here.set(None))
                 working_directory.enter(invocation)
-                result = self._begin(invocation.task)
+                result = self._begin(invocation)
                 if type(result) is not dict and isinstance(result, Awaitable):
                     return run_async(_cancellable(result, invocation))
                 return result
             finally:
                 restore()
+                replay.end(invocation)
         except BaseException:
             restore()  # an interrupt may have cut the first one short
             raise
@@ -79,13 +83,19 @@ class Handler:
         """Await a handler that `is_async`. Run this in an asyncio task of its own."""
         current_invocation.set(invocation)
         lent_board.set(invocation.board)
+        replay.scope_here.set(None)
         try:
             working_directory.enter(invocation)
-            return await _cancellable(self._begin(invocation.task), invocation)
+            return await _cancellable(self._begin(invocation), invocation)
         finally:
             working_directory.leave(invocation)
+            replay.end(invocation)
 
-    def _begin(self, task: Task) -> Any:
+    def _begin(self, invocation: Invocation) -> Any:
+        pass_scopes_on()
+        if invocation.task.attempts:
+            replay.begin(invocation)
+        task = invocation.task
         return self._function(*[_payload(task, model) if model else task for model in self._models])
 
 
@@ -117,6 +127,7 @@ async def _cancellable(work: Awaitable[Any], invocation: Invocation) -> Any:
     finally:
         if registry.get_task(task.task_id) is record:
             registry.unregister_task(task.task_id)
+        await replay.await_steps(invocation)
 
 
 def _payload(task: Task, model: type[BaseModel]) -> BaseModel:

@@ -9,6 +9,7 @@ from itertools import islice
 
 from swarm._frontend import filters, location, mail, truncation
 from swarm._frontend.truncation import CONTEXT_BYTES, PAGE, REPLY_BYTES, Cutter, Data
+from swarm._operations.steps import Step
 from swarm._queries import finding
 from swarm._queries.search import matcher
 from swarm._rules.titles import title
@@ -20,6 +21,7 @@ _LISTS = ("depends_on", "resources", "labels", "argv")
 _CUTTERS: dict[str, Cutter] = {
     "notes": truncation.latest,
     "attempts": truncation.latest,
+    "steps": truncation.latest,
     "dependency_results": truncation.fields,
     "dependency_failures": truncation.fields,
     **dict.fromkeys(_LISTS, truncation.first),
@@ -32,10 +34,12 @@ _WEIGHTS = {
     "description": 24,
     "payload": 24,
     "result": 8,
+    "steps": 8,
     "notes": 2,
 }
 _ROW = ("task_id", "task_type", "status", "priority", "claimed_by", "parent_id", "sequence")
 _NOTES_IN_CONTEXT = 3
+_STEP_BYTES = 400
 
 
 def require(board: TaskBoard, task_id: str) -> Task:
@@ -71,7 +75,15 @@ def brief(board: TaskBoard, task: Task, full: bool = False, **facts: object) -> 
 
 def describe(board: TaskBoard, task_id: str, full: bool = False) -> Data:
     """A task for anyone to look at, with what keeps it from running."""
-    return brief(board, require(board, task_id), full, why=board.why(task_id))
+    facts: Data = {"why": board.why(task_id)}
+    if steps := board.steps(task_id):
+        facts["steps"] = [_step(step, full) for step in steps]
+    return brief(board, require(board, task_id), full, **facts)
+
+
+def _step(step: Step, full: bool) -> Data:
+    facts = {name: value for name, value in vars(step).items() if value is not None}
+    return facts if full else truncation.fields(facts, _STEP_BYTES)
 
 
 def row(task: Task) -> Data:

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
-from swarm._operations import inbox, partials, posting
+from swarm._operations import inbox, partials, posting, steps
 from swarm._queries import git_work
 from swarm._queries.finding import require
 from swarm._rules import transitions
@@ -97,6 +97,14 @@ def retry(
 ) -> bool:
     task = as_seen(txn, task_id, revision)
     return _put(txn, task, transitions.retry(task), "retry", remark)
+
+
+def retry_from_step(
+    txn: Transaction, task_id: str, name: str, remark: Remark, revision: int | None
+) -> bool:
+    check_text("a step's name", name)
+    task = as_seen(txn, task_id, revision)
+    return _put(txn, task, steps.rewound(txn, task, name), "retry", remark)
 
 
 def reopen(
@@ -212,6 +220,10 @@ def _put(
         if old.status is TaskStatus.HELD and old.held_by not in (None, remark.author):
             _tell_asker(txn, old, new, remark)
     txn.put(new, verb)
+    if verb == "cancel" and txn.has_records(partials.PARTIALS):
+        steps.after_cancel(txn, new)
+    elif verb == "retry" and txn.has_records(partials.PARTIALS):
+        steps.retry_subtasks(txn, new)
     return True
 
 

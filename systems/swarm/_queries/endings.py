@@ -95,6 +95,11 @@ class Endings:
                 some = [self._unchecked.popleft() for _ in range(min(_STEP, len(self._unchecked)))]
                 if ended := self._remove_ended([each for each in some if each in self.unfinished]):
                     return ended
+            seq = self._store.read(lambda view: view.seq)
+            if seq - self._seq > max(len(self.unfinished), _STEP // 10):  # looking up costs less
+                self._seq = seq
+                self._unchecked += self.unfinished
+                continue
             changed, self._seq = self._store.read(
                 partial(listing.changed_ids, after=self._seq, limit=_STEP)
             )

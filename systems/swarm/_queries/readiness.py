@@ -140,7 +140,7 @@ def _cause(view: View, task: Task) -> str:
     if task.status in RUNNING:
         if why := claims.why_abandoned(view, task):
             return f"{why}, and the next claim takes it over"
-        return f"it is claimed by {task.claimed_by} until {_moment(transitions.due_at(task))}"
+        return f"it is claimed by {task.claimed_by} until {moment(transitions.due_at(task))}"
     reasons = list(_hindrances(view, task))
     paused = [  # other agents may take it, but none may be running
         str(each)
@@ -173,7 +173,7 @@ def _hindrances(view: View, task: Task) -> Iterator[str]:
     if (due := transitions.due_at(task)) > view.now:
         cause = "delayed" if due == task.run_at else "backing off (delayed)"
         setback = last_setback(task) if due != task.run_at else None
-        yield f"it is {cause} until {_moment(due)}" + (f", after {setback}" if setback else "")
+        yield f"it is {cause} until {moment(due)}" + (f", after {setback}" if setback else "")
     if task.resources and not isinstance(refusal := availability_in(view).check(task), Grant):
         yield _explain(view, refusal)
     yield from (str(each) for each in pauses(view) if each.holds_back(task))
@@ -186,7 +186,7 @@ def _hindrances(view: View, task: Task) -> Iterator[str]:
 def _explain(view: View, refusal: Taken | TooSoon) -> str:
     needs, limit = f"it needs the resource {refusal.resource!r}", refusal.limit
     if isinstance(refusal, TooSoon):
-        when = f"{_moment(refusal.until)} (in {refusal.until - view.now:,.1f} s)"
+        when = f"{moment(refusal.until)} (in {refusal.until - view.now:,.1f} s)"
         if limit and refusal.cause == "rate":
             return f"{needs}, whose rate limit of {limit.rate} allows no start until {when}"
         return f"{needs}, which is resting until {when}"
@@ -215,5 +215,5 @@ def _state(row: Row | None) -> str:
     return row.status if row else "missing"
 
 
-def _moment(seconds: float) -> str:
+def moment(seconds: float) -> str:
     return datetime.fromtimestamp(min(seconds, 2.5e11), UTC).strftime("%Y-%m-%d %H:%M:%S UTC")

@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Un
 from swarm._operations import jobs
 from swarm._rules.transitions import DEFAULT_CLAIM_TIMEOUT
 from swarm._util.validation import Duration, check_name, names
-from swarm.app import draining, programs
+from swarm.app import draining, programs, steps
 from swarm.app.changes import source
 from swarm.app.changes.rules import OnChange
 from swarm.app.declaring import Declarer
@@ -69,6 +70,7 @@ class App:
         self._board = board if isinstance(board, TaskBoard) else Path(board).expanduser().absolute()
         self._settings: dict[str, Any] = {"durability": durability, "claim_timeout": claim_timeout}
         self._left: list[TaskBoard | Path] = []  # the boards that it was moved from
+        self._steps: dict[str, tuple[str, str]] = {}  # where each is defined
         self._opening = threading.Lock()
         self._functions: dict[str, TaskFunction[..., Any, Any]] = {}
         self._workers: list[BackgroundWorker] = []
@@ -170,6 +172,28 @@ class App:
 
         return register if function is None else register(function)
 
+    @overload
+    def step(self, function: Callable[P, R], /) -> Callable[P, R]: ...
+    @overload
+    def step(self, /, *, name: str) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+    def step(self, function: Any = None, /, *, name: str | None = None) -> Any:
+        """Make a plain or async function a step, as `@app.step` or `@app.step(name="draft")`.
+
+        Inside a task its result is stored, and is returned without a call when the task runs
+        again. Outside a task it is an ordinary function.
+        """
+        if function is None:
+            return partial(self.step, name=name)
+        if not callable(function) or (name is None and not hasattr(function, "__name__")):
+            raise InvalidInput(f"@app.step takes a function with a name, not {function!r:.80}")
+        name = check_name(function.__name__ if name is None else name, "a step's name")
+        if self._steps.setdefault(name, _origin(function)) != _origin(function):
+            raise InvalidInput(
+                f"the step {name!r} is {'.'.join(self._steps[name])}; give one of the two "
+                "another name, with name="
+            )
+        return steps.step(function, name)
+
     def handle(self, task_id: str) -> Handle[Any]:
         """The handle of a task that any process has submitted. Raises NotFound."""
         handle: Handle[Any] = Handle(self, task_id)
@@ -231,6 +255,14 @@ class App:
             if drain:
                 types, labels = options.get("types") or handlers, options.get("labels")
                 draining.wait(self, worker.agent_id, types, labels)
+
+    @contextmanager
+    def _moved_to(self, board: TaskBoard) -> Iterator[None]:
+        own, self._board = self._board, board
+        try:
+            yield
+        finally:
+            self._board = own
 
     @contextmanager
     def _serving(self, worker: "Worker") -> Iterator[None]:

@@ -13,11 +13,10 @@ from swarm._queries import readiness
 from swarm._rules import schedules
 from swarm.app.errors import TaskStuck
 from swarm.app.host import Host
+from swarm.app.lending import LONG_SECONDS
 from swarm.app.waiting import Wait
 from swarm.task import RUNNING, Task, TaskStatus
 from swarm.task_board import store_of
-
-LONG_SECONDS = 60.0  # a backoff, a rest or a rate that keeps a task for longer is not waited for
 
 _UNDER_WAY = frozenset({TaskStatus.PENDING, *RUNNING})
 _STEP_SECONDS = 0.25

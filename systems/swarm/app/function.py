@@ -20,9 +20,10 @@ from typing import (
 from pydantic import ValidationError
 
 from swarm._execution.context import call_directly, current_invocation
+from swarm._execution.replay import current_scope
 from swarm._operations import jobs
 from swarm._util.validation import check_name, describe
-from swarm.app import mapping, programs
+from swarm.app import mapping, programs, subtasks
 from swarm.app.changes import code
 from swarm.app.changes.rules import OnChange, check_policy
 from swarm.app.handle import Handle
@@ -99,7 +100,10 @@ class TaskFunction(Generic[P, Returned, R]):
         A handle or a job among them becomes a dependency, and the function gets its result or
         results. Raises InvalidInput if the arguments do not fit the function's annotations.
         """
-        return Handle(self._app, self._app.board.post(self._task(args, kwargs)))
+        board, task = self._app.board, self._task(args, kwargs)
+        if scope := current_scope():
+            return Handle(self._app, subtasks.submit(scope, board, task, self._signature))
+        return Handle(self._app, board.post(task))
 
     def as_task(self, /, *args: P.args, **kwargs: P.kwargs) -> Task:
         """The task that `submit` would post, for a follow-up, a schedule or a batch."""
@@ -161,6 +165,8 @@ class TaskFunction(Generic[P, Returned, R]):
                 raise InvalidInput("only a named job resumes; give it a name with job=")
             return self._map_once(calls)  # type: ignore[no-any-return]
         name = check_name(job, "a job's name")
+        if subtasks.is_repeat(self.task_type, name):
+            rerun = retry_failed = False
         stem, signature, app = mapping.stem(name), self._signature, self._app
 
         def id_of(identity: dict[str, Any]) -> str:
@@ -185,9 +191,14 @@ class TaskFunction(Generic[P, Returned, R]):
             retry_failed=retry_failed,
             cancel_dropped=cancel_dropped,
         )
+        subtasks.adopt(name, mapped.task_ids)
         return Job(app, name, mapped.task_ids, mapped)
 
     def _map_once(self, calls: Iterator[tuple[Any, ...]]) -> Job[R]:
+        if scope := current_scope():  # such a map outlives the process that ran it
+            tasks = self._tasks(calls, "unnamed", lambda _: "unnamed")
+            posted = subtasks.map_once(scope, self._app.board, tasks, self._signature)
+            return Job(self._app, *posted)
         board, name = self._app.board, f"{mapping.stem(self.task_type)}-{new_id()}"
         tie, places = Tie(board, name), count()
         mapped = mapping.Mapped()

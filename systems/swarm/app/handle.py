@@ -5,8 +5,10 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
 
+from swarm._execution.replay import current_scope
 from swarm._util.validation import Duration
 from swarm._values.structure import Future
+from swarm.app import lending
 from swarm.app.errors import TaskFailed, failure_of
 from swarm.app.host import Host, arguments_of, result_of
 from swarm.app.mapping import Mapped
@@ -83,6 +85,8 @@ class Handle(Future, Generic[R_co]):
     async def _result_async(self) -> R_co:
         import asyncio
 
+        if current_scope():
+            return await lending.in_thread(self.result)
         wait = await asyncio.to_thread(self._begin_wait, None)
         while wait.unfinished:
             with suppress(WaitTimeout):  # `step` would block a thread of the loop's small pool
@@ -95,7 +99,7 @@ class Handle(Future, Generic[R_co]):
         while (task := self.task).status not in ENDED:
             if wait is None or not wait.unfinished:  # it may have ended and been revived
                 wait = self._begin_wait(timeout)
-            wait.step()
+            wait.advance()
         return task
 
     def _begin_wait(self, timeout: Duration | None) -> Wait:

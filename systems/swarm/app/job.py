@@ -13,6 +13,7 @@ from swarm._queries.endings import Endings, rows_of
 from swarm._storage import Row, View, side_files
 from swarm._util.validation import Duration
 from swarm._values.structure import Future
+from swarm.app import lending
 from swarm.app.errors import TaskFailed, failure_of
 from swarm.app.handle import Handle, R_co
 from swarm.app.host import Host, arguments_of, decoded
@@ -199,18 +200,17 @@ class Completions(Generic[R_co]):
         return handle
 
     async def __aiter__(self) -> AsyncIterator[Handle[R_co]]:
-        import asyncio
 
         with self._bar() as draw:
             while self._ready or self._wait.unfinished:
                 if self._ready:
                     yield self._ready.popleft()
                 else:
-                    await asyncio.to_thread(self._step, draw)
+                    await lending.in_thread(partial(self._step, draw))
 
     def _step(self, draw: Callable[[str, int, int], None]) -> None:
         """Wait a short while, and add the handles of what has ended to those that are ready."""
-        for task_id, status in self._wait.step():
+        for task_id, status in self._wait.advance():
             copies = self._copies.get(task_id, 1)
             self._ready += [self._job._handle(task_id)] * copies
             self._ended += copies

@@ -5,11 +5,14 @@ import sys
 import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 
+from swarm._execution.replay import current_scope
 from swarm._queries import standstill
 from swarm._queries.endings import Endings
 from swarm._util.validation import Duration, to_seconds
 from swarm.app.errors import TaskStuck
+from swarm.app.lending import SubtaskWait
 from swarm.app.unnamed import Tie
 from swarm.errors import WaitTimeout
 from swarm.task import TaskStatus
@@ -53,6 +56,15 @@ class Wait:
         self._deadline, self._explain_at = now + self._timeout, now + _PATIENCE_SECONDS
         self._endings = Endings(store_of(board), task_ids, may_go=may_go)
         self.unfinished = self._endings.unfinished
+
+    def advance(self) -> list[tuple[str, TaskStatus]]:
+        """A `step` for a handle or a job. Inside a task it lends that task's place."""
+        scope = current_scope()
+        if scope is None:
+            return self.step()
+        self._explain_at = math.inf  # a thousand may be waiting, and `swarm show` says what for
+        look = partial(self.step, 0)
+        return SubtaskWait(scope.memory, self._board, self.unfinished, look, self._deadline).step()
 
     def step(self, seconds: float = STEP_SECONDS) -> list[tuple[str, TaskStatus]]:
         """Block for up to `seconds`, and return some tasks that have ended.

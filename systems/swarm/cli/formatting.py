@@ -1,16 +1,19 @@
 """Tasks and messages as plain text. It is never longer than the JSON that it is made from."""
 
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 
 from swarm._frontend import truncation
 from swarm._frontend.truncation import Data
+from swarm._rules.titles import spell
 from swarm.cli.call import Call, shell
 
 _FACTS = (
     *("task_type", "priority", "parent_id", "depends_on", "after_children_of", "labels"),
     *("plan_file", "branch", "worktree", "notice"),
     *("resources", "assignee", "action", "unique", "argv", "cwd", "claimed_by", "progress", "why"),
+    "choices",
 )
 
 
@@ -26,6 +29,7 @@ def brief(task: Data, token: bool) -> str:
     sections = {
         "dependency_results": [entry(*pair) for pair in task["dependency_results"].items()],
         "dependency_failures": [entry(*pair) for pair in failures.items()],
+        "steps": list(map(_step, task.get("steps", ()))),
         "attempts": list(map(_attempt, task["attempts"])),
         "notes": list(map(note, task["notes"])),
     }
@@ -73,6 +77,18 @@ def post(data: Data) -> str:
         if data.get(name)
     )
     return entry(f"#{data['seq']} {data.get('sender')}{where}", data.get("content", ""))
+
+
+def _step(data: Data) -> str:
+    began, ended = data["started_at"], data.get("ended_at")
+    if ended is not None:
+        time = f"{ended - began:.2g} s" if ended - began < 10 else duration(ended - began)
+    else:
+        time = f"until {moment(data['until'])}" if "until" in data else "open"
+    kind = f"{data['kind']} " if data["kind"] in ("submit", "map") else ""
+    question = f" {truncation.encode(data['question'])}" if "question" in data else ""
+    heading = f"{moment(began)} {kind}{data['name']}{question} ({time})"
+    return entry(heading, spell(data["result"], sys.maxsize)) if "result" in data else heading
 
 
 def _attempt(data: Data) -> str:

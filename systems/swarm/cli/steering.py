@@ -109,12 +109,14 @@ def cancel(
 
 @command(
     "swarm retry ID",
+    "swarm retry ID --from-step draft",
     "swarm retry --failed --parent crawl",
     'swarm retry --failed --error "HTTP 503" --note "The server is back"',
 )
 @id_argument("task_ids", "[ID]...", nargs=-1)
 @click.option("--failed", is_flag=True, help="Every failed task that passes the filters.")
 @failure_filters
+@click.option("--from-step", metavar="NAME", help="Forget this step and the later ones.")
 @_note_option
 @agent_option
 @revision_option
@@ -122,6 +124,7 @@ def retry(
     call: Call,
     task_ids: tuple[str, ...],
     failed: bool,
+    from_step: str | None,
     note: str | None,
     agent: str | None,
     revision: int | None,
@@ -132,11 +135,15 @@ def retry(
         raise InvalidInput("give either ids, or --failed with any of --parent, --type and --error")
     text, author = inputs.text_of(note, None, "the note"), call.agent(agent)
     if len(task_ids) == 1:
-        changed = call.board.retry(task_ids[0], text, author=author, revision=revision)
+        changed = call.board.retry(
+            task_ids[0], text, author=author, revision=revision, from_step=from_step
+        )
         _reply_or_refuse(
             call, task_ids[0], changed, "only a failed or cancelled task can be retried"
         )
         return
+    if from_step is not None:
+        raise InvalidInput("--from-step is for one task; give its id")
     _refuse_revision(revision)
     ids = call.board.retry_many(
         task_ids or None, **checked_filters(call, filters), note=text, author=author

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from swarm._frontend import claims, landings, mail, task_views, truncation
 from swarm._frontend.truncation import PAGE, Data
-from swarm.errors import InvalidInput
+from swarm.errors import InvalidInput, InvalidState
 from swarm.mcp.connection import Connection
 from swarm.messaging import SocialLayer
 from swarm.task import DEFAULT_TYPE, Task
@@ -169,7 +169,9 @@ class NoteTool(_AgentTool):
     task_id: str
     claim_token: str | None = None
     text: str
-    verdict: Literal["approve", "reject"] | None = Field(None, description="On work in review")
+    verdict: Literal["approve", "reject", "answer"] | None = Field(
+        None, description="On work in review, or a held task's question"
+    )
 
     def run(self, connection: Connection) -> Data:
         board, name = connection.board, self.reader(connection)
@@ -177,6 +179,10 @@ class NoteTool(_AgentTool):
             return task_views.outcome(
                 claims.note(board, self.task_id, self.claim_token, self.text, name)
             )
+        if self.verdict == "answer":
+            if not board.resume(self.task_id, self.text, author=name):
+                raise InvalidState(f"{self.task_id!r} asks nothing: {board.why(self.task_id)}")
+            return task_views.outcome(task_views.require(board, self.task_id))
         from swarm import landing
 
         if self.verdict == "reject":

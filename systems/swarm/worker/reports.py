@@ -47,6 +47,12 @@ class Started(NamedTuple):
     ended_at: float  # infinite while it runs
 
 
+class Lent(NamedTuple):
+    """Whether the task only waits, so that another may run in its place."""
+
+    is_lent: bool
+
+
 class TimeoutLifted(NamedTuple):
     """The task's program has ended, and its landing does not count against the task's timeout."""
 
@@ -62,7 +68,7 @@ class ImportFailed(NamedTuple):
 
 
 News = Logged | Secrets | TimeoutLifted | Imported | ImportFailed
-_Plain = Failure | Deferral | Halt | Output | Started | News
+_Plain = Failure | Deferral | Halt | Output | Started | Lent | News
 Content = Success | Progress | _Plain
 _PLAIN_KINDS = {kind.__name__: kind for kind in get_args(_Plain)}
 

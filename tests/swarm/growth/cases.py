@@ -117,6 +117,7 @@ VERBS = {
     "board.iter_tasks": case(lambda s: [{"parent_id": s.posted_batch()}], "batch"),
     "board.counts": case(),
     "board.history": case(given(SUBJECT), TASK),
+    "board.steps": case(lambda s: [s.pending()], TASK),
     "board.why": case(lambda s: [s.pending()], TASK, "pauses", "running"),
     "board.workers": case(given(), "running"),
     "board.is_drained": case(given(AGENT, SUBJECT), TASK, "stuck chain"),

@@ -3,9 +3,10 @@ import json
 
 import pytest
 
-from swarm import SocialLayer, Task, TaskBoard
+from swarm import SocialLayer, Task, TaskBoard, ask
 from swarm._frontend import claims
 from swarm.task import Note
+from swarm.testing import run_inline
 from tests.support import until
 from tests.swarm.mcp.calling import in_process
 
@@ -47,6 +48,17 @@ async def test_a_graph_is_planned_in_one_call_and_worked_in_order(call):
     await call("fail", task_id="api", claim_token=task["claim_token"], error="No port")
     assert await call.refusal("claim") == "nothing_left"
     assert (await call("list"))["counts"] == {"COMPLETED": 1, "FAILED": 1}
+
+
+async def test_a_question_is_answered_with_one_of_its_choices(call, board):
+    board.post(Task(task_id="t", task_type="t"))
+    handlers = {"t": lambda task: ask("Go on?", choices=["yes", "no"])}
+    run_inline(board, handlers)
+    answer = {"task_id": "t", "verdict": "answer"}
+    assert await call.refusal("note", **answer, text="perhaps") == "invalid_input"
+    assert (await call("note", **answer, text="yes"))["status"] == "PENDING"
+    assert await call.refusal("note", **answer, text="no") == "invalid_state"
+    assert [task.result for task in run_inline(board, handlers)] == ["yes"]
 
 
 async def test_a_plan_with_a_cycle_adds_nothing(call, board):

@@ -13,6 +13,7 @@ from itertools import islice
 from operator import methodcaller
 
 from swarm._rules.schedules import is_tick
+from swarm._rules.subtasks import parent_number
 from swarm._storage.files import logs, side_names
 from swarm._storage.files.directory import Directory
 from swarm._storage.files.faults import DISK_FULL, explain_pruning
@@ -190,6 +191,9 @@ def _is_needed(view: View, row: Row) -> bool:
     index = view.index
     nodes = [id_term(row.task_id)]
     if any(_is_under_way(view, parent) for parent in (_job_of(row), term(row.task_id)) if parent):
+        return True
+    poster = view.row_at(number) if (number := parent_number(row.task_id)) else None
+    if poster and poster.code != COMPLETED:  # it is a subtask, and would be posted again
         return True
     if row.parent:
         nodes.append(CHILDREN + row.parent)

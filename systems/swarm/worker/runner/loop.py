@@ -13,9 +13,9 @@ import sys
 import threading
 import time
 from collections import deque
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from swarm._execution.context import Invocation, current_invocation
 from swarm._execution.outcomes import Halt, outcome_of
@@ -23,14 +23,27 @@ from swarm._storage import read_own_task_file
 from swarm.task_board import TaskBoard
 from swarm.worker import channel, log_records, process_tree, reports
 from swarm.worker.channel import NUMBER
-from swarm.worker.reports import Encoded, Logged, News, Output, Secrets, Started, TimeoutLifted
+from swarm.worker.reports import (
+    Encoded,
+    Lent,
+    Logged,
+    News,
+    Output,
+    Secrets,
+    Started,
+    TimeoutLifted,
+)
 from swarm.worker.runner.capture import Capture, Pipe, watch_for_secrets
 from swarm.worker.runner.files import KeptFiles
+from swarm.worker.runner.places import Loan, Places, Threads
 from swarm.worker.runner.senders import ProgressSender, StartSender
 from swarm.worker.runner.threads import LoopThread, die, start_helper
 from swarm.worker.settings import Routes
 
-_WATCHDOG_SECONDS = 2.0
+if TYPE_CHECKING:
+    from concurrent.futures import Future
+
+_WATCHDOG_SECONDS, _POLL_SECONDS = 2.0, 0.01
 
 
 class Links(NamedTuple):
@@ -44,6 +57,10 @@ class _NumberedInvocation(Invocation):
     number: int
     has_rate: bool
     runner: "Runner"
+    loan: Loan | None = None
+
+    def lending(self) -> AbstractContextManager[None]:
+        return self.runner.loan_of(self).lending()
 
     def lift_timeout(self) -> None:
         self.runner.announce(TimeoutLifted(), self.number)
@@ -78,11 +95,10 @@ class Runner:
     def serve(self, board: TaskBoard, routes: Routes, concurrency: int) -> None:
         """Run tasks until the supervisor has no more to give."""
         self._board, self._routes = board, routes
+        self._places, self._is_sharing = Places(concurrency), concurrency > 1
+        self._threads = Threads(self._places)
         with suppress(EOFError, ConnectionError):
-            if concurrency > 1:
-                self._serve_concurrently(concurrency)
-            while True:
-                self._run(self._take())
+            (self._serve_concurrently if self._is_sharing else self._serve_alone)()
         self._loop.close()
         # A daemon thread keeps this object alive. Drop the handlers, so that their files are
         # flushed.
@@ -102,29 +118,46 @@ class Runner:
             if not self._send(0, 0.0, reports.encode(Logged(log_records.fields_of(record)))):
                 print(logging.Formatter(logging.BASIC_FORMAT).format(record), file=sys.stderr)
 
-    def _serve_concurrently(self, concurrency: int) -> None:
-        from concurrent.futures import Future, ThreadPoolExecutor
+    def loan_of(self, invocation: _NumberedInvocation) -> Loan:
+        """From the first loan on, a runner with one place needs a thread to take its tasks."""
+        with self._lock:
+            if invocation.loan is None:
+                report = partial(self._report_loan, invocation.number)
+                invocation.loan = Loan(self._places, invocation, report)
+            if not self._is_sharing:
+                self._is_sharing = True
+                start_helper(self._serve_concurrently)
+            return invocation.loan
 
-        vacancies = threading.Semaphore(concurrency)
+    def _serve_alone(self) -> None:
+        self._places.take()
+        while not self._is_sharing:
+            self._run(self._take())
+        self._threads.join_as_main()
 
-        def ended(future: Future[None]) -> None:
+    def _serve_concurrently(self) -> None:
+        def ended(future: "Future[None]") -> None:
             if not isinstance(error := future.exception(), ConnectionError | None):
                 die(error)
-            vacancies.release()
+            self._places.give()
 
-        with ThreadPoolExecutor(concurrency, "swarm-handler") as threads:
-            try:
-                while vacancies.acquire():
-                    invocation = self._take()
-                    if self._routes.handler_for(invocation.task).is_async:
-                        future = self._loop.submit(self._run_async(invocation))
-                    else:
-                        future = threads.submit(self._run, invocation)
-                    future.add_done_callback(ended)
-            except (EOFError, ConnectionError):
-                for _ in range(concurrency - 1):  # wait for those that are running
-                    vacancies.acquire()
-                raise
+        with suppress(EOFError, ConnectionError):
+            while True:
+                # The place is not kept while no task comes, since a lender may want it back.
+                self._places.take()
+                self._places.give()
+                invocation = self._take()
+                if not self._places.try_take():
+                    self._report_loan(invocation.number, True)
+                    self._places.take(invocation)
+                    self._report_loan(invocation.number, False)
+                if self._routes.handler_for(invocation.task).is_async:
+                    self._loop.submit(self._run_async(invocation)).add_done_callback(ended)
+                else:
+                    self._threads.run(partial(self._run, invocation))
+        while self._running:
+            time.sleep(_POLL_SECONDS)
+        self._threads.close()
 
     def _take(self) -> _NumberedInvocation:
         """The next task that we may begin. Raises EOFError if there will be none."""
@@ -185,8 +218,14 @@ class Runner:
         self.kept_files.flush()
         if invocation.has_rate:
             self._starts.end(invocation.number)
+        if invocation.loan:
+            invocation.loan.end()
         del self._running[invocation.number]
         self._send(invocation.number, time.monotonic() - began, outcome)
+
+    def _report_loan(self, number: int, is_lent: bool) -> None:
+        with suppress(ConnectionError):
+            self._send(number, 0.0, reports.encode(Lent(is_lent)))
 
     def _report_start(self, number: int, started: Started) -> None:
         self._send(number, 0.0, reports.encode(started))

@@ -137,7 +137,7 @@ class Dispatcher:
                 self.remove_exited(runner)
             elif finished and self._may_have_left_processes(runner, finished):
                 self.kill(runner, Deferral())
-            elif runner.tasks_left <= 0:
+            elif runner.tasks_left <= 0 and not runner.claims:
                 runner.retire()
 
     def _record(self, runner: RunnerProcess, finished: list[Finished]) -> None:
@@ -224,6 +224,7 @@ class Dispatcher:
         self._record(runner, runner.receive(everything=True))
         if ending is None:
             ending = Loss(f"its process {describe_exit(runner.exit_status())}")
-        for claim in runner.claims.values():
-            self._end(claim, ending)
+        has_suspects = len(runner.lent) < len(runner.claims)
+        for number, claim in runner.claims.items():  # one that only waited is not to blame
+            self._end(claim, Deferral() if has_suspects and number in runner.lent else ending)
         self._pool.remove(runner)

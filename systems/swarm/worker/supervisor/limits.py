@@ -17,6 +17,7 @@ from swarm.worker.supervisor.pool import Pool, log_slow_shutdown
 from swarm.worker.supervisor.runner_process import RunnerProcess
 
 _LASTING_SECONDS = 0.15
+_WAKING_SECONDS = 0.5  # for a parent whose last subtask has just ended
 
 
 class Limits:
@@ -30,6 +31,7 @@ class Limits:
     ) -> None:
         self._settings, self._run_id = settings, run_id
         self._pool, self._dispatcher, self._client = pool, dispatcher, client
+        self._all_wait_since = math.inf
 
     def enforce_times(self, runner: RunnerProcess, now: float) -> None:
         """Stop a task that has timed out, and kill a runner that has had long enough to stop."""
@@ -46,8 +48,23 @@ class Limits:
                     log_task(logging.WARNING, "killed", task_id, "did not stop: killing it")
                     self._dispatcher.kill(runner, Deferral())
                     return
+            elif claim.number in runner.lent:
+                continue
             elif claim.is_timed and runner.time_used(claim, now) >= limit:
                 self._stop(runner, claim, Failure.of(timed_out(limit)))
+
+    def release_waiting(self, now: float) -> None:
+        """For a worker that claims no more: give back the tasks that only wait for subtasks."""
+        runners = self._pool.runners
+        if any(len(runner.lent) < len(runner.claims) for runner in runners):
+            self._all_wait_since = math.inf
+            return
+        self._all_wait_since = min(self._all_wait_since, now)
+        if now - self._all_wait_since >= _WAKING_SECONDS:
+            for runner in runners:
+                for claim in list(runner.claims.values()):
+                    if claim.forced_ending is None:
+                        self._stop(runner, claim, Deferral())
 
     def stop_lost_claims(self, now: float) -> None:
         """Stop the tasks that someone else has cancelled, held or taken over."""
@@ -79,7 +96,7 @@ class Limits:
                 cause = f"used {used >> 20:,} MiB, over the memory limit of {limit >> 20:,} MiB"
                 self._dispatcher.give_back(runner.recall())
                 # With several tasks running, the cause is unknown until each has run alone.
-                is_alone = len(runner.claims) == 1 or runner.capacity == 1
+                is_alone = len(runner.claims) - len(runner.lent) == 1 or runner.capacity == 1
                 ending: Ending = Loss(f"its process {cause}")
                 if is_alone and runner.has_run_a_task:  # an earlier task may have leaked it
                     ending = Deferral(reason=f"its process {cause}; it will get a new one")

@@ -205,6 +205,8 @@ class Supervisor:
             is_claiming = not is_stopping and dispatcher.taken < self._max_tasks
             if not is_claiming and dispatcher.holds_nothing():
                 return
+            if not is_claiming:
+                self._limits.release_waiting(now)
             if is_claiming or dispatcher.waiting:
                 self._pool.fill()
             has_room = dispatcher.free_capacity(1) > 0

@@ -121,7 +121,7 @@ class Pool:
 
     def free_capacity(self, batch: int, reserved: int) -> int:
         """How many tasks to claim, when `reserved` are claimed and not yet placed."""
-        reserved += sum([len(runner.claims) for runner in self.runners if runner.is_extra])
+        reserved += sum([len(r.claims) - len(r.lent) for r in self.runners if r.is_extra])
         free = sum([r.free_capacity(1 if reserved else batch) for r in self.runners])
         return max(free - reserved, 0)
 

@@ -7,7 +7,7 @@ import os
 import pickle
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from itertools import islice
 
@@ -24,6 +24,7 @@ from swarm.worker.reports import (
     STDOUT,
     Imported,
     ImportFailed,
+    Lent,
     Logged,
     Output,
     Secrets,
@@ -63,6 +64,7 @@ class RunnerProcess:
     ) -> None:
         self.capacity, self.is_extra, self.tasks_left = capacity, is_extra, task_limit
         self.claims: dict[int, ActiveClaim] = {}
+        self.lent: dict[int, float] = {}  # the claims that lend their places, with their time used
         self.starts: list[tuple[ActiveClaim, Started]] = []  # received, for the dispatcher to take
         self.number, self.is_ready = number, is_ready
         self.waits = waits  # the time that it, or what it started, has waited for the board
@@ -97,12 +99,13 @@ class RunnerProcess:
 
     def free_capacity(self, batch: int) -> int:
         """How many more tasks to give it. It gets none while it is running all that it can."""
-        count = len(self.claims)
+        count = len(self.claims) - len(self.lent)
         if count >= self.capacity or not self.is_ready:
             return 0
         if self.is_extra or self.is_gone or self.is_retiring:
             return 0
-        return int(min(self.capacity * batch, self.tasks_left)) - count
+        tasks_left = max(self.tasks_left, 1) if self.lent else self.tasks_left  # for subtasks
+        return max(int(min(self.capacity * batch, tasks_left)) - count, 0)
 
     def give(self, claims: list[ActiveClaim]) -> None:
         self.claims.update((claim.number, claim) for claim in claims)
@@ -157,6 +160,7 @@ class RunnerProcess:
             content = reports.decode(encoded)
             if type(content) is Success or isinstance(content, Outcome):
                 finished.append((self.claims.pop(number), seconds, content))
+                self.lent.pop(number, None)
                 if number in self._outputs:
                     self._outputs.pop(number).close()
             elif isinstance(content, Output):
@@ -171,6 +175,8 @@ class RunnerProcess:
                     claim.progress = content
             elif isinstance(content, Started):
                 self.starts.append((self.claims[number], content))
+            elif isinstance(content, Lent):
+                self._note_loan(number, content.is_lent)
             elif isinstance(content, TimeoutLifted):
                 self.claims[number].is_timed = False
             elif isinstance(content, Imported):
@@ -191,8 +197,9 @@ class RunnerProcess:
         """
         data = pipe.read(_PIPE_BYTES)
         if data:
-            is_clear_whose = self.is_ready and (self.capacity == 1 or len(self.claims) == 1)
-            number = next(iter(self.claims), None) if is_clear_whose else None
+            numbers = [claim.number for claim in islice(self._in_places(), 2)]
+            is_clear_whose = self.is_ready and (self.capacity == 1 or len(numbers) == 1)
+            number = numbers[0] if numbers and is_clear_whose else None
             self._output_of(number).add(Output(self.pipes[pipe], data, logging.INFO))
         return data != b""
 
@@ -212,9 +219,26 @@ class RunnerProcess:
         while self._outputs:
             self._outputs.popitem()[1].close()
 
+    def _in_places(self) -> Iterable[ActiveClaim]:
+        """The claims that run, followed by those that have yet to."""
+        claims = self.claims.values()
+        return (claim for claim in claims if claim.number not in self.lent) if self.lent else claims
+
+    def _note_loan(self, number: int, is_lent: bool) -> None:
+        """The time for which a place is lent does not count against the task's timeout."""
+        now, claim = time.monotonic(), self.claims.get(number)
+        if claim and is_lent:
+            self.lent[number] = self.time_used(claim, now)
+            claim.began_at = claim.began_at or now
+        elif claim:
+            claim.began_at = now - self.lent.pop(number)
+            claim.waited_before = self.waits.seconds(now)
+            for behind in islice(self._in_places(), self.capacity, None):
+                behind.began_at = None  # the place that it was expected to get has gone
+
     def _note_beginnings(self) -> None:
         now = time.monotonic()
-        for claim in islice(self.claims.values(), self.capacity if self.is_ready else 0):
+        for claim in islice(self._in_places(), self.capacity if self.is_ready else 0):
             if claim.began_at is None:
                 claim.began_at, claim.waited_before = now, self.waits.seconds(now)
 
