@@ -38,8 +38,9 @@ def fit(rate: float) -> Score:
 
 @app.task
 def draw(n: int) -> list[float]:
-    return [np.random.rand(), generator.random(), float(normal.rvs())]
+    return [float(normal.rvs()), generator.random(), np.random.rand()]
 
+np.random.randn()  # which keeps a second number for the next call
 expected = fit(0.1)  # OpenMP's threads start here
 """
 WORK = """

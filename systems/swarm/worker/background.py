@@ -24,10 +24,10 @@ from swarm._execution.programs import describe_exit
 from swarm.errors import SwarmError
 from swarm.task_board import TaskBoard
 from swarm.worker import channel, log_records
-from swarm.worker.console import PATIENCE_SECONDS, Console, Lines, Message, Outlet, consoles_paused
+from swarm.worker.console import PATIENCE_SECONDS, Console, Lines, Message, Outlet
 from swarm.worker.runtime import Worker
 from swarm.worker.settings import NotTransferred, Settings
-from swarm.worker.starting import prepare
+from swarm.worker.starting import fork_program, prepare
 from swarm.worker.supervisor.loop import StopRequest, supervise
 
 _FINISH_SECONDS = 2.0  # how long running tasks may go on after the block has raised
@@ -71,12 +71,9 @@ class BackgroundWorker:
                     _serve_fresh, [link.fileno(), shown.fileno()], board, fresh
                 )
             else:
-                with consoles_paused() as can_use_streams:
-                    if settings.open_files:
-                        settings.open_files.flush()
-                    if can_use_streams:
-                        channel.flush_output()
-                    self.pid = channel.fork(partial(_serve_forked, link, shown, board, settings))
+                self.pid = fork_program(
+                    settings, lambda _: _serve_forked(link, shown, board, settings)
+                )
         self._relay = threading.Thread(target=_relay, args=(ours, console), daemon=True)
         self._relay.start()
 
@@ -140,11 +137,7 @@ class BackgroundWorker:
 
     @property
     def _reason(self) -> str:
-        return (
-            self._answer.removeprefix(_READY)
-            .removeprefix(_NOT_TRANSFERRED)
-            .decode(errors="replace")
-        )
+        return self._answer.lstrip(_READY + _NOT_TRANSFERRED).decode(errors="replace")
 
     def _error(self) -> SwarmError:
         reason = self._reason or f"their process {describe_exit(self._status or 0)}"

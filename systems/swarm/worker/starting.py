@@ -2,13 +2,15 @@
 
 import logging
 import sys
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from itertools import count
 
 from swarm.errors import InvalidInput
 from swarm.task_board import TaskBoard
 from swarm.worker import channel
-from swarm.worker.console import Console
+from swarm.worker.console import Console, consoles_paused
 from swarm.worker.log_records import LoggingCopy, our_levels
 from swarm.worker.runner.files import OpenFiles
 from swarm.worker.settings import Settings
@@ -48,6 +50,16 @@ def prepare(board: TaskBoard, settings: Settings, obstacle: str = "") -> tuple[S
     snapshot.find_generators()
     settings = replace(settings, routes=routes, snapshot=snapshot, open_files=OpenFiles())
     return replace(settings, start_method="fork"), console
+
+
+def fork_program(settings: Settings, main: Callable[[bool], object]) -> int:
+    """Fork with a user's files open. `main` is told whether it can use stdout and stderr."""
+    with consoles_paused() as can_use_streams:
+        if settings.open_files:
+            settings.open_files.flush()  # or each child would write the buffered data again
+        if can_use_streams:
+            channel.flush_output()
+        return channel.fork(partial(main, can_use_streams))
 
 
 def _excuse_forking(obstacle: str, method: str | None) -> None:

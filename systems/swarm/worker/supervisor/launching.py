@@ -9,10 +9,10 @@ from itertools import count
 from swarm._storage import Presence
 from swarm.task_board import TaskBoard
 from swarm.worker import channel
-from swarm.worker.console import consoles_paused
 from swarm.worker.runner import start
 from swarm.worker.runner.loop import Links
 from swarm.worker.settings import Settings
+from swarm.worker.starting import fork_program
 
 
 class Launcher:
@@ -38,13 +38,7 @@ class Launcher:
             if not loads_handlers:
                 return channel.fork(partial(start.run_programs, links, orders, self.routes))
             if settings.open_files:
-                with consoles_paused() as can_use_streams:
-                    settings.open_files.flush()
-                    if can_use_streams:
-                        channel.flush_output()
-                    return channel.fork(
-                        partial(start.run_inherited, links, orders, can_use_streams)
-                    )
+                return fork_program(settings, partial(start.run_inherited, links, orders))
             if self._forks_are_fresh and find_spec("_ctypes"):
                 return channel.fork(partial(start.run_fresh, links, orders))
             fds = [lock, *(end.fileno() for end in links[:3]), *links.pipes[0], *links.pipes[1]]

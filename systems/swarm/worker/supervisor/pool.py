@@ -40,12 +40,12 @@ class Pool:
     def __init__(
         self, board: TaskBoard, settings: Settings, presence: Presence, outlet: Outlet
     ) -> None:
-        self._outlet = outlet
         self.runners: list[RunnerProcess] = []
+        self._outlet = outlet
         self._store, self._settings, self._presence = store_of(board), settings, presence
         self._launcher = Launcher(board, settings, presence)
         if settings.owns_process:
-            gc.freeze()  # collections then skip all that was imported
+            _collect_garbage_less()
         self._needs_runners = True
         self.shutdown_seconds = max(settings.grace, _SHUTDOWN_SECONDS)
         programs = settings.concurrency if settings.routes.has_programs else 0
@@ -232,6 +232,13 @@ def log_slow_shutdown(runner: RunnerProcess, seconds: float) -> None:
         *(runner.pid, seconds),
         extra={"event": "killed"},
     )
+
+
+def _collect_garbage_less() -> None:
+    """A commit makes thousands of objects that die with it. Runners get Python's default back."""
+    gc.freeze()  # collections then skip all that was imported
+    os.register_at_fork(after_in_child=partial(gc.set_threshold, *gc.get_threshold()))
+    gc.set_threshold(20_000)
 
 
 def _watchdog_died() -> None:

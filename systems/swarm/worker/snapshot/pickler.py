@@ -1,10 +1,5 @@
-"""What runners take over from the program that starts a worker, and how it reaches them.
+"""cloudpickle, with what it gets wrong for a program's functions put right."""
 
-A fresh process gets it pickled, with the functions of a script or a notebook by value. If something
-cannot be pickled, such as a connection that a handler uses, runners are forks of the program.
-"""
-
-import gc
 import io
 import marshal
 import pickle
@@ -12,76 +7,25 @@ import random
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import cache, lru_cache, reduce
 from importlib import import_module
 from traceback import walk_stack
 from types import CodeType, FunctionType, ModuleType
-from typing import Any, Self
+from typing import Any
 
 import cloudpickle
-
-from swarm._execution.handlers import Handler
-from swarm.task_board import TaskBoard
-from swarm.worker import changed_globals
-from swarm.worker.log_records import LoggingCopy
 
 _CACHED_FUNCTION: Any = type(cache(len))  # which pickle would look up by name
 
 
-@dataclass
-class Snapshot:
-    board: TaskBoard
-    handlers: dict[str, Handler]
-    logging: LoggingCopy
-    generators: list[Any] = field(default_factory=list)  # of random numbers; see `reseed`
+class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """It also notes the random generators, modules and names of `__main__` that it meets."""
 
-    def pickled(self) -> bytes:
-        """Raises if a fresh process could not have all of it."""
-        file = io.BytesIO()
-        pickler = _Pickler(file)
-        pickler.dump((self, sys.getrecursionlimit()))
-        pickler.dump(changed_globals.find(list(pickler.modules)))
-        pickler.dump((list(pickler.generators), dict(pickler.defined_in_main)))
-        return file.getvalue()
-
-    @classmethod
-    def unpickled(cls, data: bytes) -> Self:
-        unpickler = pickle.Unpickler(io.BytesIO(data))
-        snapshot: Self
-        snapshot, recursion_limit = unpickler.load()
-        changed_globals.restore(unpickler.load())
-        snapshot.generators, defined_in_main = unpickler.load()
-        sys.setrecursionlimit(recursion_limit)
-        # So that a handler can itself pickle them, as when it saves a model.
-        vars(sys.modules["__main__"]).update(defined_in_main)
-        return snapshot
-
-    def find_generators(self) -> None:
-        """Before a fork, which copies all that the process has."""
-        kinds = _generator_types()
-        self.generators = [each for each in gc.get_objects() if issubclass(type(each), kinds)]
-
-    def reseed(self, *salt: int) -> None:
-        """Give each copied generator a stream of its own, or all runners would draw the same.
-
-        The new seed comes from the old state, so a seeded program stays repeatable.
-        """
-        for generator in self.generators:
-            if isinstance(generator, random.Random):
-                generator.seed(f"{generator.getrandbits(128)} {salt}")
-            else:
-                # A RandomState has only a private name for its bit generator.
-                bits = getattr(generator, "bit_generator", None) or generator._bit_generator
-                bits.state = type(bits)([*bits.random_raw(4).tolist(), *salt]).state
-
-
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file)
         self.generators: list[Any] = []
         self.defined_in_main: dict[str, object] = {}
-        self._generator_types = _generator_types()
+        self._generator_types = generator_types()
         self.modules: set[str] = set()  # that a fresh process will import
         self._sentinels: Callable[[type], dict[int, tuple[str, str]]] = cache(_sentinels)
 
@@ -145,7 +89,7 @@ def _has_no_state(value: object) -> bool:
     return False
 
 
-def _generator_types() -> tuple[type, ...]:
+def generator_types() -> tuple[type, ...]:
     numpy = sys.modules.get("numpy.random")
     return (random.Random, *((numpy.Generator, numpy.RandomState) if numpy else ()))
 
