@@ -91,8 +91,8 @@ class CommandMap:
         ours = _label(job), _label(job if is_named else self._name)
         labels = list(dict.fromkeys([*fields.get("labels", ()), *ours]))
         # A copy has the same fields marked as set, and posting checks it.
-        blank: dict[str, Any] = {"task_id": stem, "payload": {}, "description": ""}
-        first = Task(**fields | blank | {"parent_id": job, "labels": labels})
+        blank = {"task_id": stem, "payload": {}, "description": ""}
+        first = Task.model_validate(fields | blank | {"parent_id": job, "labels": labels})
         seen: dict[tuple[str, ...], dict[Hashable, int]] = defaultdict(dict)
         for number, (row, argv) in enumerate(zip(self._rows, self._argvs, strict=True), 1):
             repeat = seen[argv].setdefault(row if is_named else number, len(seen[argv]))

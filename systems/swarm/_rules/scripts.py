@@ -38,10 +38,16 @@ _INTERPRETERS = (
     _Interpreter("pwsh|powershell", "(?i:-c(ommand)?$)", takes_rest=True),
     _Interpreter("nix-shell|sbatch", "--(run|command|wrap)", operands=1000),
     _Interpreter("npx|expect", "-c|--call", "-p|--package"),
-    _Interpreter("[gmn]?awk", None, "-[vF]"),
+    # These languages can start a shell too.
+    _Interpreter("psql", "-[a-zA-Z]*c$|--command", operands=1000),
+    _Interpreter("mysql|mariadb", "-[a-zA-Z]*e$|--execute", operands=1000),
+    _Interpreter("sqlite|duckdb", None, "-(separator|init)", operands=1, takes_rest=True),
+    _Interpreter("g?sed", "-[Enrsuz]*e|--expression", operands=1000),
+    _Interpreter("[gmn]?awk|g?sed", None, "-[vF]"),
     _Interpreter("ssh", None, "-[a-zA-Z]*[BbcDEeFIiJLlmOoPpQRSWw]", operands=1, takes_rest=True),
     _Interpreter("watch|parallel", None, "-[nj]", takes_rest=True),
 )
+_CODE_IS_ELSEWHERE = "-f|--file|--expression="  # the operand after one of these is no code
 # Programs that run the rest of their command line.
 _WRAPPERS = "env|nice|ionice|nohup|time|timeout|sudo|doas|stdbuf|setsid|taskset|flock|sshpass|xargs"
 
@@ -82,6 +88,6 @@ def _code(interpreter: _Interpreter, words: Sequence[str], start: int) -> Iterat
         elif operands:
             operands -= 1
         else:
-            if flag is None and words[at - 1] != "-f":  # awk -f names a file of code
+            if flag is None and not re.match(_CODE_IS_ELSEWHERE, words[at - 1]):
                 yield at
             return

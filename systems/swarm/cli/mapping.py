@@ -177,7 +177,8 @@ def map_(
     outcome = run(posted, running)
     has_completed = _report(call, posted, outcome, data)
     # As in GNU parallel, a map that was to stop at a success has done its job if it did.
-    return int(not (has_completed or (outcome.has_halted and halting.on == {TaskStatus.COMPLETED})))
+    has_found = outcome.has_halted and halting.on == {TaskStatus.COMPLETED}
+    return 0 if (has_completed or has_found) and not outcome.inexact else 1
 
 
 def _print_commands(call: Call, template: Template, rows: Sequence[inputs.Row], tag: bool) -> None:

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from swarm._frontend import claims, landings, status, task_views
+from swarm._frontend import claims, following, landings, status, task_views
 from swarm._frontend.truncation import PAGE, Data
 from swarm.cli import formatting, inputs
 from swarm.cli.call import Call, command, plural
@@ -99,7 +99,7 @@ def wait(
     """
     task_views.require_parent(call.board, parent_id)
     landings.recover(call.board)
-    tasks = call.board.wait(task_ids or None, timeout, parent_id=parent_id)
+    tasks = following.wait(call.board, task_ids or None, parent_id, timeout, call.warn)
     others = [task for task in tasks if task.status is not TaskStatus.COMPLETED]
     rows, more = task_views.page(map(task_views.row, others or tasks))
     data: Data = {"total": len(tasks), "completed": len(tasks) - len(others), "tasks": rows}

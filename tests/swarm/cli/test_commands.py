@@ -11,6 +11,7 @@ from swarm import Task, TaskBoard
 from swarm._frontend import truncation
 from swarm._frontend.status import status as status_of
 from swarm._storage import quarantine
+from swarm.cli.call import Call
 from swarm.task_board import store_of
 from swarm.testing import FakeClock
 from tests.swarm.cli.driving import SWARM, claim, data, refusal, swarm
@@ -253,3 +254,15 @@ def test_csv_on_a_terminal_spells_out_control_characters(board):
     board.post(Task(task_type="t", payload={"x": "\x1b[2J"}))
     assert ",\\x1b[2J," in swarm("export", "--format", "csv", terminal=True).out
     assert ",\x1b[2J," in swarm("export", "--format", "csv").out
+
+
+@pytest.mark.parametrize("which", [(), ("a",), ("--parent", "job")])
+def test_wait_says_why_nothing_moves(board, monkeypatch, which):
+    board.post(Task(task_id="a", task_type="t", parent_id="job"))
+    board.pause(reason="deploying")
+    assert "paused: deploying" in swarm("wait", *which, "--timeout", "0").err
+    said = []
+    monkeypatch.setattr("swarm._frontend.following._PATIENCE_SECONDS", 0.001)
+    monkeypatch.setattr(Call, "warn", lambda _, line: (said.append(line), board.mark_done("a")))
+    assert swarm("wait", *which).code == 0
+    assert ["paused: deploying" in line for line in said] == [True]

@@ -156,7 +156,7 @@ def test_a_secret_is_printed_and_not_stored_and_a_masked_replay_says_so(board, m
     assert not any(b"made-up-value" in path.read_bytes() for path in files)
     monkeypatch.setenv("API_KEY", "a-rotated-value")
     again = swarm(*command)
-    assert (again.out, "in place of a secret" in again.err) == ("***\n", True)
+    assert (again.code, again.out, "in place of a secret" in again.err) == (1, "***\n", True)
 
 
 def test_an_output_of_which_only_the_end_was_stored_says_so(board):
