@@ -208,7 +208,7 @@ def level(call: Call, name: str, maturity: str) -> None:
 @_name
 @click.option("--reason", metavar="TEXT", help="For the agent and the audit log.")
 def pause(call: Call, name: str, reason: str | None) -> None:
-    """Block every governed action of an agent."""
+    """Keep an agent from claiming, and from every governed action."""
     _reply(call, Governance(call.board).pause(name, reason))
 
 
