@@ -4,9 +4,9 @@ An annotation checks a value, and never converts it. A value is stored as the pl
 pydantic makes of it if it comes back from that unchanged, and else as tagged data.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from functools import partial, reduce
+from collections.abc import Callable, Iterator, Mapping, Set
+from contextlib import suppress
+from functools import reduce
 from math import isfinite
 from operator import getitem
 from types import UnionType
@@ -36,6 +36,7 @@ from swarm.task_board import TaskBoard, store_of
 Place = list[str | int]  # the keys and indexes that lead to a part of JSON data
 
 _TAG_TEXT = to_json(TAG) + b":"
+_JSON_TYPES: frozenset[Any] = SCALARS | {list, dict}
 _SMALL_BYTES = 64 * 1024  # JSON of this size surely fits in a task
 _SMALL_INTEGER = 2**64
 _CHECKING = ConfigDict(revalidate_instances="always")
@@ -56,6 +57,10 @@ class Codec:
         self._is_any = annotation is Any
         self._scalars = SCALARS if self._is_any else _scalars_in(annotation)
         self._tags = Tags(annotation)
+        kinds = [kind for kind in self._tags.classes if isinstance(kind, type)]
+        self._is_json = _JSON_TYPES.union([Any, UnionType, Union]).issuperset(kinds)
+        self._has_sets = any(issubclass(kind, Set) for kind in kinds)
+        self._has_arrays = any(map(library_of, kinds))
         try:
             adapter = self._adapter(JSON_CONFIG)
             self._checker = (adapter if self._is_any else self._adapter(_CHECKING)).validator
@@ -95,11 +100,13 @@ class Codec:
         if type(data) is dict and FILE in data:
             data = side_files.whole(store_of(at.board), data)
         text = to_json([data])
-        if _TAG_TEXT not in text:
-            return from_json(text)[0] if self._is_any else self._read_plain(text)
-        value = self._read_tagged(data, at)
-        self.check(value)
-        return value
+        if _TAG_TEXT in text:
+            self.check(value := self._read_tagged(data, at))
+            return value
+        if self._is_any:
+            return from_json(text)[0]
+        value = self._read_plain(text)
+        return from_json(text)[0] if self._is_read_as(data, value) else value
 
     def decode_with(self, data: Any, at: HasBoard, results: list[tuple[Place, Any]]) -> Any:
         """Decode what held futures, with these results in their places. It is not checked."""
@@ -143,8 +150,8 @@ class Codec:
     ) -> tuple[Any, int]:
         """The data, and its size as JSON."""
         needed = needs(value)
-        if needed is Needs.NOTHING and self._is_any:
-            return _parsed(to_json(value))
+        if needed <= Needs.TYPES and (plain := self._encode_plain(value, needed)):
+            return plain
         if needed is not Needs.RESULTS:
             self.check(value)
         elif futures is None:
@@ -154,14 +161,7 @@ class Codec:
             )
         else:
             self._check_beside_futures(value)
-        if needed <= Needs.TYPES and not self._is_any:
-            with suppress(InvalidInput, PydanticSerializationError):
-                text = to_json([value]) if needed is Needs.NOTHING else self._write_plain(value)
-                if not difference(value, self._read_plain(text)):
-                    (data,), size = _parsed(text)
-                    return data if needed is Needs.NOTHING else _sorted_sets(value, data), size
-        with self._users_code():
-            tree = self._tags.write(value)
+        tree = _guarded(self._tags.write, value)
         if needed is Needs.NOTHING:  # without a tag, it would be read by its annotation
             tree = {TAG: "json", "value": tree}
         if change := difference(value, self._read_tagged(tree, at)):
@@ -172,10 +172,28 @@ class Codec:
         def store(place: Place, part: Any) -> Any:
             if futures is not None and isinstance(part, Future):
                 return futures.append((place, part))
-            with self._users_code():
-                return arrays.write(part, _shelf(at))
+            return _guarded(arrays.write, part, _shelf(at))
 
-        return _parsed(to_json(_stored(tree, [], store)))
+        text = to_json(tree if needed <= Needs.TYPES else _stored(tree, [], store))
+        return _guarded(from_json, text), len(text)
+
+    def _encode_plain(self, value: Any, needed: Needs) -> tuple[Any, int] | None:
+        """None unless the value comes back unchanged, which also shows that it fits."""
+        try:
+            if needed is Needs.NOTHING:
+                text = to_json([value])
+                (data,) = from_json(text)
+                is_kept = self._is_any or self._is_read_as(data, self._read_plain(text))
+                return (data, len(text)) if is_kept else None
+            if self._is_any:
+                return None
+            text = self._write_plain(value)
+            (data,), back = from_json(text), self._read_plain(text)
+        except ValueError:  # the tagged form is tried next, or names the fault
+            return None
+        if difference(value, data if self._is_read_as(data, back) else back):
+            return None
+        return _sorted_sets(value, data) if self._has_sets else data, len(text)
 
     def _check_beside_futures(self, value: object) -> None:
         """Refuse what is wrong whatever the results will be. The rest is checked with them."""
@@ -197,35 +215,24 @@ class Codec:
     def _read_plain(self, text: bytes) -> Any:
         try:
             (value,) = self._reader.validate_json(text, by_name=True, by_alias=False)
+            return list(value) if type(value).__name__ == "ValidatorIterator" else value
         except ValidationError as error:
             raise self._invalid(error) from None
-        if type(value) in (list, dict, int, float, bool) or isinstance(value, Iterator):
-            (data,) = from_json(text)  # JSON data arrives as it was stored: 1 stays 1 for a float
-            if isinstance(value, Iterator) or (value == data and needs(value) is Needs.NOTHING):
-                return data
-        return value
+
+    def _is_read_as(self, data: Any, value: Any) -> bool:
+        """Whether JSON data arrives as it was stored, and not as `value`: 1 stays 1 for a float."""
+        if type(value) not in _JSON_TYPES or value != data:
+            return False
+        return self._is_json or needs(value) is Needs.NOTHING
 
     def _read_tagged(self, tree: Any, at: HasBoard) -> Any:
         try:
-            with self._users_code():
-                return self._tags.read(tree, partial(arrays.read, shelf=_shelf(at)))
+            return _guarded(self._tags.read, tree, lambda node: arrays.read(node, _shelf(at)))
         except Refused as error:
             raise self._refusal(error) from None
 
-    @contextmanager
-    def _users_code(self) -> Iterator[None]:
-        """Tagged data meets the user's classes, and may have been edited by hand."""
-        try:
-            yield
-        except ValidationError as error:
-            raise Refused(f"is not valid: {describe(error)}") from None
-        except (Refused, SwarmError, OSError, MemoryError):
-            raise
-        except Exception as error:
-            raise Refused(f"cannot be stored or read: {error!r:.300}") from error
-
     def _adapter(self, config: ConfigDict) -> TypeAdapter[Any]:
-        if any(isinstance(kind, type) and library_of(kind) for kind in self._tags.classes):
+        if self._has_arrays:
             config = config | ConfigDict(arbitrary_types_allowed=True)
         # In a tuple, since pydantic takes no configuration for a bare model or dataclass.
         adapter: TypeAdapter[Any] = TypeAdapter(tuple[self._annotation], config=config)  # type: ignore[name-defined]
@@ -264,11 +271,16 @@ def _shelf(at: HasBoard) -> arrays.Shelf:
     )
 
 
-def _parsed(text: bytes) -> tuple[Any, int]:
+def _guarded(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Tagged data meets the user's classes and other libraries, and may have been edited."""
     try:
-        return from_json(text), len(text)
-    except ValueError as error:
-        raise Refused(f"cannot be stored as JSON: {error}") from None
+        return function(*arguments)
+    except ValidationError as error:
+        raise Refused(f"is not valid: {describe(error)}") from None
+    except (Refused, SwarmError, OSError, MemoryError):
+        raise
+    except Exception as error:
+        raise Refused(f"cannot be stored or read: {error!r:.300}") from error
 
 
 def _scalars_in(annotation: Any) -> frozenset[type]:

@@ -1,11 +1,12 @@
 """What a value is made of, and where two values differ."""
 
-import math
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
 from datetime import datetime
 from enum import IntEnum
+from functools import lru_cache
+from math import isfinite
 from typing import Any
 
 from pydantic import BaseModel
@@ -18,7 +19,7 @@ INLINE_BYTES = 4096  # of an array or of bytes; more goes to a side file
 LIBRARIES = frozenset({"numpy", "pandas", "polars", "pyarrow"})
 SCALARS = frozenset({type(None), bool, int, float, str})
 
-_ALWAYS_JSON = SCALARS - {float}
+_ALWAYS_JSON, _TEXT = SCALARS - {float}, frozenset({str})
 
 
 class Refused(Exception):
@@ -44,7 +45,11 @@ class Needs(IntEnum):
     RESULTS = 3  # it holds a Future
 
 
-def library_of(kind: type) -> str | None:
+_NOTHING, _TYPES = Needs.NOTHING, Needs.TYPES  # quicker to look up
+
+
+@lru_cache(1024)
+def library_of(kind: Any) -> str | None:
     """Which of LIBRARIES a class is from, found without importing any."""
     library = str(kind.__module__).partition(".")[0]
     return library if library in LIBRARIES else None
@@ -52,33 +57,38 @@ def library_of(kind: type) -> str | None:
 
 def is_json_dict(value: dict[Any, Any]) -> bool:
     """Whether its keys can be stored as they are."""
-    return set(map(type, value)) <= {str} and TAG not in value and FILE not in value
+    return _TEXT.issuperset(map(type, value)) and TAG not in value and FILE not in value
 
 
 def needs(value: Any, depth: int = 1) -> Needs:
     """Look through a value. Raises Refused for one that has no end."""
     kind = type(value)
-    if kind in SCALARS:
-        return Needs.NOTHING if kind is not float or math.isfinite(value) else Needs.TYPES
     if kind is list:
-        most, inner = Needs.NOTHING, value
+        most, inner = _NOTHING, value
     elif kind is dict and is_json_dict(value):
-        most, inner = Needs.NOTHING, value.values()
+        most, inner = _NOTHING, value.values()
+    elif kind is tuple:
+        most, inner = _TYPES, value
+    elif kind in SCALARS:
+        return _NOTHING if kind is not float or isfinite(value) else _TYPES
     elif isinstance(value, Future):
         return Needs.RESULTS
-    elif library_of(kind) or (isinstance(value, bytes | bytearray) and len(value) > INLINE_BYTES):
+    elif library_of(kind) or (kind in (bytes, bytearray) and len(value) > INLINE_BYTES):
         return Needs.TAGS
-    elif isinstance(value, Iterator):
+    elif hasattr(kind, "__next__"):
         raise Refused(f"holds a {kind.__name__}, which can be read only once; use a list")
+    elif (parts_of := _parts_getter(kind)) is None:
+        most, inner = _TYPES, value if isinstance(value, (set, frozenset)) else ()
     else:
-        has_our_keys = isinstance(value, Mapping) and (TAG in value or FILE in value)
-        most = Needs.TAGS if has_our_keys else Needs.TYPES
-        inner = value if isinstance(value, set | frozenset) else _parts(value) or ()
+        has_our_keys = parts_of is _mapping_parts and (TAG in value or FILE in value)
+        most, inner = Needs.TAGS if has_our_keys else _TYPES, parts_of(value)
     if depth > MAX_DEPTH:
         raise Refused(f"contains itself, or is nested over {MAX_DEPTH} levels deep; flatten it")
     for part in inner:
-        if type(part) not in _ALWAYS_JSON and (its := needs(part, depth + 1)) > most:
-            most = its
+        kind = type(part)
+        if kind in _ALWAYS_JSON or (kind is float and isfinite(part)):
+            continue
+        most = max(most, needs(part, depth + 1))
     return most
 
 
@@ -94,19 +104,18 @@ def difference(sent: Any, received: Any, types: bool = True) -> tuple[object, ob
         return sent, received
     if kind in SCALARS:
         return None if sent == received or _are_nan(sent, received) else (sent, received)
-    if isinstance(sent, set | frozenset) and sent == received:
-        if not types:
-            return None
-        twins = {member: member for member in received}
-        ours, theirs = list(sent), [twins[member] for member in sent]
-    elif not types and isinstance(sent, Mapping):
+    parts_of = _parts_getter(kind)
+    if parts_of is _mapping_parts and not types:
         if sent.keys() != received.keys():
             return sent, received
         ours, theirs = list(sent.values()), [received[key] for key in sent]
-    elif (parts := _parts(sent)) is None:
-        return None if _are_equal(sent, received) else (sent, received)
+    elif parts_of:
+        ours, theirs = parts_of(sent), parts_of(received)
+    elif types and isinstance(sent, (set, frozenset)) and sent == received:
+        twins = {member: member for member in received}
+        ours, theirs = list(sent), [twins[member] for member in sent]
     else:
-        ours, theirs = parts, _parts(received) or []
+        return None if _are_equal(sent, received) else (sent, received)
     if len(ours) != len(theirs):
         return sent, received
     for our, their in zip(ours, theirs, strict=True):
@@ -117,24 +126,32 @@ def difference(sent: Any, received: Any, types: bool = True) -> tuple[object, ob
     return None
 
 
-def _parts(value: Any) -> list[Any] | None:
-    """All that makes a value what it is, in order. None for a value that has no parts."""
-    if isinstance(value, list | tuple):
-        return list(value)
-    if isinstance(value, Mapping):
-        factory = getattr(value, "default_factory", None)
-        return [*value, *value.values(), factory]
-    if isinstance(value, BaseModel):
-        extra, private = value.__pydantic_extra__, value.__pydantic_private__
-        own = [vars(value).get(name) for name in type(value).__pydantic_fields__]
-        return [*own, extra or None, private or None]
-    if is_dataclass(value) and not isinstance(value, type):
-        return [getattr(value, field.name, None) for field in fields(value)]
-    if isinstance(value, deque):
-        return [*value, value.maxlen]
-    if isinstance(value, datetime):  # `==` ignores the zone, and is false in a repeated hour
-        return [value.isoformat(), getattr(value.tzinfo, "key", None)]
+@lru_cache(1024)
+def _parts_getter(kind: Any) -> Callable[[Any], list[Any]] | None:
+    """How to list all that makes a value of this class what it is. None if it has no parts."""
+    if issubclass(kind, list | tuple):
+        return list
+    if issubclass(kind, Mapping):
+        return _mapping_parts
+    if issubclass(kind, BaseModel):
+        return _model_parts
+    if is_dataclass(kind):
+        names = [field.name for field in fields(kind)]
+        return lambda value: [getattr(value, name, None) for name in names]
+    if issubclass(kind, deque):
+        return lambda value: [*value, value.maxlen]
+    if issubclass(kind, datetime):  # `==` ignores the zone, and is false in a repeated hour
+        return lambda value: [value.isoformat(), getattr(value.tzinfo, "key", None)]
     return None
+
+
+def _mapping_parts(value: Any) -> list[Any]:
+    return [*value, *value.values(), getattr(value, "default_factory", None)]
+
+
+def _model_parts(value: BaseModel) -> list[Any]:
+    own = map(vars(value).get, type(value).__pydantic_fields__)
+    return [*own, value.__pydantic_extra__ or None, value.__pydantic_private__ or None]
 
 
 def _are_alike(sent: Any, received: Any) -> bool:
@@ -143,16 +160,17 @@ def _are_alike(sent: Any, received: Any) -> bool:
         return type(received) in (list, tuple)
     if isinstance(sent, Mapping):
         return isinstance(received, Mapping)
-    return _parts(sent) is None and _parts(received) is None
+    return _parts_getter(type(sent)) is None and _parts_getter(type(received)) is None
 
 
 def _are_equal(sent: Any, received: Any) -> bool:
-    if not any("__eq__" in vars(base) for base in type(sent).__mro__[:-1]):  # it equals no copy
-        return type(sent) is type(received)
     try:
-        return bool(sent == received) or _are_nan(sent, received)
+        if sent == received or _are_nan(sent, received):
+            return True
     except (ValueError, TypeError):  # the comparison of an array is neither true nor false
         return False
+    has_equality = any("__eq__" in vars(base) for base in type(sent).__mro__[:-1])
+    return not has_equality and type(sent) is type(received)  # such an object equals no copy
 
 
 def _are_nan(sent: Any, received: Any) -> bool:
