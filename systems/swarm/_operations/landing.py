@@ -35,7 +35,7 @@ class Landed(NamedTuple):
     commit: str | None
     summary: str
     kept_worktree: str | None
-    result: Any = None  # for a task that has no review
+    result: Any = None  # as it is to be stored, if version 0.2.0 began this landing
 
 
 class Seen(NamedTuple):
@@ -191,8 +191,10 @@ def complete(txn: Transaction, landed: Landed) -> None:
     if task is None or task.status is TaskStatus.COMPLETED:
         return
     review, commit = task.review, landed.commit
-    result = review.result if review else landed.result
+    result = review.result if review else None
     stored = git_work.with_commit(result, commit, landed.summary) if commit else result
+    if landed.result is not None:
+        stored = landed.result
     task = evolve(
         transitions.land(task, txn.now, stored),
         branch=landed.branch if commit else None,

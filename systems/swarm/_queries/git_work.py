@@ -46,11 +46,14 @@ def stuck(view: View) -> list[Task]:
     return [task for task in queue(view) if task.review and task.review.is_stuck]
 
 
+def submission(task: Task) -> object:
+    """It differs for each time that work is put in the queue."""
+    return task.review and (task.review.commit, task.review.at)
+
+
 def is_same_landing(now: Task, earlier: Task) -> bool:
     """Whether the task is still in the queue with the work that it had then."""
-    if not (now.review and earlier.review and transitions.is_landing(now)):
-        return False
-    return (now.review.commit, now.review.at) == (earlier.review.commit, earlier.review.at)
+    return transitions.is_landing(now) and submission(now) == submission(earlier)
 
 
 def are_queued(view: View, tasks: Iterable[Task]) -> bool:

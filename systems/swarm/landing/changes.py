@@ -39,6 +39,7 @@ def base_of(repository: Repository, name: str, *tips: str) -> str:
     bases = {
         base for tip in tips for base in (git.ask("merge-base", "--all", tip, *mains) or "").split()
     }
+    bases.update(_taken_in(git, tips[0], mains))
     if not bases:
         raise LandingRefused(
             f"the work shares no history with {repository.settings.branch}; redo it on that branch"
@@ -174,10 +175,28 @@ def marked_conflicts(git: Git, base: str, tree: str) -> list[str]:
     return list(filter(is_marked, git.changed_paths(base, tree, "--text", "-G^>>>>+ ")))
 
 
+def _taken_in(git: Git, tip: str, mains: set[str]) -> Iterator[str]:
+    """The commits of main, past or present, that an agent has amended or rebased into its own.
+
+    Such a copy keeps the author and the date, and the work still has all that the commit did.
+    """
+
+    def authors(*revisions: str) -> dict[str, str]:
+        lines = git("log", "--format=%H %at %ae", *revisions, "--").splitlines()
+        return dict(line.partition(" ")[::2] for line in lines)
+
+    if own := set(authors(tip, "--not", *mains).values()):
+        for commit, author in authors(*mains, "--not", tip).items():
+            if author in own and _merge(git, tip, commit) == (git.tree_of(tip), []):
+                yield commit
+
+
 def _join(git: Git, one: str, other: str) -> str:
     """One base out of two. As in git's own merges, a conflict between them stays in the text."""
     if git.is_ancestor(one, other):
         return other
+    if git.is_ancestor(other, one):
+        return one
     return git.commit(_merge(git, one, other).tree, [one, other], "Join two states of main")
 
 

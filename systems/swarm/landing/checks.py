@@ -41,10 +41,10 @@ def check(
     report: Callable[[str], None],
 ) -> Failure | None:
     """Run the commands on `commit`, in a worktree that is made and prepared for this alone."""
+    place = repository.outside_folder
     try:
         with repository.locked(pause):
             worktrees.sweep(repository)
-            place = repository.outside_folder
             checkout = worktrees.create(repository, place, "check", "--detach", commit)
             protection = worktrees.protect_from_sweeps(repository, checkout)
         with protection:
@@ -61,8 +61,9 @@ def check(
     except GitError as error:
         return Failure("the checkout for the check failed", str(error))
     finally:
-        with suppress(SwarmError), repository.locked(pause):  # else the next sweep does it
+        with suppress(SwarmError, OSError), repository.locked(pause):  # or the next sweep will
             worktrees.sweep(repository)
+            place.rmdir()
 
 
 def files_to_copy(repository: Repository, folder: Path) -> list[str]:

@@ -13,6 +13,7 @@ from swarm.landing import changes, gate, submodules, workplace, worktrees
 from swarm.landing.errors import GitError, LandingRefused, MergeConflict
 from swarm.landing.git import name_some
 from swarm.landing.lease import Lease, change_ref, ref_of
+from swarm.landing.locks import Turn
 from swarm.landing.main_branch import recover
 from swarm.landing.queue import Queue, refusal_of
 from swarm.landing.repository import Repository, repository_of
@@ -98,33 +99,46 @@ def submit(
     check_json(result, "the result")
     check_text("the last words", last_words)
     recover(lease.board)
-    repository, store = repository_of(lease.board), store_of(lease.board)
+    repository = repository_of(lease.board)
+    with Turn(repository.state_dir).arriving():
+        worktree = _find_work(repository, lease)
+        if worktree and (change := _make_change(repository, lease, worktree)):
+            author = lease.task.claimed_by or ""
+            review = Review(
+                commit=change, agent_id=author, claim=lease.claim, result=result, **facts
+            )
+            return _enqueue(repository, lease, worktree, review, keeps_claim)
     with repository.locked(lease.pause):
-        task = lease.confirm()
-        worktree = worktrees.current(repository, lease.name)
-        if worktree is None or worktree.assignment.claim != lease.claim:
-            _refuse_missing_worktree(repository, lease, task)
-            return _end_unchanged(repository, lease, None, result, last_words, no_change)
-        if changes.being_rebased(worktree.git):
-            raise LandingRefused(f"a rebase is under way in {worktree.folder}; finish or abort it")
-        worktree.return_to_branch()
-    base = worktree.base()
-    if (change := _make_change(repository, lease, worktree, base)) is None:
-        with repository.locked(lease.pause):
-            return _end_unchanged(repository, lease, worktree, result, last_words, no_change)
+        return _end_unchanged(repository, lease, worktree, result, last_words, no_change)
+
+
+def _find_work(repository: Repository, lease: Lease) -> Worktree | None:
+    """The claim's worktree, on its branch. A claim without one has changed nothing."""
+    with repository.locked(lease.pause):
+        task, worktree = lease.confirm(), worktrees.current(repository, lease.name)
+        if worktree and worktree.assignment.claim == lease.claim:
+            if changes.being_rebased(worktree.git):
+                raise LandingRefused(f"finish or abort the rebase in {worktree.folder}")
+            worktree.return_to_branch()
+            return worktree
+    if task.branch and (task.worktree or repository.git.resolve(ref_of(lease.name))):
+        raise LandingRefused(
+            f"the task's worktree {task.worktree} has been removed, or is not this claim's; "
+            f"release the task and claim it again, to go on from its branch {task.branch}"
+        )
+    return None
+
+
+def _enqueue(
+    repository: Repository, lease: Lease, worktree: Worktree, review: Review, keeps_claim: bool
+) -> Task:
+    """A conflict is refused now, so that the agent does not wait behind a check to hear of it."""
+    change, store = review.commit, store_of(lease.board)
     git, main = repository.git, repository.main_commit()
     if conflicts := changes.apply(git, change, git.tree_of(main)).conflicts:
         conflict = f"{landing.CONFLICT} {repository.settings.branch} in {name_some(conflicts)}"
         raise _show_refusal(repository, lease, MergeConflict(conflict))
-    review = Review(
-        commit=change,
-        agent_id=task.claimed_by or "",
-        claim=lease.claim,
-        result=result,
-        tip=git.resolve(worktree.ref),
-        is_asked_for=worktree.assignment.review,
-        **facts,
-    )
+    review.tip, review.is_asked_for = git.resolve(worktree.ref), worktree.assignment.review
     with repository.locked(lease.pause):
         lease.confirm()
         git.committing("update-ref", change_ref(lease.name), change)
@@ -132,9 +146,9 @@ def submit(
         return store.write(lambda txn: landing.hand_in(txn, lease.ticket, review, keeps_claim))
 
 
-def _make_change(repository: Repository, lease: Lease, worktree: Worktree, base: str) -> str | None:
+def _make_change(repository: Repository, lease: Lease, worktree: Worktree) -> str | None:
     """The work as one commit on its base, past the hooks. None if it changes nothing."""
-    git = worktree.git
+    git, base = worktree.git, worktree.base()
     with worktree.staged(base, strict=True) as staged:
         tree = staged("write-tree")
         # A conflict in a binary or deleted file has no markers, and a commit would hide it.
@@ -153,15 +167,6 @@ def _make_change(repository: Repository, lease: Lease, worktree: Worktree, base:
         own = gate.own_messages(git, lease.task.task_id, base, tip)
         message = gate.pass_hooks(repository, lease, staged, own)
         return git.commit(staged("write-tree"), [base], message)  # a hook may have formatted it
-
-
-def _refuse_missing_worktree(repository: Repository, lease: Lease, task: Task) -> None:
-    """A claim without a worktree has changed nothing, but its task may have earlier work."""
-    if task.branch and (task.worktree or repository.git.resolve(ref_of(lease.name))):
-        raise LandingRefused(
-            f"the task's worktree {task.worktree} has been removed, or is not this claim's; "
-            f"release the task and claim it again, to go on from its branch {task.branch}"
-        )
 
 
 def _end_unchanged(

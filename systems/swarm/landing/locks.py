@@ -1,6 +1,6 @@
-"""The two locks of landing, and the lock files that a killed git leaves behind.
+"""The locks of landing, and the lock files that a killed git leaves behind.
 
-Neither lock is the board's, so claims and notes go on while they are held.
+None of them is the board's, so claims and notes go on while they are held.
 """
 
 import os
@@ -45,6 +45,7 @@ class Turn:
 
     def __init__(self, state_dir: Path) -> None:
         self._path = state_dir / "turn.lock"
+        self._arrivals = state_dir / "arrivals.lock"
         self._sign, self._seen_at = 0, 0.0
 
     @contextmanager
@@ -58,6 +59,17 @@ class Turn:
                 self.show_life()
             yield is_ours
 
+    @contextmanager
+    def arriving(self) -> Iterator[None]:
+        """Let whoever has the turn know that more work is about to join the queue."""
+        with _open(self._arrivals) as file:
+            try_lock(file, portalocker.LockFlags.SHARED)
+            yield
+
+    def has_arrivals(self) -> bool:
+        with _open(self._arrivals) as file:
+            return not try_lock(file)
+
     def show_life(self) -> None:
         self._path.touch()
 
@@ -67,9 +79,11 @@ class Turn:
         return time.time() - max(last, since) > _SILENT_SECONDS
 
 
-def try_lock(file: IO[bytes]) -> bool:
+def try_lock(
+    file: IO[bytes], kind: portalocker.LockFlags = portalocker.LockFlags.EXCLUSIVE
+) -> bool:
     try:
-        portalocker.lock(file, portalocker.LockFlags.EXCLUSIVE | portalocker.LockFlags.NON_BLOCKING)
+        portalocker.lock(file, kind | portalocker.LockFlags.NON_BLOCKING)
     except portalocker.AlreadyLocked:
         return False
     return True
@@ -96,4 +110,4 @@ def _identity(path: Path) -> tuple[int, int] | None:
 
 def _open(path: Path) -> IO[bytes]:
     path.parent.mkdir(exist_ok=True)
-    return path.open("ab")
+    return path.open("a+b")

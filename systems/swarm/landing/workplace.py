@@ -67,8 +67,6 @@ def open_worktree(
     with repository.locked(lease.pause):
         now = lease.confirm()
         worktrees.sweep(repository)
-        blank = Assignment(task_id=task.task_id, name=lease.name)
-        worktrees.adopt_pruned(repository, blank)
         worktree = worktrees.current(repository, lease.name)
         if not (worktree and worktree.assignment.claim == lease.claim):
             worktree = _choose(repository, lease, now, worktree, own)

@@ -66,12 +66,10 @@ class Worktree:
 
     def assign(self, **facts: object) -> None:
         self.assignment = self.assignment.model_copy(update=facts)
-        path = self.git.checkout.git_dir / _ASSIGNMENT_FILE
-        with (new := path.with_suffix(".new")).open("wb") as file:
-            file.write(json.dumps(self.assignment.model_dump()).encode())
-            file.flush()
-            os.fsync(file.fileno())
-        new.replace(path)
+        git_dir, text = self.git.checkout.git_dir, json.dumps(self.assignment.model_dump())
+        if not self.assignment.is_borrowed:
+            _write(_spare_copies(self._repository) / git_dir.name, text)
+        _write(git_dir / _ASSIGNMENT_FILE, text)
 
     def base(self) -> str:
         tips = self.git("rev-parse", "HEAD"), *changes.being_merged(self.git)
@@ -184,6 +182,7 @@ def at(repository: Repository, checkout: Checkout) -> Worktree | None:
 
 def of_task(repository: Repository, name: str) -> list[Worktree]:
     """The task's worktrees. All but one at most have been retired."""
+    _adopt_pruned(repository, name)
     found = []
     for checkout in _linked(repository):
         worktree = at(repository, checkout)
@@ -201,21 +200,6 @@ def of_task(repository: Repository, name: str) -> list[Worktree]:
 def current(repository: Repository, name: str) -> Worktree | None:
     """The worktree in which the task's work goes on."""
     return next((each for each in of_task(repository, name) if not each.assignment.is_saved), None)
-
-
-def adopt_pruned(repository: Repository, assignment: Assignment) -> None:
-    """Take back a worktree that git forgot, as `git worktree prune` makes it after a move."""
-    name = assignment.name
-    for folder in repository.settings.worktrees.glob(f"{name}.*"):
-        git_dir, owner = repository.common_dir / "worktrees" / folder.name, _git_dir_of(folder)
-        if owner and not (owner.exists() or git_dir.exists() or current(repository, name)):
-            git_dir.mkdir(parents=True)
-            (git_dir / "HEAD").write_text(f"ref: {ref_of(name)}\n")
-            (git_dir / "commondir").write_text("../..\n")
-            _connect(folder, git_dir)
-            checkout = Checkout(folder, git_dir, repository.common_dir)
-            copied = list(repository.settings.copy)
-            Worktree(repository, checkout, assignment).assign(claim="", copied=copied)
 
 
 def create(repository: Repository, folder: Path, name: str, *start: str) -> Checkout:
@@ -284,6 +268,7 @@ def sweep(repository: Repository) -> None:
             # The project may have been moved or copied since the marker was written.
             folders = {Path(os.fsdecode(file.read())), repository.settings.worktrees / marker.name}
             ours = [each for each in folders if _is_ours(repository, each, git_dir)]
+            (_spare_copies(repository) / marker.name).unlink(missing_ok=True)
             if all([*map(_remove, ours), _remove(git_dir)]):
                 marker.unlink()
 
@@ -293,6 +278,34 @@ def _linked(repository: Repository) -> Iterator[Checkout]:
     for git_dir in sorted((repository.common_dir / "worktrees").glob("*")):
         if pointer := first_line(git_dir / "gitdir"):
             yield Checkout((git_dir / pointer).resolve().parent, git_dir, repository.common_dir)
+
+
+def _adopt_pruned(repository: Repository, name: str) -> None:
+    """Take back the worktrees that `git worktree prune` has forgotten since the project moved."""
+    for spare in _spare_copies(repository).glob(f"{name}.????"):
+        folder = repository.settings.worktrees / spare.name
+        git_dir, former = repository.common_dir / "worktrees" / spare.name, _git_dir_of(folder)
+        if former and not (former.exists() or git_dir.exists()):
+            text = spare.read_text()
+            head = json.loads(text)["saved_as"] or f"ref: {ref_of(name)}"
+            for file, content in (("HEAD", head), ("commondir", "../.."), (_ASSIGNMENT_FILE, text)):
+                _write(git_dir / file, f"{content}\n")
+            _connect(folder, git_dir)
+            Git(Checkout(folder, git_dir, repository.common_dir))("read-tree", "HEAD")
+
+
+def _spare_copies(repository: Repository) -> Path:
+    """The folder with a second copy of each assignment, which git does not prune."""
+    return repository.state_dir / "assignments"
+
+
+def _write(path: Path, text: str) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with (new := path.with_name(f"{path.name}.new")).open("w") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    new.replace(path)
 
 
 def _is_lent(repository: Repository, worktree: Worktree) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from itertools import product
 
 import pytest
 
@@ -10,8 +11,13 @@ from tests.swarm.landing.project import commit_all, git, write
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("rewrite", ["reset", "amend"])
-@pytest.mark.parametrize("meanwhile", ["nothing", "retry", "merge", "review", "no reflog"])
+@pytest.mark.parametrize(
+    ("rewrite", "meanwhile"),
+    [
+        *product(["reset", "amend"], ["nothing", "retry", "merge", "amend", "review", "no reflog"]),
+        ("reset", "rebase"),
+    ],
+)
 def test_a_commit_taken_off_main_does_not_come_back(project, rewrite, meanwhile):
     project.commit({"leak.txt": "password\n", "other.txt": "password\n"})
     data("init", "--review" if meanwhile == "review" else "--no-review")
@@ -31,6 +37,11 @@ def test_a_commit_taken_off_main_does_not_come_back(project, rewrite, meanwhile)
     elif meanwhile == "merge":
         commit_all(claim.path)
         git("merge", "-q", "--no-edit", "-Xtheirs", "main", cwd=claim.path)
+    elif meanwhile == "amend":
+        git("add", ".", cwd=claim.path), git("commit", "-q", "--amend", "-mWork", cwd=claim.path)
+    elif meanwhile == "rebase":
+        commit_all(claim.path)
+        git("rebase", "-q", "--no-fork-point", "main", cwd=claim.path)
     elif meanwhile == "no reflog":
         git("reflog", "expire", "--expire=now", "--all")
     data("approve", "a") if meanwhile == "review" else claim.done()

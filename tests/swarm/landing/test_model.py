@@ -25,7 +25,7 @@ class World:
     def __init__(self, project, monkeypatch, seed):
         self.project, self.patch, self.random = project, monkeypatch, random.Random(seed)
         self.numbers = itertools.count()
-        self.claims = {}
+        self.claims, self.has_detached = {}, False
         self.written = {name: set() for name in TASKS}
         self.guilty, self.dropped, self.strays = set(), set(), set()
         landing.set_up(self.board, verify="! ls | grep broken")
@@ -56,7 +56,7 @@ class World:
     # What the person does
 
     def commit(self, owner="person"):
-        self.project.commit({self.new_file(owner): "text\n"})
+        self.project.commit({(name := self.new_file(owner)): name})
 
     def break_main(self):
         self.commit("broken")
@@ -89,7 +89,8 @@ class World:
         root = self.project.root.rename(self.project.root.with_name(self.new_file("project", "")))
         self.patch.chdir(root)
         self.project.root, self.project.board = root, TaskBoard(root / ".git/swarm")
-        if self.random.random() < 0.5:
+        # Pruning deletes a worktree's HEAD, so nobody could tell where a detached one stood.
+        if self.random.random() < 0.5 and not self.has_detached:
             git("worktree", "prune")
         for name in self.claims:
             self.board.hold(name, "its folder has moved"), self.board.resume(name)
@@ -118,7 +119,7 @@ class World:
     def work(self, name, place):
         suffix = self.random.choice([".txt", ".txt", ".txt", ".local", "-broken.txt"])
         self.written[name].add(file := self.new_file(name, suffix))
-        write(place.path, {file: "text\n"})
+        write(place.path, {file: file})
         if "broken" in file:
             self.guilty.add(name)
 
@@ -127,6 +128,7 @@ class World:
         git("commit", "-qm", "Work", "--allow-empty", *self.some("--amend"), cwd=place.path)
         for command in self.some(["merge", "-q", "--no-edit", "main"], ["switch", "-q", "-d"]):
             git(*command, cwd=place.path)
+            self.has_detached |= "switch" in command
 
     def some(self, *options):
         return [option for option in options if self.random.random() < 0.3]
@@ -174,7 +176,7 @@ class World:
             for broken in [file for file in self.written[name] if "broken" in file]:
                 self.written[name].remove(broken), os.remove(path / broken)
             self.written[name].add(last := self.new_file(name))
-            write(path, {last: "text\n"})
+            write(path, {last: last})
             landing.land(self.board, task)
         assert sorted(self.project.landed()) == sorted(TASKS)
 

@@ -1,5 +1,7 @@
 """Changes land together, and one task's trouble does not hold up the others."""
 
+import errno
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -7,8 +9,11 @@ import pytest
 
 from swarm import ClaimLost, InvalidInput, TaskBoard, landing
 from swarm._frontend import landings
+from swarm._operations.holding import Ticket
+from swarm._operations.landing import let_go
 from swarm._queries import git_work
 from swarm._storage import View
+from swarm.landing import locks
 from swarm.task_board import store_of
 from tests.support import until
 from tests.swarm.cli.driving import data, refusal, swarm
@@ -283,3 +288,56 @@ def test_turning_landing_off_holds_what_is_in_the_queue(project):
     project.hand_in("a", {"a.txt": "a\n"})
     data("init", "--no-land")
     assert "turned off" in project.board.get("a").hold_reason
+
+
+@pytest.mark.slow
+def test_changes_that_are_handed_in_at_the_same_moment_share_a_check(project, tmp_path):
+    checks, late, go = project.count_checks(), tmp_path / "late", tmp_path / "go"
+    project.hook("pre-commit", f"test -e b.txt || exit 0; touch {late}; cat {go}")
+    os.mkfifo(go)
+    project.claim("b").write({"b.txt": ""})
+    with ThreadPoolExecutor() as threads:
+        second = threads.submit(landing.land, project.board, project.board.get("b"))
+        until(late.exists)
+        project.hand_in("a", {"a.txt": ""})
+        first = threads.submit(landing.run_queue, project.board)
+        until((project.root / ".git/swarm-landing/turn.lock").exists)
+        go.write_text("")
+        assert (first.result(), second.result().status) == ([], "COMPLETED")
+    assert (project.landed(), checks()) == (["a", "b"], 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("has_moved", [False, True])
+def test_a_landing_that_was_killed_under_version_0_2_is_finished_or_dropped(project, has_moved):
+    claim, old = project.claim("a"), project.main()
+    project.commit({"a.txt": "a\n"}, cwd=claim.path)
+    tip = git("rev-parse", "HEAD", cwd=claim.path)
+    new = git("commit-tree", f"{tip}^{{tree}}", "-p", old, "-m", "Landed")
+    name = claim.reply["branch"].removeprefix("swarm/")
+    record = {"task_id": "a", "name": name, "old": old, "new": new, "tip": tip}
+    record |= {"result": {"commit": new, "diff": "", "tests": 7}, "approved_by": None}
+    store_of(project.board).write(lambda txn: txn.put_record("landing", "in-flight", record))
+    if has_moved:
+        git("update-ref", "refs/heads/main", new)
+    landing.recover(project.board)
+    if has_moved:
+        assert project.board.get("a").result == record["result"]
+    else:
+        assert claim.done().code == 0
+    project.assert_tidy()
+
+
+@pytest.mark.slow
+def test_a_program_that_may_not_write_to_git_leaves_done_to_its_worker(project, monkeypatch):
+    def read_only(path):
+        raise OSError(errno.EROFS, "Read-only file system", str(path))
+
+    project.add("a")
+    with (board := project.board).presence("ada") as run:
+        task = landing.open_worktree(board, board.claim("a", "ada", run_id=run.run_id)).task
+        monkeypatch.setenv("SWARM_TASK_ID", "a")
+        monkeypatch.setenv("SWARM_CLAIM_TOKEN", task.claim_token)
+        monkeypatch.setattr(locks, "_open", read_only)
+        assert "the worker" in data("done", "a", "--token", task.claim_token, "-r", "7")["landing"]
+        assert let_go(store_of(board), Ticket.of(task)) == {"result": 7, "no_change": False}
