@@ -58,12 +58,12 @@ def read(node: Node, shelf: Shelf) -> Any:
 def _tables(name: str) -> Any:
     from swarm._values import frames, tables
 
-    if name not in (*frames.TYPES, *tables.TYPES):
+    if not (frames.takes(name) or name in tables.TYPES):
         raise Refused(
             f"holds a {name!s:.80}, which cannot be stored; convert it to a NumPy array, a pandas "
             "or Polars frame or series, or an Arrow table"
         )
-    return frames if name in frames.TYPES else tables
+    return frames if frames.takes(name) else tables
 
 
 def _write_numpy(value: Any, shelf: Shelf) -> Node:

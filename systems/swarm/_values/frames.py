@@ -15,11 +15,15 @@ if TYPE_CHECKING:
     from swarm._values.arrays import Node, Shelf
 
 _SCALARS = ("pandas.Timestamp", "pandas.Timedelta", "pandas.NaTType", "pandas.NAType")
-_INDEXES = ("", "Range", "Multi", "Categorical", "Datetime", "Timedelta", "Period", "Interval")
-TYPES = ("pandas.DataFrame", "pandas.Series", *_SCALARS, *(f"pandas.{i}Index" for i in _INDEXES))
+_ARRAYS = ("Array", "Categorical")  # how the names of its own arrays end
 
 _DTYPE = b"swarm:dtype"
 Layout = dict[str, Any]
+
+
+def takes(name: str) -> bool:
+    is_table = name.endswith((".DataFrame", ".Series", "Index", *_ARRAYS))
+    return name.startswith("pandas.") and (is_table or name in _SCALARS)
 
 
 def write(name: str, value: Any, shelf: "Shelf") -> "Node":
@@ -27,6 +31,8 @@ def write(name: str, value: Any, shelf: "Shelf") -> "Node":
 
     if name in _SCALARS:
         return _write_scalar(name, value)
+    if name.endswith(_ARRAYS):
+        return write("pandas.Series", pd.Series(value, dtype=value.dtype), shelf)
     layout: Layout = {}
     if isinstance(value, pd.Index):
         fields = _index_fields(value, layout)
@@ -46,6 +52,8 @@ def read(name: str, node: "Node", shelf: "Shelf") -> Any:
 
     if name in _SCALARS:
         return _read_scalar(name, node)
+    if name.endswith(_ARRAYS):
+        return read("pandas.Series", node, shelf).array
     layout = shelf.decode(node.get("layout", {}))
     names, fields = _read_fields(node, layout, shelf) if FILE in node else ([], [])
     width = len(fields) - layout.get("levels", 0)

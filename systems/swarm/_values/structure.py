@@ -5,13 +5,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
 from datetime import datetime
 from enum import IntEnum
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from math import isfinite
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from pydantic import BaseModel
 
 from swarm._util.validation import MAX_DEPTH
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 TAG = "@python"  # the key by which stored data names a type that JSON lacks
 FILE = "$file"  # the key by which the board knows a side file
@@ -45,14 +47,35 @@ class Needs(IntEnum):
     RESULTS = 3  # it holds a Future
 
 
+def _per_class(function: F) -> F:
+    return cast("F", lru_cache(1024)(function))
+
+
 _NOTHING, _TYPES = Needs.NOTHING, Needs.TYPES  # quicker to look up
 
 
-@lru_cache(1024)
+@_per_class
 def library_of(kind: Any) -> str | None:
     """Which of LIBRARIES a class is from, found without importing any."""
     library = str(kind.__module__).partition(".")[0]
     return library if library in LIBRARIES else None
+
+
+def unsubscripted(kind: type) -> type:
+    """`Page` for the generic model `Page[int]`, which pydantic takes for the same type."""
+    return getattr(kind, "__pydantic_generic_metadata__", {}).get("origin") or kind
+
+
+def attributes_of(value: Any) -> dict[str, Any]:
+    """A dataclass's fields, and all else that was set on it except for cached properties."""
+    kind = type(value)
+    own = {name: getattr(value, name, None) for name in _field_names(kind)}
+    for name, item in getattr(value, "__dict__", own).items():
+        if name in own or name.startswith("__"):
+            continue
+        if not isinstance(getattr(kind, name, None), cached_property):
+            own[name] = item
+    return own
 
 
 def is_json_dict(value: dict[Any, Any]) -> bool:
@@ -100,7 +123,8 @@ def difference(sent: Any, received: Any, types: bool = True) -> tuple[object, ob
     if sent is received:
         return None
     kind = type(sent)
-    if kind is not type(received) and (types or not _are_alike(sent, received)):
+    is_same_type = kind is type(received) or unsubscripted(kind) is unsubscripted(type(received))
+    if not is_same_type and (types or not _are_alike(sent, received)):
         return sent, received
     if kind in SCALARS:
         return None if sent == received or _are_nan(sent, received) else (sent, received)
@@ -109,6 +133,9 @@ def difference(sent: Any, received: Any, types: bool = True) -> tuple[object, ob
         if sent.keys() != received.keys():
             return sent, received
         ours, theirs = list(sent.values()), [received[key] for key in sent]
+    elif parts_of is _dataclass_parts and not types:
+        names = _field_names(kind)
+        ours, theirs = ([getattr(each, name, None) for name in names] for each in (sent, received))
     elif parts_of:
         ours, theirs = parts_of(sent), parts_of(received)
     elif types and isinstance(sent, (set, frozenset)) and sent == received:
@@ -126,7 +153,7 @@ def difference(sent: Any, received: Any, types: bool = True) -> tuple[object, ob
     return None
 
 
-@lru_cache(1024)
+@_per_class
 def _parts_getter(kind: Any) -> Callable[[Any], list[Any]] | None:
     """How to list all that makes a value of this class what it is. None if it has no parts."""
     if issubclass(kind, list | tuple):
@@ -136,13 +163,26 @@ def _parts_getter(kind: Any) -> Callable[[Any], list[Any]] | None:
     if issubclass(kind, BaseModel):
         return _model_parts
     if is_dataclass(kind):
-        names = [field.name for field in fields(kind)]
-        return lambda value: [getattr(value, name, None) for name in names]
+        return _dataclass_parts
     if issubclass(kind, deque):
         return lambda value: [*value, value.maxlen]
-    if issubclass(kind, datetime):  # `==` ignores the zone, and is false in a repeated hour
-        return lambda value: [value.isoformat(), getattr(value.tzinfo, "key", None)]
+    if issubclass(kind, datetime):
+        return _datetime_parts
     return None
+
+
+@_per_class
+def _field_names(kind: Any) -> list[str]:
+    return [field.name for field in fields(kind)]
+
+
+def _dataclass_parts(value: Any) -> list[Any]:
+    return list(attributes_of(value).values())
+
+
+def _datetime_parts(value: datetime) -> list[Any]:
+    """`==` ignores the zone, and is false across zones in an hour that the clocks repeat."""
+    return [value.isoformat(), getattr(value.tzinfo, "key", None) if value.tzinfo else value.fold]
 
 
 def _mapping_parts(value: Any) -> list[Any]:

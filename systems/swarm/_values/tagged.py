@@ -27,8 +27,10 @@ from swarm._values.structure import (
     TAG,
     Future,
     Refused,
+    attributes_of,
     is_json_dict,
     library_of,
+    unsubscripted,
 )
 
 JSON_CONFIG = ConfigDict(
@@ -37,11 +39,9 @@ JSON_CONFIG = ConfigDict(
 
 _COLLECTIONS = (tuple, set, frozenset, deque)
 _MAPPINGS = (dict, OrderedDict, Counter, defaultdict)
-_LEAVES = (float, complex, bytes, Decimal, UUID, PosixPath, PurePosixPath)
+_LEAVES = (bytearray, range, float, complex, bytes, Decimal, UUID, PosixPath, PurePosixPath)
 _TIMES = (datetime, date, time, timedelta)
-_STANDARD = {
-    kind.__name__: kind for kind in (*_COLLECTIONS, *_MAPPINGS, *_LEAVES, *_TIMES, bytearray)
-}
+_STANDARD = {kind.__name__: kind for kind in (*_COLLECTIONS, *_MAPPINGS, *_LEAVES, *_TIMES)}
 _FACTORIES = {kind.__name__: kind for kind in (list, set, dict, int, float, str)}
 
 
@@ -71,10 +71,7 @@ class Tags:
         if is_large or library_of(kind) or isinstance(value, Future):
             return Apart(value)
         if self._by_name.get(kind.__name__) is not kind:
-            raise Refused(
-                f"holds a {kind.__name__}, which its annotation does not name. Annotate it with "
-                "its exact type if pydantic supports that, or else pass a path or a name instead"
-            )
+            kind = self._named_twin(kind)
         return {TAG: kind.__name__, **self._content(kind, value)}
 
     def read(self, tree: Any, load: Callable[[dict[str, Any]], Any]) -> Any:
@@ -95,6 +92,16 @@ class Tags:
             raise Refused(f"was stored as a {name!s:.80}, which its annotation does not name")
         return _build(self._by_name[name], content)
 
+    def _named_twin(self, kind: type) -> type:
+        """The annotation's `Page[int]` for a `Page`, or the reverse."""
+        for twin in self._by_name.values():
+            if unsubscripted(twin) is unsubscripted(kind):
+                return twin
+        raise Refused(
+            f"holds a {kind.__name__}, which its annotation does not name. Annotate it with its "
+            "exact type if pydantic supports that, or else pass a path or a name instead"
+        )
+
     def _content(self, kind: type, value: Any) -> dict[str, Any]:
         if (named := _fields_of(value)) is not None:
             return {name: self.write(item) for name, item in named}
@@ -112,6 +119,8 @@ class Tags:
             return {"value": pairs} | (
                 {"default": factory.__name__} if factory and is_known else {}
             )
+        if kind is range:
+            return {"value": [value.start, value.stop, value.step]}
         if kind is bytearray:
             return {"value": self.write(bytes(value))}
         content = {"value": _leaf(kind).dump_python((value,), mode="json")[0]}
@@ -119,6 +128,8 @@ class Tags:
             content = {"value": repr(value)}
         if kind is datetime and isinstance(value.tzinfo, ZoneInfo):
             content["zone"] = value.tzinfo.key
+        elif kind is datetime and value.fold:
+            content["fold"] = 1
         return content
 
 
@@ -127,7 +138,7 @@ def _fields_of(value: Any) -> Iterable[tuple[str, Any]] | None:
         hidden = {name for name, field in type(value).__pydantic_fields__.items() if field.exclude}
         return [(name, item) for name, item in BaseModel.__iter__(value) if name not in hidden]
     if is_dataclass(value):
-        return [(field.name, getattr(value, field.name)) for field in fields(value)]
+        return attributes_of(value).items()
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return zip(value._fields, value, strict=True)
     return None
@@ -139,7 +150,7 @@ def _build(kind: Any, content: dict[str, Any]) -> Any:
         return kind.model_validate(given, by_name=True, by_alias=False)
     if is_dataclass(kind):  # as `copy` does: `__post_init__` has had its effect on the fields
         made = object.__new__(kind)  # type: ignore[arg-type]
-        if content.keys() != {field.name for field in fields(made)}:
+        if not content.keys() >= {field.name for field in fields(made)}:
             raise Refused(f"was stored when {type(made).__name__} had other fields")
         for name, item in content.items():
             object.__setattr__(made, name, item)
@@ -147,6 +158,8 @@ def _build(kind: Any, content: dict[str, Any]) -> Any:
     if issubclass(kind, tuple) and hasattr(kind, "_fields"):
         return kind(**content)
     value = content["value"]
+    if kind is range:
+        return range(*value)
     if kind is deque:
         return deque(value, content["maxlen"])
     if kind is defaultdict:
@@ -156,6 +169,8 @@ def _build(kind: Any, content: dict[str, Any]) -> Any:
     if kind in (*_COLLECTIONS, bytearray, float) or issubclass(kind, Enum):
         return kind(value)
     (leaf,) = _leaf(kind).validate_json(to_json([value]))
+    if "fold" in content:
+        return leaf.replace(fold=1)
     return leaf.astimezone(ZoneInfo(content["zone"])) if "zone" in content else leaf
 
 

@@ -9,7 +9,7 @@ from decimal import Decimal
 from enum import Enum, IntEnum, StrEnum
 from ipaddress import IPv4Address
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Generic, Literal, NamedTuple, TypeVar
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -82,9 +82,16 @@ class Query(BaseModel):
     _seen: int = PrivateAttr(0)
 
 
-def seen(query):
-    query._seen = 1
-    return query
+T = TypeVar("T")
+
+
+class Page(BaseModel, Generic[T]):
+    items: list[T]
+
+
+def seen(value):
+    value._seen = 1
+    return value
 
 
 DAY = date(2030, 1, 2)
@@ -117,7 +124,7 @@ def shown(value):
     if isinstance(value, list | tuple | deque):
         return f"{type(value).__name__}{list(map(shown, value))}"
     if isinstance(value, Box):
-        return f"Box{shown(vars(value) | {'size': value.size})}"
+        return f"Box{shown(sorted((vars(value) | {'size': value.size}).items()))}"
     if isinstance(value, datetime):
         return f"{value.isoformat()} {getattr(value.tzinfo, 'key', '')}"
     return repr(value)
@@ -163,6 +170,8 @@ KEPT = [
     (Loose, Loose(anything=(1, DAY), data=b"\xff", ratio=math.inf, more=Path("a"))),
     (RootModel[list[Any]], RootModel[list[Any]]([(1,)])),
     (Any, {"a": [1, None, 2.5]}),
+    (Box, seen(Box(1))),
+    (Any, range(1, 9, 2)),
     (Any, (1, (2, [3]))),
     (Any, [Path("a"), DAY, time(1, 2), 1j, -math.inf, deque([1], 3), Counter("aab")]),
     (Any, defaultdict(list, a=[1])),
@@ -177,6 +186,13 @@ def test_a_value_arrives_equal_and_of_the_same_type(app, annotation, value):
     handle = identity(app, annotation).submit(value)
     work(app)
     assert shown(handle.arguments["value"]) == shown(handle.result(0)) == shown(value)
+
+
+def test_a_generic_model_is_the_same_type_with_or_without_its_parameters(app):
+    plain = identity(app, Page[int], "plain").submit(Page(items=[1]))
+    tagged = identity(app, Page, "tagged").submit(Page[tuple](items=[(1,)]))
+    work(app)
+    assert (plain.result(0), tagged.result(0)) == (Page(items=[1]), Page(items=[(1,)]))
 
 
 def cycle():
