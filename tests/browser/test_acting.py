@@ -13,34 +13,6 @@ from tests.swarm.dashboard.rig import ask_approval, fail, hold, post, serving
 PHONE = {"width": 390, "height": 800}
 
 
-def before_the_next_action(page, change):
-    """Make `change` between a press and its request, so that no refresh can have seen it."""
-
-    def intercept(route):
-        change()
-        route.continue_()
-
-    page.route("**/api/actions", intercept, times=1)
-
-
-@pytest.mark.parametrize(("place", "view"), [("#attention", {}), ("#task", {"task": "a"})])
-def test_an_approval_of_a_changed_task_is_refused_and_shows_the_change(
-    live_board, page, visit, place, view
-):
-    ask_approval(live_board, "a", description="Migrate staging")
-    visit(**view)
-    before_the_next_action(page, lambda: live_board.update("a", description="Migrate production"))
-    page.click(f"{place} button >> text=Approve")
-    expect(page.locator(".changes")).to_contain_text("Not approved")
-    expect(page.locator(".changes pre")).to_have_text(
-        ["Was: Migrate staging", "Now: Migrate production"]
-    )
-    assert live_board.get("a").status == "HELD"
-    page.click("#task button >> text=Approve")
-    expect(page.locator(".changes")).to_have_count(0)
-    assert live_board.get("a").approval.approved_by
-
-
 def test_a_press_in_the_moment_of_a_change_does_nothing(live_board, page, visit):
     ask_approval(live_board, "a", description="Migrate staging")
     visit(task="a")
@@ -57,20 +29,20 @@ def test_a_press_in_the_moment_of_a_change_does_nothing(live_board, page, visit)
 
 
 def test_no_row_moves_under_the_pointer(live_board, page, visit):
-    ask_approval(live_board, "first")
-    ask_approval(live_board, "second")
+    hold(live_board, "first")
+    hold(live_board, "second")
     visit()
     names = page.locator("#attention .name")
-    page.locator("#attention button", has_text="Approve").last.hover()
+    page.locator("#attention button", has_text="Resume").last.hover()
     expect(page.locator("#attention [aria-disabled]")).to_have_count(0)
     for number in range(4):
-        ask_approval(live_board, f"new-{number}")
+        hold(live_board, f"new-{number}")
     live_board.cancel("second")
     expect(page.locator("#attention .gone .name")).to_have_text("second")
     expect(page.locator("#attention .name[title=new-3]")).to_be_visible()
     page.mouse.down()
     page.mouse.up()
-    expect(page.locator("#toast")).to_have_text("Approved first")
+    expect(page.locator("#toast")).to_have_text("Resumed first")
     page.mouse.move(0, 0)
     expect(names).to_have_text(["new-3", "new-2", "new-1"])
 
@@ -90,15 +62,15 @@ def test_quick_presses_all_count(live_board, page, visit):
 
 def test_taps_on_a_phone_all_count(live_board, browser):
     for name in "abc":
-        ask_approval(live_board, name)
+        hold(live_board, name)
     with (
         serving(live_board) as client,
         browser.new_page(viewport=PHONE, has_touch=True, is_mobile=True) as page,
     ):
         page.goto(client.url)
         for name in "cba":
-            page.locator("#attention button", has_text="Approve").first.tap()
-            expect(page.locator("#toast")).to_have_text(f"Approved {name}")
+            page.locator("#attention button", has_text="Resume").first.tap()
+            expect(page.locator("#toast")).to_have_text(f"Resumed {name}")
             expect(page.locator(f"#attention li:has([title={name}]) button")).to_have_count(0)
 
 
@@ -110,25 +82,25 @@ def test_an_answer_outlives_the_server_and_stays_beside_its_question(
     page.set_viewport_size(PHONE)
     server = visit(task="a")
     expect(page.locator(".form blockquote p")).to_have_text(["ada asked", "Which region?"])
-    page.fill("#task input", "The northern one")
+    page.fill("#task textarea", "The northern one")
     server.kill()
     server.wait()
     expect(page.locator("#task #problem")).to_contain_text("connection is lost")
     expect(page.locator("#problem")).to_be_in_viewport()
     page.click("#task button >> text=Resume")
     expect(page.locator("#task #toast")).to_contain_text("does not answer")
-    expect(page.locator("#task input")).to_have_value("The northern one")
+    expect(page.locator("#task textarea")).to_have_value("The northern one")
 
     swarm("dashboard", "--port", str(urlsplit(page.url).port))
     expect(page.locator("#problem")).to_be_empty()
     page.reload()
-    expect(page.locator("#task input")).to_have_value("The northern one")
-    page.press("#task input", "Enter")
+    expect(page.locator("#task textarea")).to_have_value("The northern one")
+    page.press("#task textarea", "Enter")
     note = page.locator("[data-key=Notes] li")
     expect(note.locator("p")).to_have_text(["ada asked", "Which region?", "The northern one"])
     expect(note.locator("b")).to_have_text(getpass.getuser())
-    expect(page.locator("#task input")).to_have_value("")
-    expect(page.locator("#task input")).to_be_focused()
+    expect(page.locator("#task textarea")).to_have_value("")
+    expect(page.locator("#task textarea")).to_be_focused()
 
 
 def test_a_question_is_answered_by_opening_it_and_typing(live_board, page, visit):
@@ -136,10 +108,10 @@ def test_a_question_is_answered_by_opening_it_and_typing(live_board, page, visit
     visit()
     for _ in range(2):
         page.click("#attention a[title=a]")
-        expect(page.locator("#task input")).to_be_focused()
+        expect(page.locator("#task textarea")).to_be_focused()
         page.keyboard.press("Escape")
     page.click("#attention a[title=a]")
-    expect(page.locator("#task input")).to_be_focused()
+    expect(page.locator("#task textarea")).to_be_focused()
     page.keyboard.type("The northern one\n")
     expect(page.locator("#toast")).to_have_text("Resumed a")
     assert live_board.get("a").notes[-1].text == "The northern one"
@@ -154,7 +126,7 @@ def test_a_question_is_answered_by_opening_it_and_typing(live_board, page, visit
 def test_enter_sends_nothing_once_someone_else_has_answered(live_board, page, visit, next_question):
     hold(live_board, "a", "Keep staging?")
     visit(task="a")
-    page.fill("#task input", "ye")
+    page.fill("#task textarea", "ye")
     live_board.resume("a", "no", author="bo")
     live_board.claim("a", "ada")
     expect(page.locator(".changes")).to_contain_text("You were answering: Keep staging?")
@@ -164,23 +136,61 @@ def test_enter_sends_nothing_once_someone_else_has_answered(live_board, page, vi
     page.keyboard.type("s")
     before = live_board.get("a")
     page.reload()
-    page.press("#task input", "Enter")
+    page.press("#task textarea", "Enter")
     expect(page.locator("#toast")).to_contain_text("moved on")
-    expect(page.locator("#task input")).to_have_value("yes")
+    expect(page.locator("#task textarea")).to_have_value("yes")
     assert live_board.get("a") == before
 
-    page.fill("#task input", "")
-    page.fill("#task input", "wait")
+    page.fill("#task textarea", "")
+    page.fill("#task textarea", "wait")
     expect(page.locator(".changes")).to_have_count(0)
     page.keyboard.press("Enter")
     expect(page.locator("#toast")).to_have_text("Resumed a" if next_question else "Held a")
 
 
+def test_typed_text_is_neither_dropped_nor_flattened(live_board, page, visit):
+    hold(live_board, "a", "Which regions?")
+    visit()
+    page.click("#attention a[title=a]")
+    page.fill("#task textarea", "north\nsouth")
+    page.keyboard.press("Escape")
+    page.get_by_label("Select a", exact=True).check()
+    page.click("#selection >> text=Resume 1 task")
+    expect(page.locator(".refusals")).to_contain_text("You have typed text")
+    page.click("#attention button >> text=Resume")
+    expect(page.locator("#task #toast")).to_contain_text("You have typed text")
+    assert live_board.get("a").status == "HELD"
+    for _ in range(3):
+        page.reload()
+        expect(page.locator("#task textarea")).to_be_focused()
+    page.keyboard.press("Control+End")
+    page.keyboard.press("Shift+Enter")
+    page.keyboard.type("east\n")
+    expect(page.locator("#toast")).to_have_text("Resumed a")
+    assert live_board.get("a").notes[-1].text == "north\nsouth\neast"
+
+
+def test_a_phone_shows_the_search_early_and_every_button_of_a_selection(live_board, page, visit):
+    ask_approval(live_board, "a")
+    hold(live_board, "b")
+    fail(live_board, "c", "boom")
+    post(live_board, "d")
+    page.set_viewport_size(PHONE)
+    visit()
+    expect(page.locator("#tasks li")).to_have_count(4)
+    assert page.get_by_label("Search tasks").bounding_box()["y"] < PHONE["height"]
+    page.get_by_label("Select all on this page").check()
+    buttons = page.locator("#selection .actions button")
+    expect(buttons).to_have_count(6)
+    for button in buttons.all():
+        expect(button).to_be_in_viewport(ratio=1)
+
+
 def test_enter_never_approves(live_board, page, visit):
     ask_approval(live_board, "a")
     visit(task="a")
-    page.fill("#task input", "Not on a Friday")
-    page.press("#task input", "Enter")
+    page.fill("#task textarea", "Not on a Friday")
+    page.press("#task textarea", "Enter")
     expect(page.locator("#toast")).to_contain_text("press one of the buttons")
     page.click("#task button >> text=Reject")
     expect(page.locator("[data-key=Notes] .prose")).to_have_text("rejected: Not on a Friday")
@@ -211,10 +221,11 @@ def test_a_view_that_cannot_be_refreshed_says_so(live_board, page, visit, failur
     visit(parent="job", task="a")
     expect(page.locator("#tasks .name, #task h2")).to_have_count(2)
     expect(page.locator("#job")).to_contain_text("no dependencies")
-    page.route("**/api/{task,tasks,graph}?*", failure)
+    expect(page.locator("#table tbody tr")).to_have_count(1)
+    page.route("**/api/{task,tasks,graph,table}?*", failure)
     post(live_board, "b", parent_id="job")
     warnings = page.locator(".outdated:visible")
-    expect(warnings).to_have_text([f"This may be out of date: {reason}"] * 3)
+    expect(warnings).to_have_text([f"This may be out of date: {reason}"] * 4)
     page.unroute_all()
     expect(warnings).to_have_count(0)
     expect(page.locator("#tasks .name")).to_have_text(["b", "a"])
@@ -246,8 +257,8 @@ def test_a_read_only_page_has_no_buttons_even_before_its_first_frame(live_board,
     page.goto(swarm("dashboard", "--read-only").stdout.readline().strip() + "#task=a")
     expect(page.locator("#task .question")).to_have_text("why?")
     expect(page.locator("#tasks .name")).to_have_count(1)
-    expect(page.locator("button")).to_have_text(["Close"])
-    expect(page.locator("input:not([type=search])")).to_have_count(0)
+    expect(page.locator("button:visible")).to_have_text(["Close"])
+    expect(page.locator("textarea, input:not([type=search])")).to_have_count(0)
 
 
 def test_buttons_on_a_phone_are_large_and_apart(live_board, page, visit):

@@ -57,7 +57,10 @@ def test_a_person_approves_resumes_and_restores(live_board, page, visit):
     live_board.list_all()
     visit()
 
-    page.click("#attention button >> text=Approve")
+    page.click("#attention button >> text=Approve…")
+    page.click("#task button >> text=Approve")
+    expect(page.locator("#toast")).to_have_text("Approved ask")
+    page.keyboard.press("Escape")
     until(lambda: live_board.get("ask").approval.approved_by)
     page.click("#attention button >> text=Restore")
     expect(page.locator("#toast")).to_contain_text("Mend it first")
@@ -67,7 +70,7 @@ def test_a_person_approves_resumes_and_restores(live_board, page, visit):
     until(lambda: live_board.get("torn"))
 
     page.click("#attention a[title^=held]")
-    page.fill("#task input", "the second")
+    page.fill("#task textarea", "the second")
     live_board.add_note("held #1 & 50%", "meanwhile")
     expect(page.locator("#task")).to_contain_text("meanwhile")  # redrawn under the typed note
     page.click("#task button >> text=Resume")
@@ -88,8 +91,8 @@ def test_a_slip_of_the_mouse_does_no_harm(live_board, page, visit):
     page.mouse.up(click_count=2)
 
     page.click("#attention a[title=a]")
-    page.fill("#task input", "obsolete")
-    page.hover("#task input")
+    page.fill("#task textarea", "obsolete")
+    page.hover("#task textarea")
     page.mouse.down()
     page.mouse.move(5, 5)  # a selection is dragged out of the task's page
     page.mouse.up()
@@ -166,9 +169,9 @@ def test_text_stays_text_and_read_only_has_no_buttons(live_board, page, visit):
     for panel in ("attention", "activity", "tasks", "jobs", "feed", "task"):
         expect(page.locator(f"#{panel}")).to_contain_text(MARKUP)
     expect(page.locator("[data-key=Notes] .prose")).to_have_text(r"\u202egnp.exe")
-    expect(page.locator("main img, dialog img, [data-means], li input, #task input")).to_have_count(
-        0
-    )
+    expect(
+        page.locator("main img, dialog img, [data-means], li input, #task textarea")
+    ).to_have_count(0)
     expect(page.locator("#read-only")).to_be_visible()
 
 

@@ -23,6 +23,8 @@ def test_filters_combine_and_survive_reloading_and_back(live_board, page, visit)
     page.fill(SEARCH, "parser FIX")
     expect(count).to_have_text("110 matches")
     page.click("#jobs a[title=job]")
+    expect(page.locator(SEARCH)).to_have_value("")
+    page.fill(SEARCH, "parser FIX")
     expect(count).to_have_text("100 matches")
     page.click("#tasks a[title=n107]")
     page.click("#task dd a >> text=odd")
@@ -42,7 +44,7 @@ def test_filters_combine_and_survive_reloading_and_back(live_board, page, visit)
     expect(count).to_have_text("49 matches")
     expect(page.locator(SEARCH)).to_have_value("parser FIX")
     expect(page.locator(".filters a")).to_have_text(["× job: job", "× label: odd"])  # noqa: RUF001
-    for _ in range(6):
+    for _ in range(7):
         page.go_back()
     expect(page.locator(SEARCH)).to_have_value("")
     expect(page.locator("#tasks .tabs .count").first).to_have_text("120")
@@ -87,3 +89,45 @@ def test_an_address_that_makes_no_sense_is_explained(page, visit):
     visit(status="asleep", task="gone", span="constructor", jobs="x", pages="y")
     expect(page.locator("#task")).to_contain_text("No task has the id 'gone'")
     expect(page.locator("#tasks")).to_contain_text("The tasks could not be read")
+    expect(page.locator("#tasks")).to_contain_text("'y' is not valid in the address")
+
+
+def test_back_after_close_does_not_reopen_a_task_and_closes_a_question(live_board, page, visit):
+    post(live_board, "first")
+    post(live_board, "second", depends_on=["first"])
+    visit()
+    page.click("#tasks .tabs >> text=Pending")
+    page.click("#tasks a[title=second]")
+    page.click("#task a[title=first]")
+    page.click("#task button >> text=Cancel task…")
+    page.go_back()
+    expect(page.locator("#confirm")).to_be_hidden()
+    page.click("#task a[title=first]")
+    expect(page.locator("#task h2")).to_have_text("first")
+    page.click("#task button >> text=Close")
+    expect(page.locator("#task")).to_be_hidden()
+    page.go_back()
+    expect(page.locator("#tasks .tabs [aria-current]")).to_contain_text("All")
+    expect(page.locator("#task")).to_be_hidden()
+    assert live_board.get("first").status == "PENDING"
+
+
+def test_the_next_page_is_read_from_its_top(live_board, page, visit):
+    live_board.post_many(Task(task_id=f"n{n}", task_type="t") for n in range(60))
+    page.set_viewport_size({"width": 1280, "height": 500})
+    visit()
+    page.click("text=Older →")
+    expect(page.locator("#tasks a[title=n34]")).to_be_in_viewport()
+
+
+def test_a_graph_is_one_stop_for_tab_and_is_walked_with_the_arrows(live_board, page, visit):
+    post(live_board, "root", parent_id="job")
+    for name in "abc":
+        post(live_board, name, parent_id="job", depends_on=["root"])
+    visit(parent="job")
+    page.locator(".node", has_text="root").focus()
+    for key, name in (("ArrowRight", "a"), ("ArrowDown", "b"), ("ArrowLeft", "root")):
+        page.keyboard.press(key)
+        expect(page.locator(".node:focus")).to_have_text(name)
+    page.keyboard.press("Tab")
+    expect(page.locator(".node:focus")).to_have_count(0)

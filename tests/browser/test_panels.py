@@ -71,7 +71,7 @@ def test_a_change_is_read_and_then_landed_or_sent_back(page, tmp_path):
             assert button.evaluate("button => button.scrollWidth <= button.clientWidth")
         page.click("text=Send back")
         expect(page.locator("#toast")).to_contain_text("needs a reason")
-        page.fill("#task input", "Escape it")
+        page.fill("#task textarea", "Escape it")
         page.click("text=Send back")
         expect(page.locator("[data-key=Notes]")).to_contain_text("sent back: Escape it")
         assert [task.status for task in board.list_all()] == ["COMPLETED", "COMPLETED", "PENDING"]

@@ -1,11 +1,14 @@
 """A morning with many failures."""
 
+import re
 import shlex
 import sys
 
 from playwright.sync_api import expect
 
 from swarm import Task
+from swarm._storage import LogWriter
+from swarm.task_board import store_of
 from tests.support import until
 from tests.swarm.dashboard.rig import fail, hold, post
 
@@ -121,12 +124,13 @@ def test_a_long_error_leaves_room_for_the_name(live_board, page, visit):
 
 
 def test_output_is_live_and_a_killed_worker_is_said_to_have_died(live_board, page, visit, swarm):
-    post(live_board, "a")
+    post(live_board, "a", parent_id="job")
+    post(live_board, "b", parent_id="job", depends_on=["a"])
     wait = f"while not swarm.TaskBoard({str(live_board.storage_path)!r}).get('a').notes: pass"
     program = f"import swarm, signal\nprint('one', flush=True)\n{wait}\n"
     program += "print('10%\\r90%', flush=True)\nsignal.pause()"
     command = shlex.join([sys.executable, "-c", program])
-    visit(task="a")
+    visit(task="a", parent="job")
     worker = swarm("worker", "--exec", command, "--agent-id", "ada")
     expect(page.locator("#task .log")).to_have_text("one")
     live_board.add_note("a", "go on")
@@ -135,12 +139,71 @@ def test_output_is_live_and_a_killed_worker_is_said_to_have_died(live_board, pag
     expect(page.locator("#task .why")).to_contain_text("worker ada died")
     for card in ("#attention", "#tasks"):
         expect(page.locator(card)).to_contain_text("its worker ada died")
+    expect(page.locator("#task .title-bar .tag, .node[data-tone=died], td .status")).to_have_text(
+        ["Died", "Pending", "a", "Died"]
+    )
+    expect(page.locator("#jobs li p")).to_have_text("0 of 2 · 1 died")
+    expect(page.locator(".lane a[data-tone=died]")).to_have_count(1)
+    expect(page.locator("[data-key=Output]")).not_to_contain_text("live")
 
     live_board.claim_next("bo")
     live_board.hold("a", "why?")
     runs = [page.locator(f".lane a[data-tone={tone}]") for tone in ("lost", "held")]
     lost, held = (run.evaluate("run => getComputedStyle(run).backgroundColor") for run in runs)
     assert lost != held
+
+
+def test_output_keeps_its_place_and_its_selection_and_marks_its_cut(live_board, page, visit):
+    post(live_board, "a", payload={"rows": list(range(100))})
+    task = live_board.claim("a", "ada")
+    log = LogWriter(store_of(live_board).directory, task)
+    log.write("".join(f"line {n}\n" for n in range(20_000)).encode())
+    visit(task="a")
+    output = page.locator("#task .log")
+    expect(output).to_have_text(re.compile(r"^\[Earlier output is left out\]\nline \d{5}\n"))
+    output.select_text()
+    selected = page.evaluate("String(getSelection())")
+    log.write(b"the end\n")
+    live_board.complete(task, "done")
+    expect(page.locator("[data-key=Result]")).to_be_visible()
+    expect(output).to_be_in_viewport(ratio=1)
+    assert page.evaluate("String(getSelection())") == selected
+    page.evaluate("getSelection().empty()")
+    expect(output).to_contain_text("the end")
+
+
+def test_a_stuck_task_leads_to_what_it_is_stuck_behind(live_board, page, visit):
+    post(live_board, "parent")
+    for name in "ab":
+        fail(live_board, name, f"no {name}", parent_id="parent", description=f"Part {name}")
+    post(live_board, "join", depends_on=["a", "b"])
+    visit()
+    expect(page.locator("#tasks li .status").first).to_have_text("Stuck")
+    page.click("#tasks a[title=join]")
+    behind = page.locator("[data-key='Stuck behind'] a")
+    expect(behind).to_have_text(["Part a", "Part b"])
+    behind.last.click()
+    expect(page.locator("#task .why")).to_have_text("no b")
+    page.evaluate("location.hash = 'task=parent'")
+    page.click("#task dd a >> text=2 tasks")
+    expect(page.locator("#table td.error")).to_have_text(["no a", "no b"])
+
+
+def test_show_more_adds_as_many_rows_as_it_says(live_board, page, visit):
+    for number in range(15):
+        hold(live_board, f"n{number}")
+    visit()
+    page.click("#attention >> text=Show 7 more")
+    expect(page.locator("#attention li")).to_have_count(10)
+    expect(page.locator("#attention .foot")).to_contain_text("5 more")
+
+
+def test_the_hints_of_an_empty_board_run_a_task(page, visit, swarm):
+    visit()
+    add, work = (page.inner_text(f"{card} .empty code") for card in ("#tasks", "#workers"))
+    assert swarm(*shlex.split(add)[1:]).wait() == 0
+    swarm(*shlex.split(work)[1:])
+    expect(page.locator("#tasks li .status")).to_have_text("Completed")
 
 
 def test_a_quarantined_file_says_if_its_task_is_back_and_is_dismissed(live_board, page, visit):

@@ -1,10 +1,11 @@
 """Filtering and counting tasks in calls of bounded cost, for a caller that must stay responsive."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
+from swarm._queries import claims, readiness
 from swarm._queries.search import matcher
 from swarm._rules import causes
 from swarm._storage import Filter, Row, Store, View
@@ -69,6 +70,19 @@ class Scan:
 
     def _step(self, view: View, before: int) -> tuple[list[Row], View]:
         return list(islice(view.rows(self._filter, before, backwards=True), _ROWS_A_STEP)), view
+
+
+def states(view: View, tasks: Iterable[Task]) -> list[str]:
+    """Each task's status, or "DIED" if its worker has, or "STUCK" if only a person can free it."""
+    graph = readiness.graph_of(view)
+
+    def state(task: Task) -> str:
+        row = view.row_at(task.sequence) if task.status is TaskStatus.PENDING else None
+        if row and graph.obstacle(row):
+            return "STUCK"
+        return "DIED" if claims.has_died(view, task) else task.status
+
+    return list(map(state, tasks))
 
 
 def _cause_of(task: Task) -> str | None:

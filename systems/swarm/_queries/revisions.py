@@ -3,8 +3,11 @@
 from itertools import islice
 from typing import Any
 
+from pydantic_core import to_json
+
+from swarm._rules import decisions, transitions
 from swarm._storage import View, listing
-from swarm.task import AUTHOR_FIELDS, Task
+from swarm.task import Task
 
 _FURTHEST_BACK = 200  # changes
 
@@ -29,10 +32,12 @@ def at_revision(view: View, task: Task, revision: int) -> Task | None:
 
 
 def edits(before: Task, after: Task) -> dict[str, tuple[Any, Any]]:
-    """The old and new value of each changed field that matters to whoever approves the task."""
-    pairs = {name: (getattr(before, name), getattr(after, name)) for name in AUTHOR_FIELDS}
+    """The old and new value of each changed field that matters to whoever decides on the task."""
+    old, new = decisions.content(before), decisions.content(after)
+    if not transitions.awaits_review(before):  # no diff was shown, so none has changed
+        del old["commit"]
     if before.hold_reason and after.hold_reason:
-        pairs["hold_reason"] = before.hold_reason, after.hold_reason
-    if before.review and after.review:
-        pairs["commit"] = before.review.commit, after.review.commit
-    return {name: (old, new) for name, (old, new) in pairs.items() if old != new}
+        old["question"], new["question"] = before.hold_reason, after.hold_reason
+    return {
+        name: (old[name], new[name]) for name in old if to_json(old[name]) != to_json(new[name])
+    }

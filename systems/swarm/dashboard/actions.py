@@ -6,16 +6,13 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from swarm._frontend import landings
+from swarm._frontend import landings, location, task_views
 from swarm._frontend.truncation import Data, visible
-from swarm._operations import pausing, steering
-from swarm._operations.governing import Approver
 from swarm._queries.attention import RecentFailures
-from swarm._rules.options import Option
-from swarm._storage import quarantine
+from swarm._rules.decisions import Option, require_read
 from swarm.errors import InvalidInput, InvalidState, NotFound, PermissionDenied
 from swarm.governance import Governance
-from swarm.task_board import TaskBoard, store_of
+from swarm.task_board import TaskBoard
 
 MAX_SELECTED = 1000
 _LANDING_WAIT = 1.0  # seconds for which one request follows a landing
@@ -26,21 +23,28 @@ class _RequestBody(BaseModel):
 
 
 class Target(_RequestBody):
-    """A task's id, with the revision that the page showed, or the name of a quarantined file."""
+    """A task's id, with the revision that the page showed, or the name of a quarantined file.
+
+    An approval also brings back the `digest` and the `commit` that came with what was read.
+    """
 
     target: str
     revision: int | None = None
+    digest: str | None = None
+    commit: str | None = None
 
 
 class Action(Target):
     verb: Option | Literal["restore", "dismiss"]
     note: str | None = None
+    by: str | None = None
 
 
 class Batch(_RequestBody):
     verb: Literal["approve", "reject", "resume", "retry", "hold", "cancel"]
     targets: list[Target] = Field(max_length=MAX_SELECTED)
     note: str | None = None
+    by: str | None = None
 
 
 class CauseRetry(_RequestBody):
@@ -62,7 +66,7 @@ class Actions:
     """Carries out the page's requests. A method returns the reply, or None if there is none."""
 
     def __init__(self, board: TaskBoard, failures: RecentFailures) -> None:
-        self._board, self._store, self._failures = board, store_of(board), failures
+        self._board, self._failures = board, failures
         self._landings = landings.BackgroundLandings()
 
     def close(self) -> None:
@@ -71,20 +75,24 @@ class Actions:
 
     def perform(self, action: Action) -> Data | None:
         """Carry out one action. Raises TaskChanged, or InvalidState if the status forbids it."""
-        if action.verb == "land":
-            return self._land(action)
         board, target, note, seen = self._board, action.target, action.note or None, action.revision
-        person, reason = Approver.of(None).name, note or "held from the dashboard"
+        person, reason = action.by or location.default_agent(), note or "held from the dashboard"
+        if action.verb in ("approve", "land"):
+            task = task_views.require(board, target)
+            require_read(task, action.digest, action.commit)
+            seen = task.revision if seen is None else seen  # so that it cannot change from here on
+        if action.verb == "land":
+            return self._land(target, person, note, seen)
         verbs: dict[str, Callable[[], object]] = {
-            "approve": lambda: Governance(board).approve(target, reason=note, revision=seen),
-            "reject": lambda: Governance(board).reject(target, reason=note, revision=seen),
-            "send_back": lambda: landings.reject(board, target, None, note, seen),
+            "approve": lambda: Governance(board).approve(target, person, note, revision=seen),
+            "reject": lambda: Governance(board).reject(target, person, note, revision=seen),
+            "send_back": lambda: landings.reject(board, target, person, note, seen),
             "resume": lambda: board.resume(target, note, author=person, revision=seen),
             "retry": lambda: board.retry(target, note, author=person, revision=seen),
             "hold": lambda: board.hold(target, reason, author=person, revision=seen),
             "cancel": lambda: board.cancel(target, note, author=person, revision=seen),
             "restore": lambda: board.restore(target),
-            "dismiss": lambda: self._dismiss(target),
+            "dismiss": lambda: board.dismiss(target),
         }
         if verbs[action.verb]() is False:
             raise InvalidState(f"cannot {action.verb} {target!r}: {board.why(target)}")
@@ -95,7 +103,7 @@ class Actions:
         refused = []
         for each in batch.targets:
             try:
-                self.perform(Action(verb=batch.verb, note=batch.note, **each.model_dump()))
+                self.perform(Action(**batch.model_dump(exclude={"targets"}), **each.model_dump()))
             except (InvalidInput, InvalidState, NotFound, PermissionDenied) as error:
                 message = visible(str(error))
                 refused.append({"target": each.target, "code": error.code, "message": message})
@@ -103,23 +111,14 @@ class Actions:
 
     def retry_cause(self, group: CauseRetry) -> Data:
         tasks = self._failures.as_seen(group.cause, group.position)
-        return {"done": len(steering.retry_many(self._store, tasks, steering.Remark()))}
+        return {"done": len(self._board.retry_many([task.task_id for task in tasks]))}
 
     def change_pause(self, change: PauseChange) -> None:
-        types = None if change.task_type is None else [change.task_type]
-        operation = pausing.pause if change.paused else pausing.unpause
-        self._store.write(lambda txn: operation(txn, types, change.agent_id))
+        verb = self._board.pause if change.paused else self._board.unpause
+        verb(types=change.task_type and [change.task_type], agent_id=change.agent_id)
 
-    def _land(self, action: Action) -> Data | None:
-        """Approve work in review.
-
-        While the checks run, return the `step`, and the page asks again.
-        """
-        key = target, seen = action.target, action.revision
-        work = partial(landings.approve, self._board, target, None, action.note, seen, wait=0)
-        outcome = self._landings.follow(key, work, _LANDING_WAIT)
+    def _land(self, target: str, person: str, note: str | None, seen: int | None) -> Data | None:
+        """Approve work in review. While the checks run, return the `step`: the page asks again."""
+        work = partial(landings.approve, self._board, target, person, note, seen, wait=0)
+        outcome = self._landings.follow((target, seen), work, _LANDING_WAIT)
         return {"step": visible(outcome)} if isinstance(outcome, str) else None
-
-    def _dismiss(self, name: str) -> None:
-        with self._store.faults():
-            quarantine.dismiss(self._store.directory, name)

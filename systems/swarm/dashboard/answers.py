@@ -8,7 +8,7 @@ from typing import NamedTuple
 from pydantic_core import to_json
 
 from swarm._frontend.truncation import Data
-from swarm._storage import Store
+from swarm.task_board import TaskBoard, store_of
 
 _REMEMBERED = 32
 _CPU_SHARE = 0.01
@@ -26,12 +26,12 @@ class _Answer(NamedTuple):
 class SharedAnswers:
     """A short-lived cache of answers. It computes one at a time, so it takes at most one core."""
 
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, board: TaskBoard) -> None:
+        self._store = store_of(board)
         self._lock = threading.Lock()
         self._answers: dict[Hashable, _Answer] = {}
 
-    def get(self, key: Hashable, work_out: Callable[[], Data]) -> bytes:
+    def get(self, key: Hashable, compute: Callable[[], Data]) -> bytes:
         """JSON, with two more fields by which a page paces itself.
 
         `seq` is the newest change that the answer has seen, and `cost` its CPU time in seconds.
@@ -41,7 +41,7 @@ class SharedAnswers:
             if known and time.monotonic() < known.at + _lifetime(known, version):
                 return known.body
             began, seq = time.thread_time(), self._store.read(lambda view: view.seq)
-            data = work_out()
+            data = compute()
             cost = time.thread_time() - began
             body = to_json(data | {"seq": seq, "cost": round(cost, 4)})
             if len(self._answers) >= _REMEMBERED:

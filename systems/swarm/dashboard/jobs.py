@@ -1,13 +1,17 @@
 """The list of jobs, and one job's dependency graph."""
 
+from functools import partial
+
 from pydantic import BaseModel, ConfigDict, Field
 
 from swarm._frontend.truncation import Data, headline
-from swarm._queries import jobs
-from swarm._rules.titles import title
-from swarm._storage import Store
+from swarm._queries import dependencies
+from swarm._queries.jobs import JobRanking
+from swarm.dashboard import tasks
+from swarm.task_board import TaskBoard, store_of
 
 PAGE = 8
+_NODE_WIDTH = 22  # characters
 
 
 class JobsQuery(BaseModel):
@@ -22,8 +26,8 @@ class GraphQuery(BaseModel):
     parent: str = Field(min_length=1)
 
 
-def page(store: Store, query: JobsQuery) -> Data:
-    found, total = jobs.ranked(store, query.skip, PAGE)
+def page(ranking: JobRanking, query: JobsQuery) -> Data:
+    found, total = ranking.page(query.skip, PAGE)
     rows = [
         {
             "parent_id": job.parent_id,
@@ -35,22 +39,25 @@ def page(store: Store, query: JobsQuery) -> Data:
     return {"total": total, "skip": query.skip, "page_size": PAGE, "jobs": rows}
 
 
-def graph(store: Store, query: GraphQuery) -> Data:
+def graph(board: TaskBoard, query: GraphQuery) -> Data:
     """A job's dependency graph. An edge is a pair of indexes into `nodes`."""
-    found = store.read(lambda view: jobs.graph(view, query.parent))
-    index = {task.task_id: place for place, task in enumerate(found.tasks)}
+    found = store_of(board).read(partial(dependencies.graph, parent_id=query.parent))
+    vertices = [*(task.task_id for task in found.tasks), *found.groups]
+    index = {vertex: place for place, vertex in enumerate(vertices)}
+    mentions = tasks.mentions(board, found.tasks, _NODE_WIDTH)
+    nodes = [
+        mention | {"is_outside": task.parent_id != query.parent}
+        for task, mention in zip(found.tasks, mentions, strict=True)
+    ]
+    blockers = tasks.mentions(board, [blocker.task for blocker in found.blockers])
     return {
-        "nodes": [
-            {
-                "task_id": task.task_id,
-                "title": headline(title(task)),
-                "status": task.status,
-                "is_outside": task.parent_id != query.parent,
-                "stuck_behind": found.stuck_behind.get(task.task_id),
-            }
-            for task in found.tasks
-        ],
+        "nodes": nodes + [group._asdict() | {"size": n} for group, n in found.groups.items()],
         "edges": [(index[before], index[after]) for before, after in found.edges],
+        "blockers": [
+            mention | {"holds_up": count, "is_exact": count < dependencies.MAX_HELD_UP}
+            for (_, count), mention in zip(found.blockers, blockers, strict=True)
+        ],
+        "blockers_in_all": found.blockers_in_all,
         "children": found.children,
         "has_all_edges": found.has_all_edges,
     }

@@ -1,8 +1,8 @@
-"""The panels of the first screen, each worked out once for all pages.
+"""The panels of the first screen, each computed once for all pages.
 
-A panel is read again only after a delay in proportion to the CPU time that it last took, so a
-larger or busier board makes the dashboard less prompt, and not the workers slower. The delay is
-capped, unless the panel is so costly that the cap would give it a large share of a core.
+After a panel is read, it rests in proportion to the CPU time that the reading took. So a large or
+busy board slows the dashboard's updates, and leaves the CPU to the workers. A rest lasts 1.5 s at
+most, unless the panel would then use over 3% of a core.
 """
 
 import logging
@@ -20,6 +20,7 @@ from swarm._frontend.errors import NoBoard
 from swarm._frontend.truncation import visible
 from swarm._queries.activity import Activity
 from swarm._queries.attention import RecentFailures
+from swarm._queries.jobs import JobRanking
 from swarm.agents.live_replies import LiveReplies
 from swarm.dashboard import feed, jobs, panels
 from swarm.errors import SwarmError
@@ -30,9 +31,7 @@ Panels = dict[str, bytes]  # JSON, by name
 _SHARE = 0.005  # of one core, for each panel
 _JOURNAL_SHARE, _JOURNAL_SHARE_AT_REST = 0.03, 0.5
 _USUAL_LONGEST_REST, _LARGEST_SHARE, _LONGEST_REST = 1.5, 0.03, 30.0
-# Refresh after this long even without a commit, since holders go silent and workers exit without
-# one.
-_WITHOUT_A_COMMIT = 2.0
+_WITHOUT_A_COMMIT = 2.0  # seconds between refreshes, since a worker's death makes no commit
 _log = logging.getLogger("swarm.dashboard")
 
 
@@ -54,17 +53,18 @@ class Monitor:
         self._board, self._store = board, store_of(board)
         self._lock = threading.Lock()
         self.failures = RecentFailures(self._store)
+        self.ranking = JobRanking(self._store)
         self._activity = Activity(self._store)
         self._journal = _Source(self._activity.advance, 0.0)
         self._sources = {
-            "summary": _Source(partial(panels.summary, self._store), 0.4),
+            "summary": _Source(partial(panels.summary, board), 0.4),
             "attention": _Source(partial(panels.attention, board, self.failures), 0.4),
-            "jobs": _Source(partial(jobs.page, self._store, jobs.JobsQuery()), 0.4),
+            "jobs": _Source(partial(jobs.page, self.ranking, jobs.JobsQuery()), 0.4),
             "workers": _Source(partial(panels.workers, board), 1.5),
-            "pauses": _Source(partial(panels.pauses, self._store), 0.4),
-            "limits": _Source(partial(panels.limits, self._store), 0.4),
+            "pauses": _Source(partial(panels.pauses, board), 0.4),
+            "limits": _Source(partial(panels.limits, board), 0.4),
             "schedules": _Source(partial(panels.schedules, board), 1.0),
-            "spending": _Source(partial(panels.spending, self._store), 1.0),
+            "spending": _Source(partial(panels.spending, board), 1.0),
             "feed": _Source(partial(feed.page, board), 0.4),
             "replies": _Source(LiveReplies(self._store).latest, 0.0),
             "activity": _Source(self._activity.charts, 1.0),
@@ -78,6 +78,7 @@ class Monitor:
         with self._lock:
             try:
                 require_board(self._board)
+                self._store.sweep_now_and_then()  # for files that another program has added
                 version = self._store.version()
             except SwarmError as error:
                 return self._panels | {"problem": to_json(_message_of(error))}
@@ -100,7 +101,7 @@ class Monitor:
                 await self._store.watch(self._version).wait_async(_WITHOUT_A_COMMIT / 2)
 
     def hurry(self) -> None:
-        """Have the next `refresh` read everything, as after a person's action."""
+        """Make the next `refresh` read everything, as after a person's action."""
         with self._lock:
             for source in (self._journal, *self._sources.values()):
                 source.due, source.version = 0.0, None

@@ -1,11 +1,13 @@
 """The panels that show the board as it is now. Each is of bounded size."""
 
+from collections import Counter
 from dataclasses import asdict
+from functools import partial
 from itertools import islice
 
 from swarm._frontend.schedule_views import schedule_row
 from swarm._frontend.truncation import Data, clip, headline, visible
-from swarm._queries import finding, revisions
+from swarm._queries import claims, finding, revisions
 from swarm._queries.attention import (
     CauseGroup,
     RecentFailures,
@@ -14,75 +16,90 @@ from swarm._queries.attention import (
     undismissed,
     waiting_landings,
 )
-from swarm._queries.limits import ResourceUse, in_use, stored
-from swarm._queries.pauses import pauses as current_pauses
+from swarm._queries.limits import ResourceUse, in_use
 from swarm._queries.spending import all_spending
 from swarm._rules import transitions
 from swarm._rules.limits import Limit
-from swarm._storage import QuarantinedFile, Store, View
 from swarm._util.validation import storable
-from swarm.dashboard.tasks import row
+from swarm.dashboard import tasks
 from swarm.task import Task, TaskStatus
 from swarm.task_board import TaskBoard, store_of
 
 _OF_A_KIND, _LISTED, _HELD_READ = 10, 50, 200
+_WORKER_WIDTH = 20  # characters of a task's title
 
 
-def summary(store: Store) -> Data:
-    return store.read(lambda view: {"seq": view.seq, "counts": view.counts()})
+def summary(board: TaskBoard) -> Data:
+    return store_of(board).read(lambda view: {"seq": view.seq, "counts": view.counts()})
 
 
 def attention(board: TaskBoard, failures: RecentFailures) -> Data:
-    """What needs a person: a few of each kind, and how many tasks and files there are in all."""
+    """What needs a person: a few of each kind, and how many tasks and files there are in all.
+
+    `died` has every running task whose worker has died, for the panels that go by status alone.
+    """
     store, counts = store_of(board), board.counts()
-    held = list(islice(finding.tasks(store, {TaskStatus.HELD}, newest_first=True), _HELD_READ))
-    silent, groups = store.read(silent_claims), failures.groups()
-    files = undismissed(reversed(board.quarantined()))
+    newest = finding.tasks(store, {TaskStatus.HELD}, newest_first=True)
+    held, groups = list(islice(newest, _HELD_READ)), failures.groups()
+    silent = store.read(silent_claims)
     landings = [task for task in store.read(waiting_landings) if task not in silent]
+    files = undismissed(reversed(board.quarantined()))
+    single = (board.get(group.rows[0].task_id) for group in groups if len(group.rows) == 1)
+    kinds = {
+        "approval": (task for task in held if _kind_of_hold(task) == "approval"),
+        "review": (task for task in held if _kind_of_hold(task) == "review"),
+        "landing": iter(landings),
+        "silent": iter(silent),
+        "held": (task for task in held if _kind_of_hold(task) == "held"),
+        "failed": (task for task in single if task and task.status is TaskStatus.FAILED),
+    }
+    listed = [(kind, task) for kind, some in kinds.items() for task in islice(some, _OF_A_KIND)]
+    rows = tasks.rows(board, [task for _, task in listed])
+    died = store.read(lambda view: [task for task in silent if claims.has_died(view, task)])
     total = counts[TaskStatus.HELD] + counts[TaskStatus.FAILED]
-    total += len(silent) + len(landings) + len(files)
-
-    def panel(view: View) -> Data:
-        single = (view.task_numbered(g.rows[0].sequence) for g in groups if len(g.rows) == 1)
-        kinds = {
-            "approval": (task for task in held if _kind_of_hold(task) == "approval"),
-            "review": (task for task in held if _kind_of_hold(task) == "review"),
-            "landing": iter(landings),
-            "silent": iter(silent),
-            "held": (task for task in held if _kind_of_hold(task) == "held"),
-            "failed": (task for task in single if task and task.status is TaskStatus.FAILED),
-        }
-        return {
-            "total": total,
-            "tasks": [
-                _task(view, task, kind)
-                for kind, tasks in kinds.items()
-                for task in islice(tasks, _OF_A_KIND)
-            ],
-            "causes": [_cause(group) for group in groups[:_OF_A_KIND] if len(group.rows) > 1],
-            "files": [_file(view, file) for file in files[:_OF_A_KIND]],
-        }
-
-    return store.read(panel)
+    return {
+        "total": total + len(silent) + len(landings) + len(files),
+        "tasks": [
+            row | {"kind": kind, "at": _held_at(board, task) or row["at"]}
+            for (kind, task), row in zip(listed, rows, strict=True)
+        ],
+        "causes": [_cause(group) for group in groups[:_OF_A_KIND] if len(group.rows) > 1],
+        "files": [
+            {
+                "name": storable(file.name, 1000),
+                "reason": headline(visible(file.reason), 300),
+                "source": store.read(partial(state_of_source, file=file)),
+                "at": file.at,
+            }
+            for file in files[:_OF_A_KIND]
+        ],
+        "died": {
+            "task_ids": [task.task_id for task in died],
+            "by_job": Counter(task.parent_id for task in died if task.parent_id),
+        },
+    }
 
 
 def workers(board: TaskBoard) -> Data:
+    """Each live worker, with the first of the tasks that it holds."""
     alive = board.workers()
-    shown = [
-        asdict(worker) | {"task_ids": worker.task_ids[:3], "holds": len(worker.task_ids)}
-        for worker in alive[:_LISTED]
-    ]
+    first = (board.get(worker.task_ids[0]) for worker in alive[:_LISTED] if worker.task_ids)
+    mentions = tasks.mentions(board, list(filter(None, first)), _WORKER_WIDTH)
+    by_id = {mention["task_id"]: mention for mention in mentions}
+    shown = [asdict(worker) for worker in alive[:_LISTED]]
+    for worker in shown:
+        held = worker.pop("task_ids")
+        worker |= {"holds": len(held), "task": by_id.get(held[0]) if held else None}
     return {"total": len(alive), "workers": shown}
 
 
-def pauses(store: Store) -> Data:
-    found = store.read(current_pauses)
-    return _listed([asdict(each) | {"reason": clip(each.reason, 300)} for each in found])
+def pauses(board: TaskBoard) -> Data:
+    return _listed([asdict(each) | {"reason": clip(each.reason, 300)} for each in board.pauses()])
 
 
-def limits(store: Store) -> Data:
+def limits(board: TaskBoard) -> Data:
     """Each limited resource with its use, the busiest first, and the limits that are not in use."""
-    uses, declared = store.read(lambda view: (in_use(view), stored(view)))
+    uses, declared = store_of(board).read(in_use), board.limits()
     uses.sort(key=lambda use: not (use.holders or use.starts or use.next_start))
     used = {use.limit for use in uses}
     return _listed([*map(_use, uses), *(_limit(each) for each in declared if each not in used)])
@@ -94,8 +111,8 @@ def schedules(board: TaskBoard) -> Data:
     return {"total": len(found), "rows": [schedule_row(board, each) for each in found[:_LISTED]]}
 
 
-def spending(store: Store) -> Data:
-    return _listed([each.to_dict() for each in store.read(all_spending)])
+def spending(board: TaskBoard) -> Data:
+    return _listed([each.to_dict() for each in store_of(board).read(all_spending)])
 
 
 def _listed(rows: list[Data]) -> Data:
@@ -108,9 +125,9 @@ def _kind_of_hold(task: Task) -> str:
     return "review" if transitions.awaits_review(task) else "held"
 
 
-def _task(view: View, task: Task, kind: str) -> Data:
-    held_at = revisions.held_at(view, task) if task.status is TaskStatus.HELD else None
-    return row(view, task) | {"kind": kind} | ({"at": held_at} if held_at else {})
+def _held_at(board: TaskBoard, task: Task) -> float | None:
+    is_held = task.status is TaskStatus.HELD
+    return store_of(board).read(partial(revisions.held_at, task=task)) if is_held else None
 
 
 def _cause(group: CauseGroup) -> Data:
@@ -120,15 +137,6 @@ def _cause(group: CauseGroup) -> Data:
         "count": len(group.rows),
         "position": group.position,
         "at": group.failed_at,
-    }
-
-
-def _file(view: View, file: QuarantinedFile) -> Data:
-    return {
-        "name": storable(file.name, 1000),
-        "reason": headline(visible(file.reason), 300),
-        "source": state_of_source(view, file),
-        "at": file.at,
     }
 
 

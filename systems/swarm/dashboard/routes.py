@@ -13,19 +13,19 @@ from pydantic_core import to_json
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route, WebSocketRoute
 
 from swarm._frontend.errors import as_swarm_error
 from swarm._frontend.truncation import Data, visible
-from swarm.dashboard import feed, jobs, metrics, task_page, tasks
+from swarm.dashboard import feed, jobs, metrics, table, task_page, tasks
 from swarm.dashboard.actions import Action, Actions, Batch, CauseRetry, PauseChange
 from swarm.dashboard.answers import SharedAnswers
 from swarm.dashboard.guard import STATIC, Guard
 from swarm.dashboard.live import Broadcast
 from swarm.dashboard.monitor import Monitor, require_board
 from swarm.errors import InvalidInput, InvalidState, NotFound, PermissionDenied, SwarmError
-from swarm.task_board import TaskBoard, store_of
+from swarm.task_board import TaskBoard
 
 Q = TypeVar("Q", bound=BaseModel)
 
@@ -35,8 +35,8 @@ _STATUSES = {InvalidInput: 400, PermissionDenied: 403, NotFound: 404, InvalidSta
 
 
 def application(board: TaskBoard, token: str, read_only: bool) -> Starlette:
-    store, monitor = store_of(board), Monitor(board, read_only)
-    broadcast, answers = Broadcast(monitor), SharedAnswers(store)
+    monitor, tables = Monitor(board, read_only), table.Tables(board)
+    broadcast, answers = Broadcast(monitor), SharedAnswers(board)
     actions = Actions(board, monitor.failures)
 
     def reading(
@@ -44,7 +44,7 @@ def application(board: TaskBoard, token: str, read_only: bool) -> Starlette:
     ) -> Route:
         def endpoint(request: Request) -> Response:
             require_board(board)
-            asked = query.model_validate(dict(request.query_params))
+            asked = _asked(request, query)
             if shared:
                 return _json(answers.get((path, asked), lambda: answer(asked)))
             return _json(to_json(answer(asked)))
@@ -77,6 +77,11 @@ def application(board: TaskBoard, token: str, read_only: bool) -> Starlette:
         require_board(board)
         return Response(metrics.exposition(board), media_type=metrics.MEDIA_TYPE)
 
+    def download(request: Request) -> Response:
+        require_board(board)
+        text = table.as_csv(board, _asked(request, table.TableQuery))
+        return StreamingResponse(text, media_type="text/csv")
+
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
         running = asyncio.create_task(broadcast.run())
@@ -89,10 +94,12 @@ def application(board: TaskBoard, token: str, read_only: bool) -> Starlette:
             _file("/", _FILES / "index.html"),
             Route("/metrics", prometheus),
             Route("/api/state", state),
-            reading("/api/tasks", tasks.Query, partial(tasks.page, store), shared=True),
-            reading("/api/count", tasks.Query, partial(tasks.count, store), shared=True),
-            reading("/api/jobs", jobs.JobsQuery, partial(jobs.page, store), shared=True),
-            reading("/api/graph", jobs.GraphQuery, partial(jobs.graph, store), shared=True),
+            reading("/api/tasks", tasks.Query, partial(tasks.page, board), shared=True),
+            reading("/api/count", tasks.Query, partial(tasks.count, board), shared=True),
+            reading("/api/jobs", jobs.JobsQuery, partial(jobs.page, monitor.ranking), shared=True),
+            reading("/api/graph", jobs.GraphQuery, partial(jobs.graph, board), shared=True),
+            reading("/api/table", table.TableQuery, tables.page),
+            Route("/api/table.csv", download),
             reading("/api/task", task_page.TaskQuery, partial(task_page.detail, board)),
             reading("/api/diff", task_page.TaskQuery, partial(task_page.diff, board)),
             reading("/api/posts", feed.FeedQuery, lambda query: feed.page(board, query.before)),
@@ -113,6 +120,19 @@ def _file(path: str, file: Path) -> Route:
     """Serve a file from memory, since StaticFiles switches threads four times for each request."""
     response = Response(file.read_bytes(), media_type=guess_type(file)[0])
     return Route(path, response, methods=["GET"])
+
+
+def _asked(request: Request, query: type[Q]) -> Q:
+    """The request's parameters. A bad one comes from the page's address, which people can edit."""
+    try:
+        return query.model_validate(dict(request.query_params))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        if fault["type"] == "missing":
+            raise InvalidInput(f"the address needs a {fault['loc'][0]}") from None
+        raise InvalidInput(
+            f"{fault['input']!r:.80} is not valid in the address; remove it"
+        ) from None
 
 
 async def _body(request: Request) -> bytes:

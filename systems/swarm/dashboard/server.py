@@ -48,5 +48,5 @@ class Dashboard:
             self._server.run([self._socket])
 
     def stop(self) -> None:
-        """Have `run` return. Any thread may call this."""
+        """Make `run` return. Any thread may call this."""
         self._server.should_exit = True

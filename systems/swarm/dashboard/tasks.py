@@ -1,21 +1,24 @@
-"""The list of tasks."""
+"""The list of tasks, and how a task is named wherever it is mentioned."""
 
+from collections.abc import Collection, Sequence
+from functools import partial
 from itertools import islice
-from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from swarm._frontend.truncation import Data, clip, headline
-from swarm._queries import claims, git_work
+from swarm._queries import browsing, finding, git_work
 from swarm._queries.browsing import Criteria, Scan
 from swarm._rules import causes
-from swarm._rules.options import options
-from swarm._rules.titles import title
-from swarm._storage import Store, View
+from swarm._rules.decisions import options
+from swarm._rules.titles import spell, title
+from swarm.dashboard.labels import told_apart
 from swarm.task import RUNNING, Task, TaskStatus
+from swarm.task_board import TaskBoard, store_of
 
 PAGE = 25
 _LABELS_SHOWN = 3
+_NAME_WIDTH, _TITLE_READ, _TITLE_SENT = 40, 8000, 300  # characters
 
 
 class Query(BaseModel):
@@ -23,7 +26,7 @@ class Query(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    status: Literal["RUNNING"] | TaskStatus | None = None
+    status: str | None = None
     type: str | None = None
     parent: str | None = None
     label: str | None = None
@@ -31,54 +34,76 @@ class Query(BaseModel):
     q: str = Field(default="", max_length=1000)
     before: int = Field(default=0, ge=0, lt=2**40)
 
-    def scan(self, store: Store) -> Scan:
-        statuses = RUNNING if self.status == "RUNNING" else [self.status] if self.status else []
+    def scan(self, board: TaskBoard) -> Scan:
         criteria = Criteria(
-            statuses=statuses,
+            statuses=statuses_of(self.status),
             task_type=self.type,
             parent_id=self.parent,
             label=self.label,
             words=self.q,
             cause=self.cause,
         )
-        return Scan(store, criteria, self.before)
+        return Scan(store_of(board), criteria, self.before)
 
 
-def page(store: Store, query: Query) -> Data:
+def statuses_of(tab: str | None) -> Collection[TaskStatus]:
+    """Those that a tab of the page stands for. Empty means all. Raises InvalidInput."""
+    if not tab:
+        return ()
+    return RUNNING if tab.upper() == "RUNNING" else [finding.status_of(tab)]
+
+
+def page(board: TaskBoard, query: Query) -> Data:
     """Tasks, newest first. The work is bounded, so a page may be short and still have a `next`.
 
     `counts` are those of the board, or of the job. They come with the list so that the two agree.
     """
-    counts = store.read(lambda view: view.counts(query.parent or None))
-    scan = query.scan(store)
+    counts, scan = board.counts(query.parent or None), query.scan(board)
     found = list(islice(scan.tasks(), PAGE + 1))
     return {
-        "tasks": store.read(lambda view: [row(view, task) for task in found[:PAGE]]),
+        "tasks": rows(board, found[:PAGE]),
         "next": found[PAGE - 1].sequence if len(found) > PAGE else scan.next,
         "counts": counts,
     }
 
 
-def count(store: Store, query: Query) -> Data:
+def count(board: TaskBoard, query: Query) -> Data:
     """The matches from `before` as far as `next`. The caller adds up the parts."""
-    scan = query.scan(store)
+    scan = query.scan(board)
     return {"count": scan.count(), "next": scan.next}
 
 
-def row(view: View, task: Task) -> Data:
-    has_died = claims.has_died(view, task)
+def mentions(board: TaskBoard, tasks: Sequence[Task], width: int = _NAME_WIDTH) -> list[Data]:
+    """What a link to each task shows. The titles can be told apart within `width` characters."""
+    states = store_of(board).read(partial(browsing.states, tasks=tasks))
+    titles = told_apart([headline(title(task)[:_TITLE_READ], _TITLE_READ) for task in tasks], width)
+    return [
+        {"task_id": task.task_id, "title": clip(text, _TITLE_SENT), "state": state}
+        for task, text, state in zip(tasks, titles, states, strict=True)
+    ]
+
+
+def rows(board: TaskBoard, tasks: Sequence[Task]) -> list[Data]:
+    return [
+        each | _row(task, each) for task, each in zip(tasks, mentions(board, tasks), strict=True)
+    ]
+
+
+def _row(task: Task, mention: Data) -> Data:
+    has_died = mention["state"] == "DIED"
+    has_result = task.status is TaskStatus.COMPLETED and task.result is not None
     return {
-        "task_id": task.task_id,
         "sequence": task.sequence,
         "revision": task.revision,
+        "created_at": task.created_at,
         "task_type": task.task_type,
         "status": task.status,
-        "title": headline(title(task), 200),
         "labels": task.labels[:_LABELS_SHOWN],
         "agent": task.claimed_by,
-        "has_died": has_died,
         "progress": task.progress and task.progress.fraction,
         "trouble": clip(f"its worker {task.claimed_by} died" if has_died else _trouble(task), 400),
+        "result": spell(task.result, 200) if has_result else None,
+        "has_choices": bool(task.choices),
         "at": task.finished_at or task.claimed_at or task.created_at,
         "actions": options(task),
     }

@@ -46,6 +46,14 @@ class Client:
     def act(self, verb, target, **fields):
         return self.post("actions", verb=verb, target=target, **fields)
 
+    def read(self, task_id, **query):
+        """What an approval must bring back from the task's page."""
+        page = self.request("/api/task", id=task_id, **query).json
+        evidence = {"revision": page["revision"], "digest": page["digest"]}
+        if "land" in page["actions"]:
+            evidence["commit"] = self.request("/api/diff", id=task_id, **query).json["commit"]
+        return evidence
+
     def post(self, route, **fields):
         return self.request(f"/api/{route}", json.dumps(fields))
 
@@ -97,10 +105,11 @@ def repository(folder, files):
     return folder / ".git/swarm"
 
 
-def submit_for_review(board, task_id, files, verify="true", **fields):
+def submit_for_review(board, task_id, files, verify="true", agent="ada", **fields):
     landing.set_up(board, "main", verify, review=True)
-    post(board, task_id, **fields)
-    task = landing.open_worktree(board, board.claim(task_id, "ada")).task
+    if not board.get(task_id):
+        post(board, task_id, **fields)
+    task = landing.open_worktree(board, board.claim(task_id, agent)).task
     for name, text in files.items():
         Path(task.worktree, name).write_text(text)
     landing.land(board, task)
@@ -132,6 +141,7 @@ def replying(board, agent, beginning, ending=""):
             yield Chunk(text=ending, finish_reason="stop")
 
     model = {"name": "scripted", "endpoint": "http://localhost/v1", "model_name": "scripted"}
+    model["free"] = True
     create_agent(board, {"name": agent, "maturity": "intern", "role": "assistant", "model": model})
     chat = threading.Thread(
         target=execute_agent_chat_sync, args=(board, agent, "Go on."), kwargs={"client": Model()}

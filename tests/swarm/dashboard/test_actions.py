@@ -22,12 +22,67 @@ def test_every_verb_is_refused_once_its_task_has_changed(board, client):
     post(board, "pending")
     verbs = {"ask": "approve reject", "held": "resume cancel", "failed": "retry", "pending": "hold"}
     for target, names in verbs.items():
-        seen = board.get(target)
+        seen, read = board.get(target), client.read(target)
         board.add_note(target, "wait")
         for verb in names.split():
-            answer = client.act(verb, target, revision=seen.revision)
+            answer = client.act(verb, target, **read)
             assert (answer.status, answer.json["error"]["code"]) == (409, "task_changed")
         assert board.get(target).status == seen.status
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"payload": {"amount": 10.0}},
+        {"argv": ["pay", "more"]},
+        {"env": {"API_KEY": "another"}},
+        {"cwd": "/"},
+        {"description": "Pay"},
+    ],
+    ids=lambda edit: next(iter(edit)),
+)
+def test_an_approval_holds_only_for_the_content_that_was_read(board, client, edit):
+    ask_approval(board, "a", payload={"amount": 10}, argv=["pay"], env={"API_KEY": "first"})
+    read = client.read("a")
+    latest = board.update("a", **edit).revision
+    for given, code in (({}, "invalid_input"), ({"digest": read["digest"]}, "task_changed")):
+        assert client.act("approve", "a", revision=latest, **given).json["error"]["code"] == code
+        batch = client.post("batch", verb="approve", targets=[{"target": "a", **given}]).json
+        assert [each["code"] for each in batch["refused"]] == [code]
+    changes = client.request("/api/task", id="a", since=read["revision"])
+    assert [each["field"] for each in changes.json["changes"]["edits"]] == list(edit)
+    assert "first" not in changes.text and "another" not in changes.text
+    assert client.act("approve", "a", **client.read("a")).status == 204
+
+
+def test_a_task_under_a_reused_id_is_not_the_one_that_was_read(board, clock, client):
+    ask_approval(board, "a", created_at=1)
+    read = client.read("a")
+    board.cancel("a")
+    clock.advance(10)
+    board.prune(1)
+    assert "pruned" in client.request("/api/task", id="a").text
+    ask_approval(board, "a", created_at=2)
+    assert client.act("approve", "a", **read).status == 409
+    page = client.request("/api/task", id="a", since=read["revision"], created_at=1).json
+    assert page["changes"] == {"is_replaced": True}
+
+
+def test_content_that_is_cut_cannot_be_approved_until_all_is_shown(board, client):
+    ask_approval(board, "a", payload={"text": "x" * 70_000, "amount": 99_999})
+    assert client.act("approve", "a", **client.read("a")).status == 400
+    assert "99999" in client.request("/api/task", id="a", whole=True).json["payload"]
+    assert client.act("approve", "a", **client.read("a", whole=True)).status == 204
+
+
+@pytest.mark.parametrize("verb", ["hold", "cancel"])
+def test_the_attempt_of_a_dead_worker_is_lost_whatever_is_done_next(board, client, verb):
+    post(board, "a")
+    with board.presence("ada") as run:
+        board.claim("a", "ada", run_id=run.run_id)
+    assert client.act(verb, "a").status == 204
+    (attempt,) = board.get("a").attempts
+    assert (attempt.outcome, attempt.error) == ("lost", "its worker ada died")
 
 
 def test_a_hold_is_signed_by_the_user_and_keeps_its_released_reason(board, client, monkeypatch):
@@ -53,7 +108,9 @@ def test_a_tasks_page_says_what_has_changed_since_a_revision(board, client):
         ],
     }
     for unknown in (-5, seen + 100):
-        assert client.request("/api/task", id="a", since=unknown).json["changes"] is None
+        assert client.request("/api/task", id="a", since=unknown).json["changes"] == {
+            "is_unknown": True
+        }
 
 
 def test_retry_all_leaves_out_what_failed_after_the_group_was_seen(board, client):
@@ -112,8 +169,14 @@ def test_a_review_is_landed_only_as_it_was_seen(tmp_path):
         (task,) = client.panel("attention")["tasks"]
         assert (task["kind"], task["actions"]) == ("review", ["land", "send_back", "cancel"])
         assert client.request("/api/diff", id="a").json["patch"].endswith("+new\n")
-        for revision, status in ((task["revision"] - 1, 409), (task["revision"], 204)):
-            while (answer := client.act("land", "a", revision=revision)).status == 200:
+        read = client.read("a")
+        for wrong, status in (
+            ({"revision": task["revision"] - 1}, 409),
+            ({"commit": "0" * 40}, 409),
+            ({"commit": None}, 400),
+            ({}, 204),
+        ):
+            while (answer := client.act("land", "a", **read | wrong)).status == 200:
                 assert "step" in answer.json
             assert answer.status == status
         assert board.get("a").status == "COMPLETED"

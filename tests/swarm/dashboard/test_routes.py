@@ -8,8 +8,15 @@ import pytest
 
 from swarm import Task, TaskBoard
 from swarm._queries import browsing
+from swarm._queries.jobs import JobRanking
+from swarm._storage import store
+from swarm.dashboard import task_page
+from swarm.dashboard.monitor import Monitor
 from swarm.governance import Governance
 from swarm.messaging import SocialLayer
+from swarm.task_board import store_of
+from swarm.testing import run_inline
+from tests.support import until
 from tests.swarm.dashboard.rig import post, serving
 
 
@@ -58,7 +65,8 @@ def test_all_that_needs_a_person_is_listed_and_can_be_settled(board, clock, clie
     board.quarantined()[0].path.write_text(Task(task_id="torn", task_type="t").to_json())
     verbs = {"ask": "approve", "silent": "cancel", "held": "resume", "failed": "retry"}
     for target, verb in (verbs | {"torn.json": "restore"}).items():
-        assert client.act(verb, target, note="the second").status == 204
+        read = client.read(target) if verb == "approve" else {}
+        assert client.act(verb, target, note="the second", **read).status == 204
     assert client.request("/api/state").json["attention"]["total"] == 0
     assert {board.get(name).status for name in ("ask", "held", "failed", "torn")} == {"PENDING"}
     assert {board.get(name).notes[0].text for name in ("held", "silent")} == {"the second"}
@@ -82,6 +90,8 @@ def test_an_action_on_a_task_that_has_moved_on_is_refused(board, client):
         ("/api/posts", None, {"before": 2**70}, 400),
         ("/api/jobs", None, {"skip": -1}, 400),
         ("/api/graph", None, {}, 400),
+        ("/api/table", None, {"parent": "a", "skip": "x"}, 400),
+        ("/api/table.csv", None, {"parent": "a", "status": "asleep"}, 400),
         ("/api/task", None, {"id": "no/such"}, 404),
         ("/api/actions", "{", {}, 400),
         ("/api/actions", '{"verb": "prune", "target": "a"}', {}, 400),
@@ -92,6 +102,7 @@ def test_an_action_on_a_task_that_has_moved_on_is_refused(board, client):
 def test_bad_requests_are_explained(idle_client, path, body, query, status):
     answer = idle_client.request(path, body, **query)
     assert (answer.status, set(answer.json["error"])) == (status, {"code", "message"})
+    assert body or "Input should" not in answer.text
 
 
 def test_search_and_filters_page_through_every_match(board, client, monkeypatch):
@@ -126,7 +137,9 @@ def test_a_tasks_page_is_bounded_and_keeps_the_claim_secret(board, client):
     assert len(first) < 100_000
     assert claimed.claim_token not in first + client.request("/api/state").text
     second = client.request("/api/task", id="second").json
-    assert second["depends_on"] == [{"task_id": "first", "status": "CLAIMED"}]
+    assert [(t["task_id"], t["state"]) for t in second["depends_on"]["shown"]] == [
+        ("first", "CLAIMED")
+    ]
     assert "waits for 'first'" in second["why"]
 
 
@@ -151,6 +164,55 @@ def test_jobs_under_way_come_first(board, client):
         board.complete(board.claim(name, "ada"))
     jobs = client.request("/api/state").json["jobs"]["jobs"]
     assert [job["parent_id"] for job in jobs] == ["c-begun", "b-untouched", "a-finished"]
+
+
+def test_a_job_that_ends_keeps_its_place_for_a_while(board, clock):
+    for number in range(9):
+        post(board, f"n{number}", parent_id=f"job-{number}")
+    claimed = board.claim_many("ada", 9)
+    ranking = JobRanking(store_of(board))
+
+    def names():
+        return [job.parent_id for job in ranking.page(0, 8)[0]]
+
+    before = names()
+    board.complete(claimed[2])
+    assert names() == before
+    clock.advance(61)
+    assert names() == [*before[:2], *before[3:], "job-8"]
+
+
+@pytest.mark.parametrize(
+    ("result", "text"),
+    [
+        ("first\rsecond", r'"first\rsecond"'),
+        (None, "null"),
+        ("", '""'),
+        ("1", '"1"'),
+        ({"error": ""}, '{\n  "error": ""\n}'),
+        ("two\nlines", "two\nlines"),
+        ({"@python": "numpy.ndarray", "dtype": "int8", "shape": [2, 3]}, "<ndarray int8 2x3>"),
+    ],
+)
+def test_a_result_is_shown_as_it_is(board, result, text):
+    post(board, "a")
+    board.complete(board.claim("a", "ada"), result)
+    assert task_page.detail(board, task_page.TaskQuery(id="a"))["result"]["text"] == text
+
+
+def test_a_traceback_begins_in_the_users_code(board):
+    post(board, "a")
+    run_inline(board, {"t": lambda task: 1 / 0})
+    lines = board.get("a").attempts[0].traceback.splitlines()
+    assert __file__ in lines[1]
+
+
+def test_a_file_that_another_program_spoils_is_noticed_without_a_command(board, monkeypatch):
+    monkeypatch.setattr(store, "_SWEEP_PAUSE", 0)
+    post(board, "a")
+    (board.storage_path / "torn.json").write_text("{")
+    monitor = Monitor(board, read_only=True)
+    until(lambda: b"torn.json" in monitor.refresh()["attention"])
 
 
 def test_a_board_that_was_moved_is_reported_and_not_made_anew(tmp_path):

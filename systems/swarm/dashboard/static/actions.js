@@ -1,10 +1,13 @@
-// Buttons that change the board. Each request names the revision that the page showed.
+// Buttons that change the board. Each request names the version of its task that the person saw.
 
+import { go, view } from "./address.js";
 import { post, state } from "./api.js";
 import { h } from "./dom.js";
+import { draftOf, dropDraft, givenName } from "./drafts.js";
 import { sentence } from "./format.js";
 import { confirm, toast } from "./notices.js";
 import { reloadAll } from "./polling.js";
+import { awaitsDecision, forget, known } from "./reading.js";
 import { isUnsettled } from "./steady.js";
 
 export const VERBS = {
@@ -15,13 +18,13 @@ export const VERBS = {
   resume: { label: "Resume", doing: "Resuming", done: "Resumed" },
   retry: { label: "Retry", doing: "Retrying", done: "Retried" },
   hold: { label: "Hold", doing: "Holding", done: "Held" },
-  cancel: { label: "Cancel task…", doing: "Cancelling", done: "Cancelled" },
+  cancel: { label: "Cancel task", doing: "Cancelling", done: "Cancelled" },
   restore: { label: "Restore", doing: "Restoring", done: "Restored" },
   dismiss: { label: "Dismiss", doing: "Dismissing", done: "Dismissed" },
 };
 const ERROR_SHOWN = 12_000;
 
-/** After an action on one target it fires "done", or "refused" to show how its task had changed. */
+/** Fires "done" after an action on a target, and "refused" if its task had changed. */
 export const outcomes = new EventTarget();
 const underWay = new Set();
 
@@ -55,33 +58,63 @@ export function actionButton(text, means, perform, isPrimary = true) {
   return canAct() && h(isPrimary ? "button" : "button.quiet", attributes, text);
 }
 
-/** A button for each of a task's actions, the first one prominent. `note()` gives the typed text. */
-export function taskButtons({ task_id, title, status, revision, actions }, note = () => null) {
+/**
+ * A button for each of a task's actions. `page` is missing in a row. On the task's page it has
+ * `note()`, which gives the typed text, and the `commit` of the diff that is shown.
+ */
+export function taskButtons(task, page = null, isFirstPrimary = true) {
+  const { task_id, status, revision, actions } = task;
   // Heartbeats raise a running task's revision, and the server disregards them too.
   const version = ["CLAIMED", "IN_PROGRESS"].includes(status) ? status : revision;
-  const perform = (verb) => async () => {
-    const consequence = h(
-      "p.muted",
-      {},
-      "It will not run, and a result from its holder is refused. It can be retried later.",
-    );
-    if (
-      verb === "cancel" &&
-      !(await confirm(`Cancel the task “${title || task_id}”?`, "Cancel the task", consequence))
-    )
-      return;
-    await act({ verb, target: task_id, revision, note: note() });
+  const button = (verb, place) => {
+    const asksFirst = verb === "cancel" || (!page && needsThePage(verb, task));
+    const [text, means] = [VERBS[verb].label + (asksFirst ? "…" : ""), `${verb} ${task_id} ${version}`];
+    return actionButton(text, means, () => press(verb, task, page), isFirstPrimary && !place);
   };
-  return actions.map((verb, place) =>
-    actionButton(VERBS[verb].label, `${verb} ${task_id} ${version}`, perform(verb), !place),
-  );
+  return actions.map(button);
 }
 
+/** Why this cannot be done from a list, if it cannot. */
+export function needsThePage(verb, { task_id, has_choices }) {
+  if (draftOf(task_id).text) return "You have typed text for this task. Send it or delete it there.";
+  if (verb === "resume" && has_choices) return "Choose one of its answers.";
+  if (verb === "approve" && !known(task_id)?.digest) return "Read what it will run, and then approve it.";
+}
+
+async function press(verb, task, page) {
+  const target = task.task_id;
+  if (!page && needsThePage(verb, task)) {
+    go({ task: target });
+    return toast(`Nothing was done yet. ${needsThePage(verb, task)}`);
+  }
+  // A decision is for the version that was read, and not for the latest.
+  const { revision, digest } = (awaitsDecision(task) && known(target)) || task;
+  if (verb === "cancel" && !(await confirmCancelling(task))) return;
+  const evidence = ["approve", "land"].includes(verb) && { digest, commit: page?.commit };
+  await act({ verb, target, revision, note: page?.note(), ...evidence });
+}
+
+const confirmCancelling = ({ title, task_id }) =>
+  confirm(
+    `Cancel the task “${title || task_id}”?`,
+    "Cancel the task",
+    h("p.muted", {}, "It will not run, and a result from its holder is refused. It can be retried later."),
+  );
+
 export async function act(action) {
-  const { doing, done } = VERBS[action.verb];
-  const error = await send("actions", action, `${doing} ${action.target}`, () => `${done} ${action.target}`);
-  const outcome = error ? error.code === "task_changed" && "refused" : "done";
-  if (outcome) outcomes.dispatchEvent(new CustomEvent(outcome, { detail: action }));
+  const { verb, target } = action;
+  const [doing, done] = [`${VERBS[verb].doing} ${target}`, `${VERBS[verb].done} ${target}`];
+  const error = await send("actions", { ...action, by: givenName() }, doing, () => done);
+  if (!error) announceDone(action);
+  else if (error.code === "task_changed")
+    outcomes.dispatchEvent(new CustomEvent("refused", { detail: action }));
+  else if (error.code === "permission_denied" && view.task !== target) go({ task: target }); // to give a name
+}
+
+export function announceDone(action) {
+  forget(action.target);
+  if (draftOf(action.target).text === action.note) dropDraft(action.target);
+  outcomes.dispatchEvent(new CustomEvent("done", { detail: action }));
 }
 
 /** Post a change, and say how it goes. `report(answer)` words success. Resolves to any error. */

@@ -3,7 +3,7 @@
 import { href, view } from "./address.js";
 import { state } from "./api.js";
 import { h } from "./dom.js";
-import { compact, duration, now, number, sum, timeOfDay } from "./format.js";
+import { compact, duration, now, number, plural, sum, timeOfDay } from "./format.js";
 import { empty, status, tab } from "./parts.js";
 import { show } from "./steady.js";
 
@@ -12,6 +12,7 @@ const WAIT_SCALES = [
 ];
 
 export function drawActivity() {
+  if (!state.activity) return;
   const { spans, running, loading } = state.activity;
   const name = Object.hasOwn(spans, view.span) ? view.span : fittingSpan(spans);
   const span = spans[name];
@@ -46,11 +47,11 @@ function throughput(span) {
   const height = (count) => (100 * count * perMinute) / top;
   const block = (tone, x, count, below) =>
     h("rect", { tone, x: x + 0.12, width: 0.76, y: 100 - height(count + below), height: height(count) });
-  const total = (name) => number(sum(span.buckets.map((bucket) => bucket[name])));
+  const total = (name) => sum(span.buckets.map((bucket) => bucket[name]));
   return plot(span, {
     caption: [
-      h("span.figure", {}, total("completed")),
-      h("span.muted", {}, `completed · ${total("failed")} attempts failed`),
+      h("span.figure", {}, number(total("completed"))),
+      h("span.muted", {}, `completed · ${plural(total("failed"), "attempt")} failed`),
     ],
     legend: "per minute",
     scale: [top, top / 2].map((value) => (value < 1 ? Number(value.toPrecision(2)) : compact(value))),
@@ -121,8 +122,10 @@ function plot(span, { caption, legend, scale, describe, marks }) {
 function timeline(span, running) {
   const start = now() - span.seconds;
   const lanes = new Map(Object.entries(span.lanes));
+  const died = new Set(state.attention?.died.task_ids);
   for (const [agent, since, id] of running) {
-    lanes.set(agent ?? "", [...(lanes.get(agent ?? "") ?? []), [since, now(), id, "running", false]]);
+    const run = [since, now(), id, died.has(id) ? "died" : "running", false];
+    lanes.set(agent ?? "", [...(lanes.get(agent ?? "") ?? []), run]);
   }
   const percent = (seconds) => `${(100 * seconds) / span.seconds}%`;
   const attempt = ([from, to, id, outcome, several]) =>

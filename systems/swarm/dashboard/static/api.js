@@ -3,6 +3,7 @@
 const token = new URLSearchParams(location.search).get("token");
 const READ_TIMEOUT = 15_000;
 const WRITE_TIMEOUT = 40_000; // longer than the server waits for the board's lock
+const DOWNLOAD_TIMEOUT = 900_000;
 const SILENCE = 4000; // the server sends a frame about every second
 const LONGEST_SILENCE = 15_000;
 const SLOWEST_RETRY = 2000;
@@ -16,9 +17,9 @@ async function call(path, timeout, options = {}) {
   try {
     const headers = { Authorization: `Bearer ${token}` };
     response = await fetch(path, { ...options, headers, signal: AbortSignal.timeout(timeout) });
-    body = await (response.headers.get("Content-Type") === "application/json"
-      ? response.json()
-      : response.text());
+    const type = response.headers.get("Content-Type");
+    if (type?.startsWith("text/csv")) body = await response.blob();
+    else body = await (type === "application/json" ? response.json() : response.text());
   } catch {
     throw new Error("the server does not answer");
   }
@@ -29,9 +30,16 @@ async function call(path, timeout, options = {}) {
   });
 }
 
-export function get(route, query = {}) {
+export function get(route, query = {}, timeout = READ_TIMEOUT) {
   const given = Object.entries(query).filter(([, value]) => value != null);
-  return call(`/api/${route}?${new URLSearchParams(given)}`, READ_TIMEOUT);
+  return call(`/api/${route}?${new URLSearchParams(given)}`, timeout);
+}
+
+/** Save an answer as a file. A plain link would leave the token in the browser's list of downloads. */
+export async function download(route, query, name) {
+  const url = URL.createObjectURL(await get(route, query, DOWNLOAD_TIMEOUT));
+  Object.assign(document.createElement("a"), { href: url, download: name }).click();
+  setTimeout(URL.revokeObjectURL, READ_TIMEOUT, url);
 }
 
 export const post = (route, body) =>

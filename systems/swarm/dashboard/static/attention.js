@@ -6,13 +6,14 @@ import { state } from "./api.js";
 import { $, h } from "./dom.js";
 import { number, plain, plural, sum } from "./format.js";
 import { empty, rows, tag, taskLink, when } from "./parts.js";
+import { noteListed } from "./reading.js";
 import { inShownOrder, show } from "./steady.js";
 
 const FOLDED = 3; // of each kind, so that one kind cannot hide the others
 const KINDS = ["approval", "review", "landing", "silent", "held", "failed", "quarantined"];
 const SOURCES = {
   restored: "Already restored from the journal.",
-  missing: "Not on the board: mend the file in quarantine/, then restore it.",
+  missing: "Not on the board. To add it, mend the file in quarantine/ and restore it.",
   journal: "Damaged bytes of the journal.",
 };
 
@@ -35,10 +36,7 @@ export function drawAttention() {
   show(
     "#attention .body",
     total
-      ? [
-          rows(shown.map(row)),
-          footer(total - sum(current.map((item) => item.count ?? 1)), items.length > current.length),
-        ]
+      ? [rows(shown.map(row)), footer(total - tasksIn(current), items.length - current.length)]
       : empty(
           "Nothing needs you",
           "Approvals, reviews, questions, failures, silent holders and damaged files appear here.",
@@ -46,29 +44,35 @@ export function drawAttention() {
   );
 }
 
-function footer(left, canUnfold) {
+const tasksIn = (items) => sum(items.map((item) => item.count ?? 1));
+
+/** `left` counts tasks and files, and `folded` the rows that are at hand but not shown. */
+function footer(left, folded) {
   const unfold = () => {
     isUnfolded = true;
     drawAttention();
   };
   const list = (status, text) =>
     h("a.button.quiet", { href: href({ ...noFilters, status }), "data-shows": "#tasks" }, text);
-  const ways = canUnfold
-    ? h("button.quiet", { onclick: unfold }, `Show ${number(left)} more`)
-    : [`${number(left)} more`, list("HELD", "All held"), list("FAILED", "All failed")];
+  const ways =
+    folded > 0
+      ? h("button.quiet", { onclick: unfold }, `Show ${number(folded)} more`)
+      : [`${number(left)} more`, list("HELD", "All held"), list("FAILED", "All failed")];
   return left > 0 && h("p.foot", {}, ways);
 }
 
 function taskItem(task) {
-  const { task_id, kind, has_died, agent, trouble, at } = task;
+  const { task_id, kind, state, agent, trouble, at } = task;
+  const hasDied = state === "DIED";
+  noteListed(task);
   const review = () => h("a.button", { href: href({ task: task_id }) }, "See diff");
   return {
     key: `${kind} ${task_id}`,
     target: task_id,
     kind,
-    tone: has_died ? "died" : kind,
+    tone: hasDied ? "died" : kind,
     name: () => taskLink(task_id, task.title),
-    why: kind === "silent" && !has_died ? `no word from ${agent}` : plain(trouble),
+    why: kind === "silent" && !hasDied ? `no word from ${agent}` : plain(trouble),
     at,
     buttons: kind === "review" ? review : () => taskButtons(task),
   };

@@ -3,7 +3,7 @@
 import { actionButton, send } from "./actions.js";
 import { state } from "./api.js";
 import { $, h } from "./dom.js";
-import { ago, compact, date, duration, now, number, plural, sentence } from "./format.js";
+import { ago, compact, date, duration, money, now, number, plural, sentence } from "./format.js";
 import { bar, showList, tag, taskLink, when } from "./parts.js";
 import { show } from "./steady.js";
 
@@ -113,14 +113,6 @@ function schedule({ name, cron, every, timezone, next_at, last_at, last_task_id,
 }
 
 export const drawSpending = () => drawCard("spending", spending, "swarm agents list");
-
-const money = (cost) =>
-  cost.toLocaleString(
-    "en",
-    cost >= 1 || !cost
-      ? { minimumFractionDigits: 2, maximumFractionDigits: 2 }
-      : { maximumSignificantDigits: 2 },
-  );
 
 function spending({ agent_id, calls, tokens, cost, max_cost, max_tokens, exhausted }) {
   const outOf = (used, cap, format) => (cap === null ? format(used) : `${format(used)} of ${format(cap)}`);

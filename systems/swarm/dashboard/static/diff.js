@@ -9,13 +9,16 @@ const RETRY_AFTER = 3000;
 /** Only the open task's is kept. A commit's diff never changes, so it is fetched once. */
 let latest = {};
 
-/** Null unless the task waits for review. `redraw` is called once the diff has arrived. */
-export function diffOf({ task_id, actions, review }, redraw) {
+/**
+ * Null unless the task waits for review. Otherwise the `body` to draw, and the `commit` once that
+ * has all of the diff. `redraw` is called when the diff has arrived.
+ */
+export function diffOf({ task_id, actions, review }, whole, redraw) {
   if (!actions.includes("land")) return null;
-  const key = `${task_id} ${review.commit}`;
+  const key = `${task_id} ${review.commit} ${whole}`;
   if (latest.key !== key || performance.now() > latest.retryAt) {
     const mine = (latest = { key, error: latest.key === key && latest.error });
-    get("diff", { id: task_id })
+    get("diff", { id: task_id, whole })
       .then(
         (diff) => Object.assign(mine, { diff }),
         (error) => Object.assign(mine, { error, retryAt: performance.now() + RETRY_AFTER }),
@@ -23,18 +26,13 @@ export function diffOf({ task_id, actions, review }, redraw) {
       .then(redraw);
   }
   const { diff, error } = latest;
-  if (!diff)
-    return h("p.muted", {}, error ? `The diff cannot be shown. ${sentence(error.message)}` : "Loading…");
-  return [
-    h("pre", {}, diff.summary),
-    h(
-      "pre.diff",
-      { tabindex: 0 },
-      stretches(diff.patch).map(({ tone, text }) => h("span", { tone }, text)),
-    ),
-    diff.is_cut &&
-      h("p.muted", {}, "This is only its beginning. See all of it with ", h("code", {}, "swarm diff")),
-  ];
+  if (!diff) {
+    const text = error ? `The diff cannot be shown. ${sentence(error.message)}` : "Loading…";
+    return { body: h("p.muted", {}, text) };
+  }
+  const lines = stretches(diff.patch).map(({ tone, text }) => h("span", { tone }, text));
+  const body = [h("pre", {}, diff.summary), h("pre.diff", { tabindex: 0 }, lines)];
+  return { body, commit: diff.commit, isCut: !diff.commit };
 }
 
 /** Consecutive lines of one kind are joined, which keeps a long diff cheap to draw. */

@@ -3,8 +3,9 @@
 const SVG = new Set(["svg", "g", "rect", "path", "title"]);
 const PROPERTIES = ["onclick", "oninput", "onkeydown", "onpointerenter", "onpointerleave", "onfocus"];
 const KEPT_ATTRIBUTES = new Set(["open", "tabindex"]); // the browser and steady.js set these
-// Control characters, and those that would make text read in another order.
-const MISLEADING = /[\0-\x08\x0b\x0c\x0e-\x1f\u202a-\u202e\u2066-\u2069]/g;
+// Control characters, invisible ones, and those that would make text read in another order.
+const MISLEADING =
+  /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2060\u2066-\u2069\ufeff]|\r(?!\n)/g;
 
 /** `h("a.mono.cut", {href}, ...children)`. Children that are null, false or "" are left out. */
 export function h(selector, attributes = {}, ...children) {
@@ -65,10 +66,8 @@ function update(old, fresh) {
     else old.setAttribute(name, value);
   }
   for (const name of PROPERTIES) old[name] = fresh[name];
-  if (old instanceof HTMLInputElement) {
-    old.checked = fresh.checked;
-    if (old.value !== fresh.value) old.value = fresh.value;
-  }
+  if (old instanceof HTMLInputElement) old.checked = fresh.checked;
+  if (old.matches("input, textarea") && old.value !== fresh.value) old.value = fresh.value;
   render(old, ...fresh.childNodes);
 }
 

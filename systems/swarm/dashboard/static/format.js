@@ -49,3 +49,11 @@ const calendar = new Intl.DateTimeFormat([], { dateStyle: "medium", timeStyle: "
 
 export const timeOfDay = (moment) => clock.format(moment * 1000);
 export const date = (moment) => (Math.abs(moment) < 8e12 ? calendar.format(moment * 1000) : "");
+
+export const money = (cost) =>
+  cost.toLocaleString(
+    "en",
+    cost >= 1 || !cost
+      ? { minimumFractionDigits: 2, maximumFractionDigits: 2 }
+      : { maximumSignificantDigits: 2 },
+  );

@@ -1,10 +1,10 @@
 // The progress of each job.
 
-import { href, view } from "./address.js";
+import { view } from "./address.js";
 import { state } from "./api.js";
 import { h } from "./dom.js";
 import { number, sum } from "./format.js";
-import { bar, empty, outdated, pageLink, rows } from "./parts.js";
+import { bar, empty, jobLink, outdated, pageLink, rows } from "./parts.js";
 import { Poller } from "./polling.js";
 import { show } from "./steady.js";
 
@@ -36,9 +36,13 @@ export function drawJobs() {
 
 function job({ parent_id, title, counts }) {
   const total = sum(Object.values(counts));
+  const inProgress = counts.CLAIMED + counts.IN_PROGRESS;
+  const deaths = state.attention?.died.by_job ?? {};
+  const died = Math.min(Object.hasOwn(deaths, parent_id) ? deaths[parent_id] : 0, inProgress);
   const parts = Object.entries({
     completed: counts.COMPLETED,
-    running: counts.CLAIMED + counts.IN_PROGRESS,
+    running: inProgress - died,
+    died,
     held: counts.HELD,
     failed: counts.FAILED,
     cancelled: counts.CANCELLED,
@@ -47,19 +51,13 @@ function job({ parent_id, title, counts }) {
     .slice(1)
     .filter(([, count]) => count)
     .map(([name, count]) => `${number(count)} ${name}`);
-  const link = {
-    href: href({ parent: parent_id }),
-    title: parent_id,
-    "data-shows": "#job",
-    "aria-current": parent_id === view.parent || null,
-  };
   return h(
     "li",
     { "data-key": parent_id },
     h(
       "div.line",
       {},
-      h("a.cut", link, title || parent_id),
+      jobLink(parent_id, title || parent_id),
       h("span.count.end", {}, `${Math.floor((100 * counts.COMPLETED) / total)}%`),
     ),
     bar(parts.map(([tone, count]) => [tone, count / total])),

@@ -13,6 +13,7 @@ import { drawJobs } from "./jobs.js";
 import { warn } from "./notices.js";
 import { followAll, refreshDue } from "./polling.js";
 import { focus, show } from "./steady.js";
+import { drawTable } from "./table.js";
 import { drawTask } from "./task.js";
 import { drawTasks } from "./tasks.js";
 import { drawReplies, drawWorkers } from "./workers.js";
@@ -20,7 +21,7 @@ import { drawReplies, drawWorkers } from "./workers.js";
 const PANELS = {
   board: [drawBoard],
   problem: [drawWarning],
-  attention: [drawAttention],
+  attention: [drawAttention, drawJobs, drawActivity],
   activity: [drawActivity],
   jobs: [drawJobs],
   workers: [drawWorkers],
@@ -72,6 +73,7 @@ function drawPanels(panels) {
 function drawAll() {
   drawPanels(state);
   drawGraph();
+  drawTable();
   drawTasks();
   drawTask();
 }
@@ -93,21 +95,23 @@ function onStatus(status) {
   drawWarning();
 }
 
-// A link with `data-shows` changes a card elsewhere on the page, and takes the person to it.
-let destination = null;
+// A link with `data-shows` changes a card elsewhere on the page, and takes the person to it. One
+// with `data-top` only scrolls there, and keeps the focus.
+let followed = null;
 
 addEventListener("click", (click) => {
-  const link = click.target.closest("a[data-shows]");
+  const link = click.target.closest("a[data-shows], a[data-top]");
   if (!link || click.ctrlKey || click.metaKey || click.shiftKey) return;
-  destination = $(link.dataset.shows);
+  followed = { ...link.dataset };
   if (link.hash === location.hash) goToDestination();
 });
 
 function goToDestination() {
-  if (!destination) return;
-  focus(destination);
-  destination.scrollIntoView();
-  destination = null;
+  if (!followed) return;
+  const destination = $(followed.shows ?? followed.top);
+  if (followed.shows) focus(destination);
+  if (followed.shows || destination.getBoundingClientRect().top < 0) destination.scrollIntoView();
+  followed = null;
 }
 
 onNavigate(() => {

@@ -1,5 +1,6 @@
 // Messages at the bottom of the screen, and the question before a drastic action.
 
+import { onNavigate } from "./address.js";
 import { $, h } from "./dom.js";
 import { show } from "./steady.js";
 
@@ -18,7 +19,7 @@ export const warn = (text) => show("#problem", text);
 /** An open task covers the page and hides it from screen readers, so the messages move into it. */
 export const moveNoticesTo = (parent) => parent.append($("#notices"));
 
-/** Resolves to whether the person chose `yes`. */
+/** Resolves to whether the person chose `yes`. Without that, they can only go back. */
 export function confirm(question, yes, ...details) {
   const dialog = $("#confirm");
   const choice = (text, value, attributes) =>
@@ -26,10 +27,12 @@ export function confirm(question, yes, ...details) {
   show(
     "#confirm",
     h("h2.prose", { id: "question" }, question),
-    details,
-    h("div.actions", {}, choice("Go back", "", { autofocus: "" }), choice(yes, "yes")),
+    h("div.details", {}, details),
+    h("div.actions", {}, choice("Go back", "", { autofocus: "" }), yes && choice(yes, "yes")),
   );
   dialog.returnValue = "";
   dialog.showModal();
   return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
 }
+
+onNavigate(() => $("#confirm").close());

@@ -1,12 +1,21 @@
 // Small pieces that several panels show.
 
-import { href } from "./address.js";
+import { href, noFilters, view } from "./address.js";
 import { h } from "./dom.js";
-import { ago, date, label, number } from "./format.js";
+import { ago, date, label, number, sum } from "./format.js";
 import { show } from "./steady.js";
+
+const TABS = ["", "PENDING", "RUNNING", "HELD", "FAILED", "COMPLETED", "CANCELLED"];
 
 export const taskLink = (id, text) =>
   h(text ? "a.cut.name" : "a.cut.name.mono", { href: href({ task: id }), title: id }, text || id);
+
+export function jobLink(parent, text = parent) {
+  const address = href({ ...noFilters, task: null, parent });
+  const isOpen = parent === view.parent || null;
+  return h("a.cut", { href: address, title: parent, "data-shows": "#job", "aria-current": isOpen }, text);
+}
+
 export const status = (name) => h("span.status", { tone: name }, label(name));
 export const tag = (name) => h("span.tag", { tone: name }, label(name));
 export const when = (moment) => h("time.end", moment ? { title: date(moment) } : {}, moment && ago(moment));
@@ -24,12 +33,36 @@ export const outdated = ({ answer, error }) =>
 export const tab = (isChosen, changes, ...content) =>
   h("a.button.quiet", { href: href(changes), "aria-current": isChosen || null }, content);
 
-/** A link to another page of a list. Without `changes` it stays in place, so that it keeps focus. */
-export const pageLink = (text, changes) =>
+/** `counts` by status, with the sums that the tabs "" and RUNNING stand for. */
+export const tabCounts = (counts) =>
+  counts && { ...counts, "": sum(Object.values(counts)), RUNNING: counts.CLAIMED + counts.IN_PROGRESS };
+
+/** A tab for each status. `changes(name)` says what choosing it does to the address. */
+export function statusTabs(chosen, changes, counts) {
+  const totals = tabCounts(counts);
+  const count = (name) => totals && h("span.count", {}, number(totals[name]));
+  return TABS.map((name) => tab(name === (chosen ?? ""), changes(name), label(name || "all"), count(name)));
+}
+
+/**
+ * A link to another page of a list, which scrolls back to the element `top`. Without `changes` it
+ * stays in place, so that it keeps focus.
+ */
+export const pageLink = (text, changes, top = null) =>
   h(
     "a.button.quiet",
-    { "data-key": text, href: href(changes || {}), "aria-disabled": !changes || null },
+    { "data-key": text, href: href(changes || {}), "data-top": top, "aria-disabled": !changes || null },
     text,
+  );
+
+/** A titled part of a task's page. Nothing if it has no body. */
+export const section = (title, body, remark) =>
+  body &&
+  h(
+    "section",
+    { "data-key": title },
+    h("div.line", {}, h("h3", {}, title), remark && h("span.muted", {}, remark)),
+    body,
   );
 
 /** `shares` are pairs of a tone and a part of the whole, from 0 to 1. */

@@ -1,15 +1,28 @@
 // Selecting tasks in the list, and acting on them together.
 
-import { VERBS, acceptClick, actionButton, canAct, outcomes, send } from "./actions.js";
+import {
+  VERBS,
+  acceptClick,
+  actionButton,
+  announceDone,
+  canAct,
+  needsThePage,
+  outcomes,
+  send,
+} from "./actions.js";
+import { changeList, content } from "./content.js";
 import { h } from "./dom.js";
+import { givenName } from "./drafts.js";
 import { number, plural, sentence } from "./format.js";
-import { confirm } from "./notices.js";
+import { confirm, toast } from "./notices.js";
 import { taskLink } from "./parts.js";
+import { awaitsDecision, known, load, noteListed, noteRead } from "./reading.js";
 import { show } from "./steady.js";
 
 const BULK_VERBS = ["approve", "resume", "retry", "hold", "reject", "cancel"];
 const CONFIRMED = ["approve", "reject", "cancel"];
 const NAMED = 8;
+const AT_ONCE = 6; // requests
 
 /** By id, each task as it was when it was selected. It lasts across pages and filters. */
 const selected = new Map();
@@ -37,18 +50,23 @@ export function checkbox(tasks, name) {
   return canAct() && h("label.check", {}, some.length > 0 && h("input", attributes));
 }
 
-export function drawSelection() {
+/** `listed` are the tasks in the list now. */
+export function drawSelection(listed) {
+  listed.forEach(noteListed);
+  const isSettled = ({ target, verb }) =>
+    listed.some((task) => task.task_id === target && !task.actions.includes(verb));
+  leftAlone = leftAlone.filter((each) => !each.wasOpen || !isSettled(each));
+  for (const each of leftAlone) each.wasOpen = !isSettled(each); // else it was refused for that reason
   const clear = () => {
     selected.clear();
     redraw();
   };
   const button = (verb) => {
     const tasks = [...selected.values()].filter((task) => task.actions.includes(verb));
-    const text = `${verb === "cancel" ? "Cancel" : VERBS[verb].label} ${plural(tasks.length, "task")}`;
-    const label = CONFIRMED.includes(verb) ? `${text}…` : text;
+    const label = offer(verb, tasks) + (CONFIRMED.includes(verb) ? "…" : "");
     return (
       tasks.length > 0 &&
-      actionButton(label, `selection ${verb}`, () => apply(verb, tasks, text), verb !== "cancel")
+      actionButton(label, `selection ${verb}`, () => apply(verb, tasks), verb !== "cancel")
     );
   };
   show(
@@ -89,27 +107,85 @@ function refusal({ target, title, revision, verb, code, message }) {
       click.preventDefault();
       outcomes.dispatchEvent(new CustomEvent("refused", { detail: { target, revision, verb } }));
     };
-  const why = hasChanged ? "It changed after you selected it." : sentence(message);
+  const why = hasChanged ? "It changed after you saw it." : sentence(message);
   return h("p.line", { "data-key": target }, link, h("span.muted.cut", { title: why }, why));
 }
 
-async function apply(verb, tasks, text) {
-  const names = tasks.slice(0, NAMED).map((task) => h("li.cut", {}, task.title || task.task_id));
-  const rest = tasks.length > NAMED && h("li", {}, `and ${number(tasks.length - NAMED)} more`);
-  if (CONFIRMED.includes(verb) && !(await confirm(`${text}?`, text, h("ul.muted", {}, names, rest)))) return;
-  const targets = tasks.map(({ task_id, revision }) => ({ target: task_id, revision }));
+const offer = (verb, tasks) =>
+  `${verb === "cancel" ? "Cancel" : VERBS[verb].label} ${plural(tasks.length, "task")}`;
+const nameOf = (task) => task.title || task.task_id;
+
+async function apply(verb, tasks) {
+  const seen = (task) => ({ ...task, ...(awaitsDecision(task) && known(task.task_id)) });
+  const chosen = tasks.map((task) => ({ ...seen(task), target: task.task_id, verb }));
+  if (verb === "approve") await readAll(chosen);
+  const isConfirmed = !CONFIRMED.includes(verb) || (await confirmation(verb, chosen));
+  if (!isConfirmed && chosen.some((each) => !each.message)) return;
+  for (const each of chosen.filter((each) => !each.message)) {
+    if (each.page) noteRead(each.page);
+    each.message = needsThePage(verb, each);
+  }
+  const going = chosen.filter((each) => !each.message);
+  const targets = going.map(({ target, revision, page }) => ({ target, revision, digest: page?.digest }));
   const report = ({ done, refused }) => {
-    const byId = new Map(tasks.map((task) => [task.task_id, task]));
-    leftAlone = refused.map((each) => ({ ...byId.get(each.target), ...each, verb }));
-    const left = refused.length > 0 ? `. Left ${number(refused.length)} alone.` : "";
+    const byId = new Map(refused.map((each) => [each.target, each]));
+    for (const each of going)
+      byId.has(each.target) ? Object.assign(each, byId.get(each.target)) : announceDone(each);
+    leftAlone = chosen.filter((each) => each.message);
+    const left = leftAlone.length > 0 ? `. Left ${number(leftAlone.length)} alone.` : "";
     return `${VERBS[verb].done} ${plural(done, "task")}${left}`;
   };
-  const error = await send(
-    "batch",
-    { verb, targets },
-    `${VERBS[verb].doing} ${plural(tasks.length, "task")}`,
-    report,
-  );
+  const doing = `${VERBS[verb].doing} ${plural(going.length, "task")}`;
+  const error = await send("batch", { verb, targets, by: givenName() }, doing, report);
   if (!error) for (const task of tasks) selected.delete(task.task_id);
   redraw();
 }
+
+/** Give each its `page`, and a `message` if it cannot be approved along with others. */
+async function readAll(chosen) {
+  toast(`Reading ${plural(chosen.length, "task")}…`, null);
+  const read = async (each) => {
+    each.page = await load(each.target).catch((error) => void (each.message = error.message));
+    if (each.page?.changes) Object.assign(each, { code: "task_changed", message: "it has changed" });
+    else if (each.page && !each.page.digest) each.message = "it is too long to show here, so open it";
+  };
+  for (let at = 0; at < chosen.length; at += AT_ONCE)
+    await Promise.all(chosen.slice(at, at + AT_ONCE).map(read));
+  toast(null);
+}
+
+/** An approval shows all that each task will run. For other verbs, a few names are enough. */
+function confirmation(verb, chosen) {
+  const [going, left] = [chosen.filter((each) => !each.message), chosen.filter((each) => each.message)];
+  const text = going.length > 0 && offer(verb, going);
+  if (verb !== "approve") {
+    const names = going.slice(0, NAMED).map((task) => h("li.cut", {}, nameOf(task)));
+    const rest = going.length > NAMED && h("li", {}, `and ${number(going.length - NAMED)} more`);
+    return confirm(`${text}?`, text, h("ul.muted", {}, names, rest));
+  }
+  const leftOut = (each) =>
+    h(
+      "section.changes",
+      {},
+      h("b", {}, `Left out: ${nameOf(each)}`),
+      sentence(`${each.message}.`),
+      each.page && changeList(each.page),
+    );
+  const whole = ({ page }) =>
+    h(
+      "div.sections.to-decide",
+      {},
+      h(
+        "div",
+        {},
+        h("b.prose", {}, page.description || nameOf(page)),
+        h("p.muted.prose", {}, `${page.task_id}: ${page.question}`),
+      ),
+      content(page),
+    );
+  return confirm(text ? `${text}?` : "Nothing can be approved", text, left.map(leftOut), going.map(whole));
+}
+
+outcomes.addEventListener("done", ({ detail }) => {
+  leftAlone = leftAlone.filter((each) => each.target !== detail.target);
+});

@@ -1,22 +1,30 @@
 // The list of tasks, with its search and filters.
 
-import { filters, go, href, onNavigate, view } from "./address.js";
+import { bindSearch, filters, href, view } from "./address.js";
 import { pauseButton } from "./controls.js";
 import { $, h } from "./dom.js";
-import { label, number, plain, plural, sentence, sum } from "./format.js";
-import { bar, empty, outdated, pageLink, rows, status, tab, taskLink, when } from "./parts.js";
+import { plain, plural, sentence } from "./format.js";
+import {
+  bar,
+  empty,
+  outdated,
+  pageLink,
+  rows,
+  status,
+  statusTabs,
+  tabCounts,
+  taskLink,
+  when,
+} from "./parts.js";
 import { Poller } from "./polling.js";
 import { checkbox, drawSelection, onSelectionChange } from "./selection.js";
 import { inShownOrder, show } from "./steady.js";
 
-const TABS = ["", "PENDING", "RUNNING", "HELD", "FAILED", "COMPLETED", "CANCELLED"];
 const CHIPS = { parent: "job", type: "type", label: "label", cause: "cause" };
 const PAGE = 25;
 const MOST_ROWS = 4 * PAGE; // while the list stands still and new tasks go last
-const TYPING_PAUSE = 200;
 const CHECKBOX_REACH = 8; // pixels to the right of the checkboxes in which the pointer counts as on them
 
-const search = $("#tasks input");
 const body = $("#tasks .body");
 const cursors = () => view.pages?.split(",") ?? [];
 /** Whether there is a filter for which the index keeps no count. */
@@ -61,16 +69,12 @@ const matches = new Poller({
 });
 
 export function drawTasks() {
-  const counts = lastPage?.counts;
-  const totals = counts && {
-    ...counts,
-    "": sum(Object.values(counts)),
-    RUNNING: counts.CLAIMED + counts.IN_PROGRESS,
-  };
-  const statusTab = (name) => {
-    const count = totals && !isNarrowed() && h("span.count", {}, number(totals[name]));
-    return tab(name === (view.status ?? ""), { status: name, cause: null }, label(name || "all"), count);
-  };
+  const totals = tabCounts(lastPage?.counts);
+  const tabs = statusTabs(
+    view.status,
+    (status) => ({ status, cause: null }),
+    !isNarrowed() && lastPage?.counts,
+  );
   const page = list.answer ?? (list.error ? null : lastPage);
   const wanted = (page?.tasks ?? []).map((task) => ({ ...task, key: task.task_id }));
   const standsStill = isPointingAtCheckboxes && list.answer;
@@ -82,10 +86,10 @@ export function drawTasks() {
   show(
     "#tasks .toolbar",
     checkbox(tasks, "Select all on this page"),
-    h("nav.tabs", { "aria-label": "Status" }, TABS.map(statusTab)),
+    h("nav.tabs", { "aria-label": "Status" }, tabs),
   );
   show("#tasks .body", outdated(list), tasks.length ? rows(tasks.map(row)) : nothing(totals), pager(page));
-  drawSelection();
+  drawSelection(wanted);
 }
 
 function matchCount(page, totals) {
@@ -106,7 +110,7 @@ function nothing(totals) {
   if (list.error) return empty("The tasks could not be read", sentence(list.error.message));
   if (!list.answer || list.answer.isPartial) return empty(isNarrowed() ? "Searching…" : "Loading…");
   if (!totals[""] && !view.parent)
-    return empty("The board is empty", "Add a task with ", h("code", {}, 'swarm add "Fix the parser"'));
+    return empty("The board is empty", "Add a task with ", h("code", {}, 'swarm add --command "echo hello"'));
   return empty(
     "No task matches",
     view.q && "Search looks at ids, descriptions, labels, agents, notes, errors, payloads and results.",
@@ -118,12 +122,17 @@ function pager(page) {
   const older = list.answer?.next && !page.isPartial && { pages: [...cursors(), page.next].join() };
   return (
     (view.pages || page?.next) &&
-    h("p.foot", { "data-key": "pager" }, pageLink("← Newer", newer), pageLink("Older →", older))
+    h(
+      "p.foot",
+      { "data-key": "pager" },
+      pageLink("← Newer", newer, "#tasks"),
+      pageLink("Older →", older, "#tasks"),
+    )
   );
 }
 
 function row(task) {
-  const isRunning = ["CLAIMED", "IN_PROGRESS"].includes(task.status);
+  const isRunning = ["CLAIMED", "IN_PROGRESS"].includes(task.state);
   const trouble = plain(task.trouble);
   const filter = (selector, name, value) =>
     h(selector, { href: href({ [name]: value }), title: `Show only this ${name}` }, value);
@@ -131,7 +140,7 @@ function row(task) {
     task.isGone ? "li.gone" : "li",
     { "data-key": task.task_id },
     checkbox([task], `Select ${task.task_id}`),
-    status(task.has_died ? "died" : task.status),
+    status(task.state),
     h(
       "div.line",
       {},
@@ -139,7 +148,8 @@ function row(task) {
       isRunning && task.progress !== null && bar([["running", task.progress]]),
       task.labels.map((name) => filter("a.tag.cut.wide", "label", name)),
       trouble && h("span.muted.cut.trouble", { title: trouble }, trouble),
-      task.title && !trouble && h("span.mono.muted.cut.wide.end", {}, task.task_id),
+      task.result && h("span.mono.muted.cut.result", { title: task.result }, `→ ${task.result}`),
+      task.title && !trouble && !task.result && h("span.mono.muted.cut.wide.end", {}, task.task_id),
     ),
     filter("a.muted.cut.wide", "type", task.task_type),
     h("span.muted.cut.wide", {}, task.agent),
@@ -156,24 +166,5 @@ body.onpointermove = body.onpointerleave = ({ type, pointerType, clientX }) => {
   if (was && !isPointingAtCheckboxes) drawTasks();
 };
 
-let typing = null;
-let isRefining = false; // one entry in the history is enough for all that is typed in one go
-
-search.value = view.q ?? "";
-search.onblur = search.onfocus = () => applySearch();
-search.oninput = () => {
-  clearTimeout(typing);
-  typing = setTimeout(applySearch, TYPING_PAUSE, true);
-};
-
-function applySearch(isStillTyping = false) {
-  clearTimeout(typing);
-  if (search.value !== (view.q ?? "")) go({ q: search.value }, { replace: isRefining });
-  isRefining = isStillTyping;
-}
-
-onNavigate((before) => {
-  if (view.q !== before.q) search.value = view.q ?? "";
-  isRefining = false;
-});
+bindSearch($("#tasks > header input"), "q");
 onSelectionChange(drawTasks);

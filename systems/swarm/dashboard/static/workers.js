@@ -10,10 +10,13 @@ export function drawWorkers() {
   const { total, workers } = state.workers;
   showList("workers", total, workers.map(worker), "swarm workers");
   if (!total)
-    show("#workers .body", empty("No worker is running", "Start one with ", h("code", {}, "swarm worker")));
+    show(
+      "#workers .body",
+      empty("No worker is running", "Start one with ", h("code", {}, "swarm worker --run-commands")),
+    );
 }
 
-function worker({ run_id, agent_id, host, pid, task_ids, holds, cpu_percent, memory_bytes }) {
+function worker({ run_id, agent_id, host, pid, task, holds, cpu_percent, memory_bytes }) {
   const load =
     cpu_percent === null
       ? host
@@ -22,7 +25,7 @@ function worker({ run_id, agent_id, host, pid, task_ids, holds, cpu_percent, mem
     "li.line",
     { "data-key": run_id, title: `Process ${pid} on ${host}` },
     h("span.status.cut", { tone: holds ? "running" : "idle" }, agent_id),
-    holds ? taskLink(task_ids[0]) : h("span.muted", {}, "idle"),
+    task ? taskLink(task.task_id, task.title) : h("span.muted", {}, "idle"),
     holds > 1 && h("span.count", {}, `+${holds - 1}`),
     h("span.count.muted.end", {}, load),
   );

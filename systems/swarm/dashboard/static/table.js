@@ -1,0 +1,111 @@
+// The table of the job that the list is filtered by: a row for each input.
+
+import { bindSearch, href, view } from "./address.js";
+import { download } from "./api.js";
+import { $, h } from "./dom.js";
+import { duration, number, plain, plural, sentence } from "./format.js";
+import { toast } from "./notices.js";
+import { empty, outdated, pageLink, status, statusTabs } from "./parts.js";
+import { Poller } from "./polling.js";
+import { show } from "./steady.js";
+
+const query = () => ({ parent: view.parent, status: view.only, q: view.find, sort: view.sort });
+
+/** A sort or a search reads the whole job, which the server does a part at a time. */
+const table = new Poller({
+  wanted: () => (view.parent ? { ...query(), skip: view.skip } : null),
+  async load(wanted, ask, offer) {
+    const scan = crypto.randomUUID();
+    while (true) {
+      const page = await ask("table", { ...wanted, scan });
+      if (!page.is_partial) return page;
+      offer(page);
+    }
+  },
+  draw: drawTable,
+});
+let last = {}; // it stays, dimmed, while another page of the same job is loading
+
+export function drawTable() {
+  if (table.answer) last = { parent: view.parent, page: table.answer };
+  const page = last.parent === view.parent && (table.answer || !table.error) ? last.page : null;
+  const hasArguments = page?.columns.some(({ name }) => name.startsWith("arguments."));
+  if (page?.rows.length) $("#job").classList.toggle("graph-first", !hasArguments);
+  $("#table .body").ariaBusy = table.answer || table.error ? null : "true";
+  show(
+    "#table .tabs",
+    statusTabs(view.only, (only) => ({ only }), !view.find && page?.counts),
+  );
+  show("#table header > .count", page && extent(page));
+  show("#table .body", outdated(table), page?.rows.length ? [grid(page), pager(page)] : nothing(page));
+}
+
+function extent({ matches, is_partial, share_read, columns_left }) {
+  return [
+    view.find && plural(matches, "match", "matches"),
+    is_partial && `${Math.floor(100 * share_read)}% read…`,
+    columns_left > 0 && `the CSV has ${plural(columns_left, "more column")}`,
+  ]
+    .filter(Boolean)
+    .join(" · ");
+}
+
+function nothing(page) {
+  if (table.error) return empty("The table cannot be shown", sentence(table.error.message));
+  return empty(!page || page.is_partial ? "Loading…" : "No row matches");
+}
+
+function grid({ columns, rows }) {
+  const hasErrors = rows.some((row) => row.error) || view.sort?.endsWith("error");
+  const headings = [
+    ...columns.map(({ name, heading, is_numeric }) => sorter(name, heading, is_numeric)),
+    sorter("status", "Status"),
+    sorter("seconds", "Time", true),
+    hasErrors && sorter("error", "Error"),
+  ];
+  const row = ({ task_id, place, state, seconds, error }, at) => {
+    const link = (text, title, tabindex = -1) =>
+      h("a.cut", { href: href({ task: task_id }), title, tabindex }, text);
+    const cell = ({ texts, whole, is_numeric }) =>
+      h(is_numeric ? "td.number" : "td", {}, link(texts[at], whole[at]));
+    return h(
+      "tr",
+      { "data-key": `${task_id} ${place}` },
+      columns.map(cell),
+      h("td", {}, link(status(state), task_id, 0)),
+      h("td.number.muted", {}, seconds !== null && duration(seconds)),
+      hasErrors && h("td.error", {}, link(plain(error), plain(error))),
+    );
+  };
+  const parts = [h("thead", {}, h("tr", {}, headings)), h("tbody", {}, rows.map(row))];
+  return h("div.grid", { "data-key": "grid" }, h("table", {}, parts));
+}
+
+/** A column's heading. Presses go through ascending, descending and the order of posting. */
+function sorter(name, heading, isNumeric = false) {
+  const order = view.sort === name ? "ascending" : view.sort === `-${name}` ? "descending" : null;
+  const sort = { ascending: `-${name}`, descending: null, null: name }[order];
+  return h(
+    isNumeric ? "th.number" : "th",
+    { "data-key": name, scope: "col", "aria-sort": order },
+    h("a.cut", { href: href({ sort }), title: `Sort by ${heading}` }, heading),
+  );
+}
+
+function pager({ rows, matches, page_size }) {
+  const skip = Number(view.skip ?? 0);
+  const earlier = skip > 0 && { skip: Math.max(0, skip - page_size) };
+  const later = skip + page_size < matches && { skip: skip + page_size };
+  const range = h("span", {}, `${number(skip + 1)}–${number(skip + rows.length)} of ${number(matches)}`);
+  const links = [pageLink("← Previous", earlier, "#table"), range, pageLink("Next →", later, "#table")];
+  return (earlier || later) && h("p.foot", { "data-key": "pager" }, links);
+}
+
+$("#table button").onclick = async () => {
+  toast("Preparing the CSV…", null);
+  await download("table.csv", query(), `${view.parent}.csv`).then(
+    () => toast("The CSV is ready"),
+    (error) => toast(`The CSV could not be made. ${sentence(error.message)}`),
+  );
+};
+bindSearch($("#table input"), "find");

@@ -1,0 +1,250 @@
+"""A job's table: a row for each input, and a column for each argument and for the result."""
+
+import csv
+import heapq
+import json
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from functools import partial
+from io import StringIO
+from itertools import chain, islice
+from tempfile import TemporaryFile
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from swarm._frontend.truncation import Data, clip
+from swarm._queries import browsing, job_rows
+from swarm._queries.job_rows import JobRow
+from swarm._queries.search import Words
+from swarm._rules import causes, titles
+from swarm._rules.titles import spell
+from swarm.dashboard.labels import told_apart
+from swarm.dashboard.tasks import statuses_of
+from swarm.task import TaskStatus
+from swarm.task_board import TaskBoard, store_of
+
+PAGE = 25
+_COLUMNS_SHOWN, _RESULT_COLUMNS = 16, 8
+_CELL_WIDTH, _CELL_SENT = 30, 500  # characters
+_SECONDS_A_CALL, _ROWS_A_STEP, _SCANS_KEPT = 0.25, 500, 16
+_LAST = ("status", "seconds", "error")
+_GIVEN = "arguments."
+
+_Key = tuple[int, Any]
+
+
+class TableQuery(BaseModel):
+    """`sort` is a column's name, after a minus sign for descending order.
+
+    `scan` is any name. A request that repeats it goes on from where the last one stopped.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    parent: str = Field(min_length=1)
+    status: str | None = None
+    q: str = Field(default="", max_length=1000)
+    sort: str = ""
+    skip: int = Field(default=0, ge=0, le=10**7)
+    scan: str = ""
+
+
+class Tables:
+    """Answers in calls of bounded time. A sort or a search reads the whole job, in several."""
+
+    def __init__(self, board: TaskBoard) -> None:
+        self._board = board
+        self._lock = threading.Lock()
+        self._scans: dict[TableQuery, _Scan] = {}
+
+    def page(self, query: TableQuery) -> Data:
+        """The page as far as it is known. While `is_partial`, ask again with the same `scan`."""
+        began, store = time.thread_time(), store_of(self._board)
+        with self._lock:
+            scan = self._scans.pop(query, None)
+        scan = scan or _Scan(self._board, query)
+        if not scan.advance():
+            with self._lock:
+                self._scans[query] = scan
+                if len(self._scans) > _SCANS_KEPT:
+                    del self._scans[next(iter(self._scans))]
+        counts = store.read(partial(job_rows.counts, parent_id=query.parent))
+        in_tab = sum(map(counts.__getitem__, statuses_of(query.status) or counts))
+        return self._shown(scan.first[query.skip :]) | {
+            "counts": counts,
+            "matches": scan.matches if query.q else in_tab,
+            "share_read": min(scan.read / max(in_tab, 1), 1.0),
+            "is_partial": not scan.is_done,
+            "page_size": PAGE,
+            "seq": scan.seq,
+            "cost": round(time.thread_time() - began, 4),
+        }
+
+    def _shown(self, rows: list[JobRow]) -> Data:
+        values = list(map(_cells, rows))
+        names = _columns(dict.fromkeys(chain.from_iterable(values)))[: -len(_LAST)]
+        tasks = [row.task for row in rows]
+        states = store_of(self._board).read(partial(browsing.states, tasks=tasks))
+        return {
+            "columns": [_column(name, values) for name in names[:_COLUMNS_SHOWN]],
+            "columns_left": max(len(names) - _COLUMNS_SHOWN, 0),
+            "rows": [
+                {
+                    "task_id": row.task.task_id,
+                    "place": row.place,
+                    "state": state if row.status is row.task.status else row.status,
+                    "seconds": row.seconds,
+                    "error": row.error and causes.summary_of(row.error),
+                }
+                for row, state in zip(rows, states, strict=True)
+            ],
+        }
+
+
+class _Scan:
+    """One pass over a job, which keeps the `first` rows in the wanted order, to the page's end."""
+
+    def __init__(self, board: TaskBoard, query: TableQuery) -> None:
+        self._query, self._words = query, Words(query.q)
+        self.seq = store_of(board).read(lambda view: view.seq)
+        self._rows = _rows(board, query)
+        self.first: list[JobRow] = []
+        self.read = self.matches = 0
+        self.is_done = False
+
+    def advance(self) -> bool:
+        """Read on for a short while, and return whether the pass is over."""
+        query, until = self._query, time.monotonic() + _SECONDS_A_CALL
+        wanted, needs_all = query.skip + PAGE, bool(query.sort or query.q)
+        while True:
+            size = _ROWS_A_STEP if needs_all else min(_ROWS_A_STEP, wanted - self.read)
+            step = list(islice(self._rows, size))
+            found = [row for row in step if _has(self._words, row)]
+            self.read, self.matches = self.read + len(step), self.matches + len(found)
+            self.first = _ordered(self.first + found, query.sort, wanted)
+            self.is_done = len(step) < size or (not needs_all and self.read == wanted)
+            if self.is_done or time.monotonic() > until:
+                return self.is_done
+
+
+def as_csv(board: TaskBoard, query: TableQuery) -> Iterator[str]:
+    """All the rows that match, in the table's order. The board is read before this returns."""
+    from swarm.plans.exporter import spreadsheet_cell
+
+    words, names = Words(query.q), dict[str, None]()
+    rows: Iterable[JobRow] = (row for row in _rows(board, query) if _has(words, row))
+    if query.sort:
+        rows = _ordered(rows, query.sort, None)
+    waiting = TemporaryFile("w+", encoding="ascii")  # noqa: SIM115 - the header needs every row
+    for row in rows:
+        cells = {name: spreadsheet_cell(_plain(value)) for name, value in _cells(row).items()}
+        cells |= {"status": row.status, "seconds": spreadsheet_cell(row.seconds)}
+        cells |= {"error": spreadsheet_cell(row.error), "id": spreadsheet_cell(row.task.task_id)}
+        names.update(dict.fromkeys(cells))
+        waiting.write(json.dumps(cells) + "\n")
+    columns = [*_columns(name for name in names if name not in (*_LAST, "id")), "id"]
+
+    def text(records: Iterable[Iterable[str]]) -> str:
+        csv.writer(buffer := StringIO()).writerows(records)
+        return buffer.getvalue()
+
+    def parts() -> Iterator[str]:
+        with waiting:
+            # Excel reads a file as UTF-8 only after a byte order mark.
+            yield "\ufeff" + text([map(spreadsheet_cell, _headings(columns))])
+            waiting.seek(0)
+            while lines := list(map(json.loads, islice(waiting, 5000))):
+                yield text([line.get(name, "") for name in columns] for line in lines)
+
+    return parts()
+
+
+def _rows(board: TaskBoard, query: TableQuery) -> Iterator[JobRow]:
+    return job_rows.rows(store_of(board), query.parent, statuses_of(query.status) or None)
+
+
+def _cells(row: JobRow) -> dict[str, Any]:
+    """A row's stored values, by column. A small object of results has a column for each key."""
+    task, result = row.task, row.result
+    cells = {_GIVEN + name: value for name, value in titles.arguments(row.arguments).items()}
+    if task.description.strip() and row.place is None:
+        cells["task"] = task.description
+    elif not cells:
+        cells["task"] = titles.command_of(task) or task.task_id
+    if _is_object(result) and 0 < len(result) <= _RESULT_COLUMNS:
+        cells |= {f"result.{key}": value for key, value in result.items()}
+    elif row.status is TaskStatus.COMPLETED:
+        cells["result"] = result
+    return cells
+
+
+def _is_object(data: Any) -> bool:
+    return isinstance(data, dict) and titles.TAG not in data and "$file" not in data
+
+
+def _columns(names: Iterable[str]) -> list[str]:
+    """The task, its arguments, its result, and then how it went."""
+    return [*sorted(names, key=lambda name: (name != "task", name.startswith("result"))), *_LAST]
+
+
+def _headings(columns: list[str]) -> list[str]:
+    """An argument goes by its own name, unless another column has that."""
+    bare = (name.removeprefix(_GIVEN) for name in columns)
+    return [name if short in columns else short for name, short in zip(columns, bare, strict=True)]
+
+
+def _column(name: str, rows: list[dict[str, Any]]) -> Data:
+    write = (lambda text: text[:4000]) if name == "task" else spell
+    texts = [write(row[name]) if name in row else "" for row in rows]
+    return {
+        "name": name,
+        "heading": clip(name.removeprefix(_GIVEN), 100),
+        "is_numeric": all(_is_number(row[name]) for row in rows if name in row),
+        "texts": [text[:_CELL_SENT] for text in told_apart(texts, _CELL_WIDTH)],
+        "whole": [clip(text, _CELL_SENT) for text in texts],
+    }
+
+
+def _has(words: Words, row: JobRow) -> bool:
+    if not words:
+        return True
+    texts = [titles.label(row.arguments), row.error, titles.command_of(row.task)]
+    texts.append(spell(row.result) if row.status is TaskStatus.COMPLETED else None)
+    if row.place is not None:  # the rest is the chunk's
+        return words.are_in(texts, ())
+    return words.are_in([*texts, row.task.description], [row.task.task_id])
+
+
+def _ordered(rows: Iterable[JobRow], sort: str, limit: int | None) -> list[JobRow]:
+    """Stable. Numbers come before text, and empty cells come last, in either direction."""
+    if not sort:
+        return list(islice(rows, limit))
+    column, is_descending = sort.removeprefix("-"), sort.startswith("-")
+
+    def key(row: JobRow) -> _Key:
+        value = getattr(row, column) if column in _LAST else _plain(_cells(row).get(column))
+        if value is None or value == "":
+            kind, value = 2, 0
+        else:
+            kind, value = (0, value) if _is_number(value) else (1, str(value).casefold())
+        return -kind if is_descending else kind, value
+
+    if limit is None:
+        return sorted(rows, key=key, reverse=is_descending)
+    return (heapq.nlargest if is_descending else heapq.nsmallest)(limit, rows, key=key)
+
+
+def _plain(data: Any) -> Any:
+    """JSON as it is, a NumPy number as a number, and any other tagged value in words."""
+    match data:
+        case {"@python": _, "dtype": _, "value": int() | float() as number}:
+            return number
+        case dict() | list():
+            return spell(data, 2**25)
+    return data
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float)

@@ -1,0 +1,90 @@
+"""A job's table and its CSV."""
+
+import csv
+import random
+from io import StringIO
+
+import pytest
+
+from swarm import Task
+from swarm.dashboard import table
+from swarm.dashboard.labels import told_apart
+from swarm.dashboard.table import TableQuery, Tables
+
+
+def run(board, outcomes, **fields):
+    """A job of one task for each pair of a payload and a result or an exception."""
+    outcomes = list(outcomes)
+    board.post_many(Task(task_type="t", parent_id="job", payload=p, **fields) for p, _ in outcomes)
+    for task, (_, outcome) in zip(board.claim_many("ada", len(outcomes)), outcomes, strict=True):
+        (board.fail if isinstance(outcome, Exception) else board.complete)(task, outcome)
+
+
+def columns(board, **query):
+    tables = Tables(board)
+    while (page := tables.page(TableQuery(parent="job", **query)))["is_partial"]:
+        assert page["share_read"] <= 1
+    return {column["name"]: column["texts"] for column in page["columns"]} | page
+
+
+def saved(board, **query):
+    text = "".join(table.as_csv(board, TableQuery(parent="job", **query)))
+    assert text.startswith("\ufeff")
+    return list(csv.reader(StringIO(text[1:], newline="")))
+
+
+@pytest.fixture
+def squares(board, monkeypatch):
+    monkeypatch.setattr(table, "_ROWS_A_STEP", 7)
+    monkeypatch.setattr(table, "_SECONDS_A_CALL", -1)
+    run(board, (({"n": n}, ValueError("unlucky") if n == 13 else (n - 30) ** 2) for n in range(60)))
+
+
+def test_rows_are_paged_sorted_and_filtered(board, squares):
+    def numbers(**query):
+        return list(map(int, columns(board, **query)["arguments.n"]))
+
+    assert (numbers(), numbers(skip=50)) == (list(range(25)), list(range(50, 60)))
+    assert numbers(sort="-arguments.n", skip=25)[:2] == [34, 33]
+    assert numbers(sort="result")[:3] == [30, 29, 31]
+    assert numbers(sort="result", skip=50)[-1] == numbers(sort="-result", skip=50)[-1] == 13
+    assert numbers(status="FAILED") == numbers(q="unlucky") == numbers(sort="error")[:1] == [13]
+    assert (numbers(q="n=4"), numbers(q="4")) == ([4], [4, 28, 32])
+    assert [columns(board, **query)["matches"] for query in ({}, {"q": "4"})] == [60, 3]
+
+
+def test_the_csv_has_every_matching_row_in_the_tables_order(board, squares):
+    header, *rows = saved(board, sort="-arguments.n")
+    assert header == ["n", "result", "status", "seconds", "error", "id"]
+    assert [row[0] for row in rows] == [str(n) for n in reversed(range(60))]
+    assert rows[46][:5] == ["13", "", "FAILED", "0.0", "ValueError: unlucky"]
+    assert len(saved(board, q="4")) == 1 + 3
+    assert saved(board, q="nowhere") == [["status", "seconds", "error", "id"]]
+
+
+def test_no_cell_or_heading_of_the_csv_is_a_formula(board):
+    texts = ["=1+1", " +1", "-1", "@A1", "\t=1", 'a,"b"\r\nc']
+    run(board, (({"=x": text, "status": -1}, {"-y": text}) for text in texts), description="=A1")
+    header, *rows = saved(board)
+    assert header[:5] == ["task", "'=x", "arguments.status", "result.-y", "status"]
+    assert [row[1] for row in rows] == [*(f"'{text}" for text in texts[:-1]), texts[-1]]
+    assert {(row[0], row[2], row[1] == row[3]) for row in rows} == {("'=A1", "-1", True)}
+
+
+def test_values_of_any_kind_are_told_apart_and_sorted(board):
+    array = {"@python": "numpy.ndarray", "dtype": "float32", "shape": [9, 384]}
+    scalar = {"@python": "numpy.float32", "dtype": "float32", "value": 1.5}
+    run(board, (({"n": 0}, result) for result in (None, "1", array, 2**70, scalar, "", 1)))
+    assert columns(board, sort="result")["result"] == [
+        *("1", "1.5", str(2**70), '"1"', "<ndarray float32 9x384>", "null", '""')
+    ]
+
+
+def test_long_values_keep_the_parts_that_differ():
+    chance = random.Random(3)
+    folder = "/data/projects/shared/experiments/2031/raw"
+    paths = [f"{folder}/{chance.choice('xy')}{folder}/part-{n % 10}.csv" for n in range(20)]
+    short = told_apart(paths, 30)
+    assert len({text[:60] for text in short}) == len(set(paths))
+    assert all(text.endswith(path[-10:]) for text, path in zip(short, paths, strict=True))
+    assert told_apart(["Fix it", folder, folder], 30) == ["Fix it", folder, folder]
