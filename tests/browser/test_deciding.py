@@ -1,12 +1,20 @@
 """An approval applies to what the person has read. Each test waits for the live update first."""
 
 import getpass
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
 from swarm import TaskBoard, landing
-from tests.swarm.dashboard.rig import ask_approval, git, repository, serving, submit_for_review
+from tests.swarm.dashboard.rig import (
+    ask_approval,
+    git,
+    post,
+    repository,
+    serving,
+    submit_for_review,
+)
 
 ACCEPT = "button >> text=I have read the change"
 
@@ -158,3 +166,60 @@ def test_work_claimed_under_the_default_name_is_approved_under_another(page, sho
     page.click("text=Approve and land")
     expect(page.locator("#toast")).to_have_text("Landed a")
     assert board.get("a").review.approved_by == "Grace"
+
+
+def test_a_landing_is_shown_until_it_ends_whatever_becomes_of_the_page(page, shop, tmp_path):
+    board, folder, url = shop
+    (gate := tmp_path / "gate").touch()
+    submit_for_review(board, "a", {"new.txt": "new\n"}, f"until [ -e {gate} ]; do sleep 0.05; done")
+    gate.unlink()
+    (folder / "a.txt").write_text("moved\n")
+    git(folder, "commit", "--all", "--message=Move on")
+    (folder / "new.txt").write_text("in the way\n")
+    page.goto(f"{url}#task=a")
+    expect(page.locator(".diff")).to_be_visible()
+    page.fill("#task textarea", "Good")
+    page.click("text=Approve and land")
+    expect(page.locator("#task .form button").first).to_be_disabled()
+    page.reload()
+    expect(page.locator("#task .title-bar .tag")).to_have_text("Landing")
+    for place in ("#task header", "#attention", "#queue"):
+        expect(page.locator(place)).to_contain_text("new.txt")
+    (folder / "new.txt").unlink()
+    expect(page.locator("#task header")).to_contain_text("until [ -e")
+    gate.touch()
+    expect(page.locator("#task .title-bar .tag")).to_have_text("Completed")
+    assert [note.text for note in board.get("a").notes] == ["approved: Good"]
+    assert git(folder, "show", "main:new.txt") == "new\n"
+
+
+def test_a_change_that_fails_after_its_approval_shows_the_checks_lines(page, shop):
+    board, folder, url = shop
+    check = "! { [ -e b.txt -a -e c.txt ] && printf 'one\\n  two\\n'; }"
+    submit_for_review(board, "a", {"b.txt": "new\n"}, check)
+    (folder / "c.txt").write_text("")
+    git(folder, "add", "c.txt")
+    git(folder, "commit", "--message=Move on")
+    page.goto(f"{url}#task=a")
+    expect(page.locator(".diff")).to_be_visible()
+    page.click("text=Approve and land")
+    expect(page.locator("#toast")).to_contain_text("a did not land")
+    assert "one\n  two" in page.inner_text("[data-key=Notes] pre")
+
+
+def test_a_protected_change_says_why_it_is_held_and_a_neglected_queue_is_run(page, shop):
+    board, folder, url = shop
+    landing.set_up(board, "main", "true", protect=["a.txt"])
+    for name in "ab":
+        post(board, name)
+        task = landing.open_worktree(board, board.claim(name, "ada")).task
+        Path(task.worktree, f"{name}.txt").write_text("new\n")
+        landing.hand_in(board, task)
+    page.goto(url)
+    expect(page.locator("#queue .waiting a")).to_have_text(["a", "b"])
+    expect(page.locator("#tasks li .status")).to_have_text(["Landing"] * 2)
+    page.click("text=Land now")
+    expect(page.locator("#attention li")).to_contain_text("a.txt")
+    expect(page.locator("#attention .tag")).to_have_text("Review")
+    expect(page.locator("#queue .count")).to_have_text("0 waiting · 1 landed")
+    assert git(folder, "show", "main:b.txt") == "new\n"

@@ -7,7 +7,7 @@ from itertools import islice
 
 from swarm._queries import claims, readiness
 from swarm._queries.search import matcher
-from swarm._rules import causes
+from swarm._rules import causes, transitions
 from swarm._storage import Filter, Row, Store, View
 from swarm.task import Task, TaskStatus
 
@@ -73,13 +73,18 @@ class Scan:
 
 
 def states(view: View, tasks: Iterable[Task]) -> list[str]:
-    """Each task's status, or "DIED" if its worker has, or "STUCK" if only a person can free it."""
+    """Each task's status, or a more exact word for it.
+
+    That is "DIED" if its worker has, "LANDING" in the queue, and "STUCK" until a person steps in.
+    """
     graph = readiness.graph_of(view)
 
     def state(task: Task) -> str:
         row = view.row_at(task.sequence) if task.status is TaskStatus.PENDING else None
         if row and graph.obstacle(row):
             return "STUCK"
+        if transitions.is_landing(task):
+            return "LANDING"
         return "DIED" if claims.has_died(view, task) else task.status
 
     return list(map(state, tasks))

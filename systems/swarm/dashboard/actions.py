@@ -1,7 +1,9 @@
 """What a person may do from the page. Each request becomes one of the board's own operations."""
 
+import logging
+import threading
 from collections.abc import Callable
-from functools import partial
+from concurrent.futures import Future, wait
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -10,12 +12,15 @@ from swarm._frontend import landings, location, task_views
 from swarm._frontend.truncation import Data, visible
 from swarm._queries.attention import RecentFailures
 from swarm._rules.decisions import Option, require_read
-from swarm.errors import InvalidInput, InvalidState, NotFound, PermissionDenied
+from swarm._util.threads import in_background
+from swarm.errors import ClaimLost, InvalidInput, InvalidState, NotFound, PermissionDenied
 from swarm.governance import Governance
+from swarm.task import TaskStatus
 from swarm.task_board import TaskBoard
 
 MAX_SELECTED = 1000
-_LANDING_WAIT = 1.0  # seconds for which one request follows a landing
+_CLOSING_SECONDS = 5.0  # for a landing that is already moving main
+_log = logging.getLogger("swarm.dashboard")
 
 
 class _RequestBody(BaseModel):
@@ -62,18 +67,24 @@ class PauseChange(_RequestBody):
     agent_id: str | None = Field(default=None, min_length=1)
 
 
+class QueueRun(_RequestBody):
+    """A request to work on the queue of landings."""
+
+
 class Actions:
     """Carries out the page's requests. A method returns the reply, or None if there is none."""
 
     def __init__(self, board: TaskBoard, failures: RecentFailures) -> None:
         self._board, self._failures = board, failures
-        self._landings = landings.BackgroundLandings()
+        self._closing = threading.Event()
+        self._landings: set[Future[None]] = set()
 
     def close(self) -> None:
-        """Stop the checks of any landing. Its task goes on waiting for review."""
-        self._landings.close()
+        """Stop the checks of any landing. Its task stays in the queue."""
+        self._closing.set()
+        wait(list(self._landings), _CLOSING_SECONDS)
 
-    def perform(self, action: Action) -> Data | None:
+    def perform(self, action: Action) -> None:
         """Carry out one action. Raises TaskChanged, or InvalidState if the status forbids it."""
         board, target, note, seen = self._board, action.target, action.note or None, action.revision
         person, reason = action.by or location.default_agent(), note or "held from the dashboard"
@@ -81,11 +92,10 @@ class Actions:
             task = task_views.require(board, target)
             require_read(task, action.digest, action.commit)
             seen = task.revision if seen is None else seen  # so that it cannot change from here on
-        if action.verb == "land":
-            return self._land(target, person, note, seen)
         verbs: dict[str, Callable[[], object]] = {
             "approve": lambda: Governance(board).approve(target, person, note, revision=seen),
             "reject": lambda: Governance(board).reject(target, person, note, revision=seen),
+            "land": lambda: self._land(target, person, note, seen, action.commit),
             "send_back": lambda: landings.reject(board, target, person, note, seen),
             "resume": lambda: board.resume(target, note, author=person, revision=seen),
             "retry": lambda: board.retry(target, note, author=person, revision=seen),
@@ -96,7 +106,6 @@ class Actions:
         }
         if verbs[action.verb]() is False:
             raise InvalidState(f"cannot {action.verb} {target!r}: {board.why(target)}")
-        return None
 
     def perform_batch(self, batch: Batch) -> Data:
         """Apply one verb to many tasks. A task that is refused does not stop the others."""
@@ -117,8 +126,34 @@ class Actions:
         verb = self._board.pause if change.paused else self._board.unpause
         verb(types=change.task_type and [change.task_type], agent_id=change.agent_id)
 
-    def _land(self, target: str, person: str, note: str | None, seen: int | None) -> Data | None:
-        """Approve work in review. While the checks run, return the `step`: the page asks again."""
-        work = partial(landings.approve, self._board, target, person, note, seen, wait=0)
-        outcome = self._landings.follow((target, seen), work, _LANDING_WAIT)
-        return {"step": visible(outcome)} if isinstance(outcome, str) else None
+    def run_queue(self, request: QueueRun) -> None:
+        """Begin to land what waits in the queue, as `swarm land` does."""
+        from swarm.landing import run_queue
+
+        self._in_background(lambda: run_queue(self._board, stopped=self._closing.is_set))
+
+    def _land(
+        self, task_id: str, by: str, note: str | None, revision: int | None, commit: str | None
+    ) -> None:
+        """Approve work in review. How its landing goes from there is read from the board."""
+        from swarm.landing.queue import Queue
+        from swarm.landing.review import queue_approved
+
+        task = task_views.require(self._board, task_id)
+        if task.status is TaskStatus.COMPLETED and task.review:
+            return  # a second press
+        task = queue_approved(self._board, task_id, by, note, revision, commit)
+        queue = Queue(self._board, self._closing.is_set)
+        self._in_background(lambda: queue.follow(task, None))
+
+    def _in_background(self, land: Callable[[], object]) -> None:
+        def run() -> None:
+            try:
+                land()
+            except ClaimLost:  # the dashboard is closing
+                pass
+            except Exception as error:
+                _log.warning("cannot land: %s", error)
+
+        self._landings.add(future := in_background(run))
+        future.add_done_callback(self._landings.discard)

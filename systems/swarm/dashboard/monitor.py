@@ -61,6 +61,8 @@ class Monitor:
             "attention": _Source(partial(panels.attention, board, self.failures), 0.4),
             "jobs": _Source(partial(jobs.page, self.ranking, jobs.JobsQuery()), 0.4),
             "workers": _Source(partial(panels.workers, board), 1.5),
+            "queue": _Source(partial(panels.queue, board), 0.4),
+            "landed": _Source(partial(panels.landed, board), 5.0),
             "pauses": _Source(partial(panels.pauses, board), 0.4),
             "limits": _Source(partial(panels.limits, board), 0.4),
             "schedules": _Source(partial(panels.schedules, board), 1.0),

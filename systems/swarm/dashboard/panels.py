@@ -1,16 +1,19 @@
 """The panels that show the board as it is now. Each is of bounded size."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import asdict
 from functools import partial
 from itertools import islice
 
+from swarm._frontend import landings, status
 from swarm._frontend.schedule_views import schedule_row
 from swarm._frontend.truncation import Data, clip, headline, visible
-from swarm._queries import claims, finding, revisions
+from swarm._queries import claims, finding, git_work, revisions
 from swarm._queries.attention import (
     CauseGroup,
     RecentFailures,
+    need_of,
     silent_claims,
     state_of_source,
     undismissed,
@@ -18,7 +21,6 @@ from swarm._queries.attention import (
 )
 from swarm._queries.limits import ResourceUse, in_use
 from swarm._queries.spending import all_spending
-from swarm._rules import transitions
 from swarm._rules.limits import Limit
 from swarm._util.validation import storable
 from swarm.dashboard import tasks
@@ -26,6 +28,7 @@ from swarm.task import Task, TaskStatus
 from swarm.task_board import TaskBoard, store_of
 
 _OF_A_KIND, _LISTED, _HELD_READ = 10, 50, 200
+_KINDS_OF_HOLD = ("approval", "review", "held")
 _WORKER_WIDTH = 20  # characters of a task's title
 
 
@@ -42,15 +45,14 @@ def attention(board: TaskBoard, failures: RecentFailures) -> Data:
     newest = finding.tasks(store, {TaskStatus.HELD}, newest_first=True)
     held, groups = list(islice(newest, _HELD_READ)), failures.groups()
     silent = store.read(silent_claims)
-    landings = [task for task in store.read(waiting_landings) if task not in silent]
+    stopped = [task for task in store.read(waiting_landings) if task not in silent]
     files = undismissed(reversed(board.quarantined()))
     single = (board.get(group.rows[0].task_id) for group in groups if len(group.rows) == 1)
-    kinds = {
-        "approval": (task for task in held if _kind_of_hold(task) == "approval"),
-        "review": (task for task in held if _kind_of_hold(task) == "review"),
-        "landing": iter(landings),
-        "silent": iter(silent),
-        "held": (task for task in held if _kind_of_hold(task) == "held"),
+    needs = [(need.kind, task) for task in held if (need := need_of(task))]
+    kinds: dict[str, Iterable[Task]] = {
+        **{name: [task for kind, task in needs if kind == name] for name in _KINDS_OF_HOLD},
+        "landing": stopped,
+        "silent": silent,
         "failed": (task for task in single if task and task.status is TaskStatus.FAILED),
     }
     listed = [(kind, task) for kind, some in kinds.items() for task in islice(some, _OF_A_KIND)]
@@ -58,7 +60,7 @@ def attention(board: TaskBoard, failures: RecentFailures) -> Data:
     died = store.read(lambda view: [task for task in silent if claims.has_died(view, task)])
     total = counts[TaskStatus.HELD] + counts[TaskStatus.FAILED]
     return {
-        "total": total + len(silent) + len(landings) + len(files),
+        "total": total + len(silent) + len(stopped) + len(files),
         "tasks": [
             row | {"kind": kind, "at": _held_at(board, task) or row["at"]}
             for (kind, task), row in zip(listed, rows, strict=True)
@@ -81,8 +83,9 @@ def attention(board: TaskBoard, failures: RecentFailures) -> Data:
 
 
 def workers(board: TaskBoard) -> Data:
-    """Each live worker, with the first of the tasks that it holds."""
-    alive = board.workers()
+    """Each live worker, with the first of the tasks that it holds. Those that rest come first."""
+    rests = {rest["run_id"]: rest for rest in status.resting(board)}
+    alive = sorted(board.workers(), key=lambda worker: worker.run_id not in rests)
     first = (board.get(worker.task_ids[0]) for worker in alive[:_LISTED] if worker.task_ids)
     mentions = tasks.mentions(board, list(filter(None, first)), _WORKER_WIDTH)
     by_id = {mention["task_id"]: mention for mention in mentions}
@@ -90,7 +93,19 @@ def workers(board: TaskBoard) -> Data:
     for worker in shown:
         held = worker.pop("task_ids")
         worker |= {"holds": len(held), "task": by_id.get(held[0]) if held else None}
+        worker["rest"] = rests.get(worker["run_id"])
     return {"total": len(alive), "workers": shown}
+
+
+def queue(board: TaskBoard) -> Data:
+    """The changes that wait to land, in their order."""
+    waiting = store_of(board).read(git_work.queue)
+    return {"total": len(waiting), "rows": tasks.rows(board, waiting[:_LISTED])}
+
+
+def landed(board: TaskBoard) -> Data:
+    """What `swarm status` says of landing. It runs git."""
+    return landings.landed(board, None)
 
 
 def pauses(board: TaskBoard) -> Data:
@@ -117,12 +132,6 @@ def spending(board: TaskBoard) -> Data:
 
 def _listed(rows: list[Data]) -> Data:
     return {"total": len(rows), "rows": rows[:_LISTED]}
-
-
-def _kind_of_hold(task: Task) -> str:
-    if transitions.awaits_approval(task):
-        return "approval"
-    return "review" if transitions.awaits_review(task) else "held"
 
 
 def _held_at(board: TaskBoard, task: Task) -> float | None:

@@ -19,7 +19,7 @@ from starlette.routing import Route, WebSocketRoute
 from swarm._frontend.errors import as_swarm_error
 from swarm._frontend.truncation import Data, visible
 from swarm.dashboard import feed, jobs, metrics, table, task_page, tasks
-from swarm.dashboard.actions import Action, Actions, Batch, CauseRetry, PauseChange
+from swarm.dashboard.actions import Action, Actions, Batch, CauseRetry, PauseChange, QueueRun
 from swarm.dashboard.answers import SharedAnswers
 from swarm.dashboard.guard import STATIC, Guard
 from swarm.dashboard.live import Broadcast
@@ -107,6 +107,7 @@ def application(board: TaskBoard, token: str, read_only: bool) -> Starlette:
             changing("/api/batch", Batch, actions.perform_batch),
             changing("/api/retry-cause", CauseRetry, actions.retry_cause),
             changing("/api/pause", PauseChange, actions.change_pause),
+            changing("/api/land", QueueRun, actions.run_queue),
             WebSocketRoute("/api/live", broadcast.serve),
             *(_file(f"{STATIC}/{file.name}", file) for file in _FILES.iterdir() if file.is_file()),
         ],

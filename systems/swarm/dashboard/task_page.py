@@ -43,6 +43,7 @@ class TaskQuery(BaseModel):
 def detail(board: TaskBoard, query: TaskQuery) -> Data:
     """All that a task's page shows. Raises NotFound."""
     task = task_views.require(board, query.id)
+    is_claimed = task.status in RUNNING and not transitions.is_landing(task)
     return (
         task.model_dump(mode="json", include=_FACTS)
         | tasks.mentions(board, [task])[0]
@@ -55,7 +56,7 @@ def detail(board: TaskBoard, query: TaskQuery) -> Data:
             "question": clip(task.hold_reason, _LONG_TEXT),
             "actions": decisions.options(task),
             "default_name": location.default_agent(),
-            "lapses_at": transitions.due_at(task) if task.status in RUNNING else None,
+            "lapses_at": transitions.due_at(task) if is_claimed else None,
             "resources": [
                 {"name": name, "slot": task.slots.get(name)} for name in task.resources[:_LISTED]
             ],

@@ -7,7 +7,7 @@ from itertools import islice
 from pydantic import BaseModel, ConfigDict, Field
 
 from swarm._frontend.truncation import Data, clip, headline
-from swarm._queries import browsing, finding, git_work
+from swarm._queries import browsing, finding
 from swarm._queries.browsing import Criteria, Scan
 from swarm._rules import causes
 from swarm._rules.decisions import options
@@ -110,10 +110,12 @@ def _row(task: Task, mention: Data) -> Data:
 
 
 def _trouble(task: Task) -> str:
-    """A held task's question, what a landing waits for, or the error of a failure or a retry."""
+    """A held task's question, how far a landing is, or the error of a failure or a retry."""
     text = task.hold_reason or causes.error_of(task)
     if task.status in RUNNING:
-        text = git_work.waiting_reason(task) or ""
+        text = task.progress.message if task.progress and task.review else ""
+    elif task.review and task.hold_reason:
+        text = text.partition(": ")[2] or text  # why it needs review, such as a protected file
     elif task.status is TaskStatus.PENDING and task.attempts:
         text = task.attempts[-1].error or ""
     return causes.summary_of(text) if text else ""

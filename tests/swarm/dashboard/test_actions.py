@@ -4,6 +4,7 @@ import pytest
 
 from swarm import TaskBoard
 from swarm._queries import attention
+from tests.support import until
 from tests.swarm.dashboard.rig import (
     ask_approval,
     fail,
@@ -176,10 +177,11 @@ def test_a_review_is_landed_only_as_it_was_seen(tmp_path):
             ({"commit": None}, 400),
             ({}, 204),
         ):
-            while (answer := client.act("land", "a", **read | wrong)).status == 200:
-                assert "step" in answer.json
-            assert answer.status == status
-        assert board.get("a").status == "COMPLETED"
+            assert client.act("land", "a", note="Good", **read | wrong).status == status
+        for _ in range(2):  # while it lands, and afterwards
+            assert client.act("land", "a", note="Good", **read).status == 204
+            until(lambda: board.get("a").status == "COMPLETED")
+        assert [note.text for note in board.get("a").notes] == ["approved: Good"]
 
 
 @pytest.mark.parametrize(

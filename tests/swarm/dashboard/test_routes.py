@@ -51,11 +51,11 @@ def test_all_that_needs_a_person_is_listed_and_can_be_settled(board, clock, clie
     attention = client.request("/api/state").json["attention"]
     assert [(t["kind"], t["task_id"], t["actions"][0]) for t in attention["tasks"]] == [
         ("approval", "ask", "approve"),
-        ("silent", "silent", "hold"),
         ("held", "held", "resume"),
+        ("silent", "silent", "hold"),
         ("failed", "failed", "retry"),
     ]
-    assert attention["tasks"][2]["at"] == clock()
+    assert attention["tasks"][1]["at"] == clock()
     assert (attention["total"], attention["files"][0]["name"]) == (5, "torn.json")
     metrics = client.request("/metrics").text.splitlines()
     assert {'swarm_tasks{status="HELD"} 2', "swarm_silent_claims 1"} < set(metrics)

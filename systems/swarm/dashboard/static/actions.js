@@ -1,7 +1,7 @@
 // Buttons that change the board. Each request names the version of its task that the person saw.
 
 import { go, view } from "./address.js";
-import { post, state } from "./api.js";
+import { get, post, state } from "./api.js";
 import { h } from "./dom.js";
 import { draftOf, dropDraft, givenName } from "./drafts.js";
 import { sentence } from "./format.js";
@@ -23,6 +23,7 @@ export const VERBS = {
   dismiss: { label: "Dismiss", doing: "Dismissing", done: "Dismissed" },
 };
 const ERROR_SHOWN = 12_000;
+const LANDING_POLL = 500;
 
 /** Fires "done" after an action on a target, and "refused" if its task had changed. */
 export const outcomes = new EventTarget();
@@ -71,7 +72,9 @@ export function taskButtons(task, page = null, isFirstPrimary = true) {
     const [text, means] = [VERBS[verb].label + (asksFirst ? "…" : ""), `${verb} ${task_id} ${version}`];
     return actionButton(text, means, () => press(verb, task, page), isFirstPrimary && !place);
   };
-  return actions.map(button);
+  // A second press of "Approve and land" must not find "Hold" in its place.
+  const isLanding = page && task.state === "LANDING";
+  return [isLanding && h("button", { "data-key": "landing", disabled: "" }, "Landing…"), actions.map(button)];
 }
 
 /** Why this cannot be done from a list, if it cannot. */
@@ -104,14 +107,29 @@ const confirmCancelling = ({ title, task_id }) =>
 export async function act(action) {
   const { verb, target } = action;
   const [doing, done] = [`${VERBS[verb].doing} ${target}`, `${VERBS[verb].done} ${target}`];
-  const error = await send("actions", { ...action, by: givenName() }, doing, () => done);
+  const error = await send("actions", { ...action, by: givenName() }, doing, () =>
+    verb === "land" ? `Approved ${target}` : done,
+  );
   if (!error) announceDone(action);
   else if (error.code === "task_changed")
     outcomes.dispatchEvent(new CustomEvent("refused", { detail: action }));
   else if (error.code === "permission_denied" && view.task !== target) go({ task: target }); // to give a name
 }
 
+/** A landing outlasts its request, and is a state of its task. Say how it ends. */
+async function followLanding(id) {
+  let task;
+  do {
+    await new Promise((resolve) => setTimeout(resolve, LANDING_POLL));
+    task = await get("task", { id }).catch((error) => error.status === 404 && { why: error.message });
+  } while (!task || task.state === "LANDING");
+  const note = task.notes?.shown.at(-1)?.text;
+  if (task.status === "COMPLETED") toast(`Landed ${id}`);
+  else toast(`${id} ${note?.startsWith("did not land") ? note : `did not land: ${task.why}`}`, ERROR_SHOWN);
+}
+
 export function announceDone(action) {
+  if (action.verb === "land") followLanding(action.target);
   forget(action.target);
   if (draftOf(action.target).text === action.note) dropDraft(action.target);
   outcomes.dispatchEvent(new CustomEvent("done", { detail: action }));
@@ -121,13 +139,7 @@ export function announceDone(action) {
 export async function send(route, body, doing, report) {
   try {
     toast(`${doing}…`, null);
-    let answer = await post(route, body);
-    // A landing can outlast a request. The server goes on with it, and says how far it is.
-    while (answer.step !== undefined) {
-      toast(`${doing}: ${answer.step}…`, null);
-      answer = await post(route, body);
-    }
-    toast(report(answer));
+    toast(report(await post(route, body)));
   } catch (error) {
     toast(`${doing} failed. ${explain(error)}`, ERROR_SHOWN);
     return error;

@@ -114,7 +114,7 @@ function schedule({ name, cron, every, timezone, next_at, last_at, last_task_id,
 
 export const drawSpending = () => drawCard("spending", spending, "swarm agents list");
 
-function spending({ agent_id, calls, tokens, cost, max_cost, max_tokens, exhausted }) {
+function spending({ agent_id, calls, unpriced_calls, tokens, cost, max_cost, max_tokens, exhausted }) {
   const outOf = (used, cap, format) => (cap === null ? format(used) : `${format(used)} of ${format(cap)}`);
   const shares = [
     [cost, max_cost],
@@ -130,9 +130,13 @@ function spending({ agent_id, calls, tokens, cost, max_cost, max_tokens, exhaust
       {},
       h("b.cut", {}, agent_id ?? "All agents"),
       exhausted && tag("exhausted"),
-      h("span.count.end", {}, outOf(cost, max_cost, money)),
+      h("span.count.end", {}, unpriced_calls > 0 && "at least ", outOf(cost, max_cost, money)),
     ),
     shares.length > 0 && bar([[exhausted ? "failed" : "running", Math.max(...shares)]]),
-    details(`${outOf(tokens, max_tokens, compact)} tokens`, plural(calls, "call")),
+    details(
+      `${outOf(tokens, max_tokens, compact)} tokens`,
+      plural(calls, "call"),
+      unpriced_calls && `${number(unpriced_calls)} of unknown cost`,
+    ),
   );
 }

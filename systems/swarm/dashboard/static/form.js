@@ -59,7 +59,7 @@ function field(task, redraw) {
     if (event.repeat || !event.target.value.trim()) return;
     if (isOvertaken(task)) toast("Nothing was done: this task has moved on since you began to type.");
     else if (awaitsDecision(task) || task.choices?.length) toast("To decide, press one of the buttons.");
-    else event.target.parentNode.querySelector("button")?.click();
+    else event.target.parentNode.querySelector("button:enabled")?.click();
   };
   const oninput = (event) => {
     saveDraft(task, event.target.value);

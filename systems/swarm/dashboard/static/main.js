@@ -12,6 +12,7 @@ import { drawGraph } from "./graph.js";
 import { drawJobs } from "./jobs.js";
 import { warn } from "./notices.js";
 import { followAll, refreshDue } from "./polling.js";
+import { drawQueue } from "./queue.js";
 import { focus, show } from "./steady.js";
 import { drawTable } from "./table.js";
 import { drawTask } from "./task.js";
@@ -26,6 +27,8 @@ const PANELS = {
   jobs: [drawJobs],
   workers: [drawWorkers],
   pauses: [drawPauses, drawTasks],
+  queue: [drawQueue],
+  landed: [drawQueue],
   limits: [drawLimits],
   schedules: [drawSchedules],
   spending: [drawSpending],

@@ -110,9 +110,9 @@ function sections(task) {
 }
 
 function heading(task, firstLine) {
-  const { fraction, message } = (task.lapses_at && task.progress) ?? {};
+  const { fraction, message } = ((task.lapses_at || task.state === "LANDING") && task.progress) || {};
   const why =
-    task.status !== "COMPLETED" &&
+    !["COMPLETED", "LANDING"].includes(task.state) &&
     !isQuestion(task) &&
     plain(task.why).replace(/^(nothing|it is [A-Z]+): /, "");
   return h(
@@ -121,7 +121,7 @@ function heading(task, firstLine) {
     h("h2.prose", {}, firstLine || task.title || task.task_id),
     why && words(why.replace(/^it/, "It"), task.status === "FAILED" ? ".why.error" : ".why.muted"),
     fraction != null && bar([["running", fraction]]),
-    message && words(plain(message)),
+    message && words(sentence(plain(message))),
   );
 }
 

@@ -2,7 +2,7 @@
 
 import { state } from "./api.js";
 import { $, h } from "./dom.js";
-import { number, plain } from "./format.js";
+import { ago, number, plain, sentence } from "./format.js";
 import { empty, rows, said, showList, tag, taskLink } from "./parts.js";
 import { show } from "./steady.js";
 
@@ -16,18 +16,24 @@ export function drawWorkers() {
     );
 }
 
-function worker({ run_id, agent_id, host, pid, task, holds, cpu_percent, memory_bytes }) {
+function worker({ run_id, agent_id, host, pid, task, holds, rest, cpu_percent, memory_bytes }) {
   const load =
     cpu_percent === null
       ? host
       : `${Math.round(cpu_percent)}% · ${number(Math.round(memory_bytes / 2 ** 20))} MB`;
-  return h(
-    "li.line",
-    { "data-key": run_id, title: `Process ${pid} on ${host}` },
-    h("span.status.cut", { tone: holds ? "running" : "idle" }, agent_id),
-    task ? taskLink(task.task_id, task.title) : h("span.muted", {}, "idle"),
+  const line = [
+    h("span.status.cut", { tone: rest ? "resting" : holds ? "running" : "idle" }, agent_id),
+    task && taskLink(task.task_id, task.title),
+    rest ? tag("resting") : !holds && h("span.muted", {}, "idle"),
     holds > 1 && h("span.count", {}, `+${holds - 1}`),
     h("span.count.muted.end", {}, load),
+  ];
+  const next = rest?.until ? `It tries again ${ago(rest.until)}.` : "It rests until someone acts.";
+  return h(
+    "li",
+    { "data-key": run_id, title: `Process ${pid} on ${host}` },
+    h("div.line", {}, line),
+    rest && [h("p.prose.muted", {}, sentence(plain(rest.reason))), h("p.muted", {}, next)],
   );
 }
 
