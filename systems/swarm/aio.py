@@ -129,6 +129,7 @@ class AsyncTaskBoard:
     retention = _threaded(TaskBoard.retention)
     check = _threaded(TaskBoard.check)
     restore = _threaded(TaskBoard.restore)
+    dismiss = _threaded(TaskBoard.dismiss)
     backup = _threaded(TaskBoard.backup)
     quarantined = _threaded(TaskBoard.quarantined)
 

@@ -753,6 +753,14 @@ class TaskBoard:
 
         return restore(self._store, name)
 
+    def dismiss(self, name: str) -> None:
+        """Mark a file in quarantine as seen, so that it needs no more attention. It stays there.
+
+        Raises NotFound.
+        """
+        with self._store.faults():
+            quarantine.dismiss(self._store.directory, name)
+
     def backup(self, destination: str | os.PathLike[str]) -> Path:
         """Copy the board, as it is at one commit, to a new or empty directory. Workers go on."""
         from swarm._storage import backup

@@ -57,10 +57,13 @@ def _traceback_of(error: BaseException) -> str | None:
     is_all_ours = all(str(name).startswith("swarm.") for name in modules)
     if not modules or (is_all_ours and isinstance(error, SwarmError)):
         return None
+    frames = error.__traceback__
+    while frames and not is_all_ours and str(modules.pop(0)).startswith("swarm."):
+        frames = frames.tb_next  # begin at the user's own code
     try:
-        return mask("".join(format_exception(error)))
+        return mask("".join(format_exception(type(error), error, frames)))
     except Exception:  # it reads attributes of the error
-        return mask("".join(format_tb(error.__traceback__)))
+        return mask("".join(format_tb(frames)))
 
 
 class OwnClaims:

@@ -9,7 +9,7 @@ from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 from swarm._operations import inbox, partials, posting, steps
-from swarm._queries import git_work
+from swarm._queries import claims, git_work
 from swarm._queries.finding import require
 from swarm._rules import transitions
 from swarm._storage import Filter, Row, Store, Transaction, View
@@ -65,7 +65,8 @@ def hold(
     task = as_seen(txn, task_id, revision)
     if token is not None and not transitions.is_held_with(task, token):
         return False
-    return _put(txn, task, transitions.hold(task, txn.now, reason, author), "hold")
+    held = transitions.hold(_without_dead_claim(txn, task), txn.now, reason, author)
+    return _put(txn, task, held, "hold")
 
 
 def resume(
@@ -89,7 +90,8 @@ def cancel(
     txn: Transaction, task_id: str, remark: Remark = _NO_REMARK, revision: int | None = None
 ) -> bool:
     task = as_seen(txn, task_id, revision)
-    return _put(txn, task, transitions.cancel(task, txn.now), "cancel", remark)
+    cancelled = transitions.cancel(_without_dead_claim(txn, task), txn.now)
+    return _put(txn, task, cancelled, "cancel", remark)
 
 
 def retry(
@@ -206,6 +208,12 @@ def _update(txn: Transaction, task: Task, changes: dict[str, Any]) -> Task:
             f"{remedies.get(task.status, 'retry')} it first"
         )
     return txn.put(revalidated(updated), "update") if changes else task
+
+
+def _without_dead_claim(view: View, task: Task) -> Task:
+    """The attempt of a worker that has died was lost, whatever a person does next."""
+    cause = claims.has_died(view, task) and claims.why_abandoned(view, task)
+    return transitions.disown(task, view.now, cause) if cause else task
 
 
 def _put(

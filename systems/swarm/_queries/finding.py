@@ -6,7 +6,7 @@ from functools import partial
 from swarm._queries import readiness
 from swarm._storage import Filter, Store, View, listing
 from swarm.errors import InvalidInput, NotFound
-from swarm.task import RUNNING, Task, TaskStatus
+from swarm.task import RUNNING, Task, TaskStatus, is_safe_id
 
 _SMALL_BOARD = 1000
 _STEP = 500
@@ -80,7 +80,9 @@ def require(view: View, task_id: str) -> Task:
     if task is None:
         if task_id and isinstance(task_id, str) and any(view.counts(task_id).values()):
             raise NotFound(f"{task_id!r:.220} is a job, not a task; list the tasks of that parent")
-        raise NotFound(f"no task has the id {task_id!r:.220}; ids are exact, and case matters")
+        if is_safe_id(task_id) and (row := view.row(task_id)) and row.task_id != task_id:
+            raise NotFound(f"no task has the id {task_id!r}; case matters, so try {row.task_id!r}")
+        raise NotFound(f"no task has the id {task_id!r:.220}; it is mistyped, or was pruned")
     return task
 
 

@@ -47,6 +47,10 @@ def workers(store: Store) -> list[WorkerInfo]:
     return found
 
 
+def count(store: Store) -> int:
+    return len(_alive(store))
+
+
 def any_alive(store: Store) -> bool:
     """Whether `workers` would list any. It does not wait to sample their CPU."""
     return bool(_alive(store))

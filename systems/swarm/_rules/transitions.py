@@ -168,6 +168,11 @@ def lose(task: Task, now: float, cause: str) -> Task:
     return _pending(lost)
 
 
+def disown(task: Task, now: float, cause: str) -> Task:
+    """End a dead holder's claim because a person steps in. It counts against no limit."""
+    return _pending(task, attempts=_attempts(task, now, "lost", cause))
+
+
 # Anyone's rules.
 
 

@@ -7,7 +7,7 @@ in a URL is secret whatever the variable's name.
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
 MASK = "***"
@@ -36,6 +36,17 @@ def mask(text: str, also: Iterable[str] = ()) -> str:
     masker = Masker(also)
     data = masker.feed(text.encode(errors="surrogatepass")) + masker.flush()
     return data.decode(errors="surrogatepass")
+
+
+def mask_variables(variables: Mapping[str, str | None]) -> dict[str, str | None]:
+    """Variables as they may be shown, with `***` for each secret value and each URL's password."""
+
+    def masked(name: str, value: str) -> str:
+        for secret in filter(None, secrets_among(((name, value),))):
+            value = value.replace(secret, MASK)
+        return value
+
+    return {name: value and masked(name, value) for name, value in variables.items()}
 
 
 class Masker:

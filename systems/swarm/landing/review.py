@@ -89,6 +89,26 @@ def approve(
     `revision` or its change is not `commit`, and PermissionDenied if `by` or `run_by` did the work.
     `run_by` is the agent that the caller runs as, by default $SWARM_AGENT.
     """
+    task = queue_approved(board, task_id, by, reason, revision, commit, run_by)
+    task = Queue(board, stopped, on_step).follow(task, wait)
+    if task.status is TaskStatus.COMPLETED:
+        return task
+    if not task.notes or not task.notes[-1].text.startswith(landing.REFUSED):
+        raise InvalidState(f"{task_id!r} left the queue before it landed, and is {task.status}")
+    refusal = refusal_of(task)
+    raise type(refusal)(f"{task_id!r} was sent back to its agent: {refusal}")
+
+
+def queue_approved(
+    board: TaskBoard,
+    task_id: str,
+    by: str | None,
+    reason: str | None,
+    revision: int | None,
+    commit: str | None,
+    run_by: str | None = None,
+) -> Task:
+    """The first half of `approve`, which does not block. Repeating it changes nothing."""
     check_text("a reason or a commit", reason, commit)
     repository, task = _look_up(board, task_id)
     if not (task.review and task.review.approved_by and transitions.is_landing(task)):
@@ -100,13 +120,7 @@ def approve(
         if isinstance(outcome, str):  # raised only now, so that the refusal is in the audit log
             raise PermissionDenied(outcome)
         task = outcome
-    task = Queue(board, stopped, on_step).follow(task, wait)
-    if task.status is TaskStatus.COMPLETED:
-        return task
-    if not task.notes or not task.notes[-1].text.startswith(landing.REFUSED):
-        raise InvalidState(f"{task_id!r} left the queue before it landed, and is {task.status}")
-    refusal = refusal_of(task)
-    raise type(refusal)(f"{task_id!r} was sent back to its agent: {refusal}")
+    return task
 
 
 def send_back(

@@ -144,7 +144,7 @@ def export_csv(tasks: Iterable[Task], file: TextIO) -> int:
         writer.writerow(header)
         rows.seek(0)
         for row in map(json.loads, rows):
-            writer.writerow(_cell(row.get(name)) for name in header)
+            writer.writerow(spreadsheet_cell(row.get(name)) for name in header)
     return count
 
 
@@ -183,7 +183,8 @@ def _spread(field: str, value: object, columns: dict[str, None]) -> Iterator[tup
         yield field, value
 
 
-def _cell(value: object) -> str:
+def spreadsheet_cell(value: object) -> str:
+    """JSON data as the text of a cell, which no spreadsheet runs as a formula."""
     if not isinstance(value, str):
         return "" if value is None else json.dumps(value, ensure_ascii=False)
     is_formula = value.startswith(("\t", "\r")) or value.lstrip().startswith(_FORMULA_SIGNS)

@@ -129,6 +129,7 @@ VERBS = {
     "board.check": case(given(), EVERYTHING),
     "board.restore": case(lambda s: [s.quarantined()], "quarantine"),
     "board.backup": case(lambda s: [s.folder / s.name()], EVERYTHING),
+    "board.dismiss": case(lambda s: [s.quarantined()], "quarantine"),
     "board.quarantined": case(given(), "quarantine"),
     "board.prune": case(given("1000d"), EVERYTHING),
     "coordinator.map": case(lambda s: ["other", "", [{}] * s.batch_size], "batch"),
@@ -249,5 +250,6 @@ NOT_MEASURED = {
     "mcp": "its tools are measured",
     "/": _NO_BOARD,
     "/api/diff": _GIT,
+    "/api/land": _GIT,
     "/api/live": "it sends what /api/state does",
 }

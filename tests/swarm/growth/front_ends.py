@@ -136,7 +136,8 @@ def _route(path, arguments, *dimensions):
             else:
                 query = urlencode(given).encode()
                 response = route.endpoint(Request({"type": "http", "query_string": query}))
-            reply = json.loads(response.body) if response.body.startswith(b"{") else {}
+            body = getattr(response, "body", b"")  # a download has none
+            reply = json.loads(body) if body.startswith(b"{") else {}
             assert not (reply.get("problem") or reply.get("refused")), reply
             assert reply.get("done") != 0
 
@@ -243,6 +244,8 @@ FRONT_ENDS = {
     "/api/count": _route("/api/count", lambda s: {"q": "nowhere"}, TASKS),
     "/api/jobs": _route("/api/jobs", lambda s: {}, "variety"),
     "/api/graph": _route("/api/graph", lambda s: {"parent": s.posted_batch()}, "batch"),
+    "/api/table": _route("/api/table", lambda s: {"parent": s.posted_batch()}, "batch"),
+    "/api/table.csv": _route("/api/table.csv", lambda s: {"parent": s.posted_batch()}, "batch"),
     "/api/task": _route("/api/task", lambda s: {"id": s.pending()}, TASK, "pauses", "running"),
     "/api/posts": _route("/api/posts", lambda s: {}),
     "/api/actions": _route("/api/actions", lambda s: {"verb": "hold", "target": s.pending()}, TASK),

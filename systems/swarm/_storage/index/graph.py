@@ -89,6 +89,40 @@ class Graph:
             self._stuck.update(dict.fromkeys(path, found))
         return found
 
+    def obstacles(self, rows: Iterable[Row]) -> Iterator[Row]:
+        """Every task that needs someone, and that one of these waits for, however far upstream."""
+        seen: set[str] = set()
+        pending = [self._awaited(row) for row in rows if row.is_blocked]
+        for nodes in pending:
+            for node in (node for node in nodes if node not in seen):
+                seen.add(node)
+                if node.startswith(CHILDREN):
+                    pending.append(self._troubled_children(node))
+                elif (other := self._index.row_of(node)) and other.needs_someone:
+                    yield other
+                elif other and other.is_blocked:
+                    pending.append(self._awaited(other))
+
+    def held_up_by(self, row: Row) -> Iterator[Row]:
+        """The blocked tasks that cannot run while this one stays as it is, the nearest first."""
+        seen, pending = set(), [(row.key, row.status in ENDED)]
+        for vertex, has_ended in pending:
+            for other in self._dependents(vertex):
+                if other.startswith(CHILDREN):
+                    if (other, has_ended) not in seen:
+                        seen.add((other, has_ended))
+                        pending.append((other, has_ended))
+                elif (other, False) not in seen:
+                    waiter = self._index.listed_row(other)
+                    if waiter.is_blocked and not (has_ended and waiter.accepts_any_end):
+                        seen.add((other, False))
+                        pending.append((other, False))
+                        yield waiter
+
+    def dependents(self, row: Row) -> Iterator[Row]:
+        """The tasks that have this one in their `depends_on`."""
+        return map(self._index.listed_row, self._index.dependents(id_term(row.task_id)))
+
     def is_settled(self, row: Row) -> bool:
         """Whether the task has ended or is stuck."""
         return row.status in ENDED or row.needs_someone or bool(self.obstacle(row))

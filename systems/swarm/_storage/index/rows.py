@@ -117,6 +117,10 @@ class Row(NamedTuple):
         return self.links.startswith(ANY_END)
 
     @property
+    def has_dependencies(self) -> bool:
+        return bool(self.links)
+
+    @property
     def has_unmet_dependencies(self) -> bool:
         return self.unmet != "0"
 
