@@ -10,18 +10,20 @@ import re
 import stat
 import sys
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, lru_cache
 from typing import Any
 
 from swarm._execution.context import Invocation
+from swarm._rules import chunks
 from swarm._rules.commands import from_stored, to_stored
 from swarm.task import Task
 
 MAX_HASHED_BYTES = 64 * 2**20  # a larger file is known by its size and time alone
 
 _MAX_PATH = 4096
+_NUMBERS = frozenset({int, float, bool, type(None)})
 _MANY_NAMES = 1000  # more are first looked for in a listing of the folder
 _WRITTEN_REMEMBERED = 10_000
 _TICK_NS = 50_000_000  # a file's times can miss a second write that comes this soon
@@ -55,10 +57,17 @@ def names_in(data: Any) -> set[str]:
     return found
 
 
+def names_in_call(payload: dict[str, Any]) -> set[str]:
+    if _NUMBERS.issuperset(map(type, payload.values())):
+        return set()
+    return names_in([value for name, value in payload.items() if name[:1] != "@"])
+
+
 def names_of(task: Task) -> set[str]:
     """Those among a function's arguments, or a command's words, also as `--in=x` or in a script."""
     if not task.argv:
-        return names_in([value for name, value in task.payload.items() if name[0] != "@"])
+        calls = chunks.calls_of(task) if chunks.is_chunk(task) else [task.payload]
+        return set[str]().union(*map(names_in_call, filter(None, calls)))
     argv = from_stored(task.argv)
     words = [*argv, *(part.strip("'\";<>") for word in argv for part in word.split())]
     return names_in([*words, *(word.partition("=")[2] for word in words), *_scripts(task)])
@@ -118,8 +127,8 @@ def was_appended_to(path: str, state: str) -> bool:
 class Watch:
     """The files that one attempt names, from its start to `end`."""
 
-    def __init__(self, task: Task, more: Iterable[str] = (), folder: str | None = None) -> None:
-        self._task, self._names = task, names_of(task).union(more)
+    def __init__(self, task: Task, names: Collection[str], folder: str | None = None) -> None:
+        self._task, self._names = task, names
         self._folder = folder or (os.getcwd() if self._names else "")
         self._before = existing(self._names, self._folder)
         self._read, self._touched, self._ran_program = set[str](), set[str](), False
@@ -164,7 +173,8 @@ class Watch:
 @contextmanager
 def stamping(invocation: Invocation, folder: str | None) -> Iterator[None]:
     """Stamp the outcome of a command, if its task is one of a named map."""
-    watch = None if invocation.task.stamp is None else Watch(invocation.task, (), folder)
+    task = invocation.task
+    watch = None if task.stamp is None else Watch(task, names_of(task), folder)
     try:
         yield
     finally:

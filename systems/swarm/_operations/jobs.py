@@ -5,11 +5,11 @@ from itertools import islice
 from typing import Any
 
 from swarm._operations import partials, steering
+from swarm._queries.chunks import JOBS, count_inputs
 from swarm._storage import Filter, Store, Transaction, View, presence, retention
 from swarm.errors import InvalidState
 from swarm.task import ENDED, Task
 
-JOBS = "jobs"  # a record for each named map
 ATTENDED = "attended"  # a record for each unnamed map that a caller is waiting for
 
 _VERSIONS_KEPT = 8
@@ -36,6 +36,17 @@ def take_up(
     record["runs"] = [*_live_runs(txn, record), *([run_id] if run_id else [])]
     txn.put_record(JOBS, job, record)
     return record
+
+
+def note_chunks(txn: Transaction, job: str, prefix: str) -> None:
+    """Note that the job has chunks, and how the ids of their inputs begin."""
+    txn.put_record(JOBS, job, (txn.record(JOBS, job) or {}) | {"chunks": prefix})
+
+
+def with_chunks_of(view: View, task_id: str) -> list[str]:
+    """The jobs whose chunks may carry the input with this id."""
+    prefix = task_id.rpartition("-")[0]
+    return [job for job, record in view.records(JOBS).items() if record.get("chunks") == prefix]
 
 
 def is_known(view: View, job: str) -> bool:
@@ -93,20 +104,22 @@ def delete(store: Store, job: str) -> int:
 
     own, deleted = Filter(parent_id=job), 0
     store.write(begin)
-    while count := store.write(partial(_delete_some, own=own)):
+    while (count := store.write(partial(_delete_some, own=own))) is not None:
         deleted += count
     retention.sweep_logs(store)
     retention.sweep_side_files(store)
     return deleted
 
 
-def _delete_some(txn: Transaction, own: Filter) -> int:
+def _delete_some(txn: Transaction, own: Filter) -> int | None:
+    """Returns how many inputs went, or None if no task was left."""
     rows = list(islice(txn.rows(own, backwards=True), _STEP))
+    count = count_inputs(txn, [row.task_id for row in rows])
     for task in filter(None, map(txn.task_at, rows)):
         partials.forget(txn, task)
         txn.remove(task.task_id, "prune")
     txn.always_sync = True
-    return len(rows)
+    return count if rows else None
 
 
 def _live_runs(view: View, record: dict[str, Any]) -> list[str]:

@@ -45,6 +45,8 @@ class Endings:
     left the board raises NotFound, or is dropped without a report if `may_go`.
     """
 
+    _step = _STEP  # the most that one `take` reports
+
     def __init__(
         self,
         store: Store,
@@ -92,7 +94,9 @@ class Endings:
             return self._remove_ended(list(self.unfinished))
         while True:
             while self._unchecked:
-                some = [self._unchecked.popleft() for _ in range(min(_STEP, len(self._unchecked)))]
+                some = [
+                    self._unchecked.popleft() for _ in range(min(self._step, len(self._unchecked)))
+                ]
                 if ended := self._remove_ended([each for each in some if each in self.unfinished]):
                     return ended
             seq = self._store.read(lambda view: view.seq)

@@ -4,8 +4,10 @@ from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from swarm._queries import finding
+from swarm._queries.chunks import has_chunks, size_of
+from swarm._rules import chunks
 from swarm._rules.causes import error_of
-from swarm._storage import Store, View
+from swarm._storage import Filter, Store, View, side_files
 from swarm.task import Task, TaskStatus
 
 
@@ -29,12 +31,22 @@ def rows(
     store: Store, parent_id: str, statuses: Collection[TaskStatus] | None = None
 ) -> Iterator[JobRow]:
     """In posting order. Tasks are read as they are needed, so a few rows cost a few files."""
-    return map(_row, finding.tasks(store, statuses, parent_id=parent_id))
+    for task in finding.tasks(store, statuses, parent_id=parent_id):
+        if chunks.is_chunk(task):
+            places, whole = chunks.places_of(task), side_files.with_whole_result(store, task)
+            for place, view in zip(places.values(), chunks.views(whole, places), strict=True):
+                yield _row(view)._replace(task=task, place=place, seconds=None)
+        else:
+            yield _row(task)
 
 
 def counts(view: View, parent_id: str) -> dict[TaskStatus, int]:
-    """How many rows have each status."""
-    return view.counts(parent_id)
+    """How many rows have each status. It reads no file."""
+    found = view.counts(parent_id)
+    for row in view.rows(Filter(parent_id=parent_id)) if has_chunks(view, parent_id) else ():
+        if (size := size_of(row)) is not None:
+            found[row.status] += size - 1
+    return found
 
 
 def _row(task: Task) -> JobRow:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from swarm._operations import jobs
+from swarm._rules import chunks
 from swarm._rules.transitions import DEFAULT_CLAIM_TIMEOUT
 from swarm._util.validation import Duration, check_name, names
 from swarm.app import draining, programs, steps
@@ -22,6 +23,7 @@ from swarm.app.declaring import Declarer
 from swarm.app.function import TaskFunction
 from swarm.app.handle import Handle
 from swarm.app.job import Job
+from swarm.app.mapped import Mapped
 from swarm.app.signature import Signature
 from swarm.app.unnamed import Ties
 from swarm.app.waiting import say
@@ -130,6 +132,16 @@ class App:
         self,
         /,
         *,
+        batch: int,
+        task_type: str | None = None,
+        on_change: OnChange = "stop",
+        **options: Unpack[TaskOptions],
+    ) -> Callable[[Callable[..., Any]], TaskFunction[..., Any, Any]]: ...
+    @overload
+    def task(
+        self,
+        /,
+        *,
         task_type: str | None = None,
         cron: str | None = None,
         every: Duration | None = None,
@@ -147,6 +159,7 @@ class App:
         every: Duration | None = None,
         timezone: str | None = None,
         on_change: OnChange = "stop",
+        batch: int | None = None,
         **options: Unpack[TaskOptions],
     ) -> Any:
         """Register a plain or async function, as `@app.task` or `@app.task(max_retries=2)`.
@@ -157,6 +170,8 @@ class App:
             cron: With `every` and `timezone`, as for `TaskBoard.schedule`. The schedule has the
                 name of the task type, and is declared whenever the app's workers start.
             on_change: The default for its named maps. See `TaskFunction.map`.
+            batch: For a function that takes a list and returns a list or an array. It is mapped
+                over single inputs, and called with up to this many at once.
             options: Fields for each of its tasks.
         """
         timing = {"cron": cron, "every": every, "timezone": timezone}
@@ -165,7 +180,13 @@ class App:
         def register(function: Callable[..., Any]) -> TaskFunction[..., Any, Any]:
             name = self._check_task_type(function, task_type)
             registered = self._functions[name] = TaskFunction(
-                self, function, name, options, is_shared=task_type is not None, on_change=on_change
+                self,
+                function,
+                name,
+                options,
+                is_shared=task_type is not None,
+                on_change=on_change,
+                batch=batch,
             )
             self._declarer.timings[name] = timing
             return registered
@@ -196,19 +217,30 @@ class App:
 
     def handle(self, task_id: str) -> Handle[Any]:
         """The handle of a task that any process has submitted. Raises NotFound."""
-        handle: Handle[Any] = Handle(self, task_id)
-        return Handle(self, handle.task.task_id)
+        try:
+            return Handle(self, Handle[Any](self, task_id).task.task_id)
+        except NotFound:
+            for name in store_of(self.board).read(lambda view: jobs.with_chunks_of(view, task_id)):
+                if task_id in (job := self.job(name))._map.carriers.posted_in:
+                    return job._handle(task_id)
+            raise
 
     def job(self, name: str) -> Job[Any]:
         """All the tasks that any call has posted under this name, oldest first.
 
         Raises NotFound.
         """
-        children = self.board.iter_tasks(parent_id=check_name(name, "a job's name"))
-        task_ids = [task.task_id for task in children]
+        mapped, in_order = Mapped(), dict[str, None]()
+        for task in self.board.iter_tasks(parent_id=check_name(name, "a job's name")):
+            if chunks.is_chunk(task):
+                in_order |= dict.fromkeys(chunks.ids_of(task))
+                mapped.carriers.posted_in |= dict.fromkeys(chunks.places_of(task), task.task_id)
+            else:
+                in_order[task.task_id] = None
+        task_ids = list(in_order)
         if not task_ids and not store_of(self.board).read(lambda view: jobs.is_known(view, name)):
             raise NotFound(f"no job is named {name!r:.220}; names are exact, and case matters")
-        return Job(self, name, task_ids)
+        return Job(self, name, task_ids, mapped)
 
     def handlers(self) -> dict[str, Callable[[Task], Any]]:
         """The functions as handlers for a `Worker`, a `SwarmAgent` or `run_inline`.

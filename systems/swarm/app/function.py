@@ -26,15 +26,17 @@ from swarm._util.validation import check_name, describe
 from swarm.app import mapping, programs, subtasks
 from swarm.app.changes import code
 from swarm.app.changes.rules import OnChange, check_policy
+from swarm.app.chunking import batches, packing
 from swarm.app.handle import Handle
 from swarm.app.host import Host
 from swarm.app.job import Job
+from swarm.app.mapped import Mapped
 from swarm.app.programs import Program
 from swarm.app.serving import Server
 from swarm.app.signature import Signature
 from swarm.app.unnamed import Tie
 from swarm.errors import InvalidInput
-from swarm.task import Task, TaskOptions, evolve, new_id
+from swarm.task import Task, TaskOptions, new_id
 from swarm.task_board import store_of
 
 P = ParamSpec("P")
@@ -63,11 +65,13 @@ class TaskFunction(Generic[P, Returned, R]):
         *,
         is_shared: bool,
         on_change: OnChange,
+        batch: int | None,
     ) -> None:
         """With `is_shared`, the type was given by the user, and any program may run its tasks."""
         update_wrapper(self, function, updated=())
         self._app, self._function, self.task_type = app, function, task_type
         self._options, self._on_change = _checked(task_type, options), check_policy(on_change)
+        self._batch = None if batch is None else packing.check_size(batch, "batch", self._options)
         self._program, self._is_shared = Program.of(function), is_shared
         self._types: dict[Path, str] = {}  # by board
 
@@ -116,6 +120,7 @@ class TaskFunction(Generic[P, Returned, R]):
         /,
         *,
         job: str | None = None,
+        chunk: int | None = None,
         on_change: OnChange | None = None,
         rerun: bool = False,
         retry_failed: bool = False,
@@ -129,6 +134,7 @@ class TaskFunction(Generic[P, Returned, R]):
         /,
         *more: Iterable[Any],
         job: str | None = None,
+        chunk: int | None = None,
         on_change: OnChange | None = None,
         rerun: bool = False,
         retry_failed: bool = False,
@@ -139,6 +145,7 @@ class TaskFunction(Generic[P, Returned, R]):
         /,
         *iterables: Iterable[Any],
         job: str | None = None,
+        chunk: int | None = None,
         on_change: OnChange | None = None,
         rerun: bool = False,
         retry_failed: bool = False,
@@ -150,6 +157,8 @@ class TaskFunction(Generic[P, Returned, R]):
         Args:
             job: A name under which the job resumes. An input that the job already has, from any
                 earlier call, is not posted again, and equal inputs share one task.
+            chunk: How many inputs go into one task, which is much faster for quick calls. Each
+                input keeps its own handle, result, failure and retries.
             on_change: What to do if the code or a file behind a stored result has changed: "stop"
                 raises StaleResults, "rerun" computes those again, and "keep" reuses them. By
                 default as in `App.task`.
@@ -160,74 +169,83 @@ class TaskFunction(Generic[P, Returned, R]):
         if taken := {"task_id", "parent_id", "unique"} & self._options.keys():
             raise InvalidInput(f"a map cannot use the option {min(taken)}; name it with job=")
         calls, policy = _calls(iterables), check_policy(on_change or self._on_change)
+        size = packing.check_size(chunk, "chunk", self._options) if chunk is not None else None
+        size = size or packing.check_size(self._batch or 1, "batch", self._options)
         if job is None:
             if retry_failed or cancel_dropped:
                 raise InvalidInput("only a named job resumes; give it a name with job=")
-            return self._map_once(calls)  # type: ignore[no-any-return]
+            return self._map_once(calls, size)  # type: ignore[no-any-return]
         name = check_name(job, "a job's name")
         if subtasks.is_repeat(self.task_type, name):
             rerun = retry_failed = False
-        stem, signature, app = mapping.stem(name), self._signature, self._app
+        signature, app, id_of = self._signature, self._app, mapping.ids_in(name, self.task_type)
 
-        def id_of(identity: dict[str, Any]) -> str:
-            return f"{stem}-{mapping.digest(name, self.task_type, identity)}"
+        def former(payload: dict[str, Any]) -> tuple[str, Callable[[Task], bool]] | None:
+            old = signature.former(payload, app)
+            return old and (id_of(old), lambda task: signature.stands_for(task.payload, old, app))
 
-        def former(task: Task) -> tuple[str, Callable[[Task], bool]] | None:
-            old = signature.former(task.payload, app)
-            return old and (
-                id_of(old),
-                lambda stored: signature.stands_for(stored.payload, old, app),
-            )
-
-        mapped = mapping.post(
+        mapped = mapping.post_calls(
             app.board,
             name,
-            self._tasks(calls, name, lambda payload: id_of(signature.identity(payload))),
+            self._encoded(calls, name, lambda payload: id_of(signature.identity(payload))),
             function=mapping.Function(
-                self.task_type, code.of(self._function, signature.hints), former
+                self.task_type, code.of(self._function, signature.hints), size, former
             ),
             on_change=policy,
             rerun=rerun,
             retry_failed=retry_failed,
             cancel_dropped=cancel_dropped,
         )
-        subtasks.adopt(name, mapped.task_ids)
-        return Job(app, name, mapped.task_ids, mapped)
+        subtasks.adopt(name, mapped)
+        return self._job(name, mapped, size)  # type: ignore[no-any-return]
 
-    def _map_once(self, calls: Iterator[tuple[Any, ...]]) -> Job[R]:
+    def _map_once(self, calls: Iterator[tuple[Any, ...]], size: int) -> Job[R]:
         if scope := current_scope():  # such a map outlives the process that ran it
-            tasks = self._tasks(calls, "unnamed", lambda _: "unnamed")
-            posted = subtasks.map_once(scope, self._app.board, tasks, self._signature)
-            return Job(self._app, *posted)
+            encoded = self._encoded(calls, "unnamed", lambda _: "unnamed")
+            name, mapped = subtasks.map_once(scope, self._app.board, encoded, self._signature, size)
+            return self._job(name, mapped, size)
         board, name = self._app.board, f"{mapping.stem(self.task_type)}-{new_id()}"
         tie, places = Tie(board, name), count()
-        mapped = mapping.Mapped()
-        if current_invocation.get(None) is None:  # a task's map outlives the process that ran it
-            jobs.cancel_unattended(store_of(board))
-            self._app._ties.add(tie)
-            mapped.tie = tie
+        mapped = Mapped(tie=tie)
+        jobs.cancel_unattended(store_of(board))
+        self._app._ties.add(tie)
+        packer = packing.Packer(size, mapped.carriers)
         try:
-            for step in mapping.steps(self._tasks(calls, name, lambda _: f"{name}-{next(places)}")):
-                mapped.task_ids += board.post_many(step)
+            if size > 1:
+                store_of(board).write(lambda txn: jobs.note_chunks(txn, name, name))
+            for step in mapping.steps(
+                self._encoded(calls, name, lambda _: f"{name}-{next(places)}")
+            ):
+                mapped.task_ids += [task_id for task_id, _, _ in step]
+                if full := packer.add(step):
+                    board.post_many(full)
+            if rest := packer.flush():
+                board.post_many(rest)
         except BaseException:  # the caller gets no Job, so nobody could collect what was posted
             tie.abandon(by_block=True)
             raise
+        mapped.new = len(mapped.task_ids)
+        return self._job(name, mapped, size)
+
+    def _job(self, name: str, mapped: Mapped, size: int) -> Job[R]:
+        mapped.could_chunk = size == 1 and packing.allows_chunks(self._options)
         return Job(self._app, name, mapped.task_ids, mapped)
 
-    def _tasks(
+    def _encoded(
         self, calls: Iterable[tuple[Any, ...]], job: str, id_of: Callable[[dict[str, Any]], str]
-    ) -> Iterator[Task]:
-        """A task for each call, for the board to validate. An error names its input."""
-        template = self._build({}, [], task_id="template", parent_id=job)
-        template.model_fields_set.add("depends_on")
+    ) -> Iterator[packing.Call]:
+        """Neighbours that take the same results have one template. An error names its input."""
+        encode, app, last_taken = self._signature.encode, self._app, list[str]()
+        template = self._build({}, [], parent_id=job)
         for index, args in enumerate(calls):
             try:
-                payload, taken = self._signature.encode(args, {}, self._app)
+                payload, taken = encode(args, {}, app)
             except InvalidInput as error:
                 shown = reprlib.repr(args[0] if len(args) == 1 else args)
                 raise InvalidInput(f"the input at index {index}, {shown}: {error}") from None
-            awaited = [*taken, *template.depends_on]
-            yield evolve(template, task_id=id_of(payload), payload=payload, depends_on=awaited)
+            if taken != last_taken:
+                template, last_taken = self._build({}, taken, parent_id=job), taken
+            yield id_of(payload), payload, template
 
     def _task(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Task:
         return self._build(*self._signature.encode(args, kwargs, self._app))
@@ -235,7 +253,10 @@ class TaskFunction(Generic[P, Returned, R]):
     def _build(self, payload: dict[str, Any], depends_on: list[str], **fields: Any) -> Task:
         fields = self._options | fields
         if depends_on:
-            fields["depends_on"] = [*depends_on, *fields.get("depends_on", ())]
+            fields["depends_on"] = [
+                *packing.carriers_of(self._app.board, depends_on),
+                *fields.get("depends_on", ()),
+            ]
         return Task(task_type=self._type_on_board(), payload=payload, **fields)
 
     def _type_on_board(self) -> str:
@@ -252,11 +273,12 @@ class TaskFunction(Generic[P, Returned, R]):
     @cached_property
     def _signature(self) -> Signature:
         """Built at first use, so that the module has had time to define the annotated types."""
-        return Signature(self._function, self.task_type)
+        function, name = self._function, self.task_type
+        return Signature(batches.of_one_input(function, name) if self._batch else function, name)
 
     def _handler(self) -> Callable[[Task], Any]:
         """The function as a worker calls it. Raises InvalidInput if it cannot be served."""
-        return Server(self._app, self._function, self._signature).handler()
+        return Server(self._app, self._function, self._signature, self._batch).handler()
 
 
 def _checked(task_type: str, options: TaskOptions) -> dict[str, Any]:

@@ -6,15 +6,17 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from swarm._execution.replay import current_scope
+from swarm._operations import chunks
 from swarm._util.validation import Duration
 from swarm._values.structure import Future
 from swarm.app import lending
 from swarm.app.errors import TaskFailed, failure_of
-from swarm.app.host import Host, arguments_of, result_of
-from swarm.app.mapping import Mapped
-from swarm.app.waiting import STEP_SECONDS, Wait, say
+from swarm.app.host import Host, arguments_of, decoder
+from swarm.app.mapped import Mapped
+from swarm.app.waiting import STEP_SECONDS, Wait
 from swarm.errors import NotFound, WaitTimeout
 from swarm.task import ENDED, Task, TaskStatus
+from swarm.task_board import store_of
 
 R_co = TypeVar("R_co", covariant=True)
 
@@ -46,12 +48,7 @@ class Handle(Future, Generic[R_co]):
     @property
     def task(self) -> Task:
         """The task as it stands now. Raises NotFound once it has been pruned."""
-        task = self._app.board.get(self.task_id)
-        if task is None:
-            raise NotFound(
-                f"no task has the id {self.task_id!r:.220}; it was pruned, or is on another board"
-            )
-        return task
+        return self._locate()[1]
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -64,7 +61,11 @@ class Handle(Future, Generic[R_co]):
 
     def cancel(self) -> bool:
         """End the task, stopping it if it runs. False if it had ended already."""
-        return self._app.board.cancel(self.task_id)
+        board, (carrier, _) = self._app.board, self._locate()
+        cancel = partial(chunks.cancel, start=carrier, task_ids={self.task_id})
+        if carrier != self.task_id and store_of(board).write(cancel):
+            return True
+        return self._locate()[0] == self.task_id and board.cancel(self.task_id)
 
     def result(self, timeout: Duration | None = None) -> R_co:
         """Wait for the task, and return what its function returned.
@@ -87,36 +88,45 @@ class Handle(Future, Generic[R_co]):
 
         if current_scope():
             return await lending.in_thread(self.result)
-        wait = await asyncio.to_thread(self._begin_wait, None)
-        while wait.unfinished:
+        wait = None
+        while (found := await asyncio.to_thread(self._locate))[1].status not in ENDED:
+            if wait is None or found[0] not in wait.unfinished:
+                wait = await asyncio.to_thread(self._begin_wait, found[0], None)
             with suppress(WaitTimeout):  # `step` would block a thread of the loop's small pool
-                await self._app.board.aio.wait(self.task_id, STEP_SECONDS)
+                await self._app.board.aio.wait(found[0], STEP_SECONDS)
             await asyncio.to_thread(wait.step, 0)
-        return await asyncio.to_thread(self.result)
+        result: R_co = await asyncio.to_thread(self._result_of, found[1])
+        return result
+
+    def _locate(self) -> tuple[str, Task]:
+        """The id of the task that carries this call, which may be a chunk, and the call's task."""
+        board, task_id = self._app.board, self.task_id
+        if found := self._map and self._map.carriers.find(store_of(board), task_id):
+            return found
+        if (task := board.get(task_id)) is None:
+            raise NotFound(
+                f"no task has the id {task_id!r:.220}; it was pruned, or is on another board"
+            )
+        return task_id, task
 
     def _wait(self, timeout: Duration | None) -> Task:
         wait = None
-        while (task := self.task).status not in ENDED:
-            if wait is None or not wait.unfinished:  # it may have ended and been revived
-                wait = self._begin_wait(timeout)
+        while (found := self._locate())[1].status not in ENDED:
+            if wait is None or found[0] not in wait.unfinished:  # it may have moved or been revived
+                wait = self._begin_wait(found[0], timeout)
             wait.advance()
-        return task
+        return found[1]
 
-    def _begin_wait(self, timeout: Duration | None) -> Wait:
+    def _begin_wait(self, carrier: str, timeout: Duration | None) -> Wait:
         app, tie = self._app, self._map.tie if self._map else None
-        return Wait(app.board, [self.task_id], timeout, app._check_workers, tie=tie)
+        return Wait(app.board, [carrier], timeout, app._check_workers, tie=tie)
 
     def _result_of(self, task: Task) -> Any:
         if task.status is not TaskStatus.COMPLETED:
             raise self._failure(task)
-        mapped, stamp = self._map, task.stamp or {}
-        if mapped and mapped.code and "files" in stamp and stamp.get("code") != mapped.code:
-            mapped.code = None  # once is enough
-            say(
-                f"{task.claimed_by} ran {task.task_id!r} with other code than this program's; "
-                "restart that worker, and the next map will offer to compute its results again"
-            )
-        return result_of(self._app, task)
+        if self._map:
+            self._map.check_code(task)
+        return decoder(self._app, task.task_type)(task.result)
 
     def _failure(self, task: Task) -> TaskFailed:
         failure = failure_of(task)

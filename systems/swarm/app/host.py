@@ -1,14 +1,14 @@
 """What functions, handles and jobs need of their app, which imports them all."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Protocol
 
-from swarm._storage import side_files
 from swarm._values.codec import UNTYPED, HasBoard
 from swarm.app.signature import Signature
 from swarm.app.unnamed import Ties
 from swarm.task import Task
-from swarm.task_board import TaskBoard, store_of
+from swarm.task_board import TaskBoard
 
 
 class Host(Protocol):
@@ -16,6 +16,9 @@ class Host(Protocol):
 
     @property
     def board(self) -> TaskBoard: ...
+
+    def handle(self, task_id: str) -> Any:
+        """The `Handle` of a task or of an input in a chunk."""
 
     def _has_board(self) -> bool:
         """Whether `board` would find one, and not make it."""
@@ -35,12 +38,7 @@ def arguments_of(host: Host, task: Task, taken: Callable[[str], Any]) -> dict[st
     )
 
 
-def result_of(host: Host, task: Task, at: HasBoard | None = None) -> Any:
-    """What a completed task's function returned. `at` has its board, if the app does not."""
-    result = side_files.whole(store_of((at or host).board), task.result)
-    return decoded(host, task.task_type, result, at)
-
-
-def decoded(host: Host, task_type: str, result: Any, at: HasBoard | None = None) -> Any:
+def decoder(host: Host, task_type: str, at: HasBoard | None = None) -> Callable[[Any], Any]:
+    """From a stored result to what the function returned. `at` has the board, if not the app."""
     signature = host._signature_of(task_type)
-    return (signature.result if signature else UNTYPED).decode(result, at or host)
+    return partial((signature.result if signature else UNTYPED).decode, at=at or host)

@@ -4,26 +4,31 @@ import hashlib
 import json
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
+from pydantic_core import to_json
+
+from swarm._operations import chunks as moving
 from swarm._operations import jobs, partials, steering
 from swarm._queries.endings import rows_of
 from swarm._queries.workers import CALLER
-from swarm._rules import transitions
-from swarm._storage import Presence, Transaction, View, side_files
+from swarm._rules import chunks, transitions
+from swarm._storage import Transaction, View, side_files
 from swarm.app.changes.code import Code
 from swarm.app.changes.rules import ON_CHANGE, OnChange, Review, Verdict, check_policy
 from swarm.app.changes.upstream import result_digest
-from swarm.app.unnamed import Tie
+from swarm.app.chunking.packing import Call, Packer
+from swarm.app.chunking.stamping import narrowing
+from swarm.app.mapped import Mapped
 from swarm.app.waiting import say
 from swarm.task import ENDED, RUNNING, Task, TaskStatus, evolve, to_line
 from swarm.task_board import TaskBoard, store_of
 
-__all__ = ["ON_CHANGE", "Function", "Mapped", "digest", "dropped", "post", "stem", "steps"]
+__all__ = ["ON_CHANGE", "Mapped", "digest", "dropped", "post", "stem"]  # for maps of commands
 
 T = TypeVar("T")
 
@@ -44,48 +49,22 @@ _UPDATABLE = frozenset(
         "wait_for",
     }
 )
+# In ASCII, pydantic writes these as `json` does, in a tenth of the time.
+_SIMPLE = frozenset({int, str, bool, type(None)})
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 
 
 class Function(NamedTuple):
     """What a map of a function knows beyond its tasks.
 
-    `former` gives the id that format 2 had for a task, if that was another, with a test of whether
-    the task stored there is the same call.
+    `former` gives the id that format 2 had for a payload, if that was another, with a test of
+    whether the task stored there is the same call.
     """
 
     name: str
     code: Code
-    former: Callable[[Task], tuple[str, Callable[[Task], bool]] | None]
-
-
-@dataclass
-class Mapped:
-    """What `post` did. Retention leaves the job alone for as long as this object lives.
-
-    Attributes:
-        task_ids: An id for each input.
-        new: How many tasks were added.
-        reused: How many stored results stand.
-        failed: The tasks that had failed, and were left so, each with the time of that.
-        summary: A line for the user on what is reused, or empty.
-        code: The digest that each result should have, unless any will do.
-        results: Small results that the check has read: journal position, task type and JSON.
-        tie: That of an unnamed map.
-    """
-
-    task_ids: list[str] = field(default_factory=list)
-    new: int = 0
-    reused: int = 0
-    failed: dict[str, float | None] = field(default_factory=dict)
-    summary: str = ""
-    code: str | None = None
-    results: dict[str, tuple[int, str, bytes]] = field(default_factory=dict)
-    run: Presence | None = None
-    tie: Tie | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"run": None, "results": {}}
+    chunk: int
+    former: Callable[[dict[str, Any]], tuple[str, Callable[[Task], bool]] | None]
 
 
 def stem(name: str) -> str:
@@ -98,16 +77,39 @@ def digest(*identity: object, size: int = 10) -> str:
     return hashlib.blake2b(_canonical(identity).encode(), digest_size=size).hexdigest()
 
 
+def ids_in(job: str, function: str) -> Callable[[dict[str, Any]], str]:
+    """From a call's identity to its id, which ends in `digest(job, function, identity)`."""
+    start = hashlib.blake2b(_canonical([job, function])[:-1].encode() + b",", digest_size=10)
+    prefix = stem(job) + "-"
+
+    def id_of(identity: dict[str, Any]) -> str:
+        is_simple = _SIMPLE.issuperset(map(type, identity.values()))
+        in_order = dict(sorted(identity.items())) if is_simple and len(identity) > 1 else identity
+        text = to_json(in_order) if is_simple else b""
+        if not (text and text.isascii()) or b"\x7f" in text:
+            text = _canonical(identity).encode()
+        hashed = start.copy()
+        hashed.update(text + b"]")
+        return prefix + hashed.hexdigest()
+
+    return id_of
+
+
 def steps(items: Iterable[T]) -> Iterator[list[T]]:
     """As many at a time as go into one commit."""
     remaining = iter(items)
     return iter(lambda: list(islice(remaining, _STEP)), [])
 
 
-def post(
+def post(board: TaskBoard, job: str, tasks: Iterable[Task], **options: Any) -> Mapped:
+    """`post_calls` for tasks that differ in more than their payloads, as commands do."""
+    return post_calls(board, job, ((t.task_id, t.payload, t) for t in tasks), **options)
+
+
+def post_calls(
     board: TaskBoard,
     job: str,
-    tasks: Iterable[Task],
+    calls: Iterable[Call],
     *,
     function: Function | None = None,
     on_change: OnChange = "stop",
@@ -122,11 +124,11 @@ def post(
     StaleResults before it changes any task. Unless `quiet`, it says what it reuses on stderr.
     """
     posting = _Posting(board, job, function, check_policy(on_change), rerun, retry_failed)
-    for step in steps(tasks):
+    for step in steps(calls):
         posting.take(step)
     mapped = posting.finish()
-    for task_id in dropped(board, job, mapped.task_ids) if cancel_dropped else ():
-        board.cancel(task_id)
+    if cancel_dropped:
+        _cancel_dropped(board, job, set(mapped.task_ids))
     if mapped.summary and not quiet:
         say(mapped.summary)
     return mapped
@@ -136,6 +138,15 @@ def dropped(board: TaskBoard, job: str, task_ids: Iterable[str]) -> list[str]:
     """The job's pending tasks that are not among these."""
     wanted, pending = set(task_ids), board.iter_tasks(status=TaskStatus.PENDING, parent_id=job)
     return [task.task_id for task in pending if task.task_id not in wanted]
+
+
+def _cancel_dropped(board: TaskBoard, job: str, wanted: set[str]) -> None:
+    for task in board.iter_tasks(status=TaskStatus.PENDING, parent_id=job):
+        if not chunks.is_chunk(task):
+            if task.task_id not in wanted:
+                board.cancel(task.task_id)
+        elif others := chunks.places_of(task).keys() - wanted:
+            store_of(board).write(partial(moving.cancel, start=task.task_id, task_ids=others))
 
 
 class _Posting:
@@ -161,50 +172,102 @@ class _Posting:
         self._last_unstamped = unstamped.get("through", 0)
         assumed = unstamped.get("code", {}).get(name)
         self._review = Review(board, job, on_change, code, assumed, record.get("code", {}))
-        self._may_stop = (
-            on_change == "stop" and not rerun and board.counts(job)[TaskStatus.COMPLETED] > 0
-        )
+        counts = board.counts(job)
+        self._is_first = not any(counts.values())
+        self._may_stop = on_change == "stop" and not rerun and counts[TaskStatus.COMPLETED] > 0
+        self._size = function.chunk if function else 1
+        self._packer = Packer(self._size, self._mapped.carriers, sum(counts.values()), self._stamp)
+        if self._size > 1 and "chunks" not in record:
+            self._store.write(lambda txn: jobs.note_chunks(txn, job, stem(job)))
+        self._in_chunks: dict[str, str] = {}  # the stored inputs that chunks carry
+        for chunk in self._chunks() if "chunks" in record else ():
+            self._in_chunks |= dict.fromkeys(chunks.places_of(chunk), chunk.task_id)
+        self._carried: dict[str, str] = {}  # those among this call's inputs
+        self._sample: Task | None = None  # one of them as this call has it, for its options
         self._seen: set[str] = set()
-        self._held_back: list[dict[str, Any]] = []  # new tasks, by the few fields that are set
+        self._held_back: list[Call] = []
         self._verdicts: dict[str, Verdict] = {}
         self._options: dict[str, dict[str, Any]] = {}  # of the stored tasks that may yet run
-        self._completed: set[str] = set()
+        self._standing = 0
+        self._doubted: set[str] = set()  # the other stored results
         self._replaced: dict[str, str] = {}
 
-    def take(self, tasks: list[Task]) -> None:
-        stored = self._store.read(partial(_stored, task_ids=[task.task_id for task in tasks]))
-        side_files.release(self._store, [task.payload for task, _ in stored.values()])
+    def take(self, calls: list[Call]) -> None:
+        task_ids, seen, in_chunks = self._mapped.task_ids, self._seen, self._in_chunks
+        stored: dict[str, tuple[Task, int]] = {}
+        if not self._is_first:
+            alone = [task_id for task_id, _, _ in calls if task_id not in in_chunks]
+            stored = self._store.read(partial(_stored, task_ids=alone))
+            known = [payload for key, payload, _ in calls if key in stored or key in in_chunks]
+            side_files.release(self._store, known)
         new = []
-        for task in tasks:
-            found = stored.get(task.task_id) or self._stored_by_format_2(task)
-            self._mapped.task_ids.append(task_id := found[0].task_id if found else task.task_id)
-            if task_id not in self._seen:
-                self._seen.add(task_id)
-                if found:
-                    self._consider(task, *found)
-                else:
-                    new.append(task)
+        for call in calls:
+            task_id, payload, template = call
+            found = stored.get(task_id)
+            if self._last_unstamped and not found and (found := self._stored_by_format_2(payload)):
+                task_id, template = found[0].task_id, evolve(template, payload=payload)
+            task_ids.append(task_id)
+            if task_id in seen:
+                continue
+            seen.add(task_id)
+            if found:
+                self._consider(template, *found, is_former=task_id != call[0])
+            elif task_id in in_chunks:
+                self._carried[task_id], self._sample = in_chunks.pop(task_id), template
+            else:
+                new.append(call)
         if self._may_stop:
-            self._held_back += ({k: getattr(t, k) for k in t.model_fields_set} for t in new)
+            self._held_back += new
         else:
-            self._add(new)
+            self._add(self._packer.add(new))
 
     def finish(self) -> Mapped:
         mapped = self._mapped
-        verdicts = self._verdicts | self._review.verdicts(len(self._completed))
-        for some in steps(self._options.keys() | verdicts.keys()):
+        self._in_chunks.clear()
+        doubtful = self._consider_chunks(self._sample) if self._sample else set()
+        verdicts = self._verdicts | self._review.verdicts(self._standing + len(self._doubted))
+        moves: dict[str, set[str]] = defaultdict(set)
+        for task_id in (touched := [*verdicts, *(self._options.keys() - verdicts.keys())]):
+            if task_id in doubtful:
+                moves[self._carried[task_id]].add(task_id)
+        for chunk_id, task_ids in moves.items():
+            changes = self._options.get(min(task_ids), {}) | {"stamp": self._stamp}
+            move = partial(moving.move_out, start=chunk_id, task_ids=task_ids, size=self._size)
+            self._store.write(partial(move, changes=changes))
+        for some in steps(task_id for task_id in touched if task_id not in doubtful):
             self._store.write(partial(self._resume, task_ids=some, verdicts=verdicts))
-        for fields in steps(self._held_back):
-            self._add([Task(**each) for each in fields])
+        for calls in steps(self._held_back):
+            self._add(self._packer.add(calls))
+        self._add(self._packer.flush())
+        if self._carried:
+            self._carried.update(mapped.carriers.posted_in)
+            mapped.carriers.posted_in = self._carried
         if self._replaced:
             mapped.task_ids = [self._replaced.get(each, each) for each in mapped.task_ids]
         mapped.failed = {key: at for key, at in mapped.failed.items() if key not in verdicts}
-        mapped.reused = len(self._completed - verdicts.keys())
+        mapped.reused = self._standing + len(self._doubted - verdicts.keys())
         mapped.summary = self._summary(sum(each is Verdict.RECHECK for each in verdicts.values()))
         return mapped
 
-    def _stored_by_format_2(self, task: Task) -> tuple[Task, int] | None:
-        former = self._function.former(task) if self._function and self._last_unstamped else None
+    def _chunks(self) -> Iterator[Task]:
+        return filter(chunks.is_chunk, self._board.iter_tasks(parent_id=self._job))
+
+    def _consider_chunks(self, sample: Task) -> set[str]:
+        """Consider this call's inputs that chunks carry. Returns those that may have to move."""
+        carried, doubtful = self._carried, set[str]()
+        for chunk in self._chunks():
+            places = {key: at for key, at in chunks.places_of(chunk).items() if key in carried}
+            if not self._rerun and self._review.stands_whole(chunk):
+                self._standing += len(places)
+                continue
+            narrowed = narrowing(chunk.stamp or {})
+            for view in chunks.views(chunk, places):
+                if not self._consider(sample, evolve(view, stamp=narrowed(view))):
+                    doubtful.add(view.task_id)
+        return doubtful
+
+    def _stored_by_format_2(self, payload: dict[str, Any]) -> tuple[Task, int] | None:
+        former = self._function.former(payload) if self._function else None
         if former is None:
             return None
         task_id, is_same_call = former
@@ -212,11 +275,12 @@ class _Posting:
         is_ours = found and found[0].sequence <= self._last_unstamped and is_same_call(found[0])
         return found if is_ours else None
 
-    def _consider(self, task: Task, stored: Task, position: int) -> None:
+    def _consider(
+        self, template: Task, stored: Task, position: int | None = None, is_former: bool = False
+    ) -> bool:
+        """Whether it is a result that stands. An input in a chunk has no `position`."""
         task_id, status, mapped = stored.task_id, stored.status, self._mapped
-        if status is TaskStatus.COMPLETED:
-            self._completed.add(task_id)
-        elif status is TaskStatus.FAILED:
+        if status is TaskStatus.FAILED:
             mapped.failed[task_id] = stored.finished_at
         if self._rerun:
             self._verdicts[task_id] = Verdict.RERUN
@@ -224,25 +288,29 @@ class _Posting:
             self._verdicts[task_id] = Verdict.RETRY
         stands = not self._rerun and self._review.consider(stored)
         if stands and status is TaskStatus.COMPLETED:
-            if self._function and len(mapped.results) < _RESULTS_KEPT:
+            if position and self._function and len(mapped.results) < _RESULTS_KEPT:
                 result = to_line(stored.result)
                 if len(result) <= _RESULT_BYTES:
                     mapped.results[task_id] = position, sys.intern(stored.task_type), result
-        elif not stands or task_id in self._verdicts or status is TaskStatus.PENDING:
-            names = _UPDATABLE & task.model_fields_set
-            if task.task_id != task_id:  # format 2 may have stored a tuple as a list
+            self._standing += 1
+            return True
+        if status is TaskStatus.COMPLETED:
+            self._doubted.add(task_id)
+        if not stands or task_id in self._verdicts or status is TaskStatus.PENDING:
+            names = _UPDATABLE & template.model_fields_set
+            if is_former:  # format 2 may have stored a tuple as a list
                 names |= {"payload"}
-            given = {name: getattr(task, name) for name in names}
+            given = {name: getattr(template, name) for name in names}
             changes = {name: new for name, new in given.items() if getattr(stored, name) != new}
             if changes or stored.stamp is None:
                 self._options[task_id] = changes
+        return False
 
     def _add(self, tasks: list[Task]) -> None:
-        stamped = [evolve(task, stamp=self._stamp) for task in tasks]
-        posted = self._board.post_many(stamped, skip_existing=True) if tasks else []
+        posted = self._board.post_many(tasks, skip_existing=True) if tasks else []
         for task, task_id in zip(tasks, posted, strict=True):
             if task_id == task.task_id:
-                self._mapped.new += 1
+                self._mapped.new += chunks.size_in(task.labels) or 1
             else:  # a waiting task has the same unique key
                 self._replaced[task.task_id] = task_id
 

@@ -1,48 +1,60 @@
 """An app's function as a worker calls it: from a task, through its arguments, to a result."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property
 from typing import Any
 
 from swarm._execution import stamps
-from swarm._execution.context import Invocation, current_invocation
+from swarm._execution.context import Invocation, LeavesChunk, current_invocation
+from swarm._execution.outcomes import RetryLater
+from swarm._rules import chunks
 from swarm._storage import side_files
 from swarm._values.structure import Future
 from swarm.app.changes import code
 from swarm.app.changes.upstream import Outcome, Upstream, joint_digest, result_digest
-from swarm.app.errors import failure_of
-from swarm.app.host import Host, result_of
+from swarm.app.chunking import batches
+from swarm.app.chunking.running import ChunkRun
+from swarm.app.host import Host, decoder
 from swarm.app.signature import RESULTS, Signature
 from swarm.errors import FinalError, InvalidInput
-from swarm.task import Task, TaskStatus
+from swarm.task import Task
 from swarm.task_board import store_of
+
+_Taken = dict[str, Outcome | None]
 
 
 class Server:
-    """Calls one function for its tasks."""
+    """Calls one function for its tasks. With `batch`, it takes and returns lists of that length."""
 
-    def __init__(self, host: Host, function: Callable[..., Any], signature: Signature) -> None:
-        self._host, self._function, self._signature = host, function, signature
+    def __init__(
+        self, host: Host, function: Callable[..., Any], signature: Signature, batch: int | None
+    ) -> None:
+        self._host, self._function, self._signature, self._batch = host, function, signature, batch
+        self._is_async = inspect.iscoroutinefunction(function)
         self._upstream = Upstream()
 
     def handler(self) -> Callable[[Task], Any]:
-        return self._run_async if inspect.iscoroutinefunction(self._function) else self._run
+        return self._run_async if self._is_async else self._run
 
     def _run(self, task: Task) -> Any:
         invocation = current_invocation.get()
-        is_needed = RESULTS in task.payload or task.stamp is not None
-        store = store_of(invocation.board)
-        taken = self._upstream.outcomes(store, task.depends_on) if is_needed else {}
-        stamper = None if task.stamp is None else _Stamper(invocation, self._code, taken)
+        taken = self._taken(invocation) if task.depends_on or RESULTS in task.payload else {}
+        stamp, given = self._begin_stamp(invocation, taken)
+        if chunks.is_chunk(task):
+            run = ChunkRun(invocation, self._batch or 1, stamp, given)
+            return (self._run_chunk_async if self._is_async else self._run_chunk)(
+                invocation, run, taken
+            )
+        stamper = None if stamp is None else _Stamper(invocation, stamp, given)
         try:
             if stamper and stamper.old_result_stands():
                 return task.result
-            result = self._call(invocation, taken)
-            if inspect.isawaitable(result) and not isinstance(result, Future):
-                pending, stamper = self._finish_async(invocation, result, stamper), None
+            returned = self._call(invocation, [task.payload], taken)
+            if _must_await(returned):
+                pending, stamper = self._finish_async(invocation, returned, stamper), None
                 return pending
-            return self._encode(invocation, result)
+            return self._encoded(invocation, returned, 1)[0]
         finally:
             if stamper:
                 stamper.end()
@@ -52,36 +64,93 @@ class Server:
         return await result if inspect.isawaitable(result) else result
 
     async def _finish_async(
-        self, invocation: Invocation, pending: Any, stamper: "_Stamper | None"
+        self, invocation: Invocation, pending: Awaitable[Any], stamper: "_Stamper | None"
     ) -> Any:
         try:
-            return self._encode(invocation, await pending)
+            return self._encoded(invocation, await pending, 1)[0]
         finally:
             if stamper:
                 stamper.end()
 
-    def _call(self, invocation: Invocation, taken: dict[str, Outcome]) -> Any:
+    def _run_chunk(self, invocation: Invocation, run: ChunkRun, taken: _Taken) -> list[Any]:
+        with run:
+            for payloads in run.batches():
+                try:
+                    returned = self._call(invocation, payloads, taken)
+                    if inspect.iscoroutine(returned):  # from an async function under a decorator
+                        returned.close()
+                        raise LeavesChunk
+                    run.done(self._encoded(invocation, returned, len(payloads)))
+                except BaseException as error:
+                    run.raised(error)
+            return run.finish()
+
+    async def _run_chunk_async(
+        self, invocation: Invocation, run: ChunkRun, taken: _Taken
+    ) -> list[Any]:
+        import asyncio
+
+        with run:
+            for payloads in run.batches():
+                try:
+                    returned = await self._call(invocation, payloads, taken)
+                    run.done(self._encoded(invocation, returned, len(payloads)))
+                except BaseException as error:
+                    run.raised(error)
+            return await asyncio.to_thread(run.finish)
+
+    def _taken(self, invocation: Invocation) -> _Taken:
+        """The outcomes that the task waited for. It waits again if one has moved or was revived."""
+        task, board = invocation.task, invocation.board
+        taken = self._upstream.outcomes(store_of(board), task)
+        unmet = {
+            each.carrier
+            for each in taken.values()
+            if each and (each.digest is None or (each.failure and task.wait_for == "completed"))
+        }
+        if unmet:
+            board.release(task, after=sorted(unmet), reason="a result that it takes is yet to come")
+            raise RetryLater
+        return taken
+
+    def _begin_stamp(
+        self, invocation: Invocation, taken: _Taken
+    ) -> tuple[dict[str, Any] | None, set[str]]:
+        """The stamp but for its files, and the texts in upstream results, which may name files."""
+        if invocation.task.stamp is None:
+            return None, set()
+        if not taken:
+            return {"code": self._code}, set()
+        store = store_of(invocation.board)
+        results = [side_files.whole(store, each.result) for each in taken.values() if each]
+        return {"code": self._code, "took": joint_digest(taken.values())}, stamps.names_in(results)
+
+    def _call(self, invocation: Invocation, payloads: Sequence[Any], taken: _Taken) -> Any:
         def outcome_of(task_id: str) -> Any:
             """The result of a task that has ended, or else its failure as a value."""
-            other = taken[task_id].task if task_id in taken else invocation.board.get(task_id)
-            if other is None:
+            if (other := taken.get(task_id)) is None:
                 raise InvalidInput(f"the result of {task_id!r} is needed, and the task is gone")
-            if other.status is not TaskStatus.COMPLETED:
-                return failure_of(other)
-            return result_of(self._host, other, invocation)
+            return other.failure or decoder(self._host, other.task_type, invocation)(other.result)
 
-        task, signature = invocation.task, self._signature
+        decode = self._signature.decode
         try:
-            args, kwargs = signature.arrange(signature.decode(task.payload, outcome_of, invocation))
+            if self._batch is None:
+                arguments = decode(payloads[0], outcome_of, invocation)
+            else:
+                arguments = batches.joined([decode(p, outcome_of, invocation) for p in payloads])
+            args, kwargs = self._signature.arrange(arguments)
         except InvalidInput as error:
-            bears_failures = task.wait_for == "ended" and RESULTS in task.payload
+            bears_failures = invocation.task.wait_for == "ended" and RESULTS in payloads[0]
             hint = "; if a result may be missing, annotate it `... | TaskFailed`"
             raise FinalError(f"{error}{hint if bears_failures else ''}") from None
         return self._function(*args, **kwargs)
 
-    def _encode(self, invocation: Invocation, result: object) -> Any:
+    def _encoded(self, invocation: Invocation, returned: object, count: int) -> list[Any]:
+        encode = self._signature.result.encode
         try:
-            return self._signature.result.encode(result, invocation)
+            if self._batch is None:
+                return [encode(returned, invocation)]
+            return [encode(each, invocation) for each in batches.parted(returned, count)]
         except InvalidInput as error:  # another attempt would only repeat the work
             raise FinalError(str(error)) from None
 
@@ -91,18 +160,16 @@ class Server:
         return code.of(self._function, self._signature.hints).digest
 
 
+def _must_await(returned: object) -> bool:
+    return inspect.isawaitable(returned) and not isinstance(returned, Future)
+
+
 class _Stamper:
     """Records what goes into one attempt at a task of a named map."""
 
-    def __init__(self, invocation: Invocation, digest: str, taken: dict[str, Outcome]) -> None:
-        self._invocation, self._stamp = invocation, {"code": digest}
-        names = set[str]()
-        if taken:
-            self._stamp["took"] = joint_digest(taken.values())
-            store = store_of(invocation.board)
-            results = [side_files.whole(store, each.task.result) for each in taken.values()]
-            names = stamps.names_in(results)
-        self._watch = stamps.Watch(invocation.task, names)
+    def __init__(self, invocation: Invocation, stamp: dict[str, Any], given: set[str]) -> None:
+        self._invocation, self._stamp = invocation, stamp
+        self._watch = stamps.Watch(invocation.task, stamps.names_of(invocation.task) | given)
 
     def old_result_stands(self) -> bool:
         """Whether it was revived only because an upstream task ran again, to the same effect."""

@@ -3,12 +3,13 @@
 import math
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 
 from swarm._execution.replay import current_scope
 from swarm._queries import standstill
+from swarm._queries.chunks import Carriers, endings_of
 from swarm._queries.endings import Endings
 from swarm._util.validation import Duration, to_seconds
 from swarm.app.errors import TaskStuck
@@ -38,23 +39,29 @@ class Wait:
         check_workers: Says whether the caller runs workers, and raises if they have died.
         may_go: As for `Endings`.
         tie: That of the unnamed map which the tasks are of.
+        carriers: Those of the job, if some of the ids are of inputs in chunks.
     """
 
     def __init__(
         self,
         board: TaskBoard,
-        task_ids: Iterable[str],
+        task_ids: Collection[str],
         timeout: Duration | None = None,
         check_workers: Callable[[], bool] = bool,
         *,
         may_go: bool = False,
         tie: Tie | None = None,
+        carriers: Carriers | None = None,
     ) -> None:
         self._board, self._check_workers, self._tie = board, check_workers, tie
         self._timeout = math.inf if timeout is None else to_seconds(timeout, "timeout")
         now = time.monotonic()
         self._deadline, self._explain_at = now + self._timeout, now + _PATIENCE_SECONDS
-        self._endings = Endings(store_of(board), task_ids, may_go=may_go)
+        self._endings = (
+            endings_of(store_of(board), task_ids, carriers)
+            if carriers
+            else Endings(store_of(board), task_ids, may_go=may_go)
+        )
         self.unfinished = self._endings.unfinished
 
     def advance(self) -> list[tuple[str, TaskStatus]]:

@@ -16,6 +16,7 @@ from swarm import (
     WaitTimeout,
 )
 from swarm._storage import View
+from swarm.app import mapping
 
 
 @pytest.fixture
@@ -74,6 +75,14 @@ def test_an_input_is_known_in_any_process_whatever_the_order_of_its_sets(tmp_pat
 
 def test_the_id_of_an_input_never_changes(invert):
     assert invert.map([1.0], job="j")[0].task_id == "j-7432db0f100b38fb7545"
+
+
+@pytest.mark.parametrize(
+    "value", [7, -(2**70), 1e16, None, True, 'a"\\/\n\x00\x1f', "\x7f", "é", [1]]
+)
+def test_the_quick_way_to_an_id_gives_the_same(value):
+    for identity in ({"n": value}, {"z": value, "é": 1}, {"z": value, "a": ""}, {}):
+        assert mapping.ids_in("j é", "f")(identity) == "j-" + mapping.digest("j é", "f", identity)
 
 
 def test_failures_are_run_again_only_on_request(invert, work, calls):

@@ -98,6 +98,13 @@ class Review:
             self._verdicts[task.task_id] = verdict
         return not (code or files or verdict)
 
+    def stands_whole(self, chunk: Task) -> bool:
+        """Whether all of a chunk's results stand, so that none need be considered by itself."""
+        stands = chunk.status is TaskStatus.COMPLETED and self.consider(chunk)
+        self._suspects.pop(chunk.task_id, None)
+        self._verdicts.pop(chunk.task_id, None)
+        return stands
+
     def verdicts(self, stored: int) -> dict[str, Verdict]:
         """What must run again, by id. `stored` counts the results. Raises StaleResults."""
         own = self._own_files()
@@ -117,12 +124,13 @@ class Review:
 
     def _by_upstream(self, task: Task) -> tuple[Verdict | None, bool]:
         """The verdict, and whether an upstream task has run, or will, since this one began."""
-        outcomes = self._upstream.outcomes(store_of(self._board), task.depends_on).values()
-        if len(outcomes) < len(set(task.depends_on)):  # pruned, so there is nothing to compare
+        found = self._upstream.outcomes(store_of(self._board), task)
+        outcomes = list(filter(None, found.values()))
+        if len(outcomes) < len(found):  # pruned, so there is nothing to compare
             return None, False
         is_due = any(each.digest is None for each in outcomes)
         began = task.started_at or task.finished_at or 0.0
-        is_behind = is_due or any((each.task.finished_at or 0.0) > began for each in outcomes)
+        is_behind = is_due or any(each.finished_at > began for each in outcomes)
         took = (task.stamp or {}).get("took")
         if took is None or task.status in RUNNING:
             return Verdict.RERUN if is_behind else None, is_behind

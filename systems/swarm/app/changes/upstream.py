@@ -4,48 +4,78 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from swarm._queries.chunks import Carriers, size_of
 from swarm._queries.endings import rows_of
+from swarm._rules import chunks
 from swarm._storage import Row, Store, View
 from swarm.app.changes.source import short_hash
-from swarm.task import ENDED, Task, TaskStatus, evolve, to_line
+from swarm.app.errors import TaskFailed, failure_of
+from swarm.app.signature import RESULTS
+from swarm.task import ENDED, Task, TaskStatus, to_line
 
 _STEP = 500
 _REMEMBERED = 16
 
 
 class Outcome(NamedTuple):
-    """`digest` is None until the task has ended."""
+    """`digest` is None until the task has ended. `carrier` is its chunk, or else its own id."""
 
-    task: Task
+    carrier: str
+    task_type: str
+    result: Any
+    failure: TaskFailed | None
+    finished_at: float
     digest: str | None
+
+    @classmethod
+    def of(cls, task: Task, carrier: str) -> "Outcome":
+        has_ended = task.status in ENDED
+        failure = (
+            failure_of(task) if has_ended and task.status is not TaskStatus.COMPLETED else None
+        )
+        digest = result_digest(task) if has_ended else None
+        return cls(carrier, task.task_type, task.result, failure, task.finished_at or 0.0, digest)
 
 
 class Upstream:
     """Remembers the latest few. A reduce lists all its inputs, so it is costly to read again."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[str, str, int], Outcome] = {}
+        self._known: dict[tuple[str, int, str], Outcome] = {}
+        self._carriers = Carriers()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Upstream, ()
 
-    def outcomes(self, store: Store, task_ids: Sequence[str]) -> dict[str, Outcome]:
-        """By id, of those that are on the board."""
-        found: dict[str, Outcome] = {}
+    def outcomes(self, store: Store, task: Task) -> dict[str, Outcome | None]:
+        """By id, of the tasks and the inputs that it waits for. None for one that is gone."""
+        found: dict[str, Outcome | None] = dict.fromkeys([*_taken_by(task), *task.depends_on])
+        task_ids, starts = list(found), list[str]()
         for at in range(0, len(task_ids), _STEP):
-            found |= store.read(partial(self._read, task_ids=task_ids[at : at + _STEP]))
+            some, holders = store.read(partial(self._read, task_ids=task_ids[at : at + _STEP]))
+            found |= some
+            starts += holders
+        for chunk_id in starts:
+            del found[chunk_id]
+        missing = {task_id for task_id, outcome in found.items() if outcome is None}
+        for chunk, places in self._carriers.holding(store, starts, missing):
+            views = chunks.views(chunk.task, places)
+            found |= {each.task_id: Outcome.of(each, chunk.task.task_id) for each in views}
         return found
 
-    def _read(self, view: View, task_ids: Sequence[str]) -> dict[str, Outcome]:
-        each = (self._outcome(view, row) for row in rows_of(view, task_ids))
-        return {outcome.task.task_id: outcome for outcome in each if outcome}
+    def _read(
+        self, view: View, task_ids: Sequence[str]
+    ) -> tuple[dict[str, Outcome | None], list[str]]:
+        """The outcomes of the ordinary tasks among these, and the ids of the chunks."""
+        rows = list(rows_of(view, task_ids))
+        ordinary = {row.task_id: self._outcome(view, row) for row in rows if size_of(row) is None}
+        return ordinary, [row.task_id for row in rows if row.task_id not in ordinary]
 
     def _outcome(self, view: View, row: Row) -> Outcome | None:
-        key = view.directory.root, row.task_id, row.position
+        key = row.task_id, row.position, row.crc
         outcome = self._known.pop(key, None)
         if outcome is None and (task := view.task_at(row)):
-            digest = result_digest(task) if task.status in ENDED else None
-            outcome = Outcome(evolve(task, payload={}, depends_on=[], stamp=None), digest)
+            outcome = Outcome.of(task, task.task_id)
         if outcome:
             self._known[key] = outcome
             for oldest in list(self._known)[:-_REMEMBERED]:
@@ -58,5 +88,14 @@ def result_digest(task: Task) -> str:
     return short_hash(to_line([lacks_one, task.result]).decode())
 
 
-def joint_digest(outcomes: Iterable[Outcome]) -> str:
-    return short_hash(" ".join(str(outcome.digest) for outcome in outcomes))
+def joint_digest(outcomes: Iterable[Outcome | None]) -> str:
+    return short_hash(" ".join(str(outcome and outcome.digest) for outcome in outcomes))
+
+
+def _taken_by(task: Task) -> list[str]:
+    """The ids among a call's arguments. The inputs of one chunk all have the same."""
+    payload = (
+        next(filter(None, chunks.calls_of(task)), {}) if chunks.is_chunk(task) else task.payload
+    )
+    sources = payload.get(RESULTS, ())
+    return [task_id for each in sources for task_id in each.get("tasks", [each.get("task")])]

@@ -1,0 +1,151 @@
+"""Finding the inputs of a map that are carried in chunks, and following them until they end."""
+
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from swarm._queries.endings import Endings, rows_of
+from swarm._rules import chunks
+from swarm._storage import Row, Store, View, side_files
+from swarm.task import RUNNING, Task, TaskStatus
+
+JOBS = "jobs"  # a record for each map that has a name or chunks
+
+_REMEMBERED = 8
+
+
+class Chunk(NamedTuple):
+    """A chunk with its whole result, and by id the place of each input that it carries."""
+
+    task: Task
+    places: dict[str, int]
+
+
+def size_of(row: Row) -> int | None:
+    """How many inputs a chunk carries. None for any other task."""
+    return chunks.size_in(row.labels.split(",")) if chunks.LABEL in row.labels else None
+
+
+def has_chunks(view: View, job: str) -> bool:
+    return "chunks" in (view.indexed_record(JOBS, job) or ())
+
+
+def count_inputs(view: View, task_ids: Sequence[str]) -> int:
+    sizes = map(size_of, rows_of(view, task_ids))
+    return sum(1 if size is None else size for size in sizes)
+
+
+class Carriers:
+    """Where a job's inputs are. `posted_in` has, by input, a chunk that carries it or once did."""
+
+    def __init__(self) -> None:
+        self.posted_in: dict[str, str] = {}
+        self._read: dict[tuple[str, int, str], Chunk] = {}
+
+    def chunk(self, store: Store, task_id: str) -> Chunk | None:
+        """None if that task is gone, or is no chunk. The latest few are not parsed again."""
+
+        def read(view: View) -> tuple[tuple[str, int, str], Chunk | Task | None] | None:
+            row = view.row(task_id)
+            if row is None or size_of(row) is None:
+                return None
+            key = task_id, row.position, row.crc
+            return key, self._read.pop(key, None) or view.task_at(row)
+
+        key, found = store.read(read) or (None, None)
+        if isinstance(found, Task):
+            whole = side_files.with_whole_result(store, found)
+            found = Chunk(whole, chunks.places_of(whole)) if chunks.is_chunk(whole) else None
+        if key and found:
+            self._read[key] = found
+            for oldest in list(self._read)[:-_REMEMBERED]:
+                self._read.pop(oldest, None)
+        return found
+
+    def holding(
+        self, store: Store, starts: Sequence[str], task_ids: Collection[str]
+    ) -> Iterator[tuple[Chunk, dict[str, int]]]:
+        """The chunks that now carry some of these inputs, with their places.
+
+        The search begins at the chunks `starts`. An input that is not found is a task of its own.
+        """
+        missing, queue = len(task_ids), list(starts)
+        seen = set(queue)
+        while missing and queue:
+            if chunk := self.chunk(store, queue.pop()):
+                few, many = sorted((task_ids, chunk.places), key=len)
+                if places := {each: chunk.places[each] for each in few if each in many}:
+                    missing -= len(places)
+                    yield chunk, places
+                queue += (moved := set(chunks.moved_to(chunk.task)) - seen)
+                seen |= moved
+
+    def find(self, store: Store, task_id: str) -> tuple[str, Task] | None:
+        """The id of the chunk that carries an input, and the input as a task. None if none does."""
+        start = self.posted_in.get(task_id)
+        if start is None or store.read(lambda view: view.row(task_id)):
+            return None
+        for chunk, places in self.holding(store, [start], {task_id}):
+            self.posted_in[task_id] = chunk.task.task_id
+            return chunk.task.task_id, next(chunks.views(chunk.task, places))
+        return None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_read": {}}
+
+
+def endings_of(store: Store, task_ids: Collection[str], carriers: Carriers) -> Endings:
+    return (
+        InputEndings(store, task_ids, carriers) if carriers.posted_in else Endings(store, task_ids)
+    )
+
+
+class InputEndings(Endings):
+    """Reports each input of a job once. `unfinished` has their carriers, and grows as they move."""
+
+    _step = 4
+
+    def __init__(self, store: Store, task_ids: Collection[str], carriers: Carriers) -> None:
+        self._carriers, self._posted_in = carriers, carriers.posted_in
+        super().__init__(store, map(self._posted_in.get, task_ids, task_ids))
+        self._own_tasks = {each for each in task_ids if each not in self._posted_in}
+        self._followed = set(self.unfinished)
+        self._unreported = len(self._posted_in) + len(self._own_tasks)
+
+    def take(self, timeout: float) -> list[tuple[str, TaskStatus]]:
+        while (ended := super().take(timeout)) or self._follow_unfinished():
+            inputs = [each for task_id, status in ended for each in self._inputs(task_id, status)]
+            self._unreported -= len(inputs)
+            if self._unreported <= 0:  # what is left carries the inputs of other calls
+                self.unfinished.clear()
+            if inputs:
+                return inputs
+            timeout = 0
+        return []
+
+    def _inputs(self, task_id: str, status: TaskStatus) -> list[tuple[str, TaskStatus]]:
+        if task_id in self._own_tasks or task_id in self._posted_in:
+            return [(task_id, status)]
+        chunk = self._carriers.chunk(self._store, task_id)
+        if chunk is None:
+            return []
+        self._follow(chunk)
+        return [(each, status) for each in chunk.places if each in self._posted_in]
+
+    def _follow_unfinished(self) -> bool:
+        """A chunk whose call takes long hands its other inputs on before it ends."""
+
+        def candidates(view: View, is_stuck: bool) -> list[str]:
+            rows = rows_of(view, self.unfinished)
+            return [r.task_id for r in rows if size_of(r) and (is_stuck or r.status in RUNNING)]
+
+        task_ids = self._store.read(partial(candidates, is_stuck=self.is_stuck))
+        found = (self._carriers.chunk(self._store, task_id) for task_id in task_ids)
+        return any([self._follow(chunk) for chunk in found if chunk])  # noqa: C419
+
+    def _follow(self, chunk: Chunk) -> bool:
+        new = [each for each in chunks.moved_to(chunk.task) if each not in self._followed]
+        self._followed.update(new)
+        self.unfinished.update(dict.fromkeys(new))
+        self._unchecked += new
+        return bool(new)

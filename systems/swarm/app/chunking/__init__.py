@@ -1,0 +1,1 @@
+"""Many inputs in one task: `map(chunk=)` and `@app.task(batch=)`."""

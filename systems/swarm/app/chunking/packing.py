@@ -1,0 +1,104 @@
+"""Gathering a map's inputs into chunks as they are posted."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from operator import itemgetter
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from swarm._queries.chunks import Carriers
+from swarm._rules import chunks
+from swarm._util.validation import check_count
+from swarm.errors import InvalidInput
+from swarm.task import Task, evolve, to_line
+from swarm.task_board import TaskBoard
+
+# An input's id and payload, and a task with the other fields. A Task for each would be slow.
+Call = tuple[str, dict[str, Any], Task]
+
+MAX_CHUNK = 100_000
+
+_MAX_BYTES = 1024 * 1024  # of a chunk's arguments, before they are indented
+_PER_TASK = ("resources", "action")
+_live: "WeakKeyDictionary[Carriers, Path]" = WeakKeyDictionary()
+
+
+def check_size(size: int, name: str, options: Mapping[str, Any]) -> int:
+    """Raise InvalidInput unless so many inputs with these options can share a task."""
+    if check_count(size, name, 1) > MAX_CHUNK:
+        raise InvalidInput(f"{name} can be {MAX_CHUNK:,} at most, not {size:,}")
+    for option in _PER_TASK:
+        if options.get(option) and size > 1:
+            raise InvalidInput(
+                f"the option {option} applies to each task, and cannot hold for each input of "
+                f"{name}={size}; leave out one of the two"
+            )
+    return size
+
+
+def allows_chunks(options: Mapping[str, Any]) -> bool:
+    return not any(map(options.get, _PER_TASK))
+
+
+def remember(board: TaskBoard, carriers: Carriers) -> None:
+    """Let `carriers_of` find the chunks of a job, for as long as the job or a handle lives."""
+    if carriers.posted_in:
+        _live[carriers] = board.storage_path
+
+
+def carriers_of(board: TaskBoard, task_ids: list[str]) -> list[str]:
+    """What a task that takes these results depends on: the chunk, for an input that is in one."""
+    for carriers, path in list(_live.items()):
+        if path == board.storage_path:
+            task_ids = list(dict.fromkeys(map(carriers.posted_in.get, task_ids, task_ids)))
+    return task_ids
+
+
+class Packer:
+    """Turns calls into chunks of up to `size`, or with 1 into a task each.
+
+    Neighbours share a chunk only if they have one template. The same calls and
+    `salt` give the same chunks, so two equal maps at once post them once.
+    """
+
+    def __init__(
+        self, size: int, carriers: Carriers, salt: int = 0, stamp: dict[str, Any] | None = None
+    ) -> None:
+        self._size, self._carriers, self._salt, self._stamp = size, carriers, salt, stamp
+        self._template: Task | None = None
+        self._inputs: list[chunks.Input] = []
+
+    def add(self, calls: Iterable[Call]) -> list[Task]:
+        """The tasks that these fill."""
+        if self._size == 1:
+            stamp = self._stamp
+            return [evolve(t, task_id=key, payload=data, stamp=stamp) for key, data, t in calls]
+        full = []
+        for task_id, payload, template in calls:
+            if template is not self._template:
+                full += self.flush()
+                self._template = template
+            self._inputs.append((task_id, payload))
+            if len(self._inputs) == self._size:
+                full += self.flush()
+        return full
+
+    def flush(self) -> list[Task]:
+        inputs, self._inputs = self._inputs, []
+        if not (inputs and self._template):
+            return []
+        return self._carriers_of(evolve(self._template, stamp=self._stamp), inputs)
+
+    def _carriers_of(self, template: Task, inputs: list[chunks.Input]) -> list[Task]:
+        text = to_line(inputs)
+        if len(text) > _MAX_BYTES and (half := len(inputs) // 2):
+            halves = inputs[:half], inputs[half:]
+            return [each for some in halves for each in self._carriers_of(template, some)]
+        key = hashlib.blake2b(text + str(self._salt).encode(), digest_size=8).hexdigest()
+        carrier = chunks.carrier(template, inputs, key)
+        if len(inputs) > 1:
+            self._carriers.posted_in.update(
+                dict.fromkeys(map(itemgetter(0), inputs), carrier.task_id)
+            )
+        return [carrier]

@@ -1,0 +1,195 @@
+"""One attempt at a chunk, in which no input can harm its neighbours.
+
+An input that raises, or needs a task of its own, leaves the chunk to become one. A chunk that would
+take long ends early, and hands the rest on in smaller chunks, so a kill loses little and idle
+processes share the work. If one call takes long, a thread hands on all but that call. A chunk
+whose last attempt crashed or timed out runs nothing, and lets every input leave.
+"""
+
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any, Self
+
+from swarm._execution.context import Invocation, LeavesChunk
+from swarm._execution.interrupts import interrupt_in
+from swarm._execution.outcomes import Halt, Outcome, Success, outcome_of, settle, timed_out
+from swarm._operations import chunks as moving
+from swarm._operations import holding
+from swarm._operations.holding import Failure, Ticket
+from swarm._rules import chunks, transitions
+from swarm._storage import Transaction, side_files
+from swarm.app.chunking.stamping import ChunkStamper, narrowing
+from swarm.errors import LockTimeout, SwarmError
+from swarm.task import Task, new_id
+from swarm.task_board import store_of
+
+_SAMPLE_SECONDS = 0.1  # enough to tell how long the rest will take
+_LONG_CALL_SECONDS = 0.25  # the thread looks this often, and acts if it sees the same call twice
+_PIECES_BESIDE_A_LONG_CALL = 8
+
+_Piece = tuple[Task, Outcome | None]
+
+
+class ChunkRun:
+    """In a `with` block, call each of its `batches`, and report it `done` or `raised`.
+
+    Args:
+        batch: How many inputs go into one call.
+        stamp: What all its inputs' stamps have in common, if the map has a name.
+        given: The texts in the results that they all take.
+    """
+
+    def __init__(
+        self, invocation: Invocation, batch: int, stamp: dict[str, Any] | None, given: set[str]
+    ) -> None:
+        self._invocation, self._chunk = invocation, invocation.task
+        self._store, self._batch = store_of(invocation.board), batch
+        self._calls = chunks.calls_of(self._chunk)
+        self._timeout = chunks.template_of(self._chunk).timeout
+        self._stamper = ChunkStamper(self._chunk, stamp, given) if stamp else None
+        self._lock, self._has_ended = threading.Lock(), threading.Event()  # the lock is for these:
+        self._rest = [place for place, call in enumerate(self._calls) if call is not None][::-1]
+        self._running: list[int] = []
+        self._results: dict[int, Any] = {}
+        self._left: dict[int, Outcome | None] = {}
+        self._piece_size = batch
+        self._call_began = 0.0
+
+    def __enter__(self) -> Self:
+        if self._was_cut_short():
+            self._stamper = None  # nothing runs, so nothing is known of the files
+            self._left = dict.fromkeys(self._rest[::-1], self._charge())
+            self._rest = []
+        threading.Thread(target=self._watch, name="swarm-chunk", daemon=True).start()
+        self._invocation.is_chunk = True
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._invocation.is_chunk = False
+        self._has_ended.set()
+        if self._stamper:
+            self._stamper.end_call()
+
+    def batches(self) -> Iterator[list[Any]]:
+        """The payloads of the inputs of each call."""
+        began, count = time.monotonic(), 0
+        while not self._invocation.cancelled:
+            self._call_began = time.monotonic()
+            if (spent := self._call_began - began) > _SAMPLE_SECONDS and count:
+                each = spent / count
+                if spent + each * len(self._rest) > chunks.SLICE_SECONDS:
+                    self._piece_size = int(chunks.SLICE_SECONDS / 2 / each)
+                    return
+            with self._lock:
+                self._running = places = self._rest[: -self._batch - 1 : -1]
+                del self._rest[-self._batch :]
+            if not places:
+                return
+            count += len(places)
+            payloads = [self._calls[place] for place in places]
+            if self._stamper:
+                self._stamper.begin_call(payloads)
+            yield payloads
+
+    def done(self, results: Sequence[Any]) -> None:
+        if self._timeout and time.monotonic() - self._call_began > self._timeout:
+            raise timed_out(self._timeout)
+        if self._stamper:
+            self._stamper.end_call()
+        with self._lock:
+            self._results.update(zip(self._running, results, strict=True))
+            self._running = []
+
+    def raised(self, error: BaseException) -> None:
+        """Charge the error to its input. The inputs of a batch each run again alone."""
+        if self._stamper:
+            self._stamper.end_call()
+        outcome = outcome_of(error)
+        if self._invocation.cancelled or interrupt_in(error) or isinstance(outcome, Halt):
+            raise error
+        wants_a_task = isinstance(error, LeavesChunk) or (
+            isinstance(error, BaseExceptionGroup) and error.subgroup(LeavesChunk)
+        )
+        with self._lock:
+            is_charged = len(self._running) == 1 and not wants_a_task
+            self._left |= dict.fromkeys(self._running, outcome if is_charged else None)
+            self._running = []
+
+    def finish(self) -> list[Any]:
+        """Hand on the inputs that have no result, and return the chunk's own result."""
+        with self._lock:
+            while self._left or self._rest:
+                with suppress(LockTimeout):  # giving up would have the work done again
+                    self._hand_on([], self._piece_size)
+        self._invocation.stamp = self._stamper.whole() if self._stamper else None
+        return list(map(self._results.get, range(len(self._calls))))
+
+    def _watch(self) -> None:
+        seen = None
+        while not self._has_ended.wait(_LONG_CALL_SECONDS):
+            with self._lock, suppress(SwarmError):  # the next look, or `finish`, tries again
+                if self._running and self._running is seen:
+                    size = len(self._rest) // _PIECES_BESIDE_A_LONG_CALL
+                    self._hand_on(self._finished_piece(), size)
+                    self._results = {}
+                seen = self._running
+
+    def _finished_piece(self) -> list[_Piece]:
+        if not self._results:
+            return []
+        (piece,) = moving.pieces(self._chunk, list(self._results), len(self._results))
+        results = list(self._results.values())
+        result = side_files.fit(self._store, results if chunks.is_chunk(piece) else results[0])
+        return [(piece, Success(result))]
+
+    def _hand_on(self, finished: list[_Piece], size: int) -> None:
+        size = max(size // self._batch, 1) * self._batch
+        singles = moving.pieces(self._chunk, list(self._left), 1)
+        pieces = [
+            *finished,
+            *zip(singles, self._left.values(), strict=True),
+            *((each, None) for each in moving.pieces(self._chunk, self._rest[::-1], size)),
+        ]
+        if pieces and self._stamper:
+            whole = self._stamper.whole()
+            narrowed = narrowing(whole)
+            for at, (piece, outcome) in enumerate(pieces):
+                if isinstance(outcome, Success | Failure):
+                    stamp = whole if chunks.is_chunk(piece) else narrowed(piece)
+                    pieces[at] = piece, outcome._replace(stamp=stamp)
+        if pieces:
+            self._store.write(lambda txn: _split(txn, Ticket.of(self._chunk), pieces))
+        self._left, self._rest = {}, []
+
+    def _was_cut_short(self) -> bool:
+        """The death of a whole worker is seldom an input's doing, so once is forgiven."""
+        chunk = self._chunk
+        losses = (a.error or "" for a in chunk.attempts if a.outcome == "lost")
+        is_suspect = chunk.lost_claims > 1 or not all(e.startswith("its worker") for e in losses)
+        return bool(chunk.failures or (chunk.lost_claims and is_suspect))
+
+    def _charge(self) -> Failure | None:
+        """The failure of the last attempt, if it had only one input to blame."""
+        last = self._chunk.attempts[-1]
+        if len(self._rest) > 1 or last.outcome != "failed":
+            return None
+        if self._timeout and (last.error or "").startswith("TimeoutError"):
+            return Failure.of(timed_out(self._timeout))
+        return Failure(last.error or "", last.traceback)
+
+
+def _split(txn: Transaction, ticket: Ticket, pieces: list[_Piece]) -> None:
+    """Post the pieces. One with an outcome is claimed and settled, as if it had run by itself."""
+    chunk = holding.held(txn, ticket)
+    if chunk is None:
+        return
+    carried, outcomes = chunks.places_of(chunk), {each.task_id: end for each, end in pieces}
+    # A commit that reported an error may have taken effect, and its inputs have then moved.
+    fresh = [each for each, _ in pieces if next(chunks.expanded([each])).task_id in carried]
+    for task in moving.split(txn, chunk, fresh):
+        holder = chunk.claimed_by or "", new_id(), chunk.claim_timeout or 0.0, chunk.run_id
+        outcome = outcomes[task.task_id]
+        if outcome and (claimed := transitions.claim(task, txn.now, *holder, {})):
+            settle(txn, Ticket.of(txn.put(claimed, "claim")), outcome)

@@ -1,0 +1,52 @@
+"""A chunk has one stamp, with the files of all its inputs. Each input's own is a part of that."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from swarm._execution import stamps
+from swarm._rules.commands import to_stored
+from swarm.task import Task
+
+Stamp = dict[str, Any]
+
+
+class ChunkStamper:
+    """`common` is the stamp but for its files. `given` are the texts in upstream results."""
+
+    def __init__(self, chunk: Task, common: Stamp, given: set[str]) -> None:
+        self._chunk, self._common = chunk, common
+        self._given = set(stamps.existing(given, None))
+        self._watch: stamps.Watch | None = None
+        self._files: dict[str, str] = {}
+        self._wrote: set[str] = set()
+
+    def begin_call(self, payloads: Iterable[Any]) -> None:
+        names = self._given.union(*map(stamps.names_in_call, payloads))
+        self._watch = stamps.Watch(self._chunk, names) if names else None
+
+    def end_call(self) -> None:
+        watch, self._watch = self._watch, None
+        if watch:
+            own = watch.end()
+            self._wrote.update(own.get("wrote", ()))
+            for name, state in own["files"].items():  # the first state, so that an edit shows
+                self._files.setdefault(name, state)
+
+    def whole(self) -> Stamp:
+        lists = {"wrote": sorted(self._wrote), "given": sorted(map(to_stored, self._given))}
+        return self._common | {"files": dict(self._files)} | {k: v for k, v in lists.items() if v}
+
+
+def narrowing(stamp: Stamp) -> Callable[[Task], Stamp]:
+    """A function from an input of the chunk with this stamp to the input's own stamp."""
+    files, wrote, given = stamp.get("files"), set(stamp.get("wrote", ())), stamp.get("given", ())
+    common = {key: value for key, value in stamp.items() if key not in ("wrote", "given")}
+
+    def narrowed(task: Task) -> Stamp:
+        if not (files or wrote):
+            return common
+        names = {*map(to_stored, stamps.names_of(task)), *given}
+        states = {name: files[name] for name in names if files and name in files}
+        return common | {"files": states, "wrote": sorted(names & wrote)}
+
+    return narrowed
