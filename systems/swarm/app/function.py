@@ -4,7 +4,6 @@ import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from copy import copy
 from functools import cached_property, update_wrapper
-from itertools import count
 from pathlib import Path
 from typing import (
     Any,
@@ -19,7 +18,7 @@ from typing import (
 
 from pydantic import ValidationError
 
-from swarm._execution.context import call_directly, current_invocation
+from swarm._execution.context import call_directly
 from swarm._execution.replay import current_scope
 from swarm._operations import jobs
 from swarm._util.validation import check_name, describe
@@ -187,7 +186,7 @@ class TaskFunction(Generic[P, Returned, R]):
         mapped = mapping.post_calls(
             app.board,
             name,
-            self._encoded(calls, name, lambda payload: id_of(signature.identity(payload))),
+            self._encoded(calls, lambda payload: id_of(signature.identity(payload))),
             function=mapping.Function(
                 self.task_type, code.of(self._function, signature.hints), size, former
             ),
@@ -200,31 +199,18 @@ class TaskFunction(Generic[P, Returned, R]):
         return self._job(name, mapped, size)  # type: ignore[no-any-return]
 
     def _map_once(self, calls: Iterator[tuple[Any, ...]], size: int) -> Job[R]:
+        board, encoded = self._app.board, self._encoded(calls, lambda _: "")
         if scope := current_scope():  # such a map outlives the process that ran it
-            encoded = self._encoded(calls, "unnamed", lambda _: "unnamed")
-            name, mapped = subtasks.map_once(scope, self._app.board, encoded, self._signature, size)
-            return self._job(name, mapped, size)
-        board, name = self._app.board, f"{mapping.stem(self.task_type)}-{new_id()}"
-        tie, places = Tie(board, name), count()
-        mapped = Mapped(tie=tie)
+            return self._job(*subtasks.map_once(scope, board, encoded, self._signature, size), size)
+        name = f"{mapping.stem(self.task_type)}-{new_id()}"
+        mapped = Mapped(tie=(tie := Tie(board, name)))
         jobs.cancel_unattended(store_of(board))
         self._app._ties.add(tie)
-        packer = packing.Packer(size, mapped.carriers)
         try:
-            if size > 1:
-                store_of(board).write(lambda txn: jobs.note_chunks(txn, name, name))
-            for step in mapping.steps(
-                self._encoded(calls, name, lambda _: f"{name}-{next(places)}")
-            ):
-                mapped.task_ids += [task_id for task_id, _, _ in step]
-                if full := packer.add(step):
-                    board.post_many(full)
-            if rest := packer.flush():
-                board.post_many(rest)
+            mapping.post_unnamed(board, name, encoded, size, mapped)
         except BaseException:  # the caller gets no Job, so nobody could collect what was posted
             tie.abandon(by_block=True)
             raise
-        mapped.new = len(mapped.task_ids)
         return self._job(name, mapped, size)
 
     def _job(self, name: str, mapped: Mapped, size: int) -> Job[R]:
@@ -232,11 +218,11 @@ class TaskFunction(Generic[P, Returned, R]):
         return Job(self._app, name, mapped.task_ids, mapped)
 
     def _encoded(
-        self, calls: Iterable[tuple[Any, ...]], job: str, id_of: Callable[[dict[str, Any]], str]
+        self, calls: Iterable[tuple[Any, ...]], id_of: Callable[[dict[str, Any]], str]
     ) -> Iterator[packing.Call]:
         """Neighbours that take the same results have one template. An error names its input."""
         encode, app, last_taken = self._signature.encode, self._app, list[str]()
-        template = self._build({}, [], parent_id=job)
+        template = self._build({}, [])
         for index, args in enumerate(calls):
             try:
                 payload, taken = encode(args, {}, app)
@@ -244,14 +230,14 @@ class TaskFunction(Generic[P, Returned, R]):
                 shown = reprlib.repr(args[0] if len(args) == 1 else args)
                 raise InvalidInput(f"the input at index {index}, {shown}: {error}") from None
             if taken != last_taken:
-                template, last_taken = self._build({}, taken, parent_id=job), taken
+                template, last_taken = self._build({}, taken), taken
             yield id_of(payload), payload, template
 
     def _task(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Task:
         return self._build(*self._signature.encode(args, kwargs, self._app))
 
-    def _build(self, payload: dict[str, Any], depends_on: list[str], **fields: Any) -> Task:
-        fields = self._options | fields
+    def _build(self, payload: dict[str, Any], depends_on: list[str]) -> Task:
+        fields = dict(self._options)
         if depends_on:
             fields["depends_on"] = [
                 *packing.carriers_of(self._app.board, depends_on),

@@ -93,8 +93,7 @@ class Job(Future, Generic[R_co]):
 
     def wait(self, timeout: Duration | None = None, *, progress: bool = False) -> None:
         """Block until every task has ended, in whatever way. Raises as `as_completed` does."""
-        for _ in self.as_completed(timeout, progress=progress):
-            pass
+        self.as_completed(timeout, progress=progress)._exhaust()
 
     def results(self, timeout: Duration | None = None, *, progress: bool = False) -> list[R_co]:
         """Wait for all the tasks, and return their results in the order of the inputs.
@@ -265,11 +264,20 @@ class Completions(Generic[R_co]):
                 else:
                     await lending.in_thread(partial(self._step, draw))
 
+    def _exhaust(self) -> None:
+        with self._bar() as draw:
+            while self._wait.unfinished:
+                self._advance(draw)
+
     def _step(self, draw: Callable[[str, int, int], None]) -> None:
         """Wait a short while, and add the handles of what has ended to those that are ready."""
-        for task_id, status in self._wait.advance():
+        for task_id, _ in self._advance(draw):
+            self._ready += [self._job._handle(task_id)] * self._copies.get(task_id, 1)
+
+    def _advance(self, draw: Callable[[str, int, int], None]) -> list[tuple[str, TaskStatus]]:
+        ended = self._wait.advance()
+        for task_id, status in ended:
             copies = self._copies.get(task_id, 1)
-            self._ready += [self._job._handle(task_id)] * copies
             self._ended += copies
             self._failed += 0 if status is TaskStatus.COMPLETED else copies
         failed = f" ({self._failed:,} failed)" if self._failed else ""
@@ -278,6 +286,7 @@ class Completions(Generic[R_co]):
             if self._tie:
                 self._tie.release()
             self._job._map.suggest_chunks()
+        return ended
 
     def _bar(self) -> AbstractContextManager[Callable[[str, int, int], None]]:
         if not self._progress:

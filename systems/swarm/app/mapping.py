@@ -1,4 +1,4 @@
-"""Posting the tasks of a named map: those that the job lacks, and those that must run again."""
+"""Posting a map. With a name, that is the tasks which its job lacks, or which must run again."""
 
 import hashlib
 import json
@@ -134,6 +134,23 @@ def post_calls(
     return mapped
 
 
+def post_unnamed(
+    board: TaskBoard, job: str, calls: Iterable[Call], size: int, mapped: Mapped
+) -> None:
+    """Post every call, `size` to a task, with ids by their order. It is safe to repeat."""
+    packer, task_ids = Packer(size, mapped.carriers, parent_id=job), mapped.task_ids
+    if size > 1:
+        store_of(board).write(lambda txn: jobs.note_chunks(txn, job, job))
+    for step in steps(calls):
+        numbered = [(f"{job}-{at}", c[1], c[2]) for at, c in enumerate(step, len(task_ids))]
+        task_ids += [task_id for task_id, _, _ in numbered]
+        if full := packer.add(numbered):
+            board.post_many(full, skip_existing=True)
+    if rest := packer.flush():
+        board.post_many(rest, skip_existing=True)
+    mapped.new = len(task_ids)
+
+
 def dropped(board: TaskBoard, job: str, task_ids: Iterable[str]) -> list[str]:
     """The job's pending tasks that are not among these."""
     wanted, pending = set(task_ids), board.iter_tasks(status=TaskStatus.PENDING, parent_id=job)
@@ -176,7 +193,13 @@ class _Posting:
         self._is_first = not any(counts.values())
         self._may_stop = on_change == "stop" and not rerun and counts[TaskStatus.COMPLETED] > 0
         self._size = function.chunk if function else 1
-        self._packer = Packer(self._size, self._mapped.carriers, sum(counts.values()), self._stamp)
+        self._packer = Packer(
+            self._size,
+            self._mapped.carriers,
+            sum(counts.values()),
+            parent_id=job,
+            stamp=self._stamp,
+        )
         if self._size > 1 and "chunks" not in record:
             self._store.write(lambda txn: jobs.note_chunks(txn, job, stem(job)))
         self._in_chunks: dict[str, str] = {}  # the stored inputs that chunks carry

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+import swarm
 from swarm import (
     App,
     InvalidInput,
@@ -179,6 +180,38 @@ def test_an_input_that_needs_its_task_or_is_put_off_leaves(app, work):
     work()
     assert (job[0].result(), job[1].result()) == ("inside", job[1].task_id)
     assert (job[2].task.failures, job[2].task.not_before > time.time() + 3000) == (0, True)
+
+
+def test_an_input_with_a_step_or_a_question_leaves_and_keeps_its_own(app, work, calls):
+    @app.step
+    def draw() -> int:
+        calls.append("draw")
+        return len(calls)
+
+    @app.task
+    def play(n: int) -> str:
+        return f"{draw()} {swarm.ask('Go on?')}" if n else "pass"
+
+    job = play.map([1, 0, 2], chunk=10)
+    work()
+    assert (job[1].result(), job[0].task.hold_reason) == ("pass", "Go on?")
+    for handle, answer in zip(job[::2], "ab", strict=True):
+        app.board.resume(handle.task_id, answer)
+    work()
+    assert job.results() == ["1 a", "pass", "2 b"]
+
+
+@pytest.mark.parametrize("name", ["j", None])
+def test_a_task_maps_in_chunks_and_posts_them_once(app, invert, work, calls, name):
+    @app.task(max_retries=1, retry_delay=0)
+    def parent() -> float:
+        total = sum(invert.map([1, 2, 4], job=name, chunk=2).results())
+        assert current_task().task.failures
+        return total
+
+    handle = parent.submit()
+    work()
+    assert (handle.result(0), calls, sizes(app)) == (1.75, [1, 2, 4], [None, 2, None])
 
 
 def test_a_slow_chunk_hands_on_the_rest(app, invert, work, calls, monkeypatch):

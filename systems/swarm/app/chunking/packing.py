@@ -59,21 +59,19 @@ class Packer:
     """Turns calls into chunks of up to `size`, or with 1 into a task each.
 
     Neighbours share a chunk only if they have one template. The same calls and
-    `salt` give the same chunks, so two equal maps at once post them once.
+    `salt` give the same chunks, so two equal maps at once post them once. Each task gets `fields`.
     """
 
-    def __init__(
-        self, size: int, carriers: Carriers, salt: int = 0, stamp: dict[str, Any] | None = None
-    ) -> None:
-        self._size, self._carriers, self._salt, self._stamp = size, carriers, salt, stamp
+    def __init__(self, size: int, carriers: Carriers, salt: int = 0, **fields: Any) -> None:
+        self._size, self._carriers, self._salt, self._fields = size, carriers, salt, fields
         self._template: Task | None = None
         self._inputs: list[chunks.Input] = []
 
     def add(self, calls: Iterable[Call]) -> list[Task]:
         """The tasks that these fill."""
         if self._size == 1:
-            stamp = self._stamp
-            return [evolve(t, task_id=key, payload=data, stamp=stamp) for key, data, t in calls]
+            fields = self._fields
+            return [evolve(t, task_id=key, payload=data, **fields) for key, data, t in calls]
         full = []
         for task_id, payload, template in calls:
             if template is not self._template:
@@ -88,7 +86,7 @@ class Packer:
         inputs, self._inputs = self._inputs, []
         if not (inputs and self._template):
             return []
-        return self._carriers_of(evolve(self._template, stamp=self._stamp), inputs)
+        return self._carriers_of(evolve(self._template, **self._fields), inputs)
 
     def _carriers_of(self, template: Task, inputs: list[chunks.Input]) -> list[Task]:
         text = to_line(inputs)
