@@ -40,6 +40,7 @@ nav:
   - How to:
       - how-to/analyse-files.md
       - how-to/fix-a-pipeline.md
+      - how-to/embed-texts.md
       - how-to/call-an-api.md
       - how-to/web-service.md
       - how-to/agent-with-steps.md
@@ -49,6 +50,7 @@ nav:
   - Reference:
       - functions.md
       - reruns.md
+      - chunks.md
       - commands.md
       - values.md
       - steps.md

@@ -82,7 +82,7 @@ def _swarm(
         return _lap("swarm", tasks, poster.call(post, tasks), workers, stored)
 
 
-def _huey(run: Run, durability: Durability, tasks: int) -> Lap:
+def huey_lap(run: Run, durability: Durability, tasks: int) -> Lap:
     folder = run.directory()
     database, synced = str(folder / "huey.db"), durability == "power"
     huey, enqueue = huey_app.application(database, synced)
@@ -121,7 +121,7 @@ def measure(run: Run) -> Iterator[Figure]:
             MAPPED: partial(swarm, TODAY, client.post_map),
             SINGLY: partial(swarm, TODAY, client.post_singly),
             RELEASED: partial(swarm, released(run), client.post_batch),
-            HUEY: partial(_huey, run, durability, tasks),
+            HUEY: partial(huey_lap, run, durability, tasks),
         }
         laps = in_turns(trials, run.size(5, quick=1))
         laps[DBOS] = [_dbos(run, durability, tasks // 5)]

@@ -83,6 +83,7 @@ class Invocation(TaskContext):
     # A runtime with no other thread runs one of these tasks, or another, and says whether it did.
     run_inline: Callable[[Collection[str]], bool] | None = None
     can_lend = True  # whether other tasks can run while this one waits
+    is_chunk = False  # whether the code that runs is one input among several
 
     @property
     def follow_ups(self) -> list[Task]:
@@ -132,6 +133,25 @@ class _NoTask(TaskContext):
         pass
 
 
+class LeavesChunk(BaseException):
+    """Unwinds a call that needs a task of its own. Its input leaves its chunk, and runs again."""
+
+
+class _InChunk(_NoTask):
+    """The context of one input of a chunk. Its progress goes nowhere."""
+
+    def __init__(self, chunk: Invocation) -> None:
+        self.board, self._chunk, self._listeners = chunk.board, chunk, chunk._listeners
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "_cancelled":
+            return self._chunk.cancelled
+        raise LeavesChunk if name in ("task", "_follow_ups") else AttributeError(name)
+
+    def note(self, text: str) -> None:
+        raise LeavesChunk
+
+
 current_invocation: ContextVar[Invocation] = ContextVar("swarm_task")
 _is_called_directly = ContextVar("swarm_direct_call", default=False)
 
@@ -143,7 +163,7 @@ def current_task() -> TaskContext:
     is never cancelled. Raises InvalidState anywhere else.
     """
     if invocation := current_invocation.get(None):
-        return invocation
+        return _InChunk(invocation) if invocation.is_chunk else invocation
     if _is_called_directly.get():
         return _NoTask()
     raise InvalidState(

@@ -19,7 +19,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, NoReturn, TypeVar
 
-from swarm._execution.context import Invocation, current_invocation
+from swarm._execution.context import Invocation, LeavesChunk, current_invocation
 from swarm._execution.interrupts import interrupt_in
 from swarm._execution.outcomes import RetryLater
 from swarm._operations import holding, partials, steps
@@ -156,6 +156,8 @@ class Scope:
 
     def next_key(self, *call: object) -> str:
         """The key of this call, which is given as JSON data."""
+        if self.memory.invocation.is_chunk:  # what is remembered belongs to one task
+            raise LeavesChunk
         digest = hashlib.blake2b(_canonical(call).encode(), digest_size=12).hexdigest()
         with self.memory.lock:
             if freed := self._freed.get(digest):

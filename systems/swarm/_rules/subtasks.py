@@ -4,7 +4,7 @@ import re
 
 from swarm.task import Task, new_id
 
-_PARENT = re.compile(r"-[0-9a-f]{12}-by(\d{1,13})(?:-\d+)?\Z")
+_PARENT = re.compile(r"-[0-9a-f]{12}-by(\d{1,13})(?:-\d+|-chunk-\w+)?\Z")
 
 
 def new_name(stem: str, parent: Task) -> str:

@@ -39,13 +39,7 @@ class Signature:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise InvalidInput(f"{name} is a generator, and a task has one result; return a list")
         self._name, self._signature = name, inspect.signature(function)
-        try:
-            hints = get_type_hints(_annotated(function), include_extras=True)
-        except (NameError, AttributeError, TypeError) as error:
-            raise InvalidInput(
-                f"the annotations of {name} cannot be read ({error}); import or define its types "
-                "at the top level of its module, and not under TYPE_CHECKING"
-            ) from None
+        hints = hints_of(function, name)
         self.hints = list(hints.values())
         parameters = self._signature.parameters
         self._codecs = {
@@ -173,6 +167,16 @@ class Signature:
                 value = _without_gaps(codec.decode_with(data, at, gaps), [key], entries)
                 former[key] = codec.as_in_format_2(value, has_futures=True)
         return former | {RESULTS: entries} if entries else former
+
+
+def hints_of(function: Callable[..., Any], name: str) -> dict[str, Any]:
+    try:
+        return get_type_hints(_annotated(function), include_extras=True)
+    except (NameError, AttributeError, TypeError) as error:
+        raise InvalidInput(
+            f"the annotations of {name} cannot be read ({error}); import or define its types "
+            "at the top level of its module, and not under TYPE_CHECKING"
+        ) from None
 
 
 def _annotated(function: Any) -> Any:

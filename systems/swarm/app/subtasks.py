@@ -9,6 +9,8 @@ from swarm._operations.holding import Ticket
 from swarm._rules.subtasks import new_name
 from swarm._storage import Transaction
 from swarm.app import mapping
+from swarm.app.chunking.packing import Call
+from swarm.app.mapped import Mapped
 from swarm.app.signature import Signature
 from swarm.task import Task, evolve
 from swarm.task_board import TaskBoard
@@ -40,23 +42,19 @@ def submit(scope: Scope, board: TaskBoard, task: Task, signature: Signature) -> 
 
 
 def map_once(
-    scope: Scope, board: TaskBoard, tasks: Iterable[Task], signature: Signature
-) -> tuple[str, list[str]]:
-    """Post those of a map's tasks that no earlier attempt did. Returns its name and their ids."""
-    memory, calls = scope.memory, list(tasks)
-    key = scope.next_key(
-        "map", [(each.task_type, signature.identity(each.payload)) for each in calls]
-    )
+    scope: Scope, board: TaskBoard, calls: Iterable[Call], signature: Signature, size: int
+) -> tuple[str, Mapped]:
+    """Post those of a map's tasks that no earlier attempt did, `size` inputs to each."""
+    memory, given, mapped = scope.memory, list(calls), Mapped()
+    kind = given[0][2].task_type if given else ""
+    key = scope.next_key("map", [(kind, signature.identity(payload)) for _, payload, _ in given])
     stored = memory.recall(key)
-    name = stored["result"] if stored else _new_name(memory, calls[0].task_type if calls else "")
-    if calls and not stored:
-        memory.remember(key, _record(memory, "map", calls[0].task_type, name))
-    calls = [evolve(each, task_id=f"{name}-{at}", parent_id=name) for at, each in enumerate(calls)]
-    for some in mapping.steps(calls):
-        board.post_many(some, skip_existing=True)
-    task_ids = [each.task_id for each in calls]
-    adopt(name, task_ids)
-    return name, task_ids
+    name = stored["result"] if stored else _new_name(memory, kind)
+    if given and not stored:
+        memory.remember(key, _record(memory, "map", kind, name))
+    mapping.post_unnamed(board, name, given, size, mapped)
+    adopt(name, mapped)
+    return name, mapped
 
 
 def is_repeat(task_type: str, job: str) -> bool:
@@ -70,9 +68,10 @@ def is_repeat(task_type: str, job: str) -> bool:
     return False
 
 
-def adopt(job: str, task_ids: Iterable[str]) -> None:
+def adopt(job: str, mapped: Mapped) -> None:
     """Take a job's tasks for subtasks of the running task, if there is one."""
     if scope := current_scope():
+        task_ids = [*mapped.task_ids, *mapped.carriers.posted_in.values()]
         scope.memory.posted.update(dict.fromkeys(task_ids, ("map", job)))
 
 

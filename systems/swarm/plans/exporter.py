@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from tempfile import TemporaryFile
 from typing import TextIO
 
-from swarm._rules import titles
+from swarm._rules import chunks, titles
 from swarm._rules.causes import error_of
 from swarm._rules.commands import readable
 from swarm.task import Task, TaskStatus
@@ -50,7 +50,7 @@ def export_jsonl(tasks: Iterable[Task], file: TextIO) -> int:
     `import_plan` restores them. Open `file` as UTF-8.
     """
     count = 0
-    for task in tasks:
+    for task in chunks.expanded(tasks):
         line = _CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", task.model_dump_json())
         file.write(line + "\n")
         count += 1
@@ -136,7 +136,7 @@ def export_csv(tasks: Iterable[Task], file: TextIO) -> int:
     count = 0
     # The header needs every row, so the rows wait on disk.
     with TemporaryFile("w+", encoding="ascii") as rows:
-        for task in tasks:
+        for task in chunks.expanded(tasks):
             rows.write(json.dumps(_row(task, columns)) + "\n")
             count += 1
         header = [*_FIRST, *columns["payload"], *columns["result"], *_LAST]

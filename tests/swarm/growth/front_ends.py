@@ -224,6 +224,8 @@ FRONT_ENDS = {
     ),
     "Job.wait": case(lambda s: _job(s).wait, "batch"),
     "Job.results": case(lambda s: _job(s).results, "batch"),
+    "Job.to_records": case(lambda s: _job(s).to_records, "batch"),
+    "Job.delete": case(lambda s: _job(s).delete, EVERYTHING),
     "Job.failures": case(lambda s: App(s.board).job(s.failed_batch()).failures, "batch"),
     "tool add": _tool("add", _new_tasks, "batch"),
     "tool claim": _tool(
