@@ -85,7 +85,7 @@ class Handler:
         lent_board.set(invocation.board)
         replay.scope_here.set(None)
         try:
-            working_directory.enter(invocation)
+            working_directory.enter(invocation, shares_thread=True)
             return await _cancellable(self._begin(invocation), invocation)
         finally:
             working_directory.leave(invocation)

@@ -22,9 +22,10 @@ class _WorkingDirectory:
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
 
-    def enter(self, invocation: Invocation) -> None:
+    def enter(self, invocation: Invocation, *, shares_thread: bool = False) -> None:
+        thread = None if shares_thread else threading.get_ident()
         # On one line, so that not even a debugger's interrupt can come before the release.
-        with self._lock: self._enter(invocation)  # noqa: E701  # fmt: skip
+        with self._lock: self._enter(invocation, thread)  # noqa: E701  # fmt: skip
 
     def leave(self, invocation: Invocation) -> None:
         """Restore the directory if this was the last running handler. It is safe to repeat."""
@@ -40,9 +41,7 @@ class _WorkingDirectory:
             thread, invocation = threading.get_ident(), current_invocation.get(None)
             if invocation is None or thread in self._unshared:
                 return
-            asyncio = sys.modules.get("asyncio")
-            is_async = asyncio and asyncio._get_running_loop()
-            if is_async or self._running.get(invocation) != thread or not _unshare_directory():
+            if self._running.get(invocation) != thread or not _unshare_directory():
                 raise FinalError(
                     "this task cannot change the working directory, which it shares with others; "
                     "pass paths or `cwd=`, or use more processes in place of concurrency"
@@ -51,10 +50,10 @@ class _WorkingDirectory:
 
         sys.addaudithook(before)
 
-    def _enter(self, invocation: Invocation) -> None:
+    def _enter(self, invocation: Invocation, thread: int | None) -> None:
         if not self._running:
             self._original = _current()
-        self._running[invocation] = threading.get_ident()
+        self._running[invocation] = thread
 
     def _leave(self, invocation: Invocation) -> None:
         thread = threading.get_ident()
@@ -71,7 +70,7 @@ class _WorkingDirectory:
 
     def _reset(self) -> None:
         self._lock = threading.RLock()
-        self._running: dict[Invocation, int] = {}  # with the thread of each
+        self._running: dict[Invocation, int | None] = {}  # with the thread, if it is its own
         self._unshared: set[int] = set()  # threads that have changed a directory of their own
         self._original = None
 

@@ -5,7 +5,8 @@ supervisor ── claims, renews and finishes tasks, and holds runners to their 
 ├── runner
 └── watchdog ── waits for the supervisor's death, and cleans up after it (supervisor/watchdog.py)
 
-runtime.py is the public `Worker`. The other modules here are shared by those processes.
+runtime.py is the public `Worker`, and background.py runs one in a process of its own. starting.py
+and snapshot/ prepare what runners need from the program, and console.py shows their output in it.
 """
 
 from typing import TYPE_CHECKING

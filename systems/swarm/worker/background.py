@@ -24,7 +24,7 @@ from swarm._execution.programs import describe_exit
 from swarm.errors import SwarmError
 from swarm.task_board import TaskBoard
 from swarm.worker import channel, log_records
-from swarm.worker.console import PATIENCE_SECONDS, Console, Lines, Message, Outlet
+from swarm.worker.console import PATIENCE_SECONDS, Lines, Message, Outlet
 from swarm.worker.runtime import Worker
 from swarm.worker.settings import NotTransferred, Settings
 from swarm.worker.starting import fork_program, prepare
@@ -74,7 +74,8 @@ class BackgroundWorker:
                 self.pid = fork_program(
                     settings, lambda _: _serve_forked(link, shown, board, settings)
                 )
-        self._relay = threading.Thread(target=_relay, args=(ours, console), daemon=True)
+        self._outlet = Outlet(console.show)
+        self._relay = threading.Thread(target=_relay, args=(ours, self._outlet), daemon=True)
         self._relay.start()
 
     def wait_until_ready(self) -> None:
@@ -106,15 +107,20 @@ class BackgroundWorker:
                 while not self._wait(_CHECK_SECONDS):
                     pass
                 raise
-        self._relay.join(PATIENCE_SECONDS)
+        self._finish_showing()
 
     def _check(self, timeout: float) -> None:
         with self._checking:
             if self._wait(timeout):
                 if self._is_stopping or not self._answer.startswith(_NOT_TRANSFERRED):
                     raise self._error()
+                self._finish_showing()
                 with self._link:
                     self.start(obstacle=self._reason)
+
+    def _finish_showing(self) -> None:
+        self._relay.join(PATIENCE_SECONDS)
+        self._outlet.close(lambda: False)
 
     def _allow(self, seconds: float) -> None:
         self._is_stopping = True
@@ -144,13 +150,13 @@ class BackgroundWorker:
         return SwarmError(f"the workers have stopped: {reason}. Unfinished tasks stay on the board")
 
 
-def _relay(link: socket.socket, console: Console) -> None:
+def _relay(link: socket.socket, outlet: Outlet) -> None:
     reader = channel.Reader(link)
     with link, suppress(EOFError):
         while _is_readable(link, None):
             reader.fill()
             for each in reader.messages():
-                console.show(logging.makeLogRecord(each) if type(each) is dict else Lines(*each))
+                outlet.put(logging.makeLogRecord(each) if type(each) is dict else Lines(*each))
 
 
 # In the worker's process

@@ -30,7 +30,7 @@ from swarm.testing import run_inline
 
 
 def under_a_worker(board, handlers, concurrency=1):
-    Worker(board, handlers, concurrency=concurrency).run(drain=True)
+    Worker(board, handlers, start_method="fork", concurrency=concurrency).run(drain=True)
 
 
 def under_an_agent(board, handlers):

@@ -92,3 +92,20 @@ def test_a_full_queue_drops_lines_and_says_how_many_once_it_is_read_again(monkey
     *lines, note = shown
     assert [each.data for each in lines] == [b"%d\n-\n" % n for n in range(5)]
     assert note.getMessage().startswith("190 lines were not shown")
+
+
+@pytest.mark.slow
+def test_a_block_ends_and_counts_the_lines_that_stdout_did_not_take(rig):
+    source = """if True:
+        import swarm
+        app = swarm.App("board")
+        talk = app.task(task_type="talk")(lambda: print(("x" * 100 + "\\n") * 3000, end=""))
+        with app.workers(processes=1):
+            talk.submit()
+    """
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", source], env={}, **pipes) as script:
+        assert script.wait(60) == 0
+        shown, said = script.communicate()
+    assert b"lines were not shown" in said
+    assert 3000 - len(shown.splitlines()) <= int(said.split()[0]) <= 3000
