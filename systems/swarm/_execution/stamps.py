@@ -1,7 +1,8 @@
 """The files that a task's arguments name, as they were when it ran. docs/format.md has the form.
 
 A file that changes while a task that names it runs was written by that task, with two exceptions:
-a command's own script, and a file that a function opened only to read. Those were edited.
+a command's own script, and a file that a function opened only to read. Those were edited. An
+input that the task rewrote or removed is stamped as the task left it.
 """
 
 import hashlib
@@ -25,7 +26,7 @@ MAX_HASHED_BYTES = 64 * 2**20  # a larger file is known by its size and time alo
 _MAX_PATH = 4096
 _NUMBERS = frozenset({int, float, bool, type(None)})
 _MANY_NAMES = 1000  # more are first looked for in a listing of the folder
-_WRITTEN_REMEMBERED = 10_000
+_WRITTEN_REMEMBERED = 1000
 _TICK_NS = 50_000_000  # a file's times can miss a second write that comes this soon
 _INTERPRETER = re.compile(
     r"(python|pypy|node|ruby|perl|php|lua)[\d.]*|(ba|da|k|z)?sh|Rscript|julia"
@@ -34,7 +35,8 @@ _WRITING = os.O_WRONLY | os.O_RDWR
 _PATH_EVENTS = frozenset({"open", "os.rename", "os.remove", "os.truncate", "sqlite3.connect"})
 _PROGRAM_EVENTS = frozenset({"subprocess.Popen", "os.system", "os.posix_spawn", "os.fork"})
 _watches: set["Watch"] = set()
-_written: set[tuple[str | None, str]] = set()  # jobs and paths: a growing log is not hashed again
+# By job and path, the calls that wrote it. A growing log is then not hashed for each other call.
+_written: dict[tuple[str | None, str], list[Any]] = {}
 
 
 class _OwnPath(str):
@@ -84,6 +86,12 @@ def written_by(task: Task) -> set[str]:
     return set(from_stored(wrote)) if wrote else set()
 
 
+def outputs_of(task: Task) -> set[str]:
+    """The files that it wrote, less those that were inputs too."""
+    written = written_by(task)
+    return written and written.difference(states_of(task) or ())
+
+
 def path_of(name: str, folder: str | None) -> str:
     name = os.path.expanduser(name) if name[:1] == "~" else name
     return os.path.join(folder, name) if folder else name
@@ -108,10 +116,10 @@ def existing(names: Collection[str], folder: str | None) -> dict[str, os.stat_re
 
 
 def has_changed(path: str, state: str | None) -> bool:
-    """Whether a file differs from a state in a stamp. None is the state of one that is absent."""
+    """Whether a file differs from a state in a stamp. An absent file's is None or empty."""
     status = status_of(path)
-    if status is None or state is None:
-        return status is not None or state is not None
+    if status is None or not state:
+        return bool(status or state)
     size, modified, changed, digest = state.split(" ")
     is_as_old = (int(size), int(modified)) == (status.st_size, status.st_mtime_ns)
     if is_as_old and (int(changed) == status.st_ctime_ns or digest == "-"):
@@ -125,19 +133,29 @@ def was_appended_to(path: str, state: str) -> bool:
 
 
 class Watch:
-    """The files that one attempt names, from its start to `end`."""
+    """The files that one attempt names, from its start to `end`. A chunk gives its `calls`."""
 
-    def __init__(self, task: Task, names: Collection[str], folder: str | None = None) -> None:
+    def __init__(
+        self,
+        task: Task,
+        names: Collection[str],
+        folder: str | None = None,
+        calls: list[Any] | None = None,
+    ) -> None:
         self._task, self._names = task, names
+        self._calls = calls or [task.argv or task.payload]
         self._folder = folder or (os.getcwd() if self._names else "")
         self._before = existing(self._names, self._folder)
         self._read, self._touched, self._ran_program = set[str](), set[str](), False
         self._states: dict[str, str] = {}
-        self._wrote = written_by(task)
+        self._wrote = outputs_of(task)
         for name, status in self._before.items():
-            if (task.parent_id, path := path_of(name, self._folder)) in _written:
+            path = path_of(name, self._folder)
+            if not any(
+                call in _written.get((task.parent_id, path), [call]) for call in self._calls
+            ):
                 self._wrote.add(name)
-            else:
+            elif name not in self._wrote:
                 self._states[name] = _state(path, status)
         if self._states and not task.argv:
             _listen()
@@ -157,10 +175,13 @@ class Watch:
             is_same = _times(before.get(name)) == _times(after.get(name))
             if not (is_same or self._was_edited(name, path)):
                 self._wrote.add(name)
-                _written.add((self._task.parent_id, path))
+                _written[self._task.parent_id, path] = self._calls
+                is_overwritten = os.path.abspath(path) in self._touched - self._read
+                if self._states.pop(name, None) and not is_overwritten:  # it was an input too
+                    self._states[name] = _state(path, after[name]) if name in after else ""
         if len(_written) > _WRITTEN_REMEMBERED:
             _written.clear()
-        states = {to_stored(n): state for n, state in self._states.items() if n not in self._wrote}
+        states = {to_stored(n): state for n, state in self._states.items()}
         wrote = {"wrote": sorted(map(to_stored, self._wrote))} if self._wrote else {}
         return {"files": states} | wrote
 

@@ -12,11 +12,13 @@ from typing import Any, NamedTuple, TypeVar
 
 from pydantic_core import to_json
 
+from swarm._execution import stamps
 from swarm._operations import chunks as moving
 from swarm._operations import jobs, partials, steering
 from swarm._queries.endings import rows_of
 from swarm._queries.workers import CALLER
 from swarm._rules import chunks, transitions
+from swarm._rules.commands import to_stored
 from swarm._storage import Transaction, View, side_files
 from swarm.app.changes.code import Code
 from swarm.app.changes.rules import ON_CHANGE, OnChange, Review, Verdict, check_policy
@@ -116,14 +118,18 @@ def post_calls(
     rerun: bool = False,
     retry_failed: bool = False,
     cancel_dropped: bool = False,
+    needs_outputs: bool = False,
     quiet: bool = False,
 ) -> Mapped:
     """Post the tasks that the job lacks, and revive those whose outcomes do not stand.
 
     Each task's id is derived from its input, so an id that exists means the same work. Raises
     StaleResults before it changes any task. Unless `quiet`, it says what it reuses on stderr.
+    With `needs_outputs`, a file that one task wrote and that has gone is a change.
     """
-    posting = _Posting(board, job, function, check_policy(on_change), rerun, retry_failed)
+    posting = _Posting(
+        board, job, function, check_policy(on_change), rerun, retry_failed, needs_outputs
+    )
     for step in steps(calls):
         posting.take(step)
     mapped = posting.finish()
@@ -175,6 +181,7 @@ class _Posting:
         on_change: OnChange,
         rerun: bool,
         retry_failed: bool,
+        needs_outputs: bool,
     ) -> None:
         self._board, self._store, self._job, self._function = board, store_of(board), job, function
         self._on_change, self._rerun, self._retry_failed = on_change, rerun, retry_failed
@@ -188,7 +195,9 @@ class _Posting:
         unstamped = record.get("unstamped", {})
         self._last_unstamped = unstamped.get("through", 0)
         assumed = unstamped.get("code", {}).get(name)
-        self._review = Review(board, job, on_change, code, assumed, record.get("code", {}))
+        self._review = Review(
+            board, job, on_change, code, assumed, record.get("code", {}), needs_outputs
+        )
         counts = board.counts(job)
         self._is_first = not any(counts.values())
         self._may_stop = on_change == "stop" and not rerun and counts[TaskStatus.COMPLETED] > 0
@@ -361,8 +370,8 @@ class _Posting:
         if verdict is Verdict.RECHECK and old.status is TaskStatus.COMPLETED:
             kept = {"stands": result_digest(old), "keep": self._on_change == "keep"}
             stamp, result = (old.stamp or {}) | kept, old.result
-        elif wrote := (old.stamp or {}).get("wrote"):
-            stamp = stamp | {"wrote": wrote}
+        elif outputs := stamps.outputs_of(old):
+            stamp = stamp | {"wrote": sorted(map(to_stored, outputs))}
         return txn.put(evolve(txn.task(old.task_id) or old, stamp=stamp, result=result), "update")
 
     def _summary(self, rechecked: int) -> str:

@@ -161,6 +161,28 @@ def test_what_the_job_writes_is_no_change(app, calls):
     assert calls == [1, 2, 3]
 
 
+@pytest.mark.parametrize("chunk", [None, 5])
+@pytest.mark.parametrize("consumes", [False, True])
+def test_an_input_that_its_task_rewrote_or_removed_counts_as_it_was_left(app, chunk, consumes):
+    @app.task
+    def shout(path: Path) -> str:
+        text = path.read_text().upper()
+        path.unlink() if consumes else path.write_text(text + "!")
+        return text
+
+    def post(**options):
+        return shout.map([Path("a"), Path("b")], job="j", chunk=chunk, **options)
+
+    write(a="one", b="one")
+    run(post())
+    for text in ("two", "three"):
+        assert post().done()
+        write(b=text)
+        with pytest.raises(StaleResults, match=r"1 of 2 .* 'b' has"):
+            post()
+        assert run(post(on_change="rerun")) == ["ONE", text.upper()]
+
+
 def test_a_file_edited_while_a_task_reads_it_is_a_change(app):
     write(a="old")
     editor = os.open("a", os.O_WRONLY)
@@ -318,6 +340,9 @@ def test_the_words_of_a_command_name_files(live_board):
     write(script="1", data="1", other="1")
     argv = [sys.executable, "-u", "script", "--in=data", "cat 'other' >out"]
     assert run_command(argv, lambda: write(out="made")) == 1
+    os.remove("out")
+    with pytest.raises(StaleResults, match="'out' has gone"):
+        run_command(argv, needs_outputs=True)
     for name in ("script", "data", "other"):
         write(**{name: "edited"}, out=name)
         with pytest.raises(StaleResults, match=f"the file '{name}' has changed.*--on-change rerun"):

@@ -11,6 +11,8 @@ from functools import lru_cache
 from typing import Any, Literal, NamedTuple, get_args
 
 from swarm._execution import stamps
+from swarm._rules import chunks
+from swarm._rules.commands import readable
 from swarm.app.changes.code import Code
 from swarm.app.changes.upstream import Upstream, joint_digest
 from swarm.app.errors import StaleResults
@@ -22,6 +24,7 @@ OnChange = Literal["stop", "rerun", "keep"]
 ON_CHANGE = get_args(OnChange)
 
 _NAMED = 3
+_ANY_STATE = "?"
 _CLOCK_SLACK = 0.05  # a file's time comes from a coarser clock than an attempt's
 _INTERRUPTED = frozenset({"released", "cancelled", "held", "failed"})
 
@@ -54,6 +57,7 @@ class Review:
         code: The function's, or None for a command.
         unstamped: The digest to assume for a task that has none.
         versions: By digest, the parts of the versions that earlier maps had.
+        needs_outputs: Whether an output that has gone is a change.
     """
 
     def __init__(
@@ -64,14 +68,19 @@ class Review:
         code: Code | None,
         unstamped: str | None,
         versions: dict[str, Any],
+        needs_outputs: bool,
     ) -> None:
         self._board, self._job, self._on_change = board, job, on_change
         self._code, self._unstamped, self._versions = code, unstamped, versions
+        self._needs_outputs = needs_outputs
         self._upstream, self._folder = Upstream(), os.getcwd()
         self._has_changed = lru_cache(maxsize=1024)(stamps.has_changed)
         self._verdicts: dict[str, Verdict] = {}
         self._suspects: dict[str, _Suspect] = {}
         self._names: dict[str, str] = {}  # by path, as the arguments give them
+        self._left: set[str] = (
+            set()
+        )  # those that differ from how the task that wrote them left them
 
     def consider(self, task: Task) -> bool:
         """Whether the task's outcome, if it has one, stands beyond doubt."""
@@ -141,12 +150,20 @@ class Review:
     def _changed_files(self, task: Task) -> dict[str, str | None]:
         if (states := stamps.states_of(task)) is None:
             return {}
-        appeared = stamps.existing(stamps.names_of(task).difference(states), task.cwd)
-        changed = {}
-        for name in (states.keys() | appeared.keys()) - stamps.written_by(task):
-            if self._has_changed(stamps.path_of(name, task.cwd), states.get(name)):
-                changed[path := self._path(task, name)] = states.get(name)
+        written, changed = stamps.written_by(task), {}
+        appeared = stamps.existing(stamps.names_of(task).difference(states, written), task.cwd)
+        for name in [*states, *appeared, *(written - states.keys() if self._needs_outputs else ())]:
+            given, state = stamps.path_of(name, task.cwd), states.get(name)
+            if name not in written:
+                differs = self._has_changed(given, state)
+            elif state is None:  # an output
+                differs, state = not stamps.status_of(given), _ANY_STATE
+            else:  # an input that it rewrote or removed, which may then go as an output may
+                differs = bool(stamps.status_of(given)) and self._has_changed(given, state)
+            if differs:
+                changed[path := self._path(task, name)] = state
                 self._names[path] = name
+                self._left.update([path] if name in written else ())
         return changed
 
     def _own_files(self) -> Callable[[str, str | None], bool]:
@@ -156,9 +173,12 @@ class Review:
         appeared or was appended to meanwhile, since people also edit inputs before they interrupt.
         """
         written, killed = set[str](), dict[str, list[tuple[float, float]]]()
+        users = Counter[str]()
         has_files = any(suspect.files for suspect in self._suspects.values())
         for task in self._board.iter_tasks(parent_id=self._job) if has_files else ():
             written.update(self._path(task, name) for name in stamps.written_by(task))
+            for each in chunks.expanded([task]) if self._left else ():
+                users.update(self._left & {self._path(each, n) for n in stamps.names_of(each)})
             cut = [a for a in task.attempts if a.outcome in _INTERRUPTED and not a.traceback]
             for name in stamps.names_of(task) if cut else ():
                 spans = killed.setdefault(self._path(task, name), [])
@@ -166,10 +186,12 @@ class Review:
 
         @lru_cache(maxsize=1024)
         def is_own(path: str, state: str | None) -> bool:
+            if path in self._left:  # unless it is shared, nobody in the job wrote it since
+                return users[path] > 1
             if path in written or path not in killed or not (status := stamps.status_of(path)):
                 return path in written
             is_during = any(a - _CLOCK_SLACK <= status.st_mtime <= b for a, b in killed[path])
-            return is_during and (state is None or stamps.was_appended_to(path, state))
+            return is_during and (not state or stamps.was_appended_to(path, state))
 
         return is_own
 
@@ -193,8 +215,8 @@ class Review:
         by_event: dict[str, list[str]] = {}
         for path, state in files.items():
             exists = stamps.status_of(path)
-            event = "appeared" if state is None else "changed" if exists else "gone"
-            by_event.setdefault(event, []).append(repr(self._names[path]))
+            event = "appeared" if not state else "changed" if exists else "gone"
+            by_event.setdefault(event, []).append(f"'{readable(self._names[path])}'")
         for event, names in by_event.items():
             noun, verb = ("file", "has") if len(names) == 1 else ("files", "have")
             yield f"the {noun} {_some(names)} {verb} {event}"

@@ -1,6 +1,6 @@
 """A chunk has one stamp, with the files of all its inputs. Each input's own is a part of that."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from swarm._execution import stamps
@@ -20,9 +20,9 @@ class ChunkStamper:
         self._files: dict[str, str] = {}
         self._wrote: set[str] = set()
 
-    def begin_call(self, payloads: Iterable[Any]) -> None:
-        names = self._given.union(*map(stamps.names_in_call, payloads))
-        self._watch = stamps.Watch(self._chunk, names) if names else None
+    def begin_call(self, payloads: list[Any]) -> None:
+        names = self._given.union(*map(stamps.names_in_call, payloads)) - self._wrote
+        self._watch = stamps.Watch(self._chunk, names, None, payloads) if names else None
 
     def end_call(self) -> None:
         watch, self._watch = self._watch, None
