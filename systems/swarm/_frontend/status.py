@@ -5,10 +5,11 @@ from itertools import chain, islice
 
 from swarm._frontend import landings, limit_views, schedule_views, task_views, truncation
 from swarm._frontend.truncation import Data
-from swarm._queries import claims, finding, standstill, workers
+from swarm._queries import claims, finding, git_work, standstill, workers
 from swarm._queries.attention import Need, need_of, undismissed, waiting_landings
 from swarm._queries.forecast import forecast
 from swarm._queries.spending import Spending, spending_of
+from swarm._rules import transitions
 from swarm.task import ENDED, RUNNING, Task, TaskStatus
 from swarm.task_board import TaskBoard, store_of
 
@@ -27,6 +28,13 @@ def status(board: TaskBoard, parent_id: str | None = None) -> Data:
     running = (
         _running_row(board, task, now)
         for task in finding.tasks(store, RUNNING, parent_id=parent_id)
+        if not transitions.is_landing(task)
+    )
+    # One that waits for a person is listed under `attention`.
+    landing = (
+        task_views.row(task) | {"step": _one_line(task.progress.message if task.progress else "")}
+        for task in store.read(git_work.queue)
+        if parent_id in (None, task.parent_id) and not need_of(task)
     )
     attention = (
         task_views.row(task) | {"kind": need.kind, "why": _one_line(need.why, 400)}
@@ -47,7 +55,8 @@ def status(board: TaskBoard, parent_id: str | None = None) -> Data:
         "retention": retention and retention.model_dump(),
         "spending": spending(board),
         "quarantined": len(undismissed(board.quarantined())),
-        "running": truncation.first(islice(running, _SHOWN), 1500 if landed else 3000),
+        "running": truncation.first(islice(running, _SHOWN), 1200 if landed else 3000),
+        "landing": truncation.first(landing, 800),
         "attention": truncation.first(islice(attention, _SHOWN), 1700),
         **landed,
     }
@@ -92,7 +101,7 @@ def _running_row(board: TaskBoard, task: Task, now: float) -> Data:
     return row
 
 
-def _one_line(text: str, budget: int) -> str:
+def _one_line(text: str, budget: int = 100) -> str:
     """Its lines joined, since an agent's question may be on any of them."""
     return truncation.headline(" ".join(text.split()), budget)
 

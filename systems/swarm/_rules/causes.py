@@ -16,6 +16,9 @@ _PARTICULAR = re.compile(
     (?P<kept>
         \b(?:status|code|errno|signal|http|error)[ :=']{1,3}\d{1,3}\b
         | (?:^|(?<=:\ ))[45]\d\d(?=\ (?-i:[A-Z]|from))
+        # So is the name of what the code lacks, and a message that is quoted whole.
+        | \b(?-i:ModuleNotFound|Import|Name|Attribute)Error:\ [^(]*
+        | \b(?!Key)\w*(?-i:Error|Exception):\ (?:'[^'\d/]*'|"[^"\d/]*")$
         | \b\w+(?-i:Error|Exception)\b
     )
     | (?<!\w)'[^']*'(?!\w) | "[^"]*"                  # quoted text

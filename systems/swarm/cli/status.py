@@ -61,7 +61,8 @@ def workers(call: Call, everything: bool) -> None:
 def _state(call: Call, parent_id: str | None) -> Data:
     state = board_status(call.board, parent_id)
     listed = sum(state["counts"][name] for name in (*RUNNING, TaskStatus.HELD, TaskStatus.FAILED))
-    if listed > len({row["task_id"] for row in (*state["running"], *state["attention"])}):
+    rows = (*state["running"], *state["landing"], *state["attention"])
+    if listed > len({row["task_id"] for row in rows}):
         state["more"] = "Not all are shown: swarm list --status claimed,in_progress,held,failed"
     return state
 
@@ -106,7 +107,7 @@ def _show(call: Call, states: Iterator[Data], brief: bool) -> None:
 def _summary(state: Data) -> list[str]:
     total, ended, counts = state["total"], state["ended"], state["counts"]
     if not total:
-        return ["No tasks.", *state.get("landing_notes", ()), *_settings(state)]
+        return ["No tasks.", *holdups(state), *_settings(state)]
     progress = [f"{ended:,} of {plural(total, 'task')} ended ({100 * ended // total}%)"]
     if rate := state["tasks_per_minute"]:
         progress.append(f"{rate:,.1f} a minute" if rate >= 1 else f"{60 * rate:.1f} an hour")
@@ -117,13 +118,8 @@ def _summary(state: Data) -> list[str]:
         shown, count = len(state["landed"]), state["landed_count"]
         rest = f"; these are the latest {shown}, and `git log` has all" if shown < count else ""
         lines.append(f"{plural(count, 'task')} landed{rest}")
-        if queued := state["landing_count"]:
-            lines.append(f"{plural(queued, 'task')} in the queue to land")
-        lines += state["landing_notes"]
     lines += _abandoned(state["running"])
-    lines += map(rest_line, state["resting"])
-    if state["standstill"]:
-        lines.append(f"Nothing is running: {state['standstill']}")
+    lines += holdups(state)
     if state["has_stuck"]:
         lines.append("Some tasks are stuck until someone steps in: swarm show ID says why.")
     if state["delayed_until"] is not None:
@@ -136,9 +132,16 @@ def _summary(state: Data) -> list[str]:
     return [*lines, state["more"]] if "more" in state else lines
 
 
-def rest_line(rest: Data) -> str:
-    until = f" until {formatting.moment(rest['until'])}" if rest["until"] else ""
-    return f"The worker {rest['agent_id']} is resting{until}: {rest['reason']}"
+def holdups(state: Data) -> Iterator[str]:
+    """The lines on the landing queue, on resting workers, and on why nothing runs."""
+    if count := state.get("landing_count"):
+        yield f"{plural(count, 'task')} in the queue to land"
+    yield from state.get("landing_notes", ())
+    for rest in state["resting"]:
+        until = f" until {formatting.moment(rest['until'])}" if rest["until"] else ""
+        yield f"The worker {rest['agent_id']} is resting{until}: {rest['reason']}"
+    if state["standstill"]:
+        yield f"Nothing is running: {state['standstill']}"
 
 
 def spending_line(spent: Data) -> str:
@@ -177,8 +180,12 @@ def _sections(state: Data) -> list["Section"]:
         [row["task_id"], "COMPLETED", row["commit"], row["description"]]
         for row in state.get("landed", ())
     ]
+    landing = [
+        [row["task_id"], row["status"], row["step"], row["description"]] for row in state["landing"]
+    ]
     return [
         (("LANDED", "STATUS", "COMMIT", "DESCRIPTION"), landed),
+        (("LANDING", "STATUS", "STEP", "DESCRIPTION"), landing),
         (("RUNNING", "STATUS", "AGENT", "QUIET", "DESCRIPTION"), running),
         (("NEEDS YOU", "STATUS", "WHY", "DESCRIPTION"), attention),
         (limits.HEADINGS, list(map(limits.cells, state["limits"]))),

@@ -20,7 +20,7 @@ from swarm._frontend.errors import as_swarm_error
 from swarm._frontend.truncation import Data
 from swarm.errors import InvalidInput, SwarmError
 from swarm.mcp.connection import Connection
-from swarm.mcp.tools import READ_ONLY, TOOLS
+from swarm.mcp.tools import DESTRUCTIVE, OPEN_WORLD, READ_ONLY, TOOLS
 
 _INSTRUCTIONS = (
     "A task board shared with other agents. Call claim, do the work, then done, fail or release "
@@ -147,10 +147,10 @@ def _declaration(name: str) -> types.Tool:
         description=description,
         input_schema=_simplified(schema, schema.get("$defs", {})),
     )
-    # The protocol takes an unmarked tool for destructive and open-world, and a client that cannot
-    # ask its user then cancels the call.
     declared.annotations = types.ToolAnnotations(
-        read_only_hint=name in READ_ONLY or None, destructive_hint=False, open_world_hint=False
+        read_only_hint=name in READ_ONLY or None,
+        destructive_hint=name in DESTRUCTIVE,
+        open_world_hint=name in OPEN_WORLD,
     )
     return declared
 

@@ -120,7 +120,7 @@ class DoneTool(_HolderTool):
     """Complete your task, and check and land its git work. Safe to repeat."""
 
     result: Any = Field(None, description="Text or JSON, for the tasks that depend on it")
-    no_change: bool = False
+    no_change: bool = Field(False, description="It needs no edit")
     wait: Seconds = _LANDING_WAIT
 
     def run(self, connection: Connection) -> Data:
@@ -303,6 +303,9 @@ TOOLS: dict[str, type[Tool]] = {
     )
 }
 READ_ONLY = {"list", "show", "context"}
+# Landing, which a note's verdict does too, runs the work's own code and changes the main branch.
+DESTRUCTIVE = {"done", "note"}
+OPEN_WORLD = {*DESTRUCTIVE, "claim"}  # a claim fetches, and runs the worktree's set-up
 
 
 def _follow_landing(

@@ -189,11 +189,10 @@ async def test_a_missing_board_is_not_created_and_needs_no_restart(tmp_path):
         assert await call.refusal("claim") == "nothing_left"
 
 
-async def test_every_tool_says_that_it_is_neither_destructive_nor_open_world(call):
+async def test_the_tools_that_land_work_say_that_they_are_destructive(call):
     hints = {tool.name: tool.annotations for tool in (await call.client.list_tools()).tools}
-    assert {(each.destructive_hint, each.open_world_hint) for each in hints.values()} == {
-        (False, False)
-    }
+    assert {name for name in hints if hints[name].destructive_hint is not False} == {"done", "note"}
+    assert {name for name in hints if hints[name].open_world_hint} == {"claim", "done", "note"}
     assert {name for name in hints if hints[name].read_only_hint} == {"list", "show", "context"}
 
 

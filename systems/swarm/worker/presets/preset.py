@@ -69,9 +69,11 @@ class Preset(_Table):
                 words += [command.join(pieces) for command in (*allowed, *self.allow)]
         return words
 
-    def is_outage(self, error: str) -> bool:
-        """Whether the error is the account's or the provider's, and so no fault of the task's."""
-        return any(words.casefold() in error.casefold() for words in self.outage)
+    def outage_in(self, error: str) -> str | None:
+        """The line, if any, that shows an error to be the account's or the provider's."""
+        phrases = [phrase.casefold() for phrase in self.outage]
+        lines = reversed(error.splitlines())
+        return next((line for line in lines if any(p in line.casefold() for p in phrases)), None)
 
 
 def load(name: str | os.PathLike[str]) -> Preset:

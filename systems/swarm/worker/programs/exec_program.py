@@ -57,7 +57,8 @@ class ExecProgram:
         """Returns the task's result. Raises ProgramFailed, or RestWorker to have it given back."""
         argv = list(self.argv)
         if self.preset:
-            argv[:0] = self.preset.argv(board.storage_path, input.allowed_commands(board))
+            allowed = input.board_commands() + input.work_commands(board)
+            argv[:0] = self.preset.argv(board.storage_path, allowed)
         if cwd and os.sep in argv[0]:
             argv[0] = os.path.abspath(argv[0])  # the operator named it from the worker's folder
         if self.preset:
@@ -96,9 +97,10 @@ def _run_preset(
     if not (status or transcript.text("error")):
         return {"exit_code": 0, "output": transcript.text("message")}
     cause = transcript.why_it_failed()
+    outage = preset.outage_in(cause)
     what = describe_exit(status) if status else "reported an error"
-    error = ProgramFailed(f"{preset.name} {what}: {cause}".removesuffix(": "), status)
-    if preset.is_outage(cause):
+    error = ProgramFailed(f"{preset.name} {what}: {outage or cause}".removesuffix(": "), status)
+    if outage:
         raise RestWorker from error
     raise error
 

@@ -16,11 +16,11 @@ from swarm.task_board import TaskBoard
 _ENTRY_LENGTH = 8000
 _FAILURES_SHOWN = 3
 _WHEN_LANDING = (
-    "Work only in the current folder, a git worktree that may hold earlier work on this task. When "
-    "you exit with 0, your changes are committed, and land if `{verify}` passes on them together "
-    "with the newest {branch}. Do not push, and leave {branch} alone. If you change nothing, the "
-    "task waits for a person, who reads your last message. If it truly needs no change, run "
-    "`{swarm} done --no-change {claim} --result WHY`."
+    "Work only in the current folder, {worktree}, a git worktree that may hold earlier work on "
+    "this task. When you exit with 0, your changes are committed, and land if `{verify}` passes on "
+    "them together with the newest {branch}. Do not push, and leave {branch} alone. If you change "
+    "nothing, the task waits for a person, who reads your last message. If it truly needs no "
+    "change, run `{swarm} done --no-change {claim} --result WHY`."
 )
 _HOW_TO_END = (
     "Exit with 0 when the task is done, and end with a short summary of what you did. If other "
@@ -38,20 +38,21 @@ def swarm_command() -> list[str]:
     return [str(script)] if script.is_file() else [sys.executable, "-m", "swarm"]
 
 
-def allowed_commands(board: TaskBoard) -> list[str]:
-    """How the commands that a prompt asks for begin: the board's, git's, and those of the check."""
+def board_commands() -> list[str]:
+    """How the commands begin with which an agent reaches the board."""
+    programs = (shlex.join(swarm_command()), "swarm")
+    return [f"{program} {command}" for program in programs for command in _BOARD_COMMANDS]
+
+
+def work_commands(board: TaskBoard) -> list[str]:
+    """How the commands begin that work in a worktree needs: git's, and those of the check."""
     from swarm import landing
 
     settings = landing.settings(board)
     # Agents judge each command of a list or a pipeline on its own.
     checks = map(str.strip, re.split(r"&&|[|;\n]", settings.verify if settings else ""))
-    programs = (shlex.join(swarm_command()), "swarm")
-    return [
-        *(f"{program} {command}" for program in programs for command in _BOARD_COMMANDS),
-        *_GIT_COMMANDS,
-        # Brackets and commas would end the rule that a command is put into.
-        *(check for check in checks if check and not re.search("[(),]", check)),
-    ]
+    # Brackets and commas would end the rule that a command is put into.
+    return [*_GIT_COMMANDS, *(check for check in checks if check and not re.search("[(),]", check))]
 
 
 def with_notice(task: Task, notice: str | None) -> Task:
@@ -100,6 +101,7 @@ def _how_to_finish(board: TaskBoard, task: Task) -> list[str]:
     words = {
         "swarm": shlex.join(swarm_command()),
         "task": task_id,
+        "worktree": task.worktree,
         "claim": f"{task_id} --token {task.claim_token}",
     }
     rules = [_HOW_TO_END.format_map(words)]

@@ -1,0 +1,123 @@
+"""What a stretch of time has brought: what landed, what waits for a person, what failed, and the
+cost."""
+
+import shlex
+from collections.abc import Iterable
+from itertools import islice
+
+from swarm._frontend import landings, status, task_views
+from swarm._frontend.truncation import PAGE, Data, clip, headline
+from swarm._queries import failures, git_work
+from swarm._queries.attention import Need
+from swarm._queries.failures import FailureGroup
+from swarm._queries.spending import runs_since
+from swarm._rules.titles import title
+from swarm.task import RunUsage, Task, TaskStatus
+from swarm.task_board import TaskBoard, store_of
+
+_TEXT_BYTES, _IDS_SHOWN = 1000, 10
+_COMMANDS = {
+    "held": ["resume --note ANSWER"],
+    "approval": ["approve", "reject"],
+    "review": ["diff", "approve", "reject --reason WHY"],
+    "landing": [],  # its reason says what to do, and the landing then goes on by itself
+}
+
+
+def report(
+    board: TaskBoard, seconds: float, parent_id: str | None = None, *, everything: bool = False
+) -> Data:
+    """The last `seconds`. `waiting` has all that waits now, however long it has.
+
+    Each list has a page of rows, or with `everything` all, and a count of the whole beside it.
+    """
+    store, limit = store_of(board), None if everything else PAGE
+    task_views.require_parent(board, parent_id)
+    landings.recover(board)
+    now = store.system.time()
+    since = max(now - seconds, 0.0)
+    landed = store.read(lambda view: list(git_work.landed_since(view, since, parent_id)))
+    waiting = list(status.needs(board, parent_id, TaskStatus.HELD))
+    failed = failures.by_cause(
+        task
+        for task in board.iter_tasks(status=TaskStatus.FAILED, parent_id=parent_id)
+        if (task.finished_at or now) >= since
+    )
+    runs = store.read(lambda view: list(runs_since(view, since)))
+    if parent_id is not None:
+        children = {task.task_id for task in board.iter_tasks(parent_id=parent_id)}
+        runs = [run for run in runs if run[0] in children]
+    queue = landings.landed(board, parent_id)
+    return {
+        "since": since,
+        "until": now,
+        "counts": task_views.counts(board, parent_id),
+        "landed_count": len(landed),
+        "landed": [_landed(board.get(each["task_id"]), each) for each in landed[:limit]],
+        "landing_count": queue.get("landing_count", 0),
+        "landing_notes": queue.get("landing_notes", []),
+        "waiting_count": len(waiting),
+        "waiting": [_waiting(*pair) for pair in waiting[:limit]],
+        "failed_count": sum(group.count for group in failed),
+        "failed": [_failed(group, parent_id, everything) for group in islice(failed, limit)],
+        "standstill": None if parent_id else status.why_idle(board),
+        "resting": status.resting(board),
+        "spent": _total(usage for _, usage in runs),
+        "spending": status.spending(board),
+    }
+
+
+def _landed(task: Task | None, landing: Data) -> Data:
+    """`task` is None once it is pruned. A landing by version 0.2.0 has no agent and no size."""
+    facts = ("task_id", "commit", "at", "agent_id", "files", "insertions", "deletions", "reverts")
+    is_current = task is not None and git_work.landed_commit(task) == landing["commit"]
+    result = task.result if task and is_current else {}
+    summary = next((result[key] for key in ("output", "result") if result.get(key)), None)
+    return {name: landing.get(name) for name in facts} | {
+        "title": headline(landing["title"], 200),
+        "summary": clip(summary.strip(), _TEXT_BYTES) if isinstance(summary, str) else None,
+        "spent": _spent_on(task),
+    }
+
+
+def _waiting(task: Task, need: Need) -> Data:
+    return {
+        "task_id": task.task_id,
+        "title": headline(title(task), 200),
+        "kind": need.kind,
+        "why": clip(need.why, 2 * _TEXT_BYTES + 200),
+        "commands": [_command(task.task_id, *each.split()) for each in _COMMANDS[need.kind]],
+        "spent": _spent_on(task),
+    }
+
+
+def _failed(group: FailureGroup, parent_id: str | None, everything: bool) -> Data:
+    retry = ["swarm", "retry", "--failed", f"--error={group.cause}"]
+    retry += [f"--parent={parent_id}"] if parent_id else []
+    alone = _command(group.example.task_id, "retry")
+    return {
+        "cause": group.cause,
+        "count": group.count,
+        "task_ids": group.task_ids if everything else group.task_ids[:_IDS_SHOWN],
+        "commands": [alone if group.count == 1 else shlex.join(retry)],
+    }
+
+
+def _command(task_id: str, verb: str, *options: str) -> str:
+    words = [*options, "--", task_id] if task_id.startswith("-") else [task_id, *options]
+    return shlex.join(["swarm", verb, *words])
+
+
+def _spent_on(task: Task | None) -> Data:
+    """All of a task's runs, whenever they were."""
+    return _total(each.usage for each in (task.attempts if task else ()) if each.usage)
+
+
+def _total(usages: Iterable[RunUsage]) -> Data:
+    runs = list(usages)
+    return {
+        "runs": len(runs),
+        "unpriced_runs": sum(run.cost is None for run in runs),
+        "cost": round(sum(run.cost or 0.0 for run in runs), 12),
+        "tokens": sum(run.tokens or 0 for run in runs),
+    }

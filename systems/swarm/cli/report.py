@@ -1,0 +1,138 @@
+"""One page on the night's work, as text or as Markdown."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import click
+
+from swarm._frontend.report import report as board_report
+from swarm._frontend.truncation import Data
+from swarm._queries.spending import format_cost
+from swarm.cli import formatting, status
+from swarm.cli.call import Call, command, plural
+from swarm.cli.inputs import all_option, parent_option, time_option
+
+_MARKUP = re.compile(r"[\\`*_\[\]<>#|~&$]|^[-+=]|(?<=\d)[.)](?=\s)|(?<=:)/(?=/)")
+
+
+class _Item(NamedTuple):
+    heading: str
+    details: list[str | None]
+    commands: list[str]
+
+
+@command("swarm report", "swarm report --since 2d --format markdown > report.md")
+@time_option("--since", default="12h", help="How far back to look. Default: 12h.")
+@parent_option
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["text", "markdown", "json"]),
+    default="text",
+    help="Default: text.",
+)
+@all_option
+def report(call: Call, since: float, parent_id: str | None, form: str, everything: bool) -> None:
+    """Show what landed, what waits for you, what failed, and the cost."""
+    call.json |= form == "json"
+    data = board_report(call.board, since, parent_id, everything=everything)
+    is_cut = (
+        data["landed_count"] > len(data["landed"])
+        or data["waiting_count"] > len(data["waiting"])
+        or data["failed_count"] > sum(len(group["task_ids"]) for group in data["failed"])
+    )
+    data |= formatting.hint_if_more(is_cut)
+    call.reply(data, "\n".join(_markdown(data) if form == "markdown" else _text(data)))
+
+
+def _text(data: Data) -> Iterator[str]:
+    yield _title(data)
+    yield from _overview(data)
+    for heading, items in _sections(data):
+        yield f"\n{heading}"
+        for item in items:
+            yield f"  {_flat(item.heading)}"
+            yield from (f"    - {_flat(detail)}" for detail in item.details if detail)
+            yield from (f"    $ {each}" for each in item.commands)
+
+
+def _markdown(data: Data) -> Iterator[str]:
+    yield f"# {_title(data)}\n"
+    yield from (f"- {_escaped(line)}" for line in _overview(data))
+    for heading, items in _sections(data):
+        yield f"\n## {heading}\n"
+        for item in items:
+            yield f"- {_escaped(item.heading)}"
+            yield from (f"  - {_escaped(detail)}" for detail in item.details if detail)
+            yield from (f"  - {_code(each)}" for each in item.commands)
+
+
+def _title(data: Data) -> str:
+    return f"From {formatting.moment(data['since'])} to {formatting.moment(data['until'])}"
+
+
+def _overview(data: Data) -> Iterator[str]:
+    counts = ", ".join(f"{count:,} {name}" for name, count in data["counts"].items() if count)
+    yield f"Tasks now: {counts or 'none'}"
+    if data["spent"]["runs"]:
+        yield f"Spent in this time: {_spent(data['spent'])}"
+    if data["spending"]:
+        yield status.spending_line(data["spending"])
+    yield from status.holdups(data)
+    if "more" in data:
+        yield f"Not all are shown; {data['more']}"
+
+
+def _sections(data: Data) -> Iterator[tuple[str, list[_Item]]]:
+    if data["landed"]:
+        yield f"Landed: {data['landed_count']:,}", list(map(_landed, data["landed"]))
+    if data["waiting"]:
+        yield f"Waiting for you: {data['waiting_count']:,}", list(map(_waiting, data["waiting"]))
+    if data["failed"]:
+        yield f"Failed: {data['failed_count']:,}", list(map(_failed, data["failed"]))
+
+
+def _landed(row: Data) -> _Item:
+    facts = [row["commit"][:12] + (f" by {row['agent_id']}" if row["agent_id"] else "")]
+    if row["files"] is not None:
+        facts.append(f"{plural(row['files'], 'file')}, +{row['insertions']} -{row['deletions']}")
+    details = ["; ".join(filter(None, [*facts, _spent(row["spent"])])), row["summary"]]
+    return _Item(f"{row['task_id']}: {row['title']}", details, [])
+
+
+def _waiting(row: Data) -> _Item:
+    details = [row["why"], _spent(row["spent"])]
+    return _Item(f"{row['task_id']}: {row['title']}", details, row["commands"])
+
+
+def _failed(group: Data) -> _Item:
+    rest = group["count"] - len(group["task_ids"])
+    names = ", ".join(group["task_ids"]) + (f" and {rest:,} more" if rest else "")
+    return _Item(names, [group["cause"]], group["commands"])
+
+
+def _spent(spent: Data) -> str | None:
+    if not spent["runs"]:
+        return None
+    cost = f"cost {format_cost(spent['cost'])}"
+    if spent["unpriced_runs"] == spent["runs"]:
+        cost = "cost unknown"
+    elif spent["unpriced_runs"]:
+        cost = f"cost at least {format_cost(spent['cost'])}"
+    tokens = plural(spent["tokens"], "token") if spent["tokens"] else None
+    return ", ".join(filter(None, [plural(spent["runs"], "run"), tokens, cost]))
+
+
+def _flat(text: str) -> str:
+    """On one line, so that no agent's words can pass for a command or a heading."""
+    return " ".join(text.split())
+
+
+def _escaped(text: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", _flat(text))
+
+
+def _code(text: str) -> str:
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}{text}{fence}" if len(fence) == 1 else f"{fence} {text} {fence}"
