@@ -61,6 +61,7 @@ nav:
       - workers.md
       - cli.md
       - landing.md
+      - coding-agents.md
       - mcp.md
       - plans.md
       - messaging.md

@@ -106,7 +106,7 @@ def _is_in_the_foreground() -> bool:
 @click.option(
     "--print-config",
     "client",
-    type=click.Choice(list(clients.FILES), case_sensitive=False),
+    type=click.Choice(list(clients.CLIENTS), case_sensitive=False),
     help="Print this client's entry for the server, and exit.",
 )
 @click.option(
@@ -122,8 +122,10 @@ def mcp(call: Call, agent: str | None, client: str | None, repository: str | Non
     if client:
         entry = clients.config_entry(client, call.board, agent)
         call.reply(entry._asdict(), entry.text)
-        if call.for_a_person:
+        if not call.json:
             call.warn(f"put this in {entry.file}")
+            if entry.command:
+                call.warn(f"to run it unattended in its worktrees: echo PROMPT | {entry.command}")
         return
     if find_spec("mcp") is None:
         raise SwarmError("the MCP server needs the extra `mcp`: pip install 'swarm-board[mcp]'")

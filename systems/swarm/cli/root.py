@@ -46,6 +46,7 @@ _SECTIONS = {
         "log": "log",
         "status": "status workers",
         "failures": "failures",
+        "report": "report",
         "dashboard": "dashboard",
     },
     "Talk": {"messages": "messages", "agents": "agents"},

@@ -205,6 +205,7 @@ COMMANDS = {
     "wait": case(lambda s: ["--parent", s.completed_batch()], "batch"),
     "log": case(given(SUBJECT), TASK),
     "status": case(given(), EVERYTHING),
+    "report": case(given(), EVERYTHING),
     "workers": case(given(), "running"),
     "failures": case(given(), "failed", "batch"),
     "messages feed": case(given("--limit", 2)),

@@ -12,6 +12,7 @@ from swarm._rules.causes import cause_of, summary_of
         ),
         ("cannot open /data/a (is it there?)", "cannot open data/b (is it there?)"),
         ("can't read a.txt, don't know why", "can't read notes.md, don't know why"),
+        ("KeyError: 'ada'", "KeyError: 'bob'"),
         ("ValueError: 417 is odd", "ValueError: 3 is odd"),
         ("no commit 3fa9c0 for item_7", "no commit abf310 for item_12"),
         (
@@ -29,6 +30,8 @@ def test_errors_that_differ_in_particulars_have_one_cause(errors):
     [
         ("KeyError: 'a'", "ValueError: 'a'"),
         ("S3Error: denied", "Ec2Error: denied"),
+        ('RuntimeError: "database is locked"', 'RuntimeError: "invalid API key"'),
+        ("ModuleNotFoundError: No module named 'a'", "ModuleNotFoundError: No module named 'b'"),
         ("HTTP 404", "HTTP 503"),
         ("OSError: 404 from the server", "OSError: 503 from the server"),
         ("sh exited with status 1", "sh exited with status 127"),

@@ -207,6 +207,8 @@ class Supervisor:
                 return
             if not is_claiming:
                 self._limits.release_waiting(now)
+            if drain and self._brake.over_budget and dispatcher.holds_nothing():
+                return
             if is_claiming or dispatcher.waiting:
                 self._pool.fill()
             has_room = dispatcher.free_capacity(1) > 0
