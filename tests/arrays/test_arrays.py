@@ -21,6 +21,7 @@ from polars.testing import assert_frame_equal, assert_series_equal
 from pydantic import BaseModel
 
 from swarm import App, InvalidInput, StorageError
+from swarm._storage import side_files
 from swarm.testing import run_inline, temporary_board
 
 
@@ -254,9 +255,37 @@ def test_one_array_for_many_tasks_is_stored_once_and_resumes_by_content(app):
     assert run(matrix) == (20, 41)
 
 
-def test_the_files_go_with_their_last_task_and_damage_is_found(app):
+def test_a_map_writes_a_shared_array_once_unless_it_may_have_changed(app, monkeypatch):
+    writes, add, array = [], side_files.add, np.zeros(1000)
+    monkeypatch.setattr(side_files, "add", lambda *given: writes.append(None) or add(*given))
+
+    def refilled():
+        for n in range(3):
+            array[:] = n
+            yield array
+
+    first = app.task(task_type="first")(lambda array: float(array[0]))
+    same = first.map([array] * 50)
+    assert len(writes) == 1
+    changed = first.map(refilled(), chunk=2)
+    run_inline(app.board, app.handlers())
+    assert (same.results(0), changed.results(0)) == ([0] * 50, [0, 1, 2])
+
+
+def test_the_files_go_with_their_last_task(app):
     frame = pd.DataFrame({"k": pd.Categorical(["a"])})  # its categories have a file of their own
-    handle = identity(app).submit([np.ones(9999), frame])
+    same = identity(app)
+    jobs = [same.map([[np.ones(9999), frame]], job=name) for name in "ab"]
+    run_inline(app.board, app.handlers())
+    jobs[0].delete()
+    assert_same(frame, jobs[1].results(0)[0][1])
+    jobs[1].delete()
+    app.board.prune(0)
+    assert files(app, "npy") == files(app, "parquet") == []
+
+
+def test_damage_is_found(app):
+    handle = identity(app).submit(np.ones(9999))
     run_inline(app.board, app.handlers())
     assert app.board.check().ok
     (file,) = files(app, "npy")

@@ -82,7 +82,7 @@ class Invocation(TaskContext):
     has_ended = False
     # A runtime with no other thread runs one of these tasks, or another, and says whether it did.
     run_inline: Callable[[Collection[str]], bool] | None = None
-    can_lend = True  # whether other tasks can run while this one waits
+    can_lend = True  # whether it may stay while other tasks run in its place
     is_chunk = False  # whether the code that runs is one input among several
 
     @property

@@ -64,6 +64,7 @@ class Memory:
         self.awaited: set[tuple[str, str]] = set()
         self.waits: set[threading.Event] = set()  # set when the attempt is to stop
         self._ticket = Ticket.of(invocation.task)
+        self._held_at: int | None = None  # the task's place in the journal when it was last ours
         self._suspension: tuple[str, Callable[[Transaction], object] | None, float] | None = None
         invocation.on_cancel(self._wake)
 
@@ -77,8 +78,11 @@ class Memory:
         """What was stored under this key. Raises Suspended if the task must not go on."""
 
         def read(view: View) -> tuple[bool, partials.Partial | None]:
-            task = holding.held(view, self._ticket)
-            return task is not None, partials.get(view, task, key) if task else None
+            row = view.row_at(self._ticket.sequence)
+            if not (row and (row.position == self._held_at or holding.held(view, self._ticket))):
+                return False, None
+            self._held_at = row.position
+            return True, partials.get(view, self.invocation.task, key)
 
         self.check()
         is_held, found = self.store.read(read)

@@ -49,6 +49,18 @@ class HasBoard(Protocol):
     def board(self) -> TaskBoard: ...
 
 
+class Unchanging:
+    """Stands for an app while no value can change, so that an array is written only once."""
+
+    def __init__(self, app: HasBoard) -> None:
+        self._app = app
+        self.nodes: dict[int, tuple[object, arrays.Node]] = {}  # by id, which the value keeps taken
+
+    @property
+    def board(self) -> TaskBoard:
+        return self._app.board
+
+
 class Codec:
     """Converts values of one annotated type. Errors are InvalidInput, and call the value `what`."""
 
@@ -172,7 +184,13 @@ class Codec:
         def store(place: Place, part: Any) -> Any:
             if futures is not None and isinstance(part, Future):
                 return futures.append((place, part))
-            return _guarded(arrays.write, part, _shelf(at))
+            nodes = at.nodes if isinstance(at, Unchanging) else {}
+            if id(part) in nodes:
+                return nodes[id(part)][1]
+            node = _guarded(arrays.write, part, _shelf(at))
+            if FILE in node:
+                nodes[id(part)] = part, node
+            return node
 
         text = to_json(tree if needed <= Needs.TYPES else _stored(tree, [], store))
         return _guarded(from_json, text), len(text)

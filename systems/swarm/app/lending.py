@@ -116,7 +116,7 @@ class SubtaskWait:
                 continue
             if ended and run_inline:
                 break
-            if not ended and (is_quiet or run_inline):
+            if not ended and (is_quiet or run_inline or not self._invocation.can_lend):
                 self._park_if_idle(0 if run_inline else LONG_SECONDS)
             pause = min(poll if is_quiet else _GATHER_SECONDS, until - time.monotonic())
             is_quiet = not event.wait(max(pause, 0))

@@ -10,6 +10,7 @@ from swarm import App, InvalidInput, InvalidState, NotFound, Task, TaskBoard, Ta
 from swarm._storage import View
 from swarm.testing import call_handler, run_inline
 from tests.swarm.cli import driving
+from tests.swarm.dashboard.rig import serving
 
 
 def first_start():
@@ -385,3 +386,14 @@ def test_the_command_line_shows_steps_takes_answers_and_rewinds(tmp_path, monkey
     driving.data("retry", task_id, "--from-step", "ask")
     assert [task.status for task in run_inline(app.board, app.handlers())] == [TaskStatus.HELD]
     assert driving.refusal("retry", "--failed", "--from-step", "ask")[1] == "invalid_input"
+
+
+def test_an_answer_through_the_dashboard_obeys_the_choices(app, work):
+    handle = app.task(task_type="job")(lambda: swarm.ask("Go on?", choices=["yes", "no"])).submit()
+    work()
+    with serving(app.board) as client:
+        refused = client.act("resume", handle.task_id, note="perhaps")
+        assert (refused.status, handle.task.status) == (400, TaskStatus.HELD)
+        client.act("resume", handle.task_id, note="no")
+    work()
+    assert handle.result(0) == "no"

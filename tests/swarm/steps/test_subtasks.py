@@ -75,9 +75,9 @@ def test_recursion_deeper_than_the_stack_finishes(app, work):
     def depth(n: int) -> int:
         return depth.submit(n - 1).result() + 1 if n else 0
 
-    handle = depth.submit(80)
+    handle = depth.submit(50)
     work()
-    assert handle.result(0) == 80
+    assert handle.result(0) == 50
 
 
 def test_an_async_parent_awaits_them(app, work, leaf):

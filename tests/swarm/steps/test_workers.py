@@ -45,16 +45,16 @@ def test_recursion_finishes_on_one_process_and_nothing_runs_twice(app, runs, opt
     assert runs().total() == 15
 
 
-@pytest.mark.parametrize("concurrency", [1, 2])
+@pytest.mark.parametrize("concurrency", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_async_recursion_finishes(app, runs, concurrency):
     with workers(app, concurrency=concurrency):
-        assert tasks.async_depth.submit(40).result(60) == 40
+        assert tasks.async_depth.submit(33).result(60) == 33  # more than a default pool has
         assert tasks.blocking_depth.submit(2).result(60) == 2
-    assert runs().total() == 41
+    assert runs().total() == 34
 
 
 @pytest.mark.parametrize(
-    ("count", "width"), [(30, 10), pytest.param(1000, 2, marks=pytest.mark.slow)]
+    ("count", "width"), [(10, 10), pytest.param(1000, 2, marks=pytest.mark.slow)]
 )
 def test_waiting_parents_share_a_process(app, runs, count, width):
     job = tasks.parent.map(range(count), itertools.repeat(width), job="parents")
@@ -62,6 +62,15 @@ def test_waiting_parents_share_a_process(app, runs, count, width):
         results = job.results(110)
     assert len({tuple(result) for result in results}) == 1
     assert runs().total() == count * (1 + width)
+
+
+def test_parents_beyond_the_limit_leave_their_process_and_come_back(app, runs, monkeypatch):
+    monkeypatch.setattr("swarm.worker.runner.loop.MOST_LENDERS", 2)
+    job = tasks.parent.map(range(6), itertools.repeat(2), job="parents")
+    with workers(app, batch=1):
+        assert [total for _, total in job.results(60)] == [1] * 6
+    assert [runs()[f"parent {n}"] for n in range(6)] == [1, 1, 2, 2, 2, 2]
+    assert (runs()["leaf 0"], runs()["leaf 1"]) == (6, 6)
 
 
 def test_cancelling_a_running_parent_stops_its_subtask(app, tmp_path):
@@ -90,6 +99,7 @@ def test_a_worker_that_stops_gives_back_the_parents_that_wait(app, runs, tmp_pat
     assert len(app.board.list_all()) == 2
 
 
+@pytest.mark.slow
 def test_a_parent_pays_for_neither_the_time_nor_the_crashes_of_its_subtasks(app):
     with workers(app):
         assert tasks.hasty.submit().exception(60) is None

@@ -13,6 +13,8 @@ from queue import SimpleQueue
 from swarm._execution.context import Invocation
 from swarm.worker.runner.threads import die
 
+MOST_LENDERS = 2000  # each takes a thread; further ones leave the process until they can go on
+
 _Inbox = SimpleQueue[Callable[[], object] | None]
 
 
