@@ -118,3 +118,24 @@ async def await_functions() -> None:
     assert_type(await fetch("a"), bytes)
     assert_type(await fetch.submit("a"), bytes)
     assert_type(await fetch.map(["a", "b"]), list[bytes])
+
+
+@app.step
+def draft(topic: str) -> str:
+    return topic
+
+
+@app.step(name="review")
+async def check(text: str) -> bool:
+    return bool(text)
+
+
+async def long_task() -> None:
+    assert_type(await check(draft("bees")), bool)
+    assert_type(swarm.ask("Go on?", choices=["yes", "no"]), str)
+    assert_type(swarm.ask("Go on?", timeout="1d"), str | None)
+    swarm.sleep(timedelta(days=1))
+    assert_type(board.steps("id"), list[swarm.Step])
+
+    draft(1)  # type: ignore
+    swarm.ask("Go on?", default="no")  # type: ignore

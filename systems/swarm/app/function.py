@@ -3,7 +3,8 @@
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from copy import copy
-from functools import cached_property, update_wrapper
+from functools import cached_property, partial, update_wrapper
+from itertools import repeat
 from pathlib import Path
 from typing import (
     Any,
@@ -22,6 +23,7 @@ from swarm._execution.context import call_directly
 from swarm._execution.replay import current_scope
 from swarm._operations import jobs
 from swarm._util.validation import check_name, describe
+from swarm._values.codec import HasBoard, Unchanging
 from swarm.app import mapping, programs, subtasks
 from swarm.app.changes import code
 from swarm.app.changes.rules import OnChange, check_policy
@@ -168,12 +170,15 @@ class TaskFunction(Generic[P, Returned, R]):
         if taken := {"task_id", "parent_id", "unique"} & self._options.keys():
             raise InvalidInput(f"a map cannot use the option {min(taken)}; name it with job=")
         calls, policy = _calls(iterables), check_policy(on_change or self._on_change)
+        # Reading these runs none of the user's code, which could change an array between calls.
+        are_inert = all(type(each) in (list, tuple, range, repeat) for each in iterables)
+        encoded = partial(self._encoded, calls, Unchanging(self._app) if are_inert else self._app)
         size = packing.check_size(chunk, "chunk", self._options) if chunk is not None else None
         size = size or packing.check_size(self._batch or 1, "batch", self._options)
         if job is None:
             if retry_failed or cancel_dropped:
                 raise InvalidInput("only a named job resumes; give it a name with job=")
-            return self._map_once(calls, size)  # type: ignore[no-any-return]
+            return self._map_once(encoded(lambda _: ""), size)  # type: ignore[no-any-return]
         name = check_name(job, "a job's name")
         if subtasks.is_repeat(self.task_type, name):
             rerun = retry_failed = False
@@ -186,7 +191,7 @@ class TaskFunction(Generic[P, Returned, R]):
         mapped = mapping.post_calls(
             app.board,
             name,
-            self._encoded(calls, lambda payload: id_of(signature.identity(payload))),
+            encoded(lambda payload: id_of(signature.identity(payload))),
             function=mapping.Function(
                 self.task_type, code.of(self._function, signature.hints), size, former
             ),
@@ -198,8 +203,8 @@ class TaskFunction(Generic[P, Returned, R]):
         subtasks.adopt(name, mapped)
         return self._job(name, mapped, size)  # type: ignore[no-any-return]
 
-    def _map_once(self, calls: Iterator[tuple[Any, ...]], size: int) -> Job[R]:
-        board, encoded = self._app.board, self._encoded(calls, lambda _: "")
+    def _map_once(self, encoded: Iterator[packing.Call], size: int) -> Job[R]:
+        board = self._app.board
         if scope := current_scope():  # such a map outlives the process that ran it
             return self._job(*subtasks.map_once(scope, board, encoded, self._signature, size), size)
         name = f"{mapping.stem(self.task_type)}-{new_id()}"
@@ -218,14 +223,14 @@ class TaskFunction(Generic[P, Returned, R]):
         return Job(self._app, name, mapped.task_ids, mapped)
 
     def _encoded(
-        self, calls: Iterable[tuple[Any, ...]], id_of: Callable[[dict[str, Any]], str]
+        self, calls: Iterable[tuple[Any, ...]], at: HasBoard, id_of: Callable[[dict[str, Any]], str]
     ) -> Iterator[packing.Call]:
         """Neighbours that take the same results have one template. An error names its input."""
-        encode, app, last_taken = self._signature.encode, self._app, list[str]()
+        encode, last_taken = self._signature.encode, list[str]()
         template = self._build({}, [])
         for index, args in enumerate(calls):
             try:
-                payload, taken = encode(args, {}, app)
+                payload, taken = encode(args, {}, at)
             except InvalidInput as error:
                 shown = reprlib.repr(args[0] if len(args) == 1 else args)
                 raise InvalidInput(f"the input at index {index}, {shown}: {error}") from None

@@ -239,6 +239,7 @@ _GIT = "its work is done by git"
 NOT_MEASURED = {
     "board.close": "it ends the scene",
     "App.task": _NO_BOARD,
+    "App.step": "tests/swarm/steps counts what the steps of a long task cost",
     "App.workers": "it is the worker, in another process",
     "TaskFunction.as_task": _NO_BOARD,
     "TaskFunction.options": _NO_BOARD,

@@ -35,7 +35,7 @@ from swarm.worker.reports import (
 )
 from swarm.worker.runner.capture import Capture, Pipe, watch_for_secrets
 from swarm.worker.runner.files import KeptFiles
-from swarm.worker.runner.places import Loan, Places, Threads
+from swarm.worker.runner.places import MOST_LENDERS, Loan, Places, Threads
 from swarm.worker.runner.senders import ProgressSender, StartSender
 from swarm.worker.runner.threads import LoopThread, die, start_helper
 from swarm.worker.settings import Routes
@@ -121,6 +121,7 @@ class Runner:
     def loan_of(self, invocation: _NumberedInvocation) -> Loan:
         """From the first loan on, a runner with one place needs a thread to take its tasks."""
         with self._lock:
+            invocation.can_lend = len(self._running) <= MOST_LENDERS
             if invocation.loan is None:
                 report = partial(self._report_loan, invocation.number)
                 invocation.loan = Loan(self._places, invocation, report)
