@@ -49,7 +49,7 @@ def may_have_to_wait(task: Task) -> bool:
     return bool(task.resources) or _was_stopped(task)
 
 
-def wait(store: Store, claimed: list[Task], gives_up: Callable[[], bool]) -> None:
+def wait(store: Store, claimed: list[Task], gives_up: Callable[[], bool] = lambda: False) -> None:
     """Block until these tasks may begin."""
 
     def rated(task: Task) -> list[str]:

@@ -72,14 +72,15 @@ def test_resources_pass_on_only_once_the_cancelled_handler_is_gone(rig, processe
 
 
 @pytest.mark.parametrize("claimed", ["the same task", "one with its resource"])
-def test_claim_next_returns_only_once_the_cancelled_handler_is_gone(rig, claimed):
+def test_a_claim_returns_only_once_the_cancelled_handler_is_gone(rig, claimed):
     rig.post("gated", resources=["src/**"] if claimed != "the same task" else [])
     rig.start("gated", "--grace", 0.2, "--max-tasks", 1)
     runner = psutil.Process(rig.await_run("gated"))
     rig.board.cancel("gated")
     if claimed == "the same task":
         rig.board.retry("gated")
+        assert rig.board.claim("gated", "ada")
     else:
         rig.post("other", resources=["src/a.py"])
-    assert rig.board.claim_next("ada")
+        assert rig.board.claim_next("ada")
     assert is_gone(runner)
