@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from swarm._operations import (
     claiming,
+    handover,
     holding,
     limiting,
     pausing,
@@ -296,6 +297,7 @@ class TaskBoard:
             raise PermissionDenied(f"{agent_id} may not claim {task_id!r}: {outcome.reason}")
         if outcome:
             self._own_claims.add(outcome)
+            handover.wait(self._store, [outcome])
         return outcome
 
     def presence(self, agent_id: str) -> Presence:
