@@ -157,7 +157,7 @@ def _make_change(repository: Repository, lease: Lease, worktree: Worktree) -> st
             raise MergeConflict(workplace.conflict_notice(repository, sorted(left)))
         submodules.require_landable(staged, base, tree)
         with repository.locked(lease.pause):
-            queued, tip = lease.confirm().review, worktree.save(tree)
+            queued, tip = lease.confirm().review, worktree.save(tree, base)
         if tree == git.tree_of(base):
             return None
         if queued and queued.tip == tip:

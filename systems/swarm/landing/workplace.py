@@ -96,8 +96,11 @@ def update(repository: Repository, worktree: Worktree) -> str | None:
     if changes.being_merged(git) and (conflicts := changes.unmerged(git)):
         return conflict_notice(repository, conflicts)
     worktree.return_to_branch()
+    if (main := repository.main_commit()) == git.resolve("HEAD"):  # as in a new worktree
+        changes.extend_base(repository, worktree.assignment.name, main)
+        return None
     base = worktree.base()
-    worktree.save(worktree.snapshot(base))
+    worktree.save(worktree.snapshot(base), base)
     ref = changes.extend_base(repository, worktree.assignment.name, base)
     if generated := set(worktree.assignment.generated):  # they are in no commit, so in the way
         for path in generated.intersection(git.uncommitted_paths(), git.changed_paths(base, ref)):

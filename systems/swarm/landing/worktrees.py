@@ -117,10 +117,12 @@ class Worktree:
         git.committing("update-ref", self.ref, head)
         git.committing("symbolic-ref", "HEAD", self.ref)
 
-    def save(self, tree: str) -> str:
+    def save(self, tree: str, base: str) -> str:
         """Commit a snapshot on the task's branch, concluding any merge. Returns the new tip."""
         git, merged = self.git, changes.being_merged(self.git)
         tip, tip_tree = git("rev-parse", "HEAD", "HEAD^{tree}").split()
+        if base not in merged and not git.is_ancestor(base, tip):
+            merged.append(base)  # so that git's own merges start from the same base
         if tree != tip_tree or merged:
             tip = git.commit(tree, [tip, *merged], save_message(self.assignment.task_id))
             git.committing("update-ref", "HEAD", tip)
@@ -132,11 +134,11 @@ class Worktree:
         git, saved = self.git, self.git.resolve(self.ref)
         if not changes.being_rebased(git):  # else the branch has the work from before the rebase
             self.return_to_branch()
-            tree = self.snapshot(self.base())
+            tree = self.snapshot(base := self.base())
             if changes.being_merged(git) and not changes.edited_since_merge(git, tree):
                 git.committing("merge", "--abort")  # the next holder gets the merge afresh
-                tree = git.tree_of("HEAD")
-            saved = self.save(tree)
+                tree, base = git.tree_of("HEAD"), self.base()
+            saved = self.save(tree, base)
         if self.assignment.is_borrowed:
             self.give_back()
             return

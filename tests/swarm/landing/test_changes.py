@@ -193,3 +193,14 @@ def test_the_check_sees_the_whole_tree_of_a_sparse_checkout(project):
     data("init", "--verify", "test -e far/b.txt")
     assert project.claim("a").write({"near/a.txt": "new\n"}).done().code == 0
     assert git("diff", "--name-only", "main^", "main") == "near/a.txt"
+
+
+@pytest.mark.slow
+def test_what_an_agent_amended_into_its_commit_is_not_its_own_change(project):
+    project.commit({"old.txt": "the person's\n"})
+    claim = project.claim("a").write({"a.txt": "a\n"})
+    git("add", ".", cwd=claim.path), git("commit", "-q", "--amend", "-mWork", cwd=claim.path)
+    data("release", *claim.proof)
+    project.commit({"old.txt": None})
+    project.claim("a").done()
+    assert git("diff", "--name-only", "main^", "main") == "a.txt"

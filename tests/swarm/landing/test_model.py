@@ -25,7 +25,7 @@ class World:
     def __init__(self, project, monkeypatch, seed):
         self.project, self.patch, self.random = project, monkeypatch, random.Random(seed)
         self.numbers = itertools.count()
-        self.claims, self.has_detached = {}, False
+        self.claims, self.amending, self.has_detached = {}, set(), False
         self.written = {name: set() for name in TASKS}
         self.guilty, self.dropped, self.strays = set(), set(), set()
         landing.set_up(self.board, verify="! ls | grep broken")
@@ -113,6 +113,7 @@ class World:
         if task := self.board.claim(self.random.choice(TASKS), "ada"):
             with self.maybe_interrupted():
                 self.claims[task.task_id] = landing.open_worktree(self.board, task)
+                self.amending.discard(task.task_id)
             if task.task_id not in self.claims:
                 self.board.release(task)
 
@@ -125,13 +126,15 @@ class World:
 
     def use_git(self, name, place):
         git("add", "--all", cwd=place.path)
-        git("commit", "-qm", "Work", "--allow-empty", *self.some("--amend"), cwd=place.path)
-        for command in self.some(["merge", "-q", "--no-edit", "main"], ["switch", "-q", "-d"]):
-            git(*command, cwd=place.path)
-            self.has_detached |= "switch" in command
-
-    def some(self, *options):
-        return [option for option in options if self.random.random() < 0.3]
+        amend = ["--amend"] if self.random.random() < 0.3 else []
+        git("commit", "-qm", "Work", "--allow-empty", *amend, cwd=place.path)
+        if amend:  # To git, what it took from main's commit is its own if it now merged main.
+            self.amending.add(name)
+        if self.random.random() < 0.4 and name not in self.amending:
+            git("merge", "-q", "--no-edit", "main", cwd=place.path)
+        if self.random.random() < 0.3:
+            git("switch", "-q", "--detach", cwd=place.path)
+            self.has_detached = True
 
     def release(self, name, place):
         self.board.release(self.claims.pop(name).task)
