@@ -17,6 +17,7 @@ class Connection:
     def __init__(self, board_option: str | None, agent_id: str) -> None:
         self.agent_id = agent_id
         self.landings = BackgroundLandings()
+        self.claimed_as: dict[str, str] = {}  # by task id, the name under which it last claimed
         self._board_option = board_option
         self._lock = threading.Lock()
         self._board: TaskBoard | None = None

@@ -112,6 +112,7 @@ class ClaimTool(_AgentTool):
             wait=min(self.wait, _LONGEST_WAIT),
             run_id=connection.run_id,
         )
+        connection.claimed_as[task.task_id] = self.reader(connection)
         with claims.handing_over(connection.board, task):
             return _compact(landings.prepare_work(connection.board, task, here=not self.worktree))
 
@@ -187,9 +188,9 @@ class NoteTool(_AgentTool):
 
         if self.verdict == "reject":
             return task_views.outcome(landing.send_back(board, self.task_id, self.text, name))
-        work = partial(
-            landing.approve, board, self.task_id, name, self.text, run_by=connection.agent_id
-        )
+        # Callers choose their names, so all on one connection count as the author of its work.
+        caller = connection.claimed_as.get(self.task_id, connection.agent_id)
+        work = partial(landing.approve, board, self.task_id, name, self.text, run_by=caller)
         return _follow_landing(connection, (self.task_id, name), work, _LANDING_WAIT, "note")
 
     def reader(self, connection: Connection) -> str:

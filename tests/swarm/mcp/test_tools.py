@@ -8,6 +8,8 @@ from swarm._frontend import claims
 from swarm.task import Note
 from swarm.testing import run_inline
 from tests.support import until
+from tests.swarm.cli.driving import data
+from tests.swarm.landing.project import Project, write
 from tests.swarm.mcp.calling import in_process
 
 pytestmark = pytest.mark.anyio
@@ -205,3 +207,19 @@ async def test_a_task_is_released_to_wait_for_a_new_prerequisite(call, board):
     await call("release", task_id="a", claim_token=held["claim_token"], after=["first"])
     assert (await call.claim())["task_id"] == "first"
     assert await call.refusal("claim") == "nothing_ready"
+
+
+async def test_a_connection_cannot_approve_its_own_work_under_any_name(tmp_path, monkeypatch):
+    project = Project(tmp_path, monkeypatch)
+    data("init", "--review")
+    project.add("a")
+    verdict = {"task_id": "a", "text": "Fine", "verdict": "approve"}
+    with project.board as board:
+        async with in_process(board.storage_path) as call:
+            held = await call.claim(agent="coder")
+            write(board.get("a").worktree, {"new.md": "new"})
+            assert (await call("done", **held))["status"] == "HELD"
+            for name in (None, "coder", "reviewer"):
+                assert await call.refusal("note", **verdict, agent=name) == "permission_denied"
+        async with in_process(board.storage_path, "kim") as call:
+            assert (await call("note", **verdict))["status"] == "COMPLETED"
