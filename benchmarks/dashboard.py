@@ -4,6 +4,9 @@ The first screen is what a new page asks of a server that no page has visited: i
 frame and its task list, without a browser's drawing. Then one process claims and completes tasks,
 unsynced and as fast as it can, in turns with no page open and with five. Four of them read every
 frame and refresh their list each second, as the page does; the fifth never reads its socket.
+
+The table is that of a finished map of a million inputs, in chunks of 1,000, on a board of its own.
+Its first screen is the page's, with the job's table, graph and tasks.
 """
 
 import json
@@ -17,12 +20,12 @@ from http.client import HTTPConnection
 from importlib.resources import files
 from pathlib import Path
 from typing import TYPE_CHECKING
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import SplitResult, urlencode, urlsplit
 
 from benchmarks.harness import boards
 from benchmarks.harness.workers import Program, program
 from benchmarks.measurement import Figure, Run, in_turns, require, timed, under
-from swarm import TaskBoard
+from swarm import App, TaskBoard
 
 if TYPE_CHECKING:
     from websockets.sync.client import ClientConnection
@@ -68,6 +71,51 @@ def measure(run: Run, folder: Path) -> Iterator[Figure]:
         yield boards.cost_ratio(name, seconds["watched"], seconds["alone"], under(1.1))
         yield Figure.median("The dashboard's CPU meanwhile", loads, "% of a core")
         yield Figure("The dashboard's memory afterwards", server.megabytes(), "MB")
+    yield from _table(run)
+
+
+def square(n: int) -> int:
+    return n * n
+
+
+def _table(run: Run) -> Iterator[Figure]:
+    folder, inputs = run.directory(), run.size(1_000_000, quick=3000)
+    app = App(TaskBoard(folder, durability="process"))
+    with app.board:
+        function = app.task(square)
+        with app.workers():
+            function.map(range(inputs), job="squares", chunk=1000).wait()
+    with program(["swarm", "dashboard", "--board", str(folder)], run.directory()) as server:
+        url = _address(server)
+        _get(url, "/static/main.js")  # the server has started
+
+        def first_row(**query: str) -> list[str]:
+            while (page := json.loads(_get(url, "/api/table", parent="squares", **query)))[
+                "is_partial"
+            ]:
+                pass
+            return [column["texts"][0] for column in page["columns"]]
+
+        def first_screen() -> None:
+            _first_screen(url, parent="squares")
+            _get(url, "/api/graph", parent="squares")
+            require(first_row() == ["0", "0"], "the table lacks its first row")
+
+        def sort() -> None:
+            last = [str(inputs - 1), str(square(inputs - 1))]
+            require(first_row(sort="-result") == last, "the table is not sorted")
+
+        def search() -> None:
+            require(first_row(q="n=42") == ["42", "1764"], "the row is not found")
+
+        def save() -> None:
+            lines = _get(url, "/api/table.csv", parent="squares").count(b"\n")
+            require(lines == 1 + inputs, "the CSV lacks rows")
+
+        name = "A job of a million inputs: first screen, with its table"
+        yield Figure(name, 1000 * timed(first_screen), "ms", under(500))
+        for verb, work in {"sorted": sort, "searched": search, "saved as CSV": save}.items():
+            yield Figure(f"The same table, {verb}", timed(work), "s")
 
 
 def _address(server: Program) -> SplitResult:
@@ -78,9 +126,9 @@ def _address(server: Program) -> SplitResult:
     return urlsplit(printed()[0])
 
 
-def _get(url: SplitResult, path: str) -> bytes:
+def _get(url: SplitResult, path: str, **query: str) -> bytes:
     with closing(HTTPConnection(url.netloc)) as connection:
-        connection.request("GET", f"{path}?{url.query}")
+        connection.request("GET", f"{path}?{url.query}&{urlencode(query)}")
         response = connection.getresponse()
         require(response.status == 200, f"{path} answered {response.status}")
         return response.read()
@@ -94,14 +142,14 @@ def _live(url: SplitResult) -> Iterator["ClientConnection"]:
         yield live
 
 
-def _first_screen(url: SplitResult) -> None:
+def _first_screen(url: SplitResult, **filters: str) -> None:
     _get(url, "/")
     for file in files("swarm.dashboard").joinpath("static").iterdir():
         _get(url, f"/static/{file.name}")
     with _live(url) as live:
         frame = json.loads(live.recv(60))
     require(frame["jobs"]["jobs"] and not frame["problem"], "the first frame is not whole")
-    require(json.loads(_get(url, "/api/tasks"))["tasks"], "the list is empty")
+    require(json.loads(_get(url, "/api/tasks", **filters))["tasks"], "the list is empty")
 
 
 @contextmanager

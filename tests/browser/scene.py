@@ -14,7 +14,7 @@ from swarm.governance import Governance
 from swarm.messaging import SocialLayer
 from swarm.task_board import store_of
 from swarm.testing import FakeClock
-from tests.swarm.dashboard.rig import replying, repository, submit_for_review
+from tests.swarm.dashboard.rig import land_after_a_run, replying, repository, submit_for_review
 
 AGENTS = ["ada", "bo", "cyd", "dee", "eli", "fen"]
 MODULES = ["billing", "auth", "search", "exports", "webhooks", "invoices", "sessions", "reports"]
@@ -48,6 +48,8 @@ EXPORT_AFTER = EXPORT.format(
     "            time.sleep(2**attempt)"
 )
 RELEASE = "Release 4.2"
+MIGRATION = {"argv": ["alembic", "upgrade", "head"], "env": {"DB": "pg://app:secret@staging/shop"}}
+SURVEY = "Sensor survey"
 STAGES = ["Build", "Test", "Package", "Stage"]
 
 
@@ -63,6 +65,10 @@ def busy_board(folder):
     with TaskBoard(path, durability="process") as board, ExitStack() as stack:
         _rules(board)
         _release(board)
+        _survey(board)
+        summary = "Invoices now round half to even, with a test for 0.125."
+        files, usage = {"rounding.py": "HALF_EVEN = True\n"}, {"cost": 0.42, "tokens": 61_000}
+        land_after_a_run(board, "rounding", files, summary, "Fix the rounding of invoices", **usage)
         description = "Raise the last error of an export"
         submit_for_review(
             board,
@@ -151,7 +157,7 @@ def _trouble(board, clock):
     post("drop-column", "Drop the legacy plan column", depends_on=["port-webhooks", "port-001"])
     board.hold("drop-column", "is the March backup verified?", author="dee")
     Governance(board).register("migrator", "supervised")
-    post("migrate-staging", "Migrate the staging database", action="update")
+    post("migrate-staging", "Migrate the staging database", action="update", **MIGRATION)
     board.claim_next("migrator", "ops")
     for number in range(30):
         post(f"sync-{number}", f"Sync customer {4100 + number}")
@@ -192,6 +198,20 @@ def _release(board):
                 board.fail(claimed, "\x1b[31mFAILED\x1b[0m test_ranking: expected 3 hits, got 0")
             else:
                 board.complete(claimed)
+
+
+def _survey(board):
+    """A map over long paths."""
+    chance, folder = random.Random(6), "/data/projects/survey/2031/raw/sensors/north-field"
+    for number in range(12):
+        payload = {"path": f"{folder}/station-{number:02}/readings.csv", "window": 5 + number % 3}
+        task_id = board.post(Task(task_type="measure", parent_id=SURVEY, payload=payload))
+        task = board.claim(task_id, "ada")
+        if number == 7:
+            board.fail(task, "ValueError: row 212 has no timestamp")
+        else:
+            peak = round(chance.uniform(10, 40), 2)
+            board.complete(task, {"rows": chance.randint(900, 9000), "peak": peak})
 
 
 def _work_on(board, clock):

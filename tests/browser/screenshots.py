@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 
 from swarm import TaskBoard
 from tests.browser.chromium import chromium
-from tests.browser.scene import RELEASE, busy_board
+from tests.browser.scene import RELEASE, SURVEY, busy_board
 from tests.swarm.dashboard.rig import serving
 
 SIZES = {"wide": {"width": 1360, "height": 1000}, "narrow": {"width": 400, "height": 860}}
@@ -17,6 +17,9 @@ EMPTY = {"empty": ({}, "#tasks .empty code")}
 BUSY = {
     "full": ({"status": "RUNNING"}, "#tasks li .bar"),
     "job": ({"parent": RELEASE}, "#job .node"),
+    "table": ({"parent": SURVEY, "sort": "-result.peak"}, "#table tbody tr"),
+    "report": ({"report": "12h"}, "#report .totals"),
+    "approval": ({"task": "migrate-staging"}, "#task .to-decide"),
     "failed": ({"task": "port-webhooks"}, "#task dl"),
     "question": ({"task": "drop-column"}, "#task dl"),
     "review": ({"task": "fix-export"}, "#task .diff"),
@@ -31,12 +34,14 @@ def shoot(browser, board, folder, views):
             page.goto(f"{client.url}#{urlencode(address)}")
             page.wait_for_selector("#connection[data-tone=live]")
             page.wait_for_selector(loaded)
-            if name == "job":
+            if "parent" in address:
                 page.evaluate("document.querySelector('#job').scrollIntoView()")
             is_whole = size == "narrow" and not address.keys() & {"task", "parent"}
             page.screenshot(path=folder / f"{name}-{scheme}-{size}.png", full_page=is_whole)
             if name == "job":
-                page.locator("#job").screenshot(path=folder / f"graph-{scheme}-{size}.png")
+                page.locator("#graph").screenshot(path=folder / f"graph-{scheme}-{size}.png")
+            if name == "table":
+                page.locator("#table").screenshot(path=folder / f"rows-{scheme}-{size}.png")
             page.close()
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 
 from pydantic_core import to_json
 
-from swarm._rules.titles import label
+from swarm._rules.titles import inputs_of, label
 from swarm._util.validation import storable
 from swarm.task import Task
 
@@ -41,7 +41,11 @@ def matcher(query: str | None) -> Callable[[Task], bool]:
     has_label = "=" in (query or "")
 
     def matches(task: Task) -> bool:
-        texts = [task.description, task.hold_reason, label(task.payload) if has_label else None]
+        texts = [
+            task.description,
+            task.hold_reason,
+            *map(label, inputs_of(task) if has_label else ()),
+        ]
         texts += [text for note in task.notes for text in (note.question, note.text)]
         texts += [attempt.error for attempt in task.attempts]
         stored = task.payload or None, task.argv, task.result

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
+from swarm._rules import chunks
 from swarm._rules.commands import readable
 from swarm.task import Task
 
@@ -21,7 +22,17 @@ def title(task: Task) -> str:
     """The description, or else the command, or else the payload as arguments. It may be long."""
     if task.description.strip():
         return task.description
+    if chunks.is_chunk(task) and (calls := inputs_of(task)):
+        return f"{len(calls):,} inputs: {label(calls[0])} to {label(calls[-1])}"
     return command_of(task) or label(task.payload)
+
+
+def inputs_of(task: Task) -> list[dict[str, Any]]:
+    """The payloads of the inputs that a chunk carries, or else the task's own."""
+    match task.payload.get(chunks.KEY):
+        case {"calls": list(calls)}:
+            return [call for call in calls if isinstance(call, dict)]
+    return [task.payload]
 
 
 def command_of(task: Task) -> str | None:
@@ -53,7 +64,9 @@ def spell(data: Any, limit: int = 4000) -> str:
 
     It ends in `…` after about `limit` characters, and costs no more however large the value is.
     """
-    if not isinstance(data, (dict, list)):
+    if type(data) is int:
+        text = str(data)
+    elif not isinstance(data, (dict, list)):
         text = _json(data[:limit] if isinstance(data, str) else data)
     else:
         text = ""

@@ -6,7 +6,10 @@ from dataclasses import asdict
 from functools import partial
 from itertools import islice
 
+from pydantic import BaseModel, Field
+
 from swarm._frontend import landings, status
+from swarm._frontend.report import report as board_report
 from swarm._frontend.schedule_views import schedule_row
 from swarm._frontend.truncation import Data, clip, headline, visible
 from swarm._queries import claims, finding, git_work, revisions
@@ -21,8 +24,9 @@ from swarm._queries.attention import (
 )
 from swarm._queries.limits import ResourceUse, in_use
 from swarm._queries.spending import all_spending
+from swarm._rules import chunks
 from swarm._rules.limits import Limit
-from swarm._util.validation import storable
+from swarm._util.validation import storable, to_seconds
 from swarm.dashboard import tasks
 from swarm.task import Task, TaskStatus
 from swarm.task_board import TaskBoard, store_of
@@ -58,6 +62,9 @@ def attention(board: TaskBoard, failures: RecentFailures) -> Data:
     listed = [(kind, task) for kind, some in kinds.items() for task in islice(some, _OF_A_KIND)]
     rows = tasks.rows(board, [task for _, task in listed])
     died = store.read(lambda view: [task for task in silent if claims.has_died(view, task)])
+    inputs_lost = Counter[str]()
+    for task in died:
+        inputs_lost[task.parent_id or ""] += chunks.size_in(task.labels) or 1
     total = counts[TaskStatus.HELD] + counts[TaskStatus.FAILED]
     return {
         "total": total + len(silent) + len(stopped) + len(files),
@@ -77,7 +84,7 @@ def attention(board: TaskBoard, failures: RecentFailures) -> Data:
         ],
         "died": {
             "task_ids": [task.task_id for task in died],
-            "by_job": Counter(task.parent_id for task in died if task.parent_id),
+            "by_job": inputs_lost,
         },
     }
 
@@ -106,6 +113,15 @@ def queue(board: TaskBoard) -> Data:
 def landed(board: TaskBoard) -> Data:
     """What `swarm status` says of landing. It runs git."""
     return landings.landed(board, None)
+
+
+class ReportQuery(BaseModel):
+    since: str = Field(default="12h", max_length=100)
+
+
+def report(board: TaskBoard, query: ReportQuery) -> Data:
+    """What `swarm report --json` prints."""
+    return board_report(board, to_seconds(query.since, "the report's span"))
 
 
 def pauses(board: TaskBoard) -> Data:

@@ -18,7 +18,7 @@ from starlette.routing import Route, WebSocketRoute
 
 from swarm._frontend.errors import as_swarm_error
 from swarm._frontend.truncation import Data, visible
-from swarm.dashboard import feed, jobs, metrics, table, task_page, tasks
+from swarm.dashboard import feed, jobs, metrics, panels, table, task_page, tasks
 from swarm.dashboard.actions import Action, Actions, Batch, CauseRetry, PauseChange, QueueRun
 from swarm.dashboard.answers import SharedAnswers
 from swarm.dashboard.guard import STATIC, Guard
@@ -102,6 +102,7 @@ def application(board: TaskBoard, token: str, read_only: bool) -> Starlette:
             Route("/api/table.csv", download),
             reading("/api/task", task_page.TaskQuery, partial(task_page.detail, board)),
             reading("/api/diff", task_page.TaskQuery, partial(task_page.diff, board)),
+            reading("/api/report", panels.ReportQuery, partial(panels.report, board)),
             reading("/api/posts", feed.FeedQuery, lambda query: feed.page(board, query.before)),
             changing("/api/actions", Action, actions.perform),
             changing("/api/batch", Batch, actions.perform_batch),

@@ -62,6 +62,7 @@ def detail(board: TaskBoard, query: TaskQuery) -> Data:
             ],
             "review": task.review and task.review.model_dump(include={"commit", "agent_id"}),
             "result": _result(task),
+            "steps": _steps(board, task),
             "attempts": {"shown": task.attempts[-_LISTED:], "total": len(task.attempts)},
             "notes": {"shown": list(map(_note, task.notes[-_LISTED:])), "total": len(task.notes)},
             "changes": _changes(board, task, query),
@@ -107,6 +108,18 @@ def _links(board: TaskBoard, task: Task) -> Data:
 
     children = sum(board.counts(task.task_id).values())
     return {name: listed(some) for name, some in links._asdict().items()} | {"children": children}
+
+
+def _steps(board: TaskBoard, task: Task) -> Data:
+    """The latest steps. A subtask's id and a job's name stay as they are, for links."""
+    steps = board.steps(task.task_id)
+    shown = [
+        vars(step)
+        | {"question": clip(step.question, _SHORT_TEXT)}
+        | ({} if step.kind in ("submit", "map") else {"result": titles.spell(step.result, 1000)})
+        for step in steps[-_LISTED:]
+    ]
+    return {"shown": shown, "total": len(steps)}
 
 
 def _log(board: TaskBoard, task: Task) -> Data:

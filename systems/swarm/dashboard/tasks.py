@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from swarm._frontend.truncation import Data, clip, headline
 from swarm._queries import browsing, finding
 from swarm._queries.browsing import Criteria, Scan
-from swarm._rules import causes
+from swarm._rules import causes, chunks
 from swarm._rules.decisions import options
 from swarm._rules.titles import spell, title
 from swarm.dashboard.labels import told_apart
@@ -92,6 +92,7 @@ def rows(board: TaskBoard, tasks: Sequence[Task]) -> list[Data]:
 def _row(task: Task, mention: Data) -> Data:
     has_died = mention["state"] == "DIED"
     has_result = task.status is TaskStatus.COMPLETED and task.result is not None
+    has_result = has_result and not chunks.is_chunk(task)  # the job's table has those
     return {
         "sequence": task.sequence,
         "revision": task.revision,

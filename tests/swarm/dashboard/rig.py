@@ -14,9 +14,12 @@ from urllib.parse import parse_qs, urlencode, urlsplit
 from websockets.sync.client import connect
 
 from swarm import Task, landing
+from swarm._operations.spending import record_run
 from swarm.agents import Chunk, create_agent, execute_agent_chat_sync
 from swarm.dashboard.server import Dashboard
 from swarm.governance import Governance
+from swarm.task import RunUsage
+from swarm.task_board import store_of
 
 
 class Answer(NamedTuple):
@@ -113,6 +116,17 @@ def submit_for_review(board, task_id, files, verify="true", agent="ada", **field
     for name, text in files.items():
         Path(task.worktree, name).write_text(text)
     landing.land(board, task)
+
+
+def land_after_a_run(board, task_id, files, summary, description="", **usage):
+    """Land a change as a coding agent's worker does, which records what the run used."""
+    landing.set_up(board, "main", "true", review=False)
+    post(board, task_id, description=description)
+    task = landing.open_worktree(board, board.claim(task_id, "ada")).task
+    for name, text in files.items():
+        Path(task.worktree, name).write_text(text)
+    store_of(board).write(lambda txn: record_run(txn, task, RunUsage(**usage), 0))
+    landing.land(board, task, {"output": summary})
 
 
 @contextmanager

@@ -130,6 +130,19 @@ def test_retry_all_leaves_out_what_failed_after_the_group_was_seen(board, client
     assert [task.task_id for task in board.iter_tasks(status="PENDING")] == ["n1", "n2"]
 
 
+@pytest.mark.parametrize(
+    "errors",
+    [
+        [RuntimeError('"database is locked"'), RuntimeError('"invalid API key"')],
+        [ModuleNotFoundError(f"No module named {name!r}") for name in ("lxml", "scipy")],
+    ],
+)
+def test_different_errors_are_not_retried_together(board, client, errors):
+    for number in range(4):
+        fail(board, f"n{number}", errors[number % 2])
+    assert [group["count"] for group in client.panel("attention")["causes"]] == [2, 2]
+
+
 def test_only_so_many_failures_are_grouped_but_all_are_counted(board, client, monkeypatch):
     monkeypatch.setattr(attention, "FAILURES_READ", 3)
     for number in range(5):

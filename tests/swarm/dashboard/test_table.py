@@ -6,10 +6,12 @@ from io import StringIO
 
 import pytest
 
-from swarm import Task
-from swarm.dashboard import table
+from swarm import App, Task
+from swarm._storage import View
+from swarm.dashboard import table, tasks
 from swarm.dashboard.labels import told_apart
 from swarm.dashboard.table import TableQuery, Tables
+from swarm.testing import run_inline
 
 
 def run(board, outcomes, **fields):
@@ -60,6 +62,30 @@ def test_the_csv_has_every_matching_row_in_the_tables_order(board, squares):
     assert rows[46][:5] == ["13", "", "FAILED", "0.0", "ValueError: unlucky"]
     assert len(saved(board, q="4")) == 1 + 3
     assert saved(board, q="nowhere") == [["status", "seconds", "error", "id"]]
+
+
+def test_a_chunked_map_has_a_row_for_each_input_and_its_first_page_reads_one_chunk(
+    board, monkeypatch
+):
+    app = App(board)
+
+    @app.task
+    def invert(n: int) -> float:
+        return 1 / (n - 70)
+
+    invert.map(range(200), job="job", chunk=50)
+    run_inline(board, app.handlers())
+    page = columns(board, sort="-result")
+    assert (page["arguments.n"][0], page["result"][0], page["matches"]) == ("71", "1.0", 200)
+    assert columns(board, status="FAILED")["arguments.n"] == ["70"]
+    assert columns(board, q="n=42")["arguments.n"] == ["42"]
+    assert len(saved(board)) == 1 + 200
+    (row,) = tasks.page(board, tasks.Query(q="n=42"))["tasks"]
+    assert row["title"] == "50 inputs: n=0 to n=49"
+
+    opened, task_at = [], View.task_at
+    monkeypatch.setattr(View, "task_at", lambda *given: opened.append(given) or task_at(*given))
+    assert (len(columns(board)["rows"]), len(opened)) == (25, 1)
 
 
 def test_no_cell_or_heading_of_the_csv_is_a_formula(board):

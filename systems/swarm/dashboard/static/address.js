@@ -7,7 +7,7 @@ const listeners = [];
 
 /**
  * The filters, and `task` (the open one), `pages` (the cursor of each page of tasks turned to),
- * `jobs` (how many are skipped), `span` and `overview`. A job's table has `only` (a status), `find`,
+ * `jobs` (how many are skipped), `span`, `overview` and `report`. A job's table has `only` (a status), `find`,
  * `sort` and `skip`. All values are strings.
  */
 export let view = read();

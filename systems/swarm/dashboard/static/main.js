@@ -13,6 +13,7 @@ import { drawJobs } from "./jobs.js";
 import { warn } from "./notices.js";
 import { followAll, refreshDue } from "./polling.js";
 import { drawQueue } from "./queue.js";
+import { drawReport } from "./report.js";
 import { focus, show } from "./steady.js";
 import { drawTable } from "./table.js";
 import { drawTask } from "./task.js";
@@ -75,6 +76,7 @@ function drawPanels(panels) {
 
 function drawAll() {
   drawPanels(state);
+  drawReport();
   drawGraph();
   drawTable();
   drawTasks();

@@ -18,6 +18,7 @@ class Superseded extends Error {}
 export class Poller {
   answer = null;
   error = null;
+  isLive = true; // whether it is refreshed as the board changes
   #key = "null";
   #run = 0;
   #seq = null;
@@ -37,7 +38,7 @@ export class Poller {
   refreshIfDue() {
     const now = performance.now();
     const isOld = this.#seq !== state.summary?.seq || now >= this.#expiresAt;
-    if (now >= this.#restsUntil && isOld) this.reload();
+    if (this.isLive && now >= this.#restsUntil && isOld) this.reload();
   }
 
   async reload() {

@@ -100,6 +100,7 @@ function sections(task) {
     list("stuck_behind", "Stuck behind", linked),
     output(task),
     section("Result", task.result && h("pre", {}, task.result.text), task.result?.is_prose && "text"),
+    list("steps", "Steps", step),
     facts(task),
     !awaitsDecision(task) && toRun,
     list("depends_on", "Waits for", linked),
@@ -169,6 +170,22 @@ function output(task) {
 function note({ author, at, text, question: asked, asked_by }) {
   const heading = [h("b.cut", {}, author ?? "Someone"), asked && h("span.muted", {}, "answered")];
   return said(null, heading, at, asked && question(asked_by, asked), words(plain(text)));
+}
+
+function step({ kind, name, started_at, ended_at, result, question, until }) {
+  const isOver = ended_at !== null;
+  const bodies = {
+    step: () => h("p.prose.mono", {}, `→ ${result}`),
+    ask: () => [h("p.prose", {}, plain(question)), isOver && h("p.prose.mono", {}, `→ ${result}`)],
+    sleep: () => !isOver && h("p", {}, `It wakes ${ago(until)}.`),
+    submit: () => h("p.line", {}, "Subtask", taskLink(result)),
+    map: () => h("p.line", {}, "Job", jobLink(result)),
+  };
+  const heading = [
+    h("b.status.cut", { tone: isOver ? "completed" : "held" }, name),
+    h("span.muted", {}, isOver ? duration(ended_at - started_at) : "waiting"),
+  ];
+  return said(null, heading, ended_at ?? started_at, bodies[kind]());
 }
 
 function facts(task) {
