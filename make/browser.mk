@@ -5,11 +5,12 @@
 test-browser: $(VENV)/.browser chromium
 	$(BIN)/pytest -q tests/browser
 
-# This also replaces the two pictures that the docs show.
+# This also replaces the pictures that the docs show.
 screenshots: $(VENV)/.browser chromium
 	$(BIN)/python -m tests.browser.screenshots build/screenshots
 	cp build/screenshots/full-light-wide.png docs/images/dashboard.png
 	cp build/screenshots/graph-light-wide.png docs/images/dashboard-graph.png
+	cp build/screenshots/rows-light-wide.png docs/images/dashboard-table.png
 
 $(VENV)/.browser: $(DEV)
 	$(BIN)/python -m pip install -q --disable-pip-version-check playwright

@@ -249,6 +249,7 @@ FRONT_ENDS = {
     "/api/table": _route("/api/table", lambda s: {"parent": s.posted_batch()}, "batch"),
     "/api/table.csv": _route("/api/table.csv", lambda s: {"parent": s.posted_batch()}, "batch"),
     "/api/task": _route("/api/task", lambda s: {"id": s.pending()}, TASK, "pauses", "running"),
+    "/api/report": _route("/api/report", lambda s: {}, EVERYTHING),
     "/api/posts": _route("/api/posts", lambda s: {}),
     "/api/actions": _route("/api/actions", lambda s: {"verb": "hold", "target": s.pending()}, TASK),
     "/api/batch": _route("/api/batch", _selection, "batch"),
