@@ -1,25 +1,28 @@
 """The tasks of a map of commands, and the job that they go into."""
 
 import os
+import time
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from swarm._commands.inputs import Row
 from swarm._commands.template import Template
+from swarm._commands.unnamed import UnnamedRun
 from swarm._queries.endings import statuses
 from swarm._rules.commands import readable, to_stored
 from swarm._storage import Transaction
 from swarm._util.secrets import is_secret
 from swarm.app import mapping
+from swarm.app.errors import StaleResults
 from swarm.app.waiting import say
 from swarm.errors import InvalidInput
-from swarm.task import ENDED, Task, TaskStatus, evolve, new_id
+from swarm.task import ENDED, Task, evolve
 from swarm.task_board import TaskBoard, store_of
 
-_UNPRINTED = "unprinted"  # the collection of records that names runs whose output is still owed
 _CALL_LABEL = "map-lines:"
 _CALLS_KEPT = 8
 _STEP = 500
@@ -39,57 +42,36 @@ class CommandMap:
         self._argvs = [
             tuple(map(to_stored, template.argv(row, number))) for number, row in enumerate(rows, 1)
         ]
-        # This names the command, whatever its inputs. It was the job's default name in format 2.
+        # Changing this name would keep a run that format 2 stored from resuming.
         program = mapping.stem(os.path.basename(template.words[0]))
         identity = template.words, fields.get("cwd"), self._variables({})
-        self._program, self._name = program, f"{program}-{mapping.digest(*identity, size=4)}"
+        self._name = f"{program}-{mapping.digest(*identity, size=4)}"
         if len(rows) > 1 and self._unique and "{" not in fields["unique"]:
             raise InvalidInput("with one --unique key, only one input is posted; put {} in it")
         if not isinstance(fields.get("payload", {}), dict):
             raise InvalidInput("the payload must be a JSON object")
 
-    def post(
-        self,
-        board: TaskBoard,
-        name: str | None,
-        on_change: Any,
-        retry_failed: bool,
-        **options: Any,
-    ) -> "PostedMap":
-        """Post what the job lacks. The options are those of `mapping.post`.
-
-        Without a name every input was to run anyway, so a change reruns what it touches.
-        """
-        key = None if name else mapping.digest(self._name, sorted(self._argvs))
-        job = name or _owing_output(board, key) or self._unnamed_job(board, retry_failed)
-        mapped = mapping.post(
-            board,
-            job,
-            self._tasks(board, job, is_named=bool(name)),
-            on_change=on_change or ("stop" if name else "rerun"),
-            retry_failed=retry_failed,
-            **options,
-        )
-        return PostedMap(board, job, mapped, key, may_share_tasks=bool(self._unique))
-
-    def _unnamed_job(self, board: TaskBoard, retry_failed: bool) -> str:
-        """The run of this command in which one of these inputs is unfinished, or else a new name.
-
-        With `retry_failed`, it is the latest run that had any of them, finished or not.
-        """
-        wanted, status = set(self._argvs), None if retry_failed else set(TaskStatus) - ENDED
-        for task in board.iter_tasks(status=status, labels=_label(self._name), newest_first=True):
-            if task.parent_id and tuple(task.argv or ()) in wanted:
-                return task.parent_id
-        return f"{self._program}-{new_id()[:8]}"
+    @contextmanager
+    def posted(
+        self, board: TaskBoard, name: str | None, runs_here: bool, options: dict[str, Any]
+    ) -> Iterator["PostedMap"]:
+        """Post what the job lacks, for a block that runs it. `options` are for `mapping.post`."""
+        with ExitStack() as stack:
+            unnamed = None
+            if name is None:
+                unnamed = UnnamedRun(board, self._name, self._argvs, options["retry_failed"])
+                options = _resuming(board, unnamed, options) | {"needs_outputs": True}
+                name = stack.enter_context(unnamed.started(runs_here))
+            tasks = self._tasks(board, name, is_named=unnamed is None)
+            mapped = mapping.post(board, name, tasks, **options)
+            yield PostedMap(board, name, mapped, unnamed, may_share_tasks=bool(self._unique))
 
     def _tasks(self, board: TaskBoard, job: str, is_named: bool) -> Iterator[Task]:
         """A task for each row. In a named job, equal rows share one."""
         fields, stem = self._fields, mapping.stem(job)
         earlier = next(board.iter_tasks(parent_id=job), None) if fields.get("env") else None
         identity = fields.get("cwd"), self._variables(earlier.env if earlier else {})
-        ours = _label(job), _label(job if is_named else self._name)
-        labels = list(dict.fromkeys([*fields.get("labels", ()), *ours]))
+        labels = [*fields.get("labels", ()), _label(job)]
         # A copy has the same fields marked as set, and posting checks it.
         blank = {"task_id": stem, "payload": {}, "description": ""}
         first = Task.model_validate(fields | blank | {"parent_id": job, "labels": labels})
@@ -124,22 +106,15 @@ class CommandMap:
 
 @dataclass(frozen=True)
 class PostedMap:
-    """`key` identifies the command and the inputs of a run that has no name."""
-
     board: TaskBoard
     name: str
     mapped: mapping.Mapped
-    key: str | None
+    unnamed: UnnamedRun | None
     may_share_tasks: bool  # an input whose unique key was taken stands for the task that has it
 
-    def begin(self) -> tuple[list[str], str]:
-        """The tasks to run here, and a label that no other waiting task has.
-
-        Until `end`, a run without a name counts as unfinished, as its output is not all printed.
-        """
+    def own_tasks(self) -> tuple[list[str], str]:
+        """The tasks to run here, and a label that no other waiting task has."""
         board, label, task_ids = self.board, _label(self.name), list(self.mapped.task_ids)
-        if key := self.key:
-            store_of(board).write(lambda txn: txn.put_record(_UNPRINTED, key, {"job": self.name}))
         if self.may_share_tasks:
             ours = {task.task_id for task in board.iter_tasks(parent_id=self.name, labels=label)}
             task_ids = [task_id for task_id in task_ids if task_id in ours]
@@ -152,17 +127,21 @@ class PostedMap:
             )
         return task_ids, label
 
-    def end(self, is_early: bool) -> None:
-        """Finish a run without a name, so that the next starts afresh and no worker goes on."""
-        if key := self.key:
-            if is_early:
-                self.board.cancel_many(parent_id=self.name)
-            store_of(self.board).write(lambda txn: txn.delete_record(_UNPRINTED, key))
 
-
-def _owing_output(board: TaskBoard, key: str | None) -> str | None:
-    record = store_of(board).read(lambda view: view.record(_UNPRINTED, key)) if key else None
-    return record["job"] if record else None
+def _resuming(board: TaskBoard, run: UnnamedRun, options: dict[str, Any]) -> dict[str, Any]:
+    """The options with which a run goes on. Raises StaleResults if a variable has changed."""
+    if run.name is None or run.interrupted_since is None or options["rerun"]:
+        return options
+    options = options | {"retry_failed": True}
+    if (changed := run.changed_variables()) and options["on_change"] != "keep":
+        done = [task.task_id for task in board.iter_tasks(status="completed", parent_id=run.name)]
+        if done and options["on_change"] == "stop":
+            changes = [f"the environment differs in {', '.join(changed):.300}"]
+            raise StaleResults(run.name, changes, done, len(done), True)
+        return options | {"rerun": True}
+    began = time.strftime("%Y-%m-%d %H:%M", time.localtime(run.interrupted_since))
+    say(f"resuming the run of {began}, which did not finish; --rerun starts afresh")
+    return options
 
 
 def _label(job: str) -> str:

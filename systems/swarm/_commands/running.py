@@ -80,18 +80,15 @@ def run(posted: PostedMap, options: Options) -> Outcome:
         folder = stack.enter_context(TemporaryDirectory(prefix="swarm-map-"))
         is_live = options.line_buffer and options.prints
         relay = Relay(folder, is_live, options.halt.on, options.halt.after)
-        try:
-            outcome = _Run(posted, options, relay, stack.enter_context(closing(Screen()))).to_end()
-        except BrokenPipeError:
-            posted.end(is_early=True)
-            raise
-    posted.end(is_early=outcome.has_halted)
+        outcome = _Run(posted, options, relay, stack.enter_context(closing(Screen()))).to_end()
+    if posted.unnamed:
+        posted.unnamed.has_stopped_early = outcome.has_halted
     return outcome
 
 
 class _Run:
     def __init__(self, posted: PostedMap, options: Options, relay: Relay, screen: Screen) -> None:
-        board, (own_ids, label) = posted.board, posted.begin()
+        board, (own_ids, label) = posted.board, posted.own_tasks()
         self._options, self._relay, self._screen = options, relay, screen
         self._worker = Worker(
             board,

@@ -173,6 +173,11 @@ def _without_shell_syntax(command: Sequence[str]) -> list[str]:
             words = shlex.split(first) or words
         except ValueError as error:
             raise InvalidInput(f"the command cannot be split into words: {error}") from None
+    if f"BASH_FUNC_{words[0]}%%" in os.environ:
+        raise InvalidInput(
+            f"{words[0]} is a function of bash, and no shell runs the command; write "
+            f"""bash -c '{words[0]} "$@"' bash {{}}"""
+        )
     if syntax:
         raise InvalidInput(
             f"no shell runs the command, so {syntax!r:.80} would be passed on as text. If it is "

@@ -24,6 +24,7 @@ _SYNTAX = re.compile(
     | \{[^\s{}]*(,|\.\.)[^\s{}]*\}        # brace expansion
     | (?<!\S)[~\#]                        # the home folder, and a comment
     | ^\w+=                               # a variable for the command
+    | ^(cd|export|source|\.|eval|exec|set|ulimit|umask)(?!\S)
     """,
     re.VERBOSE,
 )

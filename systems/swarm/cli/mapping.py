@@ -21,14 +21,15 @@ from swarm._queries.failures import by_cause
 from swarm._rules.commands import readable, to_stored
 from swarm._util.validation import check_name
 from swarm.app import mapping
+from swarm.cli import formatting
 from swarm.cli.call import Call, command, plural, shell
 from swarm.cli.failures import reply_with_groups
 from swarm.cli.task_options import new_task_fields, task_options
 from swarm.errors import InvalidInput
-from swarm.task import TaskStatus
+from swarm.task import Task, TaskStatus
 
 _MAX_PROCESSES, _MANY_PROCESSES = 1024, 250
-_CAUSES_SHOWN = 5
+_CAUSES_SHOWN, _INPUTS_SHOWN = 5, 3
 # Options of GNU parallel that we lack, and what serves in their place. Some are also short forms
 # of the options of `swarm add`, which mean something else there.
 _INSTEAD = {
@@ -86,7 +87,7 @@ def _no_such_option(option: str) -> str:
     no_such_option=_no_such_option,
     allow_interspersed_args=False,
 )
-@click.argument("words", metavar="-- COMMAND... [::: INPUT...]", nargs=-1, type=click.UNPROCESSED)
+@click.argument("words", metavar="-- COMMAND...", nargs=-1, type=click.UNPROCESSED)
 @click.option(
     "--jobs",
     "-j",
@@ -109,7 +110,8 @@ def _no_such_option(option: str) -> str:
 @click.option(
     "--on-change",
     type=click.Choice(mapping.ON_CHANGE),
-    help="If a file that a command names has changed since it ran. With --job the default is stop.",
+    default="stop",
+    help="If a file that a finished command names has changed since. Default: stop.",
 )
 @click.option("--rerun", is_flag=True, help="Run every input again.")
 @click.option("--retry-failed", is_flag=True, help="Run again only what failed or did not run.")
@@ -152,21 +154,8 @@ def map_(
         _print_commands(call, template, given.rows, tag)
         return 0
     name = None if name is None else check_name(name, "--job")
-    posted = commands.post(call.ensure_board(), name, **reuse)
-    total, new, board = len(given.rows), posted.mapped.new, call.board.storage_path
-    data = {"job": posted.name, "total": total, "new": new, "board": str(board)}
-    if jobs is None:
-        if call.json:
-            call.reply(data, "")
-        else:
-            call.warn(
-                f"{posted.name} has {plural(total, 'input')} on the board {board}, {new:,} of them "
-                "new. They are only posted: add -j N, or start `swarm worker --run-commands`"
-            )
-        return 0
-    logging.getLogger("swarm.worker").setLevel(logging.ERROR)  # failures are grouped at the end
     running = Options(
-        processes=jobs,
+        processes=jobs or 0,
         agent_id=fields.get("assignee"),
         halt=halting,
         prints=not call.json,
@@ -174,8 +163,21 @@ def map_(
         line_buffer=line_buffer,
         tags=given.rows if tag else None,
     )
-    outcome = run(posted, running)
-    has_completed = _report(call, posted, outcome, data)
+    logging.getLogger("swarm.worker").setLevel(logging.ERROR)  # failures are grouped at the end
+    with commands.posted(call.ensure_board(), name, jobs is not None, reuse) as posted:
+        if jobs is None:
+            _report_posted(call, posted)
+            return 0
+        try:
+            outcome = run(posted, running)
+        except KeyboardInterrupt:
+            cancel = shell("swarm", "cancel", "--parent", posted.name)
+            rest = (
+                "" if posted.unnamed else f" Until then any worker may go on; `{cancel}` ends it."
+            )
+            call.warn(f"the same command resumes {posted.name}.{rest}")
+            raise
+    has_completed = _report(call, posted, outcome)
     # As in GNU parallel, a map that was to stop at a success has done its job if it did.
     has_found = outcome.has_halted and halting.on == {TaskStatus.COMPLETED}
     return 0 if (has_completed or has_found) and not outcome.inexact else 1
@@ -192,7 +194,24 @@ def _print_commands(call: Call, template: Template, rows: Sequence[inputs.Row], 
         screen.write(STDOUT, os.fsencode(f"{line}\n"))
 
 
-def _report(call: Call, posted: PostedMap, outcome: Outcome, data: dict[str, Any]) -> bool:
+def _facts(posted: PostedMap) -> dict[str, Any]:
+    total, board = len(posted.mapped.task_ids), str(posted.board.storage_path)
+    return {"job": posted.name, "total": total, "new": posted.mapped.new, "board": board}
+
+
+def _report_posted(call: Call, posted: PostedMap) -> None:
+    facts = _facts(posted)
+    if call.json:
+        call.reply(facts, "")
+        return
+    call.warn(
+        f"{posted.name} has {plural(facts['total'], 'input')} on the board {facts['board']}, "
+        f"{facts['new']:,} of them new. They are only posted: add -j N, or start "
+        "`swarm worker --run-commands`"
+    )
+
+
+def _report(call: Call, posted: PostedMap, outcome: Outcome) -> bool:
     """Give the summary, and return whether every input has completed."""
     board, task_ids = call.board, posted.mapped.task_ids
     others = [each for each in task_ids if outcome.ended.get(each) is not TaskStatus.COMPLETED]
@@ -201,7 +220,7 @@ def _report(call: Call, posted: PostedMap, outcome: Outcome, data: dict[str, Any
     left = [task for task in tasks if task.status not in (TaskStatus.FAILED, TaskStatus.COMPLETED)]
     completed = len(task_ids) - len(failed) - len(left)
     if call.json:
-        reply_with_groups(call, by_cause(failed), data | {"completed": completed})
+        reply_with_groups(call, by_cause(failed), _facts(posted) | {"completed": completed})
         return not (failed or left)
     inputs_done = f"{completed:,} of {plural(len(task_ids), 'input')} completed"
     call.warn(f"{posted.name}: {inputs_done}, on the board {board.storage_path}")
@@ -210,12 +229,26 @@ def _report(call: Call, posted: PostedMap, outcome: Outcome, data: dict[str, Any
             f"the output of {plural(len(inexact), 'input')}, such as {inexact[0]}, "
             f"{_INEXACT[fault]}; --rerun runs them again"
         )
+    by_id = {task.task_id: task for task in failed}
     for group in by_cause(failed)[:_CAUSES_SHOWN]:
+        which = _some_inputs([by_id[task_id] for task_id in group.task_ids])
         log = shell("swarm", "log", group.example.task_id, "--output")
-        call.warn(f"{group.count:,} failed: {truncation.headline(group.cause, 200)} (see `{log}`)")
+        cause = truncation.headline(group.cause, 200)
+        call.warn(f"{group.count:,} failed ({which}): {cause}. See `{log}`")
+    if old := list(posted.mapped.failed.values()):
+        call.warn(
+            f"{len(old):,} of those did not run now: the failure is an old one, from "
+            f"{formatting.moment(max(at or 0 for at in old))} or before"
+        )
     if left:
         why = "--halt stopped the map" if outcome.has_halted else board.why(left[0].task_id)
-        call.warn(f"{len(left):,} did not run. {left[0].task_id}: {why}")
+        call.warn(f"{len(left):,} did not run ({_some_inputs(left)}): {why}")
     if failed:
         call.warn("to run only what has not completed, add --retry-failed")
     return not (failed or left)
+
+
+def _some_inputs(tasks: list[Task]) -> str:
+    lines = (str(task.payload.get("line") or task.task_id) for task in tasks[:_INPUTS_SHOWN])
+    more = ["..."] if len(tasks) > _INPUTS_SHOWN else []
+    return ", ".join([*(truncation.headline(line, 80) for line in lines), *more])

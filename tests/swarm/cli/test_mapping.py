@@ -10,7 +10,9 @@ import pytest
 
 from swarm import Task, TaskStatus, Worker
 from swarm._commands import inputs
+from swarm._commands.printing import Screen
 from swarm._commands.template import Template
+from swarm.app.mapping import digest
 from tests.swarm.cli.driving import SWARM, data, refusal, swarm
 from tests.swarm.cli.one_liners import CASES, write_files
 
@@ -225,6 +227,7 @@ def test_without_a_name_a_run_that_did_not_finish_resumes(board, stop):
         os.killpg(process.pid, stop)
         process.communicate()  # its worker has the pipes too, so this waits for that as well
     assert process.returncode == (130 if stop is signal.SIGINT else -stop)
+    assert Worker(board, run_commands=True).run(drain=True) == 0
     assert [task.failures for task in board.list_all()] == [0, 0, 0]
     os.remove("fifo")
     Path("fifo").write_text("two\n")
@@ -273,13 +276,84 @@ def test_an_edited_script_is_a_change_and_what_it_wrote_is_none(board, command):
     assert (reply.code, reply.out, "run' has changed" in reply.err) == (1, "", True)
 
 
-def test_a_run_without_a_name_resumes_with_what_has_changed_run_again(board):
-    Path("a").write_text("old\n")
-    swarm("map", *CAT, ":::", "a", "a")
-    Worker(board, run_commands=True).run(max_tasks=1)
-    Path("a").write_text("edited\n")
-    assert swarm("map", "-j1", *CAT, ":::", "a", "a")[:2] == (0, "edited\nedited\n")
-    assert len(board.list_all()) == 2
+def interrupted(monkeypatch, *arguments):
+    """Run a map that gets Ctrl-C as it prints `stop`."""
+    write = Screen.write
+
+    def interrupt(screen, stream, data):
+        if data == b"stop\n":
+            raise KeyboardInterrupt
+        write(screen, stream, data)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Screen, "write", interrupt)
+        reply = swarm("map", *arguments)
+    assert (reply.code, "the same command resumes" in reply.err) == (130, True)
+
+
+@pytest.mark.parametrize("change", ["file", "variable"])
+def test_a_change_stops_a_run_without_a_name_from_resuming(board, monkeypatch, change):
+    Path("a").write_text("stop\n")
+    command = ("-j1", "sh", "-c", 'cat "$1"; printf "$RATE" >&2', "sh", ":::", "a")
+    interrupted(monkeypatch, *command)
+    monkeypatch.setenv("SSH_TTY", "/dev/pts/7")
+    if change == "file":
+        Path("a").write_text("edited\n")
+    else:
+        monkeypatch.setenv("RATE", "2")
+    reply = swarm("map", *command)
+    named = "'a' has changed" if change == "file" else "differs in RATE."
+    assert (reply.code, reply.out, named in reply.err) == (1, "", True)
+    reply = swarm("map", "--on-change", "rerun", *command)
+    assert reply.out == "edited\n" if change == "file" else reply.err.startswith("2")
+    assert len(board.list_all()) == 1
+
+
+def test_a_run_does_not_resume_past_an_output_that_was_deleted(board, monkeypatch):
+    command = ("-j1", "sh", "-c", 'echo stop | tee "$1"', "sh", ":::", "made")
+    interrupted(monkeypatch, *command)
+    os.remove("made")
+    assert "'made' has gone" in swarm("map", *command).err
+    swarm("map", "--on-change", "rerun", *command)
+    assert os.path.exists("made")
+
+
+def test_a_run_resumes_with_more_inputs_and_tries_its_failures_again(board, monkeypatch):
+    os.mkfifo("fifo")
+    Path("a").write_text("stop\n")
+    interrupted(monkeypatch, "-kj1", *CAT, ":::", "absent", "a", "fifo")
+    assert [task.status for task in board.list_all()] == ["FAILED", "COMPLETED", "CANCELLED"]
+    os.remove("fifo")
+    for name in ("absent", "fifo", "more", "other"):
+        Path(name).write_text(f"{name}\n")
+    assert "resuming" not in swarm("map", "-j1", *CAT, ":::", "other").err
+    reply = swarm("map", "-kj1", *CAT, ":::", "absent", "a", "fifo", "more")
+    assert (reply.out, runs().count("a")) == ("absent\nstop\nfifo\nmore\n", 1)
+    assert "resuming the run of 2" in reply.err
+
+
+def test_the_same_map_inside_a_running_one_is_another_run(board):
+    Path("run").write_text(
+        'test -e inner || { touch inner; swarm map -j1 sh run ::: a; }; echo "$1"'
+    )
+    assert swarm("map", "-j1", "sh", "run", ":::", "a").out == "a\na\n"
+
+
+def test_the_default_job_of_format_2_resumes(board, tmp_path):
+    name = f"echo-{digest(['echo', '{}'], str(tmp_path), {}, size=4)}"
+    swarm("map", "--job", name, "echo", ":::", "a", "b")
+    assert data("map", "echo", ":::", "b", "c")["job"] == name
+    assert data("map", "echo", ":::", "d")["job"] != name
+
+
+def test_an_old_failure_says_so(board):
+    first, again = (swarm("map", "-j1", "--job", "j", "false", ":::", "a").err for _ in range(2))
+    assert ("an old one" in first, "an old one" in again) == (False, True)
+
+
+def test_a_function_of_bash_is_refused_with_the_way_to_call_it(monkeypatch):
+    monkeypatch.setenv("BASH_FUNC_tidy%%", "() { :; }")
+    assert """bash -c 'tidy "$@"' bash {}""" in swarm("map", "-j1", "tidy", ":::", "a").err
 
 
 def test_many_equal_failures_are_no_outage(board):
@@ -308,7 +382,7 @@ def test_failures_are_grouped_and_only_they_are_retried(board):
     reply = swarm("map", "--retry-failed", *command)
     assert (reply.code, reply.out, runs().count("1.txt")) == (1, "one\ntwo\n", 1)
     assert "2 of 3 inputs completed" in reply.err
-    assert "swarm: 1 failed: " in reply.err
+    assert "swarm: 1 failed (3.txt): " in reply.err
 
 
 def test_a_halt_kills_what_runs_and_retry_failed_goes_on_from_there(board):
@@ -363,7 +437,7 @@ def test_it_runs_tasks_for_an_assignee_and_waits_for_no_other_jobs_task(board):
     board.post(Task(task_id="twin", task_type="other", unique="key-a"))
     options = ("--assignee", "ada", "--unique", "key-{}", "--tag")
     reply = swarm("map", "-kj1", *options, "--", "echo", stdin=b"a\nb")
-    assert (reply.code, reply.out, "did not run. twin" in reply.err) == (1, "b\tb\n", True)
+    assert (reply.code, reply.out, "did not run (twin)" in reply.err) == (1, "b\tb\n", True)
 
 
 @pytest.mark.slow

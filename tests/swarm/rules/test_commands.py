@@ -16,7 +16,7 @@ from swarm._rules import commands, scripts
         ("ls | wc", "|"),
         ("make && make install", "&&"),
         ("serve &", "&"),
-        ("cd src; make", ";"),
+        ("make; make install", ";"),
         ("make\nmake install", "\n"),
         ("echo $HOME", "$"),
         ('echo "in $HOME"', "$"),
@@ -29,6 +29,7 @@ from swarm._rules import commands, scripts
         ("rm log.[0-9]", "[0-9]"),
         ("cp a.{txt,bak}", "{txt,bak}"),
         ("backup # nightly", "#"),
+        ("source ./venv/bin/activate", "source"),
         ("MODE=fast train", "MODE="),
     ],
 )
