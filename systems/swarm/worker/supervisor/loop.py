@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from selectors import EVENT_READ
 
+from swarm._operations import jobs
 from swarm._queries.claims import Claimant
 from swarm._storage import Presence, retention
 from swarm.errors import StopWorker, SwarmError
@@ -286,6 +287,7 @@ class Supervisor:
         if now >= self._next_presence_check or not self._dispatcher.holds_nothing():
             self._next_presence_check = now + client.watcher.backoff(0)
             client.try_to(self._check_presence)
+            client.try_to(lambda: jobs.cancel_unattended(self._store))
 
     def _check_presence(self) -> None:
         if not self._presence.is_intact():
