@@ -42,6 +42,7 @@ _MAPPINGS = (dict, OrderedDict, Counter, defaultdict)
 _LEAVES = (bytearray, range, float, complex, bytes, Decimal, UUID, PosixPath, PurePosixPath)
 _TIMES = (datetime, date, time, timedelta)
 _STANDARD = {kind.__name__: kind for kind in (*_COLLECTIONS, *_MAPPINGS, *_LEAVES, *_TIMES)}
+_BESIDE_VALUE = {TAG, "value", "zone", "fold", "maxlen", "unit", "dtype"}
 _FACTORIES = {kind.__name__: kind for kind in (list, set, dict, int, float, str)}
 
 
@@ -133,6 +134,22 @@ class Tags:
         return content
 
 
+def untagged(data: Any) -> Any:
+    """Stored data without its types, for a table. An array that has a file keeps its node."""
+    match data:
+        case list():
+            return list(map(untagged, data))
+        case {"@python": str(name), "value": list(pairs)} if _STANDARD.get(name) in _MAPPINGS:
+            return {str(untagged(key)): untagged(item) for key, item in filter(_is_pair, pairs)}
+        case {"@python": str(), "value": value} if data.keys() <= _BESIDE_VALUE:
+            return untagged(value)
+        case {"@python": str(name)} if "." in name:
+            return data
+        case dict():
+            return {key: untagged(item) for key, item in data.items() if key != TAG}
+    return data
+
+
 def _fields_of(value: Any) -> Iterable[tuple[str, Any]] | None:
     if isinstance(value, BaseModel):  # an excluded field may be a secret, and is never stored
         hidden = {name for name, field in type(value).__pydantic_fields__.items() if field.exclude}
@@ -142,6 +159,10 @@ def _fields_of(value: Any) -> Iterable[tuple[str, Any]] | None:
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         return zip(value._fields, value, strict=True)
     return None
+
+
+def _is_pair(data: Any) -> bool:
+    return isinstance(data, list) and len(data) == 2
 
 
 def _build(kind: Any, content: dict[str, Any]) -> Any:

@@ -1,3 +1,5 @@
+import csv
+import io
 import itertools
 import json
 import math
@@ -21,6 +23,7 @@ from typing_extensions import TypedDict
 
 from swarm import App, InvalidInput, Task
 from swarm.app import mapping
+from swarm.plans import export_csv
 from swarm.testing import run_inline, temporary_board
 
 
@@ -251,6 +254,16 @@ def test_plain_json_is_stored_where_it_is_enough(app):
         identity(app, annotation, f"f{n}").as_task(value).payload["value"]
         for n, (annotation, value) in enumerate(calls)
     ] == [{"x": 1.5, "when": "2030-01-02"}, 1, [1, 9], [{"@python": "tuple", "value": [1, 2]}]]
+
+
+def test_a_table_of_results_shows_no_tags(app):
+    identity(app, Point, "point").map([Point(1.5, DAY), Point(1, DAY)])
+    identity(app, Any).submit({1: (Path("a"), 2)})
+    work(app)
+    export_csv(app.board.list_all(), file := io.StringIO())
+    rows = list(csv.DictReader(io.StringIO(file.getvalue())))
+    assert [row["result.when"] for row in rows] == ["2030-01-02", "2030-01-02", ""]
+    assert (rows[2]["result.1"], "@python" in file.getvalue()) == ('["a", 2]', False)
 
 
 def test_a_call_keeps_its_argument_as_it_was(app):
