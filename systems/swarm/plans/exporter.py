@@ -14,6 +14,7 @@ from typing import TextIO
 from swarm._rules import chunks, titles
 from swarm._rules.causes import error_of
 from swarm._rules.commands import readable
+from swarm._values.tagged import untagged
 from swarm.task import Task, TaskStatus
 
 _LONGEST_TITLE = 60
@@ -162,8 +163,8 @@ def _row(task: Task, columns: dict[str, dict[str, None]]) -> dict[str, object]:
         "attempts": len(task.attempts),
         "finished_at": finished.isoformat(timespec="seconds") if finished else None,
     }
-    row.update(_spread("payload", task.payload, columns["payload"]))
-    row.update(_spread("result", None if has_failed else task.result, columns["result"]))
+    row.update(_spread("payload", untagged(task.payload), columns["payload"]))
+    row.update(_spread("result", None if has_failed else untagged(task.result), columns["result"]))
     return row
 
 
