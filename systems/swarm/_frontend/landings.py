@@ -41,6 +41,11 @@ def lands(board: TaskBoard) -> bool:
     return store_of(board).read(git_work.lands)
 
 
+def queued(board: TaskBoard) -> list[str]:
+    """The ids of the tasks that wait to land, in order."""
+    return [task.task_id for task in store_of(board).read(git_work.queue)]
+
+
 def recover(board: TaskBoard) -> None:
     """Finish a landing that was killed, so that what the board says next agrees with git.
 

@@ -22,6 +22,7 @@ from swarm.task import RUNNING, WAITING, Progress, Review, Task, TaskStatus, dum
 
 REFUSED = "did not land: "  # begins the note on work that the queue gave back
 CONFLICT = "the work conflicts with the newest"
+_SENT_BACK = "sent back: "  # begins a reviewer's note; such work comes back for review
 _QUEUED = Progress(message="waiting for its turn to land")
 _ROOM_FOR_NOTES = 1 << 16
 _TITLE_LENGTH = 400
@@ -64,6 +65,7 @@ def hand_in(txn: Transaction, ticket: Ticket, review: Review, keeps_claim: bool)
     earlier = task.review
     at = earlier.at if earlier and earlier.commit == review.commit else txn.now
     review = review.model_copy(update={"at": at, "run_id": (earlier or task).run_id})
+    review.is_asked_for |= any(note.text.startswith(_SENT_BACK) for note in task.notes)
     task = evolve(transitions.hand_in(task, review, keeps_claim), progress=_QUEUED)
     # Once main has moved the task must complete, so a result too large is refused now.
     check_size(dump(task) + bytes(_ROOM_FOR_NOTES), "the task with its result")
@@ -145,7 +147,8 @@ def refuse(txn: Transaction, task: Task, refusal: SwarmError) -> None:
 def ask_review(txn: Transaction, task: Task, why: str | None, note: str | None) -> None:
     if (now := _queued(txn, task)) and now.review:
         reason = "its change has passed the checks and waits for review"
-        reason = storable(f"{reason}: {why}" if why else reason, transitions.MAX_ERROR_LENGTH)
+        if why:
+            reason = storable(f"its change waits for review: {why}", transitions.MAX_ERROR_LENGTH)
         held = transitions.ask_review(now, txn.now, now.review, reason)
         txn.put(_noted(held, txn, note) if note else held, "hold")
 
@@ -182,7 +185,7 @@ def send_back(txn: Transaction, task_id: str, seen: Seen, by: Approver, note: st
     _audit(txn, "rejected", task_id, review, by, note)
     resumed = transitions.resume(task)
     assert resumed
-    return txn.put(_noted(resumed, txn, f"sent back: {note}", by.name), "resume")
+    return txn.put(_noted(resumed, txn, f"{_SENT_BACK}{note}", by.name), "resume")
 
 
 def complete(txn: Transaction, landed: Landed) -> None:
@@ -205,6 +208,7 @@ def complete(txn: Transaction, landed: Landed) -> None:
         task = _noted(task, txn, "the main branch had its change already")
     task = txn.put(_noting_kept(task, txn, landed.kept_worktree), "complete")
     governing.record_task_outcome(txn, task, True)
+    undone = txn.task(review.reverts) if review and review.reverts else None
     if commit:
         totals = landed.summary.rpartition("\n")[2]
         facts = {
@@ -215,8 +219,12 @@ def complete(txn: Transaction, landed: Landed) -> None:
             "reverts": review and review.reverts,
             **{f"{kind}s": _count(kind, totals) for kind in ("file", "insertion", "deletion")},
         }
-        txn.publish([git_work.landed_stream(), git_work.landed_stream(task.parent_id)], facts)
-    if review and review.reverts and (undone := txn.task(review.reverts)):
+        jobs = None, (undone or task).parent_id
+        streams = [git_work.landed_stream(job) for job in jobs]
+        if undone:
+            streams += map(git_work.reverted_stream, jobs)
+        txn.publish(streams, facts)
+    if review and undone:
         why = f"it was reverted by {review.approved_by}" + (f": {result}" if result else "")
         remedy = "Resume it to have it done again, or cancel it"
         if steering.reopen(txn, undone.task_id, steering.Remark(why, "swarm")):

@@ -106,22 +106,39 @@ def landed_stream(parent_id: str | None = None) -> str:
     return "landed" if parent_id is None else f"landed:{parent_id}"
 
 
+def reverted_stream(parent_id: str | None) -> str:
+    """The stream with those of the landings that revert another."""
+    return f"reverted:{parent_id or ''}"
+
+
 def count_landed(view: View, parent_id: str | None) -> int:
-    return view.streams.count(landed_stream(parent_id))
+    """A revert cancels out with the landing that it undoes."""
+    count = view.streams.count
+    return max(count(landed_stream(parent_id)) - 2 * count(reverted_stream(parent_id)), 0)
 
 
 def latest_landed(view: View, parent_id: str | None) -> Iterator[tuple[str, str, str]]:
-    """The task id, commit and title of each landing, newest first."""
-    for message in view.messages(landed_stream(parent_id), backwards=True):
-        yield message.body["task_id"], message.body["commit"], message.body["title"]
+    """The task id, commit and title of each landing that stands, newest first."""
+    for each in landed_since(view, 0.0, parent_id):
+        if not each.get("reverts"):
+            yield each["task_id"], each["commit"], each["title"]
 
 
 def landed_since(
     view: View, since: float, parent_id: str | None = None
 ) -> Iterator[dict[str, Any]]:
-    """The landings from that time on, newest first. docs/format.md lists their fields."""
+    """The landings from that time on, newest first, less those that were reverted.
+
+    docs/format.md lists their fields.
+    """
     messages = view.messages(landed_stream(parent_id), backwards=True)
-    return (each.body | {"at": each.at} for each in takewhile(lambda m: m.at >= since, messages))
+    undone: set[str | None] = set()
+    for message in takewhile(lambda each: each.at >= since, messages):
+        if message.body["task_id"] in undone:
+            undone.remove(message.body["task_id"])
+        else:
+            undone.add(message.body.get("reverts"))
+            yield message.body | {"at": message.at}
 
 
 def landed_commit(task: Task) -> str | None:

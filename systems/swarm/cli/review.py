@@ -110,7 +110,12 @@ def land(call: Call) -> None:
     """
     from swarm import landing
 
-    if left := landing.run_queue(call.board, on_step=call.warn):
+    waiting = landings.queued(call.board)
+    left = landing.run_queue(call.board, on_step=call.warn)
+    for task in filter(None, map(call.board.get, waiting)):
+        commit = landings.outcome(call.board, task).get("commit")
+        call.warn(f"{task.task_id} {f'landed as {commit[:12]}' if commit else f'is {task.status}'}")
+    if left:
         first = left[0]
         why = first.progress.message if first.progress else ""
         raise landing.LandingWaits(f"{len(left)} left in the queue. For {first.task_id!r}, {why}")

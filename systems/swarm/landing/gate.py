@@ -38,6 +38,10 @@ _TESTS = (
     *("test_*", "test.*", "tests.*", "*_test.*", "*_spec.*", "*.test.*", "*.spec.*"),
     *("*Test.*", "*Tests.*"),
 )
+_SKIP = re.compile(
+    r"[.@](?:[sS]kip\w*|xfail|expectedFailure|only|Disabled|Ignore)\b"
+    r"|\bx(?:it|test|describe)\b|#\[ignore"
+)
 _HOOK_FILES = (".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml", ".husky")
 _JAVASCRIPT = ("package.json", "jest.config.*", "vitest.config.*", ".mocharc.*")
 _BUILD_FILES = {
@@ -144,6 +148,9 @@ class Protection:
 
     def __init__(self, repository: Repository, main: str) -> None:
         self._git, self._main = repository.git, main
+        copies = (repository.git.folder / name for name in repository.settings.copy)
+        files = [str(path) for path in copies if path.is_file() and path.stat().st_size]
+        self._copied = repository.git("hash-object", "--", *files).split() if files else []
         self._is_on = repository.settings.protect_check
         self._files, self._patterns = _behind_the_check(repository, main)
         self._patterns.update(repository.settings.protect, _HOOK_FILES)
@@ -162,12 +169,31 @@ class Protection:
         secrets.update(self._git.changed_paths(self._main, tree, *keys))
         guarded = list(changed) if self._is_on else []
         protected = [p for p in guarded if p in self._files or _matches(p, self._patterns)]
+        secrets.update(p for p, (_, after) in changed.items() if after.split()[1] in self._copied)
+        tests = [path for path in guarded if _matches(path, _TESTS)]
+        edited = [path for path in tests if path not in added]
         doubts = {
             "it may add a secret, in": secrets,
+            "it removes or skips tests, in": self._weakened(tree, tests, edited) if edited else [],
             "it changes the check or a protected file:": protected,
         }
         reason = "; ".join(f"{text} {name_some(paths)}" for text, paths in doubts.items() if paths)
-        return reason, [path for path in guarded if path not in added and _matches(path, _TESTS)]
+        return reason, edited
+
+    def _weakened(self, tree: str, tests: list[str], edited: list[str]) -> list[str]:
+        """Main's copies cannot show this: a change that only weakens tests passes with both."""
+        compare = ("diff-tree", "-r", "--text", self._main, tree)
+        rows = [row.split("\t", 2) for row in self._git.paths(*compare, "--numstat", "--", *tests)]
+        growth = {path: int(new) - int(old) for new, old, path in rows if new.isdecimal()}
+        if sum(growth.values()) < 0:
+            return [path for path, lines in growth.items() if lines < 0]
+
+        def gains_skips(path: str) -> bool:
+            lines = self._git(*compare, "--patch", "-U0", "--", path).split("\n")
+            signs = [line[0] for line in lines if _SKIP.search(line)]
+            return signs.count("+") > signs.count("-")
+
+        return list(filter(gains_skips, edited))
 
 
 def _behind_the_check(repository: Repository, main: str) -> tuple[set[str], set[str]]:

@@ -12,16 +12,25 @@ whether step 2 happened, and does the rest or drops the record.
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
 from swarm._operations import landing
-from swarm._queries.git_work import COLLECTION, IN_FLIGHT, are_queued, is_in_flight
+from swarm._queries.git_work import (
+    COLLECTION,
+    IN_FLIGHT,
+    are_queued,
+    is_in_flight,
+    landed_commit,
+    latest_landed,
+)
 from swarm._storage import Transaction
 from swarm.errors import WaitTimeout
 from swarm.landing import changes, main_checkout, worktrees
 from swarm.landing.errors import GitError, LandingWaits
+from swarm.landing.git import name_some
 from swarm.landing.lease import branch_of, name_of, ref_of
 from swarm.landing.locks import Pause, clear_stale_git_locks
 from swarm.landing.repository import NETWORK_SECONDS, Repository, repository_of
@@ -29,6 +38,7 @@ from swarm.task import Task
 from swarm.task_board import TaskBoard, store_of
 
 _RECOVERY_SECONDS = 5.0
+_LANDINGS_SOUGHT = 100
 _Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]
 
 
@@ -169,6 +179,26 @@ def behind(repository: Repository) -> str | None:
     name = upstream.removeprefix("refs/remotes/").removeprefix("refs/heads/")
     commits = "1 commit" if count == 1 else f"{count} commits"
     return f"{branch} is behind {name} by {commits}{consequence}; run `git pull`"
+
+
+def dropped(board: TaskBoard, repository: Repository) -> str | None:
+    """In words, which of the latest completed tasks have since been taken off main, if any."""
+    git, store, main = repository.git, store_of(board), repository.main_commit()
+    latest = store.read(lambda view: list(islice(latest_landed(view, None), _LANDINGS_SOUGHT)))
+    commits = {commit: task_id for task_id, commit, _ in latest if commit.isalnum()}
+    gone = git("rev-list", "--ignore-missing", *commits, "--not", main, "--") if commits else ""
+    if not (gone_commits := [commit for commit in gone.split() if commit in commits]):
+        return None
+    form = "--format=%(trailers:key=Swarm-Task,valueonly)"
+    rebased = git("log", form, main, "--not", *gone_commits, "--").splitlines()
+    tasks = filter(None, (board.get(commits[commit]) for commit in gone_commits))
+    names = [t.task_id for t in tasks if landed_commit(t) in gone_commits]
+    if missing := set(names).difference(rebased):
+        return (
+            f"{repository.settings.branch} no longer has the commit of {name_some(missing)}; if "
+            "that work is gone, `swarm reopen ID`, so that its dependents wait for it"
+        )
+    return None
 
 
 def _begin(board: TaskBoard, flight: _Flight, tasks: Sequence[Task]) -> bool:

@@ -57,7 +57,7 @@ def remarks(board: TaskBoard) -> list[str]:
     """What a person should know of landing, beside what the tasks themselves say."""
     try:
         repository = repository_of(board)
-        found = [main_branch.behind(repository)]
+        found = [main_branch.behind(repository), main_branch.dropped(board, repository)]
     except (InvalidState, GitError) as error:
         return [str(error)]
     first = next((task.review for task in store_of(board).read(git_work.queue)), None)

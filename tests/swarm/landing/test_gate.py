@@ -6,7 +6,7 @@ from swarm import InvalidState, Task, TaskBoard, landing
 from swarm._queries import git_work
 from swarm.landing.gate import plan_commands
 from tests.swarm.cli.driving import data, refusal, swarm
-from tests.swarm.landing.project import git
+from tests.swarm.landing.project import git, write
 
 KEY = "-----BEGIN OPENSSH PRIVATE" + " KEY-----\nnot a key\n"
 
@@ -117,7 +117,7 @@ def test_adding_tests_lands_and_weakening_one_does_not(project):
     project.hand_in("new", {"tests/c.sh": "true\n"})
     landing.run_queue(project.board)
     assert (project.landed(), checks()) == (["more", "new"], 2)
-    project.hand_in("edit", {"tests/a.sh": "true\n", "shared.txt": "two\n"})
+    project.hand_in("edit", {"tests/a.sh": "true\ntrue\n", "shared.txt": "two\n"})
     project.hand_in("fine", {"b": ""})
     project.hand_in("delete", {"tests/b.sh": None, "other.txt": "two\n"})
     landing.run_queue(project.board)
@@ -125,7 +125,7 @@ def test_adding_tests_lands_and_weakening_one_does_not(project):
     assert [task.task_id for task in landing.pending_reviews(project.board)] == ["edit", "delete"]
     assert "copies of tests/a.sh" in project.board.get("edit").hold_reason
     data("approve", "edit")
-    assert project.on_main("tests/a.sh") == "true"
+    assert project.on_main("tests/a.sh") == "true\ntrue"
 
 
 @pytest.mark.slow
@@ -198,3 +198,24 @@ def test_removing_the_worktree_is_no_way_around_a_review(project):
 )
 def test_only_commands_are_taken_from_a_plan(text, commands):
     assert plan_commands(text) == commands
+
+
+@pytest.mark.slow
+def test_removing_or_skipping_a_test_waits_for_review_though_the_code_is_unchanged(project):
+    test = "def test_a():\n    assert a()\n"
+    project.commit({f"tests/test_{name}.py": f"{test}# {name}\n" for name in "abc"})
+    project.hand_in("delete", {"tests/test_a.py": None})
+    project.hand_in("skip", {"tests/test_b.py": f"@pytest.mark.skip\n{test}# b\n"})
+    project.hand_in("move", {"tests/test_c.py": None, "tests/test_d.py": f"{test}# c\n"})
+    landing.run_queue(project.board)
+    assert project.landed() == ["move"]
+    assert all("removes or skips" in project.board.get(n).hold_reason for n in ("delete", "skip"))
+
+
+@pytest.mark.slow
+def test_a_copied_file_under_another_name_waits_for_review(project):
+    write(project.root, {"key.local": "KEY=1\n"})
+    data("init", "--copy", "key.local")
+    assert (
+        "secret, in a.txt" in project.claim("a").write({"a.txt": "KEY=1\n"}).done().data["landing"]
+    )

@@ -99,11 +99,13 @@ def test_a_reverted_task_is_not_done_and_can_be_done_again(project):
     assert message.startswith(f'Revert "Add a"\n\nThis reverts commit {commit}.\n\nIt is slow')
     assert "reverted" in project.board.get("a").hold_reason
     assert project.board.claim_next("bob") is None
+    assert (data("status")["landed_count"], data("status")["landed"]) == (0, [])
     assert refusal("revert", "a") == (1, "invalid_state")
     project.assert_tidy()
     data("init", "--no-review"), data("resume", "a")
     project.claim("a").write({"tests/a.txt": "a\n"}).done()
     assert project.on_main("tests/a.txt") == "a"
+    assert [row["task_id"] for row in data("status")["landed"]] == ["a"]
 
 
 @pytest.mark.slow
@@ -119,3 +121,22 @@ def test_a_task_that_main_cannot_do_without_is_not_reverted(project, code):
     project.assert_tidy()
     git("reset", "-q", "--hard", "HEAD^")
     assert data("revert", "a")["status"] == "HELD"
+
+
+@pytest.mark.slow
+def test_work_that_was_sent_back_returns_for_review_unasked(project):
+    data("init", "--review")
+    project.claim("a").write({"a.txt": "a\n"}).done()
+    data("reject", "a", "--note", "Again"), data("init", "--no-review")
+    assert project.claim("a").done().data["status"] == "HELD"
+
+
+@pytest.mark.slow
+def test_the_status_names_a_task_whose_commit_was_taken_off_main(project):
+    project.claim("a").write({"a.txt": "a\n"}).done()
+    git("commit", "-q", "--amend", "--no-edit", "--date=2001-01-01T00:00")
+    assert data("status")["landing_notes"] == []
+    git("reset", "-q", "--hard", "HEAD^")
+    assert "no longer has the commit of a" in swarm("status").out
+    data("reopen", "a")
+    assert data("status")["landing_notes"] == []

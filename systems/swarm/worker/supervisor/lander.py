@@ -28,7 +28,8 @@ class Lander:
     def __init__(self, board: TaskBoard, handed_in: list[Task], *, is_on: bool) -> None:
         self._board, self._ours, self._is_on = board, handed_in, is_on
         self._process: subprocess.Popen[bytes] | None = None
-        self._next_start, self._last_wait = 0.0, ""
+        self._next_start = 0.0
+        self._logged_waits: dict[str, str] = {}
 
     def tick(self) -> None:
         """It does not block."""
@@ -62,11 +63,13 @@ class Lander:
             self._ours.remove(earlier)
             if task and git_work.is_same_landing(task, earlier):
                 self._ours.append(task)
-                if (why := git_work.waiting_reason(task)) and why != self._last_wait:
-                    self._last_wait = why
+                logged = self._logged_waits.get(task.task_id)
+                if (why := git_work.waiting_reason(task)) and why != logged:
+                    self._logged_waits[task.task_id] = why
                     what = f"is handed in, and {why:.2000}"
                     events.log_task(logging.WARNING, "waits", task.task_id, what)
             elif task:
+                self._logged_waits.pop(task.task_id, None)
                 events.log_landing(task, view.now)
 
     def _start(self) -> None:
