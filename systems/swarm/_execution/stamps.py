@@ -24,6 +24,7 @@ from swarm.task import Task
 MAX_HASHED_BYTES = 64 * 2**20  # a larger file is known by its size and time alone
 
 _MAX_PATH = 4096
+_WAL = "-wal"
 _NUMBERS = frozenset({int, float, bool, type(None)})
 _MANY_NAMES = 1000  # more are first looked for in a listing of the folder
 _WRITTEN_REMEMBERED = 1000
@@ -81,6 +82,12 @@ def states_of(task: Task) -> dict[str, str] | None:
     return states and dict(zip(from_stored(list(states)), states.values(), strict=True))
 
 
+def made_by(task: Task) -> dict[str, str]:
+    """By name, the files that it wrote and that its result names."""
+    states = (task.stamp or {}).get("made") or {}
+    return states and dict(zip(from_stored(list(states)), states.values(), strict=True))
+
+
 def written_by(task: Task) -> set[str]:
     wrote = (task.stamp or {}).get("wrote")
     return set(from_stored(wrote)) if wrote else set()
@@ -107,12 +114,31 @@ def status_of(path: str) -> os.stat_result | None:
 
 
 def existing(names: Collection[str], folder: str | None) -> dict[str, os.stat_result]:
-    """Those of the names that are of files."""
+    """Those of the names that are of files. SQLite keeps a database's latest rows beside it."""
+    found = {n: status for n in _likely(names, folder) if (status := status_of(path_of(n, folder)))}
+    logs = ((name + _WAL, status_of(path_of(name + _WAL, folder))) for name in found)
+    return found | {name: status for name, status in logs if status and status.st_size}
+
+
+def made(result: Any, since: float) -> dict[str, Any]:
+    """The stamp's entries for the new files and the folders that a function's result names."""
+    names = set() if type(result) in _NUMBERS else _likely(names_in(result), None)
+    present = [name for name in names if os.path.exists(path_of(name, None))]
+    files = {
+        to_stored(name): _state(path_of(name, None), status)
+        for name, status in existing(present, None).items()
+        if status.st_mtime > since - _TICK_NS / 1e9
+    }
+    has_folder = any(os.path.isdir(path_of(name, None)) for name in present)
+    return ({"made": files} if files else {}) | ({"folder": True} if has_folder else {})
+
+
+def _likely(names: Collection[str], folder: str | None) -> Collection[str]:
     if len(names) > _MANY_NAMES:
         with suppress(OSError):
             starts = {"", ".", "..", "~", *os.listdir(folder)}
             names = [name for name in names if name.partition(os.sep)[0] in starts]
-    return {name: status for name in names if (status := status_of(path_of(name, folder)))}
+    return names
 
 
 def has_changed(path: str, state: str | None) -> bool:
@@ -179,6 +205,9 @@ class Watch:
                 is_overwritten = os.path.abspath(path) in self._touched - self._read
                 if self._states.pop(name, None) and not is_overwritten:  # it was an input too
                     self._states[name] = _state(path, after[name]) if name in after else ""
+        for name in [each for each in self._wrote if each.endswith(_WAL)]:  # the rows move later
+            self._wrote.add(database := name.removesuffix(_WAL))
+            self._states = {k: v for k, v in self._states.items() if k not in (name, database)}
         if len(_written) > _WRITTEN_REMEMBERED:
             _written.clear()
         states = {to_stored(n): state for n, state in self._states.items()}
@@ -223,7 +252,7 @@ def _script_on_path(program: str) -> str:
 
 
 def _times(status: os.stat_result | None) -> tuple[int, int, int] | None:
-    return (status.st_size, status.st_mtime_ns, status.st_ctime_ns) if status else None
+    return (status.st_size, status.st_mtime_ns, status.st_ino) if status else None
 
 
 def _state(path: str, status: os.stat_result) -> str:
@@ -268,7 +297,8 @@ def _notice(event: str, args: tuple[Any, ...]) -> None:
         paths = [os.path.abspath(os.fsdecode(each)) for each in named]
         is_read = event == "open" and not args[2] & _WRITING
         for watch in list(_watches):
-            (watch._read if is_read else watch._touched).update(paths)
+            watch._read.update(paths if is_read or event == "sqlite3.connect" else ())
+            watch._touched.update(() if is_read else paths)
     elif event in _PROGRAM_EVENTS:
         for watch in list(_watches):
             watch._ran_program = True

@@ -40,14 +40,18 @@ class Declarer:
         for schedule in board.schedules():
             name = schedule.name
             is_dropped = name not in timed and self._owns(board, schedule, programs)
-            if is_dropped and (name in functions or not _is_another_apps(name)):
+            if is_dropped and (name in functions or not _is_another_apps(name, self)):
                 board.unschedule(name)
                 say(f"the schedule {name!r} has ended, since the code no longer declares it")
 
     def _owns(self, board: TaskBoard, schedule: Schedule, programs: Collection[Program]) -> bool:
         """Workers may load different modules into one app. Each speaks only for those it loaded."""
         owner = schedule.declared_by
-        if not (owner and self._home.is_same(Program.loaded(board, owner["app"]))):
+        if owner is None:
+            return False
+        app = Program.loaded(board, owner["app"])
+        was_renamed = app.is_gone() and schedule.name.split("@")[0] in self.timings
+        if not (self._home.is_same(app) or was_renamed):
             return False
         stored = Program.loaded(board, owner["function"])
         is_loaded = any(each.is_same(stored) for each in (self._home, *programs))
@@ -61,6 +65,6 @@ def _store(board: TaskBoard, schedule: Schedule) -> None:
     store_of(board).write(lambda txn: scheduling.declare(txn, schedule))
 
 
-def _is_another_apps(name: str) -> bool:
+def _is_another_apps(name: str, own: Declarer) -> bool:
     gc.collect()  # an app that was replaced, as by running a cell again, must not count
-    return any(each.timings.get(name.split("@")[0]) for each in _declarers)
+    return any(each.timings.get(name.split("@")[0]) for each in _declarers if each is not own)

@@ -257,7 +257,9 @@ class _Posting:
         mapped = self._mapped
         self._in_chunks.clear()
         doubtful = self._consider_chunks(self._sample) if self._sample else set()
-        verdicts = self._verdicts | self._review.verdicts(self._standing + len(self._doubted))
+        verdicts = self._verdicts | self._review.verdicts(
+            self._standing + len(self._doubted), self._seen
+        )
         moves: dict[str, set[str]] = defaultdict(set)
         for task_id in (touched := [*verdicts, *(self._options.keys() - verdicts.keys())]):
             if task_id in doubtful:

@@ -12,7 +12,9 @@ from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from swarm._queries.chunks import JOBS
 from swarm._storage import Transaction, View, Wanted
+from swarm.errors import InvalidInput
 from swarm.task_board import TaskBoard, store_of
 
 FUNCTIONS = "functions"  # a record for each name: by task type, the program that has it
@@ -87,6 +89,28 @@ def task_type(board: TaskBoard, name: str, program: Program) -> str:
         return kind
 
     return store_of(board).read(known) or store_of(board).write(register)
+
+
+def claim_job(board: TaskBoard, job: str, name: str, kind: str) -> None:
+    """Raise InvalidInput if another program maps its own function `name` under this job's name."""
+
+    def is_ours(view: View) -> bool:
+        theirs = (view.record(JOBS, job) or {}).get("types", {}).get(name)
+        owner = owners_of(board, view, name).get(theirs) if theirs != kind else None
+        if owner and not owner.is_gone():
+            raise InvalidInput(
+                f"the job {job!r} is that of {name} in {owner.path or owner.module}, another "
+                f'program; use another name, or give this function task_type="{theirs}"'
+            )
+        return bool(theirs == kind)
+
+    def claim(txn: Transaction) -> None:
+        if not is_ours(txn):
+            record = txn.record(JOBS, job) or {}
+            txn.put_record(JOBS, job, record | {"types": record.get("types", {}) | {name: kind}})
+
+    if not store_of(board).read(is_ours):
+        store_of(board).write(claim)
 
 
 def owners_of(board: TaskBoard, view: View, name: str) -> dict[str, Program]:

@@ -1,8 +1,10 @@
 """An app's function as a worker calls it: from a task, through its arguments, to a result."""
 
 import inspect
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any
 
 from swarm._execution import stamps
@@ -33,6 +35,8 @@ class Server:
         self._host, self._function, self._signature, self._batch = host, function, signature, batch
         self._is_async = inspect.iscoroutinefunction(function)
         self._upstream = Upstream()
+        defaults = (each.default for each in inspect.signature(function).parameters.values())
+        self._default_names = {str(each) for each in defaults if isinstance(each, str | PurePath)}
 
     def handler(self) -> Callable[[Task], Any]:
         return self._run_async if self._is_async else self._run
@@ -54,7 +58,7 @@ class Server:
             if _must_await(returned):
                 pending, stamper = self._finish_async(invocation, returned, stamper), None
                 return pending
-            return self._encoded(invocation, returned, 1)[0]
+            return self._result(invocation, returned, stamper)
         finally:
             if stamper:
                 stamper.end()
@@ -67,7 +71,7 @@ class Server:
         self, invocation: Invocation, pending: Awaitable[Any], stamper: "_Stamper | None"
     ) -> Any:
         try:
-            return self._encoded(invocation, await pending, 1)[0]
+            return self._result(invocation, await pending, stamper)
         finally:
             if stamper:
                 stamper.end()
@@ -116,14 +120,15 @@ class Server:
     def _begin_stamp(
         self, invocation: Invocation, taken: _Taken
     ) -> tuple[dict[str, Any] | None, set[str]]:
-        """The stamp but for its files, and the texts in upstream results, which may name files."""
+        """The stamp but for its files, and the texts in upstream results and defaults."""
         if invocation.task.stamp is None:
             return None, set()
         if not taken:
-            return {"code": self._code}, set()
+            return {"code": self._code}, self._default_names
         store = store_of(invocation.board)
         results = [side_files.whole(store, each.result) for each in taken.values() if each]
-        return {"code": self._code, "took": joint_digest(taken.values())}, stamps.names_in(results)
+        stamp = {"code": self._code, "took": joint_digest(taken.values(), invocation.task)}
+        return stamp, stamps.names_in(results) | self._default_names
 
     def _call(self, invocation: Invocation, payloads: Sequence[Any], taken: _Taken) -> Any:
         def outcome_of(task_id: str) -> Any:
@@ -144,6 +149,12 @@ class Server:
             hint = "; if a result may be missing, annotate it `... | TaskFailed`"
             raise FinalError(f"{error}{hint if bears_failures else ''}") from None
         return self._function(*args, **kwargs)
+
+    def _result(self, invocation: Invocation, returned: object, stamper: "_Stamper | None") -> Any:
+        (result,) = self._encoded(invocation, returned, 1)
+        if stamper:
+            stamper.note_result(result)
+        return result
 
     def _encoded(self, invocation: Invocation, returned: object, count: int) -> list[Any]:
         encode = self._signature.result.encode
@@ -168,7 +179,7 @@ class _Stamper:
     """Records what goes into one attempt at a task of a named map."""
 
     def __init__(self, invocation: Invocation, stamp: dict[str, Any], given: set[str]) -> None:
-        self._invocation, self._stamp = invocation, stamp
+        self._invocation, self._stamp, self._began = invocation, stamp, time.time()
         self._watch = stamps.Watch(invocation.task, stamps.names_of(invocation.task) | given)
 
     def old_result_stands(self) -> bool:
@@ -183,8 +194,11 @@ class _Stamper:
             and self._watch.is_as(stamps.states_of(task) or {})
         )
         if stands:
-            self._stamp["code"] = old["code"]
+            self._stamp |= {key: old[key] for key in ("code", "made", "folder") if key in old}
         return bool(stands)
+
+    def note_result(self, result: Any) -> None:
+        self._stamp |= stamps.made(result, self._began)
 
     def end(self) -> None:
         self._invocation.stamp = self._stamp | self._watch.end()

@@ -383,3 +383,80 @@ def test_a_fresh_process_has_the_same_code_as_its_caller(version, capsys):
         assert scale.map([1], job="j").results() == [8]
     assert scale.map([1], job="j").done()
     assert capsys.readouterr().err == "swarm: j: reusing 1 of 1 result\n"
+
+
+@pytest.mark.parametrize("chunk", [None, 5])
+def test_a_result_whose_file_was_overwritten_or_deleted_is_made_again(app, read, chunk):
+    @app.task(on_change="rerun")
+    def save(n: int, out: str) -> Path:
+        Path(out).write_text(str(n))
+        return Path(out)
+
+    def pipeline(n):
+        return run(read.map(save.map([n, 0], ["a", "b"], job="save", chunk=chunk), job="read"))
+
+    assert [pipeline(n)[0] for n in (1, 2, 1, 2)] == ["1", "2", "1", "2"]
+    os.remove("b")
+    assert pipeline(2) == ["2", "0"]
+
+
+def test_the_next_stage_may_consume_what_a_result_names(app):
+    @app.task
+    def save(n: int) -> str:
+        Path(f"{n}.out").write_text(str(n))
+        return f"{n}.out"
+
+    @app.task
+    def consume(name: str) -> None:
+        os.remove(name)
+
+    run(consume.map(save.map([1], job="save"), job="consume"))
+    assert consume.map(save.map([1], job="save"), job="consume").done()
+
+
+@pytest.mark.parametrize("through", ["database", "folder"])
+def test_a_stage_that_ran_again_reaches_the_next_through_a_database_or_a_folder(
+    app, calls, through
+):
+    @app.task(on_change="rerun")
+    def load(source: Path, target: Path) -> Path | None:
+        if target.is_dir():
+            (target / "part").write_text(source.read_text())
+            return target
+        with closing(sqlite3.connect(target, isolation_level=None)) as database:
+            database.execute("create table if not exists t (v)")
+            database.execute("insert into t values (?)", [source.read_text()])
+        return None
+
+    @app.task
+    def report(loaded: Path | None, target: Path, n: int) -> str:
+        calls.append(n)
+        if loaded:
+            return (loaded / "part").read_text()
+        with closing(sqlite3.connect(target, isolation_level=None)) as database:
+            database.execute("insert into t values ('')")
+            return database.execute("select max(v) from t").fetchone()[0]
+
+    os.mkdir("folder")
+    for text in ("1", "2", "2"):
+        write(a=text)
+        (loaded,) = load.map([Path("a")], [target := Path(through)], job="load")
+        assert run(report.map([loaded] * 2, [target] * 2, [0, 1], job="report")) == [text] * 2
+    assert len(calls) == 4
+
+
+def test_a_default_and_a_databases_log_name_files(app):
+    @app.task
+    def count(database: str, rates: Path = Path("rates")) -> int:
+        with closing(sqlite3.connect(database)) as connection:
+            return connection.execute("select count(*) from t").fetchone()[0]
+
+    write(rates="1")
+    with closing(sqlite3.connect("db", isolation_level=None)) as writer:
+        writer.executescript("pragma journal_mode=wal; create table t (v)")
+        run(count.map(["db"], job="j"))
+        assert count.map(["db"], job="j").done()
+        writer.execute("insert into t values (1)")
+        write(rates="2")
+        with pytest.raises(StaleResults, match=r"(?=.*'db-wal').*'rates'"):
+            count.map(["db"], job="j")

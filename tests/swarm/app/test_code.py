@@ -194,3 +194,41 @@ def test_every_process_and_every_python_gives_the_same_digest(load):
         text=True,
     )
     assert elsewhere.strip() == code.of(shop.work, []).digest == "e98562e72d4d4a10"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "@singledispatch\ndef it(x): ...\n@it.register\ndef _(x: int): return 111",
+        "class S:\n __slots__ = ('a',)\n def __init__(self, a): self.a = a\nit = S(111)",
+        "it = defaultdict(lambda: 111)",
+        "it = ChainMap({'a': 111})",
+        "it = re.compile('a111').sub",
+        "it = 'x111{}'.format",
+        "it = operator.itemgetter(111)",
+        "it = string.Template('111')",
+        "it = timezone(timedelta(minutes=111))",
+        "it = configparser.ConfigParser(); it.read_dict({'s': {'k': 111}})",
+        "class it:\n def f(self, n): ...\n g = partialmethod(f, 111)",
+        "def it(): return it.rate\nit.rate = 111",
+        "def step_a(): return 111\ndef it(n): return globals()['step_' + n]()",
+        "def it(): return importlib.import_module('plug_in').f()",
+        "class B: ...\nclass S(B):\n def f(self): return 111\ndef it(): return B.__subclasses__()",
+    ],
+)
+def test_indirect_ways_to_reach_code_and_constants_count(text, tmp_path, monkeypatch):
+    def digest(number):
+        (folder := tmp_path / f"{number}-{len(os.listdir(tmp_path))}").mkdir()
+        (folder / "plug_in.py").write_text(f"def f(): return {number * ('plug' in text)}")
+        monkeypatch.syspath_prepend(folder)
+        imports = "import configparser, importlib, operator, re, string\n" + "".join(
+            f"from {name} import *\n" for name in ("collections", "datetime", "functools")
+        )
+        program = f"{imports}{text.replace('111', str(number))}\ndef work(): return it"
+        exec(program, scope := {"__name__": "__main__"})
+        try:
+            return code.of(scope["work"], []).digest
+        finally:
+            sys.modules.pop("plug_in", None)
+
+    assert digest(111) == digest(111) != digest(222)

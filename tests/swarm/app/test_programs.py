@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from swarm import App, Task
+from swarm import App, InvalidInput, Task
 from swarm.testing import run_inline
 
 WORK = "@app.task({options})\ndef work(n: int) -> str: return {who!r}\n"
@@ -100,3 +100,19 @@ def test_two_apps_of_one_file_keep_their_schedules(start):
     del program
     again["other"].handlers()
     assert [each.name for each in again["app"].board.schedules()] == ["a", "b"]
+
+
+def test_a_job_is_one_programs(start):
+    north, south = (start(name, WORK.format(options="", who=name)) for name in ("a.py", "b.py"))
+    north["work"].map([1], job="j")
+    with pytest.raises(InvalidInput, match=r"'j' is that of work in .*a\.py"):
+        south["work"].map([1], job="j")
+
+
+def test_a_renamed_script_takes_its_schedule_along(start, tmp_path):
+    text = "@app.task(every=60)\ndef tick(): ...\n"
+    for name in ("a.py", "b.py"):
+        start(name, text)["app"].handlers()
+    (tmp_path / "b.py").unlink()
+    (app := start("c.py", text)["app"]).handlers()
+    assert [each.name for each in app.board.schedules()] == ["tick", "tick@c"]

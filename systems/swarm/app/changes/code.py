@@ -11,19 +11,34 @@ import os
 import re
 import sys
 import sysconfig
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from datetime import date, time, timedelta
 from enum import Enum
-from functools import cache, cached_property, lru_cache, partial
+from functools import (
+    cache,
+    cached_property,
+    lru_cache,
+    partial,
+    partialmethod,
+    singledispatchmethod,
+)
 from hashlib import sha256
 from importlib import import_module
 from importlib.util import find_spec, resolve_name
 from numbers import Number
 from pathlib import PurePath
-from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
+from types import (
+    BuiltinMethodType,
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any, NamedTuple, get_args
 
 from swarm.app.changes import source
@@ -31,6 +46,11 @@ from swarm.app.changes.source import short_hash
 
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 _SHOWN_BY_TEXT = (str, bytes, bytearray, Number, range, PurePath, date, time, timedelta)
+_SHOWN_BY_REPR = frozenset(
+    {"datetime.timezone", "zoneinfo.ZoneInfo", "uuid.UUID", "string.Template", "builtins.slice"}
+    | {"operator.itemgetter", "operator.attrgetter"}
+)
+_MAPPING_MODULES = frozenset({"collections", "configparser"})
 _NAMESPACES = frozenset({"argparse.Namespace", "types.SimpleNamespace"})
 _CHANGING_METHODS = frozenset(
     {"add", "append", "appendleft", "clear", "discard", "extend", "insert"}
@@ -38,6 +58,7 @@ _CHANGING_METHODS = frozenset(
 )
 _ATTRIBUTE_LOADS = frozenset({"LOAD_ATTR", "LOAD_METHOD"})
 _INTERNAL = re.compile(r"_.*_|__annotate.*|_abc_.*|_is_.*protocol|model_.*").fullmatch
+_IMPORTERS = {"import_module", "__import__"}
 _OPAQUE = "?"
 
 
@@ -51,7 +72,7 @@ class Code(NamedTuple):
 def of(function: Callable[..., Any], hints: Sequence[Any]) -> Code:
     """`hints` are its annotations, resolved: the classes in them shape its arguments."""
     walk = _Walk(function, hints, _Uses.none())
-    if walk.found.assigned or walk.found.attributes:  # only now is it known which names are state
+    if any(walk.found):  # only now is it known which names are state
         walk = _Walk(function, hints, walk.found)
     parts = {name: short_hash(" ".join(sorted(texts)))[:8] for name, texts in walk.parts.items()}
     return Code(short_hash("\n".join(walk.lines)), parts)
@@ -88,6 +109,8 @@ def _uses(outer: CodeType) -> _Uses:
             )
             if kind in ("LOAD_GLOBAL", "LOAD_NAME"):
                 uses.read.add(name)
+            if kind == "LOAD_CONST" and type(name) is str and _IMPORTERS & set(code.co_names):
+                uses.imports.add(name)
             if kind == "IMPORT_NAME":
                 module, taken = "." * steps[at - 2].argval + name, steps[at - 1].argval or ()
                 inside = (f"{module}.{each}" if name else module + each for each in taken)
@@ -124,6 +147,7 @@ class _Walk:
     def _function(self, function: FunctionType) -> str:
         code, scope, uses = function.__code__, function.__globals__, _uses(function.__code__)
         self.found.assigned.update(uses.assigned)
+        self.found.mentioned.update(uses.mentioned & {"__subclasses__"})
         if code.co_name not in ("__init__", "__post_init__"):
             self.found.attributes.update(uses.attributes)
         module = scope.get("__name__")
@@ -132,6 +156,10 @@ class _Walk:
         )
         self._note(module, code.co_qualname, own)
         values = {name: scope[name] for name in uses.read if name in scope and name[:2] != "__"}
+        if "globals" in uses.read:  # it may look any definition up by its name
+            values |= {k: v for k, v in scope.items() if self._is_definition(v)}
+        if attributes := vars(function).keys() - self._state.attributes - {"__wrapped__"}:
+            values |= {f".{key}": vars(function)[key] for key in attributes if key[:2] != "__"}
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # the cell is empty
                 values[name] = cell.cell_contents
@@ -188,6 +216,8 @@ class _Walk:
         tokens = {name: self._token(value) for name, value in sorted(members.items())}
         line = [f"{name}={token}" for name, token in tokens.items() if token != _OPAQUE]
         line += map(self._token, kind.__bases__)
+        if "__subclasses__" in self._state.mentioned:
+            line += map(self._token, sorted(type.__subclasses__(kind), key=repr))
         declared = getattr(kind, "__pydantic_fields__", getattr(kind, "__dataclass_fields__", {}))
         for name, field in declared.items():
             line.append(f"{name}={self._token((field.default, field.default_factory))}")
@@ -236,11 +266,25 @@ class _Walk:
         if issubclass(kind, list | tuple | deque):
             is_flat = _SCALARS.issuperset(map(type, value))
             return ascii(list(value)) if is_flat else ",".join(map(self._token, value))
-        if issubclass(kind, dict | MappingProxyType):
+        if kind is defaultdict:
+            return self._token((value.default_factory, dict(value)))
+        if issubclass(kind, dict | MappingProxyType) or (
+            issubclass(kind, Mapping) and kind.__module__ in _MAPPING_MODULES
+        ):
             return self._token((list(value), list(value.values())))
+        if f"{kind.__module__}.{kind.__name__}" in _SHOWN_BY_REPR:
+            return ascii(getattr(value, "template", value))
+        if issubclass(kind, BuiltinMethodType) and not isinstance(
+            value.__self__, ModuleType | None
+        ):
+            return self._token((value.__name__, value.__self__))
+        if kind is singledispatchmethod:
+            return self._token(value.dispatcher)
+        if kind is FunctionType and hasattr(value, "registry"):  # from singledispatch
+            return self._token(value.registry)
         if kind is re.Pattern:
             return self._token((value.pattern, value.flags))
-        if kind is partial:
+        if kind is partial or kind is partialmethod:
             return self._token((value.func, value.args, value.keywords))
         if kind is MethodType:
             return self._token((value.__func__, value.__self__))
@@ -256,10 +300,12 @@ class _Walk:
             )
             return self._token((str(value.dtype), value.shape, data))
         if self._is_own_class(kind) or f"{kind.__module__}.{kind.__name__}" in _NAMESPACES:
-            held = dict(getattr(value, "__dict__", {}))
+            slots = _members(kind, MemberDescriptorType) if self._is_own_class(kind) else set()
+            held = {name: getattr(value, name, None) for name in slots if name[:2] != "__"}
+            held |= getattr(value, "__dict__", {})
             if is_dataclass(kind):
                 held = {field.name: getattr(value, field.name, None) for field in fields(kind)}
-            kept = held.keys() - self._state.attributes - _cached_properties(kind)
+            kept = held.keys() - self._state.attributes - _members(kind, cached_property)
             return self._token({name: held[name] for name in sorted(kept)})
         wrapped = inspect.getattr_static(value, "__wrapped__", None)  # as by any decorator
         return None if wrapped is None else self._token(value.__wrapped__)
@@ -275,6 +321,11 @@ class _Walk:
         label = name if module == self._home else f"{module}.{name}"
         self.parts.setdefault(label, set()).add(re.sub(r"#\d+", "#", text))
 
+    def _is_definition(self, value: object) -> bool:
+        if type(value) is FunctionType:
+            return self._is_own(value.__globals__)
+        return isinstance(value, type) and self._is_own_class(value)
+
     def _is_own_class(self, kind: type) -> bool:
         module = sys.modules.get(kind.__module__)
         return self._is_own(vars(module) if module else {"__name__": kind.__module__})
@@ -288,9 +339,9 @@ class _Walk:
         return isinstance(path, str) and name.split(".")[0] != "swarm" and not _is_library(path)
 
 
-def _cached_properties(kind: type) -> set[str]:
+def _members(kind: type, of: type) -> set[str]:
     members = (member for base in kind.__mro__ for member in vars(base).items())
-    return {name for name, member in members if isinstance(member, cached_property)}
+    return {name for name, member in members if isinstance(member, of)}
 
 
 @cache

@@ -5,7 +5,7 @@ A task's `stamp` says what made its outcome. The worker writes it, and a later m
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from enum import Enum, auto
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, get_args
@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from swarm._execution import stamps
 from swarm._rules import chunks
 from swarm._rules.commands import readable
+from swarm._storage import View
 from swarm.app.changes.code import Code
 from swarm.app.changes.upstream import Upstream, joint_digest
 from swarm.app.errors import StaleResults
@@ -77,6 +78,7 @@ class Review:
         self._has_changed = lru_cache(maxsize=1024)(stamps.has_changed)
         self._verdicts: dict[str, Verdict] = {}
         self._suspects: dict[str, _Suspect] = {}
+        self._made: set[str] = set()  # the changed files that a task's own result names
         self._names: dict[str, str] = {}  # by path, as the arguments give them
         self._left: set[str] = (
             set()
@@ -98,6 +100,7 @@ class Review:
         if files and is_behind:
             # A file that an upstream result names is part of that result.
             given = {self._path(task, name) for name in stamps.names_of(task)}
+            given |= self._made & files.keys()
             if files.keys() - given:
                 verdict = verdict or Verdict.RECHECK
             files = {path: state for path, state in files.items() if path in given}
@@ -114,9 +117,9 @@ class Review:
         self._verdicts.pop(chunk.task_id, None)
         return stands
 
-    def verdicts(self, stored: int) -> dict[str, Verdict]:
-        """What must run again, by id. `stored` counts the results. Raises StaleResults."""
-        own = self._own_files()
+    def verdicts(self, stored: int, inputs: Collection[str]) -> dict[str, Verdict]:
+        """What must run again among `inputs`, which have `stored` results. Raises StaleResults."""
+        own = self._own_files(inputs)
         stale: dict[str, _Suspect] = {}
         for task_id, suspect in self._suspects.items():
             files = {path: state for path, state in suspect.files.items() if not own(path, state)}
@@ -145,13 +148,13 @@ class Review:
             return Verdict.RERUN if is_behind else None, is_behind
         if is_due:
             return Verdict.RECHECK if task.status is TaskStatus.COMPLETED else Verdict.RERUN, True
-        return None if took == joint_digest(outcomes) else Verdict.RERUN, is_behind
+        return None if took == joint_digest(outcomes, task) else Verdict.RERUN, is_behind
 
     def _changed_files(self, task: Task) -> dict[str, str | None]:
         if (states := stamps.states_of(task)) is None:
             return {}
         written, changed = stamps.written_by(task), {}
-        appeared = stamps.existing(stamps.names_of(task).difference(states, written), task.cwd)
+        appeared = stamps.existing(stamps.names_of(task), task.cwd).keys() - states.keys() - written
         for name in [*states, *appeared, *(written - states.keys() if self._needs_outputs else ())]:
             given, state = stamps.path_of(name, task.cwd), states.get(name)
             if name not in written:
@@ -164,21 +167,30 @@ class Review:
                 changed[path := self._path(task, name)] = state
                 self._names[path] = name
                 self._left.update([path] if name in written else ())
+        for name, state in stamps.made_by(task).items():
+            if self._has_changed(stamps.path_of(name, None), state):
+                changed[path := self._path(task, name)] = state
+                self._names[path] = name
+                self._made.add(path)
         return changed
 
-    def _own_files(self) -> Callable[[str, str | None], bool]:
+    def _own_files(self, inputs: Collection[str]) -> Callable[[str, str | None], bool]:
         """A test of whether the job's own tasks made a file differ from a state.
 
         An attempt that was killed left no stamp. It is taken for the writer only of a file that
         appeared or was appended to meanwhile, since people also edit inputs before they interrupt.
         """
         written, killed = set[str](), dict[str, list[tuple[float, float]]]()
-        users = Counter[str]()
+        downstream = lru_cache(maxsize=1)(self._written_downstream)
+        users, doubted = Counter[str](), self._left | self._made
         has_files = any(suspect.files for suspect in self._suspects.values())
         for task in self._board.iter_tasks(parent_id=self._job) if has_files else ():
             written.update(self._path(task, name) for name in stamps.written_by(task))
-            for each in chunks.expanded([task]) if self._left else ():
-                users.update(self._left & {self._path(each, n) for n in stamps.names_of(each)})
+            for each in chunks.expanded([task]) if doubted else ():
+                names = stamps.names_of(each) | stamps.names_in(each.result)
+                paths = doubted & {self._path(each, name) for name in names}
+                users.update(paths if each.task_id in inputs else paths - self._made)
+                users.update(paths & downstream(task.task_id) if paths else ())
             cut = [a for a in task.attempts if a.outcome in _INTERRUPTED and not a.traceback]
             for name in stamps.names_of(task) if cut else ():
                 spans = killed.setdefault(self._path(task, name), [])
@@ -186,7 +198,7 @@ class Review:
 
         @lru_cache(maxsize=1024)
         def is_own(path: str, state: str | None) -> bool:
-            if path in self._left:  # unless it is shared, nobody in the job wrote it since
+            if path in doubted:  # unless it is shared, nobody in the pipeline wrote it since
                 return users[path] > 1
             if path in written or path not in killed or not (status := stamps.status_of(path)):
                 return path in written
@@ -194,6 +206,15 @@ class Review:
             return is_during and (not state or stamps.was_appended_to(path, state))
 
         return is_own
+
+    def _written_downstream(self, task_id: str) -> set[str]:
+        """The files that the tasks which took this one's result have written."""
+
+        def read(view: View) -> set[str]:
+            later = filter(None, map(view.task_at, view.graph().waiting_for(task_id)))
+            return {self._path(each, name) for each in later for name in stamps.written_by(each)}
+
+        return store_of(self._board).read(read)
 
     def _path(self, task: Task, name: str) -> str:
         return os.path.normpath(os.path.join(self._folder, stamps.path_of(name, task.cwd)))

@@ -1,9 +1,11 @@
 """The outcomes of the tasks that a task waits for, read once however many tasks take them."""
 
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Collection, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from swarm._execution import stamps
 from swarm._queries.chunks import Carriers, size_of
 from swarm._queries.endings import rows_of
 from swarm._rules import chunks
@@ -26,6 +28,7 @@ class Outcome(NamedTuple):
     failure: TaskFailed | None
     finished_at: float
     digest: str | None
+    effects: dict[str, Any]  # from its stamp
 
     @classmethod
     def of(cls, task: Task, carrier: str) -> "Outcome":
@@ -34,7 +37,10 @@ class Outcome(NamedTuple):
             failure_of(task) if has_ended and task.status is not TaskStatus.COMPLETED else None
         )
         digest = result_digest(task) if has_ended else None
-        return cls(carrier, task.task_type, task.result, failure, task.finished_at or 0.0, digest)
+        effects = {key: (task.stamp or {}).get(key, ()) for key in ("wrote", "folder")}
+        return cls(
+            carrier, task.task_type, task.result, failure, task.finished_at or 0.0, digest, effects
+        )
 
 
 class Upstream:
@@ -88,8 +94,17 @@ def result_digest(task: Task) -> str:
     return short_hash(to_line([lacks_one, task.result]).decode())
 
 
-def joint_digest(outcomes: Iterable[Outcome | None]) -> str:
-    return short_hash(" ".join(str(outcome and outcome.digest) for outcome in outcomes))
+def joint_digest(outcomes: Collection[Outcome | None], task: Task) -> str:
+    """Each run counts as a new result if that names a folder, or wrote a file that `task` names."""
+    has_writers = any(each and each.effects["wrote"] for each in outcomes)
+    named = set(map(os.path.abspath, stamps.names_of(task))) if has_writers else set()
+
+    def words(outcome: Outcome) -> str:
+        written = map(os.path.abspath, outcome.effects["wrote"])
+        acts_beyond = outcome.effects["folder"] or not named.isdisjoint(written)
+        return f"{outcome.digest} {outcome.finished_at}" if acts_beyond else str(outcome.digest)
+
+    return short_hash(" ".join(words(each) if each else "" for each in outcomes))
 
 
 def _taken_by(task: Task) -> list[str]:

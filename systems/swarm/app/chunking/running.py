@@ -22,7 +22,7 @@ from swarm._rules import chunks, transitions
 from swarm._storage import Transaction, side_files
 from swarm.app.chunking.stamping import ChunkStamper, narrowing
 from swarm.errors import LockTimeout, SwarmError
-from swarm.task import Task, new_id
+from swarm.task import Task, evolve, new_id
 from swarm.task_board import store_of
 
 _SAMPLE_SECONDS = 0.1  # enough to tell how long the rest will take
@@ -98,6 +98,7 @@ class ChunkRun:
             raise timed_out(self._timeout)
         if self._stamper:
             self._stamper.end_call()
+            self._stamper.note_results(results)
         with self._lock:
             self._results.update(zip(self._running, results, strict=True))
             self._running = []
@@ -157,7 +158,11 @@ class ChunkRun:
             narrowed = narrowing(whole)
             for at, (piece, outcome) in enumerate(pieces):
                 if isinstance(outcome, Success | Failure):
-                    stamp = whole if chunks.is_chunk(piece) else narrowed(piece)
+                    stamp = (
+                        whole
+                        if chunks.is_chunk(piece)
+                        else narrowed(evolve(piece, result=getattr(outcome, "result", None)))
+                    )
                     pieces[at] = piece, outcome._replace(stamp=stamp)
         if pieces:
             self._store.write(lambda txn: _split(txn, Ticket.of(self._chunk), pieces))
