@@ -38,12 +38,12 @@ class Out(pydantic.BaseModel):
 
 BOX = Box()
 
-@(lambda function: functools.wraps(function)(lambda: function()))
+@functools.cache
 def factor() -> int:
     return FACTOR
 """
 TASK = """
-@app.task
+@app.task(task_type="work")
 def work(n: int) -> Out:
     SEEN[n] = sum(1 for each in WORDS)
     extra = math.floor(WEIGHTS[0]) + Pair().left + rates.fee()

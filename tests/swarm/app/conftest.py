@@ -10,6 +10,11 @@ def app(live_board):
 
 
 @pytest.fixture
+def calls():
+    return []
+
+
+@pytest.fixture
 def work(app):
     """Runs what is ready in this process, and returns the tasks that it ran."""
     return lambda: run_inline(app.board, app.handlers())

@@ -21,11 +21,6 @@ def _in_a_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def calls():
-    return []
-
-
-@pytest.fixture
 def version(live_board, calls):
     """The function `scale` of a program that has been edited to use this factor."""
 

@@ -34,11 +34,6 @@ from swarm.task_board import store_of
 
 
 @pytest.fixture
-def calls():
-    return []
-
-
-@pytest.fixture
 def invert(app, calls):
     @app.task
     def invert(n: int) -> float:

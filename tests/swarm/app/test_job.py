@@ -20,11 +20,6 @@ from swarm.app import mapping
 
 
 @pytest.fixture
-def calls():
-    return []
-
-
-@pytest.fixture
 def invert(app, calls):
     @app.task
     def invert(n: float) -> float:
