@@ -13,11 +13,10 @@ if sys.platform == "win32":
 from swarm._operations.posting import Posted
 from swarm._operations.pruning import Retention
 from swarm._operations.steps import Step
-from swarm._queries.failures import FailureGroup
 from swarm._queries.pauses import Pause
 from swarm._rules.limits import Limit
 from swarm._rules.schedules import Schedule
-from swarm._storage import Change, Presence, Pruned, QuarantinedFile
+from swarm._storage import Presence, Pruned
 from swarm.errors import (
     ClaimLost,
     ClockSkew,
@@ -50,13 +49,10 @@ if TYPE_CHECKING:
         agent_task_registry,
         register_agent_task,
     )
-    from swarm._queries.workers import WorkerInfo
-    from swarm._storage import BoardProblem, CheckReport
     from swarm.agent import SwarmAgent
     from swarm.aio import AsyncTaskBoard
     from swarm.app import (
         App,
-        Completions,
         Handle,
         Job,
         StaleResults,
@@ -66,16 +62,14 @@ if TYPE_CHECKING:
         TaskStuck,
     )
     from swarm.coordinator import SwarmCoordinator, reduce_results
-    from swarm.governance import AuditEntry, Decision, Governance, Maturity, Standing, Verdict
+    from swarm.governance import Governance, Maturity, Standing, Verdict
     from swarm.messaging import (
-        BusRecord,
         EventBus,
         FellBehind,
         Page,
         Post,
         PostType,
         SocialLayer,
-        Subscription,
     )
     from swarm.worker import Worker
 
@@ -86,12 +80,6 @@ _LAZY = {
     "AgentTaskRegistry": "_execution.registry",
     "App": "app",
     "AsyncTaskBoard": "aio",
-    "AuditEntry": "governance",
-    "BoardProblem": "_storage",
-    "BusRecord": "messaging",
-    "CheckReport": "_storage",
-    "Completions": "app",
-    "Decision": "governance",
     "EventBus": "messaging",
     "FellBehind": "messaging",
     "Governance": "governance",
@@ -105,7 +93,6 @@ _LAZY = {
     "RetryLater": "_execution.outcomes",
     "SocialLayer": "messaging",
     "Standing": "governance",
-    "Subscription": "messaging",
     "SwarmAgent": "agent",
     "SwarmCoordinator": "coordinator",
     "TaskCancelled": "app",
@@ -116,7 +103,6 @@ _LAZY = {
     "TaskStuck": "app",
     "Verdict": "governance",
     "Worker": "worker",
-    "WorkerInfo": "_queries.workers",
     "agent_task_registry": "_execution.registry",
     "ask": "_execution.pauses",
     "sleep": "_execution.pauses",
@@ -131,19 +117,11 @@ __all__ = [
     "Approval",
     "AsyncTaskBoard",
     "Attempt",
-    "AuditEntry",
-    "BoardProblem",
-    "BusRecord",
-    "Change",
-    "CheckReport",
     "ClaimLost",
     "ClockSkew",
-    "Completions",
-    "Decision",
     "DependencyError",
     "DuplicateTask",
     "EventBus",
-    "FailureGroup",
     "FellBehind",
     "FinalError",
     "Governance",
@@ -166,7 +144,6 @@ __all__ = [
     "Presence",
     "Progress",
     "Pruned",
-    "QuarantinedFile",
     "Retention",
     "RetryLater",
     "Review",
@@ -177,7 +154,6 @@ __all__ = [
     "Step",
     "StopWorker",
     "StorageError",
-    "Subscription",
     "SwarmAgent",
     "SwarmCoordinator",
     "SwarmError",
@@ -196,7 +172,6 @@ __all__ = [
     "Verdict",
     "WaitTimeout",
     "Worker",
-    "WorkerInfo",
     "agent_task_registry",
     "ask",
     "current_task",

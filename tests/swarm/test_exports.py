@@ -1,8 +1,7 @@
-"""Whatever a public call returns or raises can be imported from a public name."""
+"""The exports are those that the manual shows, and every error that a caller may catch."""
 
 import ast
 import importlib
-import inspect
 import re
 from functools import cache
 from importlib.metadata import version
@@ -11,16 +10,21 @@ from pathlib import Path
 import pytest
 
 import swarm
+from tests.pages import ROOT
 
 SOURCE = Path(swarm.__file__).parent
 # Packages with an interface of their own. The rest of the library is reached through `swarm`.
 PACKAGES = [name for name in ("agents", "landing", "plans") if (SOURCE / name).is_dir()]
 FRONT_ENDS = {"_frontend", "cli", "dashboard", "demo", "mcp", "cluster"}
-NEVER_RAISED = {
-    "NotTransferred",
-    "ParameterRefused",
-    "ProgramFailed",
-}  # the library catches these itself
+# The library catches these itself, or callers catch their base.
+PRIVATE_ERRORS = {"NotTransferred", "ParameterRefused", "ProgramFailed", "UnpricedModel"}
+# Exported to annotate with, to compare with, or for the registry of asyncio tasks.
+UNSHOWN = {
+    *("AsyncTaskBoard", "Note", "TaskContext", "TaskFunction"),
+    *("Maturity", "PostType", "Verdict"),
+    *("AgentTaskRegistry", "TaskRecord", "register_agent_task"),
+    *("Diff", "LandingSettings", "Workplace"),
+}
 
 
 @cache
@@ -34,47 +38,25 @@ def class_definitions():
     ]
 
 
-@pytest.fixture(scope="module")
-def classes():
-    return {node.name for *_, node in class_definitions()}
-
-
-def results_of(thing):
-    """The annotations of all that a function returns, or that can be had from a class's object."""
-    if isinstance(thing, property):
-        yield from results_of(thing.fget)
-    elif inspect.isclass(thing):
-        for base in (base for base in thing.__mro__ if base.__module__.startswith("swarm")):
-            fields = inspect.get_annotations(base)
-            yield from (kind for name, kind in fields.items() if not name.startswith("_"))
-            for name, member in vars(base).items():
-                if not name.startswith("_") or name in ("__enter__", "__iter__", "__call__"):
-                    yield from results_of(getattr(member, "__func__", member))
-    elif inspect.isfunction(thing):
-        yield inspect.get_annotations(thing).get("return")
-
-
-def unexported(module, names, classes):
-    mentioned = {
-        word.rpartition(".")[2]
-        for name in names
-        for annotation in results_of(getattr(module, name))
-        for word in re.findall(r"[\w.]+", str(annotation))
-        if "." not in word or word.startswith("swarm.")
-    }
-    return (mentioned & classes) - {*names, *swarm.__all__}
+def unshown(names):
+    pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
+    words = {word for page in pages for word in re.findall(r"\w+", page.read_text("utf-8"))}
+    return set(names) - words - UNSHOWN
 
 
 @pytest.mark.parametrize("package", ["swarm", *(f"swarm.{name}" for name in PACKAGES)])
-def test_every_type_that_a_public_call_returns_is_exported(package, classes):
+def test_the_manual_shows_every_export_but_errors(package):
     module = importlib.import_module(package)
-    assert unexported(module, module.__all__, classes) == set()
+    errors = {name for name in module.__all__ if is_error(getattr(module, name))}
+    assert unshown(module.__all__) <= errors
 
 
-def test_a_missing_export_is_found(classes, monkeypatch):
-    hidden = {"Change", "CheckReport", "Note"}
-    monkeypatch.setattr(swarm, "__all__", [name for name in swarm.__all__ if name not in hidden])
-    assert unexported(swarm, swarm.__all__, classes) >= hidden
+def is_error(thing):
+    return isinstance(thing, type) and issubclass(thing, Exception)
+
+
+def test_an_export_that_no_page_shows_is_found():
+    assert unshown(["App", "Gadget"]) == {"Gadget"}
 
 
 def test_every_error_is_exported():
@@ -86,7 +68,7 @@ def test_every_error_is_exported():
                 errors.add(node.name)
                 home = importlib.import_module(f"swarm.{part}") if part in PACKAGES else swarm
                 is_detail = module != "errors" and "SwarmError" not in bases
-                assert is_detail or node.name in {*home.__all__, *swarm.__all__, *NEVER_RAISED}
+                assert is_detail or node.name in {*home.__all__, *swarm.__all__, *PRIVATE_ERRORS}
     assert {"RetryLater", "DuplicateTask"} <= errors
 
 

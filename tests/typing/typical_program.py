@@ -9,9 +9,6 @@ from typing import Any, assert_type
 
 import swarm
 from swarm import (
-    Change,
-    CheckReport,
-    FailureGroup,
     RetryLater,
     Schedule,
     Task,
@@ -64,9 +61,9 @@ def handle(task: Task) -> dict[str, Any]:
 def supervise() -> None:
     Worker(board, {"add": handle}, processes=4).run(drain=True)
     assert_type(board.counts()[TaskStatus.FAILED], int)
-    assert_type(board.failures(), list[FailureGroup])
-    assert_type(board.history("a"), list[Change])
-    assert_type(board.check(), CheckReport)
+    assert_type(board.failures()[0].cause, str)
+    assert_type(board.history("a")[0].verb, str)
+    assert_type(board.check().ok, bool)
 
 
 async def from_asyncio() -> None:

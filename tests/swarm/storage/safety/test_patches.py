@@ -10,7 +10,8 @@ from random import Random
 
 import pytest
 
-from swarm import Change, EventBus
+from swarm import EventBus
+from swarm._storage import Change
 from swarm._storage.views.items import first_difference
 from tests.swarm.storage.safety.machine import NOW, Machine
 from tests.swarm.storage.safety.oracle import assert_sound, open_board, state_of
