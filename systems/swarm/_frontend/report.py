@@ -2,6 +2,7 @@
 cost."""
 
 import shlex
+from collections import defaultdict
 from collections.abc import Iterable
 from itertools import islice
 
@@ -11,11 +12,13 @@ from swarm._queries import failures, git_work
 from swarm._queries.attention import Need
 from swarm._queries.failures import FailureGroup
 from swarm._queries.spending import runs_since
+from swarm._rules import causes
 from swarm._rules.titles import title
 from swarm.task import RunUsage, Task, TaskStatus
 from swarm.task_board import TaskBoard, store_of
 
 _TEXT_BYTES, _IDS_SHOWN = 1000, 10
+_PENDING_READ = 2000
 _COMMANDS = {
     "held": ["resume --note ANSWER"],
     "approval": ["approve", "reject"],
@@ -48,12 +51,21 @@ def report(
         children = {task.task_id for task in board.iter_tasks(parent_id=parent_id)}
         runs = [run for run in runs if run[0] in children]
     queue = landings.landed(board, parent_id)
+    completed = board.iter_tasks(status=TaskStatus.COMPLETED, parent_id=parent_id) if queue else ()
+    unchanged = [
+        task
+        for task in completed
+        if (task.finished_at or 0.0) >= since and not (task.argv or git_work.landed_commit(task))
+    ]
     return {
         "since": since,
         "until": now,
         "counts": task_views.counts(board, parent_id),
         "landed_count": len(landed),
         "landed": [_landed(board.get(each["task_id"]), each) for each in landed[:limit]],
+        "unchanged_count": len(unchanged),
+        "unchanged": list(map(_unchanged, unchanged[:limit])),
+        "given_back": _given_back(board, parent_id, since)[:limit],
         "landing_count": queue.get("landing_count", 0),
         "landing_notes": queue.get("landing_notes", []),
         "waiting_count": len(waiting),
@@ -71,13 +83,44 @@ def _landed(task: Task | None, landing: Data) -> Data:
     """`task` is None once it is pruned. A landing by version 0.2.0 has no agent and no size."""
     facts = ("task_id", "commit", "at", "agent_id", "files", "insertions", "deletions", "reverts")
     is_current = task is not None and git_work.landed_commit(task) == landing["commit"]
-    result = task.result if task and is_current else {}
-    summary = next((result[key] for key in ("output", "result") if result.get(key)), None)
     return {name: landing.get(name) for name in facts} | {
         "title": headline(landing["title"], 200),
-        "summary": clip(summary.strip(), _TEXT_BYTES) if isinstance(summary, str) else None,
+        "summary": _summary(task) if task and is_current else None,
+        "is_undone": task is not None and not is_current,  # reverted or reopened since
         "spent": _spent_on(task),
     }
+
+
+def _unchanged(task: Task) -> Data:
+    """A task that was completed with no commit, and so passed no check."""
+    return {
+        "task_id": task.task_id,
+        "title": headline(title(task), 200),
+        "summary": _summary(task),
+        "spent": _spent_on(task),
+    }
+
+
+def _summary(task: Task) -> str | None:
+    """What its agent said at the end."""
+    said = task.result
+    if isinstance(said, dict):
+        said = said.get("output") or said.get("result")
+    return clip(said.strip(), _TEXT_BYTES) if isinstance(said, str) else None
+
+
+def _given_back(board: TaskBoard, parent_id: str | None, since: float) -> list[Data]:
+    """The errors for which waiting tasks were given back. These outlast the worker's rest."""
+    pending = board.iter_tasks(status=TaskStatus.PENDING, parent_id=parent_id)
+    summaries: dict[str, list[str]] = defaultdict(list)
+    for task in islice(pending, _PENDING_READ):
+        last = task.attempts[-1] if task.attempts else None
+        if last and last.error and last.outcome == "released" and last.ended_at >= since:
+            summaries[causes.cause_of(last.error)].append(causes.summary_of(last.error))
+    return [
+        {"cause": causes.label(cause, set(each)), "count": len(each)}
+        for cause, each in summaries.items()
+    ]
 
 
 def _waiting(task: Task, need: Need) -> Data:

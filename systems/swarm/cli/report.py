@@ -8,7 +8,7 @@ import click
 
 from swarm._frontend.report import report as board_report
 from swarm._frontend.truncation import Data
-from swarm._queries.spending import format_cost
+from swarm._queries.spending import Spending, format_cost
 from swarm.cli import formatting, status
 from swarm.cli.call import Call, command, plural
 from swarm.cli.inputs import all_option, parent_option, time_option
@@ -39,6 +39,7 @@ def report(call: Call, since: float, parent_id: str | None, form: str, everythin
     data = board_report(call.board, since, parent_id, everything=everything)
     is_cut = (
         data["landed_count"] > len(data["landed"])
+        or data["unchanged_count"] > len(data["unchanged"])
         or data["waiting_count"] > len(data["waiting"])
         or data["failed_count"] > sum(len(group["task_ids"]) for group in data["failed"])
     )
@@ -78,7 +79,9 @@ def _overview(data: Data) -> Iterator[str]:
     if data["spent"]["runs"]:
         yield f"Spent in this time: {_spent(data['spent'])}"
     if data["spending"]:
-        yield status.spending_line(data["spending"])
+        yield f"Spent in all: {Spending.model_validate(data['spending'])}"
+    for group in data["given_back"]:
+        yield f"{plural(group['count'], 'task')} given back, after {group['cause']}"
     yield from status.holdups(data)
     if "more" in data:
         yield f"Not all are shown; {data['more']}"
@@ -87,6 +90,9 @@ def _overview(data: Data) -> Iterator[str]:
 def _sections(data: Data) -> Iterator[tuple[str, list[_Item]]]:
     if data["landed"]:
         yield f"Landed: {data['landed_count']:,}", list(map(_landed, data["landed"]))
+    if data["unchanged"]:
+        heading = f"Completed with no change: {data['unchanged_count']:,}"
+        yield heading, list(map(_unchanged, data["unchanged"]))
     if data["waiting"]:
         yield f"Waiting for you: {data['waiting_count']:,}", list(map(_waiting, data["waiting"]))
     if data["failed"]:
@@ -97,8 +103,14 @@ def _landed(row: Data) -> _Item:
     facts = [row["commit"][:12] + (f" by {row['agent_id']}" if row["agent_id"] else "")]
     if row["files"] is not None:
         facts.append(f"{plural(row['files'], 'file')}, +{row['insertions']} -{row['deletions']}")
+    if row["is_undone"]:
+        facts.append("since reverted or reopened")
     details = ["; ".join(filter(None, [*facts, _spent(row["spent"])])), row["summary"]]
     return _Item(f"{row['task_id']}: {row['title']}", details, [])
+
+
+def _unchanged(row: Data) -> _Item:
+    return _Item(f"{row['task_id']}: {row['title']}", [row["summary"], _spent(row["spent"])], [])
 
 
 def _waiting(row: Data) -> _Item:

@@ -144,10 +144,6 @@ def holdups(state: Data) -> Iterator[str]:
         yield f"Nothing is running: {state['standstill']}"
 
 
-def spending_line(spent: Data) -> str:
-    return f"Models: {plural(spent['calls'], 'call')}, {Spending.model_validate(spent)}"
-
-
 def _abandoned(running: list[Data]) -> list[str]:
     rows = [row for row in running if "abandoned" in row]
     if not rows:
@@ -160,7 +156,7 @@ def _abandoned(running: list[Data]) -> list[str]:
 def _settings(state: Data) -> list[str]:
     lines = list(map(limits.pause_line, state["pauses"]))
     if spent := state["spending"]:
-        lines.append(spending_line(spent))
+        lines.append(f"Models: {plural(spent['calls'], 'call')}, {Spending.model_validate(spent)}")
     return [*lines, describe_retention(state["retention"])] if state["retention"] else lines
 
 
@@ -177,7 +173,7 @@ def _sections(state: Data) -> list["Section"]:
         for row in state["attention"]
     ]
     landed = [
-        [row["task_id"], "COMPLETED", row["commit"], row["description"]]
+        [row["task_id"], "LANDED", row["commit"], row["description"]]
         for row in state.get("landed", ())
     ]
     landing = [

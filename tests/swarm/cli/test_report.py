@@ -141,3 +141,17 @@ def test_status_lists_the_queue_apart_from_the_running_tasks(project):
     assert [row["task_id"] for row in state["landing"]] == ["second", "third"]
     assert [row["task_id"] for row in state["running"]] == ["first"]
     assert "2 tasks in the queue to land" in swarm("report").out
+
+
+def test_it_shows_what_needed_no_change_what_was_undone_and_a_past_outage(project):
+    project.claim("same").done("--no-change", "--result", "It works already")
+    project.claim("undone").write({"a.md": "a"}).done()
+    project.board.reopen("undone")
+    for name in "ab":
+        project.board.release(claimed(project.board, name), reason="No quota")
+    night, text = data("report"), swarm("report").out
+    assert [(row["task_id"], row["summary"]) for row in night["unchanged"]] == [
+        ("same", "It works already")
+    ]
+    assert "since reverted or reopened" in text
+    assert "2 tasks given back, after No quota" in text
