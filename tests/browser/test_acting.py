@@ -178,7 +178,9 @@ def test_a_phone_shows_the_search_early_and_every_button_of_a_selection(live_boa
     page.set_viewport_size(PHONE)
     visit()
     expect(page.locator("#tasks li")).to_have_count(4)
-    assert page.get_by_label("Search tasks").bounding_box()["y"] < PHONE["height"]
+    page.click("#find")
+    expect(page.get_by_label("Search tasks")).to_be_focused()
+    expect(page.get_by_label("Search tasks")).to_be_in_viewport()
     page.get_by_label("Select all on this page").check()
     buttons = page.locator("#selection .actions button")
     expect(buttons).to_have_count(6)
@@ -257,7 +259,7 @@ def test_a_read_only_page_has_no_buttons_even_before_its_first_frame(live_board,
     page.goto(swarm("dashboard", "--read-only").stdout.readline().strip() + "#task=a")
     expect(page.locator("#task .question")).to_have_text("why?")
     expect(page.locator("#tasks .name")).to_have_count(1)
-    expect(page.locator("button:visible")).to_have_text(["Close"])
+    expect(page.locator("button:visible")).to_have_text(["Search", "Close"])
     expect(page.locator("textarea, input:not([type=search])")).to_have_count(0)
 
 

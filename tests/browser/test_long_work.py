@@ -56,7 +56,7 @@ def test_the_report_has_what_landed_waits_and_failed_with_the_cost(page, tmp_pat
         hold(board, "held", "Which region?")
         fail(board, "failed", "no disk")
         page.goto(client.url)
-        page.click("#top >> text=Report")
+        page.click("#open-report")
         expect(page.locator("#report .totals p")).to_have_text(
             [
                 "2 landed",

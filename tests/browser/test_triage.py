@@ -189,6 +189,14 @@ def test_a_stuck_task_leads_to_what_it_is_stuck_behind(live_board, page, visit):
     expect(page.locator("#table td.error")).to_have_text(["no a", "no b"])
 
 
+def test_each_failed_command_shows_its_own_cause(live_board, page, visit, swarm):
+    for error in ("KeyError", "OSError"):
+        post(live_board, error, argv=[sys.executable, "-c", f"print('starting'); raise {error}(1)"])
+    swarm("worker", "--run-commands")
+    visit()
+    expect(page.locator("#tasks .trouble")).to_contain_text(["OSError: 1", "KeyError: 1"])
+
+
 def test_show_more_adds_as_many_rows_as_it_says(live_board, page, visit):
     for number in range(15):
         hold(live_board, f"n{number}")

@@ -167,4 +167,5 @@ body.onpointermove = body.onpointerleave = ({ type, pointerType, clientX }) => {
 };
 
 bindSearch($("#tasks > header input"), "q");
+$("#find").onclick = () => $("#tasks > header input").focus();
 onSelectionChange(drawTasks);
