@@ -1,5 +1,4 @@
-"""A process is killed before each of its steps in turn: every git command and every commit to the
-board."""
+"""A process is killed at each of its steps in turn: git commands, and commits to the board."""
 
 import itertools
 import os
@@ -45,6 +44,23 @@ def _deadly(step, when):
 def nth(number):
     counter = itertools.count()
     return lambda _: next(counter) == number
+
+
+def steps_after_a_write(action, folder):
+    """Run `action`, and return those steps' numbers. A kill at any other leaves nothing new."""
+    states, log = [], folder.with_suffix(".steps")
+
+    def record(_):
+        # Git's objects do nothing until something names them.
+        files = (path for path in folder.rglob("*") if "objects" not in path.parts)
+        stats = {path: path.lstat() for path in files}
+        states.append({path: (stat.st_size, stat.st_mtime_ns) for path, stat in stats.items()})
+        if states[-2:-1] != states[-1:]:
+            with log.open("a") as file:
+                print(len(states) - 1, file=file)
+
+    assert not is_killed(action, record)
+    return list(map(int, log.read_text().split()))
 
 
 def at(*words):
@@ -103,16 +119,18 @@ def pushing(project):
 @pytest.mark.parametrize("scene", [landing_it, taking_over, approving, pushing])
 @pytest.mark.timeout(1800)
 def test_killed_at_any_step_a_task_lands_once(scene, tmp_path, monkeypatch):
-    for number in itertools.count():
+    project = Project(tmp_path / "whole", monkeypatch)
+    with project.board:
+        steps = steps_after_a_write(scene(project), tmp_path / "whole")
+        finish(project)
+    assert len(steps) > 8
+    for number in steps:
         project = Project(tmp_path / str(number), monkeypatch)
         with project.board:
-            was_killed = is_killed(scene(project), nth(number))
+            assert is_killed(scene(project), nth(number))
             finish(project)
             if scene is pushing:
                 assert git("rev-parse", "main", cwd="../origin.git") == project.main()
-        if not was_killed:
-            assert number > 12
-            break
 
 
 def test_a_kill_inside_the_move_of_main_leaves_no_lock(project):

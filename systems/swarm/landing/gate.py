@@ -5,9 +5,12 @@ The commit hooks and the signature are applied here, and here it is decided what
 
 import posixpath
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
+from itertools import chain, starmap
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from swarm._rules.titles import title
 from swarm.landing import changes, checks
@@ -40,23 +43,20 @@ _TESTS = (
 )
 _SKIP = re.compile(
     r"[.@](?:[sS]kip\w*|xfail|expectedFailure|only|Disabled|Ignore)\b"
-    r"|\bx(?:it|test|describe)\b|#\[ignore"
+    r"|\bx(?:it|test|describe)\b|#\[ignore|\bSkipTest\b|^\s*(?:return|exit(?: 0)?);?$"
 )
+_TESTS_NOTHING = re.compile(r"\s*(?:$|(?:#|//)(?:\s|$)|(?:import|from|use|using|#include) )")
 _HOOK_FILES = (".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml", ".husky")
+_PYTHON = ("pyproject.toml", "setup.cfg", "tox.ini")
 _JAVASCRIPT = ("package.json", "jest.config.*", "vitest.config.*", ".mocharc.*")
 _BUILD_FILES = {
     "make": ("Makefile", "makefile", "GNUmakefile", "*.mk"),
     "just": ("justfile", "Justfile", ".justfile"),
     "task": ("Taskfile.y*ml",),
-    "pytest": (
-        "conftest.py",
-        "pytest.ini",
-        "pytest.toml",
-        "pyproject.toml",
-        "setup.cfg",
-        "tox.ini",
-    ),
-    "tox": ("tox.ini", "tox.toml", "pyproject.toml", "setup.cfg"),
+    "pytest": ("conftest.py", "pytest.ini", "pytest.toml", *_PYTHON),
+    "ruff": ("ruff.toml", ".ruff.toml", "pyproject.toml"),
+    "mypy": ("mypy.ini", ".mypy.ini", *_PYTHON),
+    "tox": ("tox.toml", *_PYTHON),
     "nox": ("noxfile.py",),
     **dict.fromkeys(("hatch", "pdm", "poe"), ("pyproject.toml", "hatch.toml")),
     **dict.fromkeys(("npm", "npx", "pnpm", "yarn", "bun", "jest", "vitest"), _JAVASCRIPT),
@@ -143,6 +143,14 @@ def plan_commands(description: str) -> list[str]:
     return list(dict.fromkeys(filter(None, commands)))
 
 
+class _Line(NamedTuple):
+    """A line of a test, with what in its file's name decides whether a test runner finds it."""
+
+    text: str
+    suffix: str
+    is_named_as_test: bool
+
+
 class Protection:
     """What may not land on `main` unseen, however it fares in the check."""
 
@@ -167,33 +175,43 @@ class Protection:
         secrets = {p for p in added if _is_named(p, _SECRETS) and not _is_named(p, _SAMPLES)}
         keys = ("--diff-filter=d", "--text", f"-G{_PRIVATE_KEY}")
         secrets.update(self._git.changed_paths(self._main, tree, *keys))
+        secrets.update(p for p, (_, after) in changed.items() if after.split()[1] in self._copied)
         guarded = list(changed) if self._is_on else []
         protected = [p for p in guarded if p in self._files or _matches(p, self._patterns)]
-        secrets.update(p for p, (_, after) in changed.items() if after.split()[1] in self._copied)
         tests = [path for path in guarded if _matches(path, _TESTS)]
         edited = [path for path in tests if path not in added]
         doubts = {
             "it may add a secret, in": secrets,
-            "it removes or skips tests, in": self._weakened(tree, tests, edited) if edited else [],
+            "it may weaken tests, in": self._weakened(tree, tests, edited) if edited else [],
             "it changes the check or a protected file:": protected,
         }
         reason = "; ".join(f"{text} {name_some(paths)}" for text, paths in doubts.items() if paths)
         return reason, edited
 
     def _weakened(self, tree: str, tests: list[str], edited: list[str]) -> list[str]:
-        """Main's copies cannot show this: a change that only weakens tests passes with both."""
-        compare = ("diff-tree", "-r", "--text", self._main, tree)
-        rows = [row.split("\t", 2) for row in self._git.paths(*compare, "--numstat", "--", *tests)]
-        growth = {path: int(new) - int(old) for new, old, path in rows if new.isdecimal()}
-        if sum(growth.values()) < 0:
-            return [path for path, lines in growth.items() if lines < 0]
+        """The edited tests that lose a line or gain a skip. A line may move among the tests.
 
-        def gains_skips(path: str) -> bool:
-            lines = self._git(*compare, "--patch", "-U0", "--", path).split("\n")
-            signs = [line[0] for line in lines if _SKIP.search(line)]
-            return signs.count("+") > signs.count("-")
+        Main's copies cannot show this: a change that only weakens tests passes with both.
+        """
+        diffs = {path: list(self._changed_lines(tree, path)) for path in tests}
+        growth: Counter[_Line] = Counter()
+        for line, count in chain(*diffs.values()):
+            growth[line] += count
 
-        return list(filter(gains_skips, edited))
+        def weakens(line: _Line, count: int) -> bool:
+            if _SKIP.search(line.text):
+                return count > 0 and growth[line] > 0
+            return count < 0 and growth[line] < 0 and not _TESTS_NOTHING.match(line.text)
+
+        return [path for path in edited if any(starmap(weakens, diffs[path]))]
+
+    def _changed_lines(self, tree: str, path: str) -> Iterator[tuple[_Line, int]]:
+        """Each line that a file gains, with 1, or loses, with -1."""
+        options = ("--text", "-U0", "--output-indicator-new=>", "--output-indicator-old=<")
+        kind = PurePosixPath(path).suffix, _is_named(path, _TESTS)
+        for row in self._git("diff-tree", "-r", *options, self._main, tree, "--", path).split("\n"):
+            if count := {">": 1, "<": -1}.get(row[:1]):
+                yield _Line(row[1:].rstrip().removesuffix(","), *kind), count
 
 
 def _behind_the_check(repository: Repository, main: str) -> tuple[set[str], set[str]]:

@@ -158,7 +158,7 @@ def _make_change(repository: Repository, lease: Lease, worktree: Worktree) -> st
         submodules.require_landable(staged, base, tree)
         with repository.locked(lease.pause):
             queued, tip = lease.confirm().review, worktree.save(tree, base)
-        if tree == git.tree_of(base):
+        if tree == (unchanged := git.tree_of(base)):
             return None
         if queued and queued.tip == tip:
             return queued.commit
@@ -166,7 +166,8 @@ def _make_change(repository: Repository, lease: Lease, worktree: Worktree) -> st
             raise MergeConflict(f"conflict markers are left in {name_some(marked)}; resolve them")
         own = gate.own_messages(git, lease.task.task_id, base, tip)
         message = gate.pass_hooks(repository, lease, staged, own)
-        return git.commit(staged("write-tree"), [base], message)  # a hook may have formatted it
+        tree = staged("write-tree")  # a formatting hook may have changed the work, or undone it
+        return None if tree == unchanged else git.commit(tree, [base], message)
 
 
 def _end_unchanged(

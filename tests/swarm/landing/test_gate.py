@@ -4,7 +4,8 @@ import pytest
 
 from swarm import InvalidState, Task, TaskBoard, landing
 from swarm._queries import git_work
-from swarm.landing.gate import plan_commands
+from swarm.landing.gate import Protection, plan_commands
+from swarm.landing.repository import repository_of
 from tests.swarm.cli.driving import data, refusal, swarm
 from tests.swarm.landing.project import git, write
 
@@ -113,11 +114,12 @@ def test_a_change_that_waits_for_review_does_not_help_another_to_pass(project):
 def test_adding_tests_lands_and_weakening_one_does_not(project):
     project.commit({"tests/a.sh": "grep one shared.txt\n", "tests/b.sh": "grep other other.txt\n"})
     checks = project.count_checks("for t in tests/*; do sh -e $t || exit; done")
-    project.hand_in("more", {"tests/a.sh": "grep one shared.txt\ntest -e a\n", "a": ""})
+    grown = "grep one shared.txt\ntest -e a\n"
+    project.hand_in("more", {"tests/a.sh": grown, "a": ""})
     project.hand_in("new", {"tests/c.sh": "true\n"})
     landing.run_queue(project.board)
     assert (project.landed(), checks()) == (["more", "new"], 2)
-    project.hand_in("edit", {"tests/a.sh": "true\ntrue\n", "shared.txt": "two\n"})
+    project.hand_in("edit", {"tests/a.sh": f"grep() {{ :; }}\n{grown}", "shared.txt": "two\n"})
     project.hand_in("fine", {"b": ""})
     project.hand_in("delete", {"tests/b.sh": None, "other.txt": "two\n"})
     landing.run_queue(project.board)
@@ -125,7 +127,7 @@ def test_adding_tests_lands_and_weakening_one_does_not(project):
     assert [task.task_id for task in landing.pending_reviews(project.board)] == ["edit", "delete"]
     assert "copies of tests/a.sh" in project.board.get("edit").hold_reason
     data("approve", "edit")
-    assert project.on_main("tests/a.sh") == "true\ntrue"
+    assert project.on_main("shared.txt") == "two"
 
 
 @pytest.mark.slow
@@ -200,16 +202,42 @@ def test_only_commands_are_taken_from_a_plan(text, commands):
     assert plan_commands(text) == commands
 
 
+TEST = "from shop import a\n\n# Sums\ndef test_a():\n    assert a() == [\n        3\n    ]\n"
+OTHER = "def test_b():\n    assert b()\n"
+
+
 @pytest.mark.slow
-def test_removing_or_skipping_a_test_waits_for_review_though_the_code_is_unchanged(project):
-    test = "def test_a():\n    assert a()\n"
-    project.commit({f"tests/test_{name}.py": f"{test}# {name}\n" for name in "abc"})
-    project.hand_in("delete", {"tests/test_a.py": None})
-    project.hand_in("skip", {"tests/test_b.py": f"@pytest.mark.skip\n{test}# b\n"})
-    project.hand_in("move", {"tests/test_c.py": None, "tests/test_d.py": f"{test}# c\n"})
-    landing.run_queue(project.board)
-    assert project.landed() == ["move"]
-    assert all("removes or skips" in project.board.get(n).hold_reason for n in ("delete", "skip"))
+def test_a_test_that_is_weakened_waits_for_review_though_the_code_is_unchanged(project):
+    project.commit({"tests/test_a.py": TEST})
+    edits = {
+        "in place": (TEST.replace("a() ==", "True or"), True),
+        "expectation": (TEST.replace("3", "ANY"), True),
+        "replaced": (OTHER * 9, True),
+        "commented out": (TEST.replace("    assert", "    # assert"), True),
+        "skipped": (TEST.replace("def", "@pytest.mark.skip\ndef"), True),
+        "cut short": (TEST.replace("():\n", "():\n    return\n"), True),
+        "deleted": (None, True),
+        "extended": (TEST.replace("import a", "import a, b") + OTHER, False),
+        "one more item": (TEST.replace("3", "3,\n        4,"), False),
+        "tidied": (TEST.replace("\n# Sums\n", "").replace("\n", "\r\n"), False),
+    }
+    cases = [({"tests/test_a.py": text}, waits) for text, waits in edits.values()]
+    for name, waits in (("test_b.py", False), ("old_a.py", True), ("test_a.py.off", True)):
+        cases.append(({"tests/test_a.py": None, f"tests/{name}": TEST}, waits))
+    protection = Protection(repository_of(project.board), project.main())
+    for files, waits in cases:
+        write(project.root, files), git("add", "--all")
+        reason, _ = protection.examine(git("write-tree"))
+        assert reason == ("it may weaken tests, in tests/test_a.py" if waits else ""), files
+        git("reset", "-q", "--hard")
+    assert project.claim("a").write(cases[0][0]).done().data["status"] == "HELD"
+
+
+@pytest.mark.slow
+def test_a_change_that_a_hook_undoes_is_no_completion(project):
+    project.hook("pre-commit", "echo one > shared.txt; git add shared.txt")
+    reply = project.claim("a").write({"shared.txt": "one  \n"}).done().data
+    assert (reply["status"], "changed nothing" in reply["landing"]) == ("HELD", True)
 
 
 @pytest.mark.slow
