@@ -56,17 +56,21 @@ with open("plain", "w") as plain, gzip.open("packed", "wt") as packed:
 print(json.dumps({"same": same, "distinct": len(set(numbers))}))
 """
 POLARS = """
-import polars as pl, swarm
-app = swarm.App("board")
+import polars as pl, sqlite3, swarm, threading
+app, client = swarm.App("board"), CLIENT
 
 @app.task
 def total(n: int) -> int:
     frame = pl.DataFrame({"key": [i % 7 for i in range(n)], "value": range(n)})
-    return frame.group_by("key").sum()["value"].sum()
+    with client:
+        return frame.group_by("key").sum()["value"].sum()
 
 expected = total(100_000)  # Polars' threads start here
-with app.workers(processes=1):
-    print(total.submit(100_000).result(timeout=60) == expected)
+try:
+    with app.workers(processes=1):
+        print(total.submit(100_000).result(timeout=60) == expected)
+except swarm.SwarmError as error:
+    print(error)
 """
 CLIENT = """
 import requests, swarm, threading
@@ -83,13 +87,13 @@ class Echo(BaseHTTPRequestHandler):
 
 server = ThreadingHTTPServer(("127.0.0.1", 0), Echo)
 threading.Thread(target=server.serve_forever, daemon=True).start()
-app, session, lock = swarm.App("board"), requests.Session(), threading.Lock()
+app, session, local = swarm.App("board"), requests.Session(), threading.local()
 session.trust_env, url = False, f"http://127.0.0.1:{server.server_port}"
 
 @app.task
 def echo(n: int) -> int:
-    with lock:
-        return int(session.get(f"{url}/{n}", timeout=10).text[1:])
+    local.n = n  # which cannot be pickled
+    return int(session.get(f"{url}/{n}", timeout=10).text[1:])
 
 echo(0)  # the session now keeps a connection
 with app.workers(processes=4):
@@ -147,7 +151,13 @@ def test_numpy_and_scikit_learn_with_and_without_a_client_that_cannot_be_pickled
 
 @pytest.mark.parametrize("run", [in_a_script, in_a_notebook])
 def test_polars_works_in_a_task_after_it_has_worked_in_the_program(run):
-    assert run(POLARS) == "True\n"
+    assert run(POLARS.replace("CLIENT", "threading.Lock()")) == "True\n"
+
+
+def test_a_fork_that_hangs_in_polars_stops_the_workers_and_says_why():
+    said = in_a_script(POLARS.replace("CLIENT", "sqlite3.connect(':memory:')"))
+    assert "hangs in polars" in said
+    assert "sqlite3.Connection" in said
 
 
 def test_forks_do_not_get_each_others_http_replies():

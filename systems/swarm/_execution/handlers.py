@@ -38,6 +38,8 @@ class Handler:
             raise InvalidInput(f"{what} is a {type(function).__name__}, which cannot be called")
         self._function = function
         self._models = _read_signature(function, what)
+        owner = getattr(function, "__self__", function)
+        self.package = str(getattr(owner, "__module__", "")).partition(".")[0]
         self.is_async = inspect.iscoroutinefunction(function)
 
     def refuse_generator(self) -> None:

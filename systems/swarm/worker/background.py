@@ -49,6 +49,12 @@ class BackgroundWorker:
 
     def __enter__(self) -> Self:
         self.start()
+        try:
+            if self._needs_trial:  # a fork that came later would copy what the block has changed
+                self.wait_until_ready()
+        except BaseException:
+            self.close(0)
+            raise
         return self
 
     def __exit__(self, kind: object, *_: object) -> None:
@@ -60,6 +66,7 @@ class BackgroundWorker:
         """Start its process, without waiting for that. `obstacle` is as for `prepare`."""
         board, self._parent = self._worker.board, os.getpid()
         settings, console = prepare(board, self._worker._settings, obstacle)
+        self._needs_trial = settings.needs_trial
         self._status: int | None = None
         self._answer, self._is_stopping = b"", False
         self._link, link = channel.pair()

@@ -63,11 +63,13 @@ class Imported(NamedTuple):
     types: tuple[str, ...]
 
 
-class ImportFailed(NamedTuple):
+class Broken(NamedTuple):
+    """A runner cannot load its handlers, or cannot go on, and nor could another."""
+
     pickled_error: bytes
 
 
-News = Logged | Secrets | TimeoutLifted | Imported | ImportFailed
+News = Logged | Secrets | TimeoutLifted | Imported | Broken
 _Plain = Failure | Deferral | Halt | Output | Started | Lent | News
 Content = Success | Progress | _Plain
 _PLAIN_KINDS = {kind.__name__: kind for kind in get_args(_Plain)}

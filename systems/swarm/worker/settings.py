@@ -12,8 +12,7 @@ from swarm.worker.importing import Importer, preserving_our_loggers
 
 if TYPE_CHECKING:
     from swarm.worker.programs.exec_program import ExecProgram
-    from swarm.worker.runner.files import OpenFiles
-    from swarm.worker.snapshot import Snapshot
+    from swarm.worker.runner.forked import Inheritance
 
 StartMethod = Literal["fork", "spawn"]
 
@@ -106,9 +105,10 @@ class Settings:
     grace: float
     max_memory: int | None
     max_tasks_per_process: int | None
-    start_method: StartMethod | None  # starting.py settles it, and sets the last four
+    start_method: StartMethod | None  # starting.py settles it, and sets those with defaults
     owns_process: bool  # the process exists to be this worker, and is not a user's own program
     log_levels: dict[str, int] = field(default_factory=dict)  # of swarm's loggers
     ordinal: int = 0  # how many workers the program started before this one
-    snapshot: "Snapshot | bytes | None" = None  # pickled, unless runners inherit it
-    open_files: "OpenFiles | None" = None  # if runners inherit the handlers
+    snapshot: bytes | None = None  # for fresh runners, unless they only import their handlers
+    needs_trial: bool = False  # whether they may well find that they cannot use it
+    inherited: "Inheritance | None" = None  # for runners that are forks of the program

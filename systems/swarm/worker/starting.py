@@ -1,7 +1,6 @@
 """Deciding how a worker's runners start, and taking what they need from the program."""
 
 import logging
-import sys
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -12,11 +11,9 @@ from swarm.task_board import TaskBoard
 from swarm.worker import channel
 from swarm.worker.console import Console, consoles_paused
 from swarm.worker.log_records import LoggingCopy, our_levels
-from swarm.worker.runner.files import OpenFiles
+from swarm.worker.runner.forked import Inheritance
 from swarm.worker.settings import Settings
 
-# Once these have started their threads, they wait for them for ever in a fork.
-_UNSAFE_IN_FORKS = ("grpc", "jax", "polars", "tensorflow")
 _ordinals = count()
 _log = logging.getLogger("swarm.worker")
 
@@ -36,41 +33,31 @@ def prepare(board: TaskBoard, settings: Settings, obstacle: str = "") -> tuple[S
     from swarm.worker.snapshot import Snapshot
 
     copy = LoggingCopy(is_empty=settings.owns_process)
-    snapshot, console = Snapshot(board, routes.handlers, copy), Console(copy.handlers)
-    if obstacle:
-        _excuse_forking(obstacle, method)
-    elif method != "fork":
+    console = Console(copy.handlers)
+    if method != "fork" and not obstacle:
         try:
-            settings = replace(settings, snapshot=snapshot.pickled(), start_method="spawn")
-            return replace(settings, routes=replace(routes, handlers={})), console
+            data, needs_trial = Snapshot(board, routes.handlers, copy).pickled(method == "spawn")
         except Exception as error:
-            _excuse_forking(str(error), method)
-    routes = routes.imported(board)
-    snapshot.handlers = routes.handlers
-    snapshot.find_generators()
-    settings = replace(settings, routes=routes, snapshot=snapshot, open_files=OpenFiles())
-    return replace(settings, start_method="fork"), console
+            obstacle = str(error) or type(error).__name__
+        else:
+            settings = replace(settings, routes=replace(routes, handlers={}), start_method="spawn")
+            return replace(settings, snapshot=data, needs_trial=needs_trial), console
+    if method == "spawn":
+        raise InvalidInput(
+            f"the handlers cannot go to a fresh process: {obstacle}; leave out start_method, and "
+            "they are forked"
+        )
+    cause = f"the handlers cannot go to a fresh process: {obstacle}" if obstacle else "you asked"
+    _log.info("runners are forks, since %s", cause, extra={"event": "forking"})
+    settings = replace(settings, routes=routes.imported(board), start_method="fork")
+    return replace(settings, inherited=Inheritance(copy, cause)), console
 
 
 def fork_program(settings: Settings, main: Callable[[bool], object]) -> int:
     """Fork with a user's files open. `main` is told whether it can use stdout and stderr."""
     with consoles_paused() as can_use_streams:
-        if settings.open_files:
-            settings.open_files.flush()  # or each child would write the buffered data again
+        if settings.inherited:
+            settings.inherited.files.flush()  # or each child would write the buffered data again
         if can_use_streams:
             channel.flush_output()
         return channel.fork(partial(main, can_use_streams))
-
-
-def _excuse_forking(obstacle: str, method: str | None) -> None:
-    cause = f"the handlers cannot go to a fresh process: {obstacle}"
-    if method == "spawn":
-        raise InvalidInput(f"{cause}; leave out start_method, and they are forked") from None
-    level, text = logging.INFO, f"runners are forks, since {cause}"
-    if loaded := [name for name in _UNSAFE_IN_FORKS if name in sys.modules]:
-        level = logging.WARNING
-        text += (
-            f". A task that uses {loaded[0]} may hang there; if yours do, make that object inside "
-            "the function, or in a module that it imports"
-        )
-    _log.log(level, "%s", text, extra={"event": "forking"})

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from textwrap import dedent
 
@@ -15,8 +16,9 @@ import pytest
 
 from swarm import App, InvalidInput, Task, Worker
 
-# With a lock among its globals, a function cannot be pickled, and runners are forks.
-EITHER_WAY = pytest.mark.parametrize("client", ["contextlib.nullcontext()", "threading.Lock()"])
+# With a connection among its globals, a function cannot be pickled, and runners are forks.
+CONNECTION = "sqlite3.connect(':memory:', check_same_thread=False)"
+EITHER_WAY = pytest.mark.parametrize("client", ["threading.Lock()", CONNECTION])
 
 
 def run_script(source):
@@ -30,7 +32,7 @@ def run_script(source):
 @EITHER_WAY
 def test_a_script_without_a_guard_keeps_its_files_hooks_and_random_numbers(rig, client):
     output = run_script(f"""
-        import atexit, contextlib, gzip, logging, os, pickle, random, threading, swarm
+        import atexit, contextlib, gzip, logging, os, pickle, random, sqlite3, threading, swarm
 
         print("begun")
         atexit.register(print, "hook")
@@ -68,12 +70,13 @@ def test_an_imported_app_is_imported_again_and_keeps_the_board_that_it_was_given
     Path("jobs.py").write_text(
         dedent("""
         import os, threading, swarm
-        app, client, importer = swarm.App("first"), threading.Lock(), os.getpid()
+        app, client = swarm.App("first"), threading.Lock()
+        os.environ["IMPORTER"] = str(os.getpid())
 
         @app.task
         def where() -> list:
             with client:
-                return [importer == os.getpid(), app.board.storage_path.name]
+                return [os.environ["IMPORTER"] == str(os.getpid()), app.board.storage_path.name]
         """)
     )
     output = run_script("""
@@ -128,9 +131,9 @@ def test_workers_do_not_keep_the_programs_pipes_open(live_board):
 
 
 def test_spawn_names_what_cannot_be_pickled_and_the_remedy(live_board):
-    lock = threading.Lock()
-    worker = Worker(live_board, {"t": lambda task: lock.locked()}, start_method="spawn")
-    with pytest.raises(InvalidInput, match=r"pickle '_thread\.lock'.*leave out start_method"):
+    rows = (n for n in range(3))
+    worker = Worker(live_board, {"t": lambda task: next(rows)}, start_method="spawn")
+    with pytest.raises(InvalidInput, match=r"pickle 'generator'.*leave out start_method"):
         worker.run(drain=True)
 
 
@@ -194,33 +197,143 @@ def test_sentinels_keep_their_identity_in_a_fresh_process(rig):
     assert output == "[True, True]\n"
 
 
+CONFIG = """
+import dataclasses, os, sqlite3, ssl, threading
+
+@dataclasses.dataclass
+class Settings:
+    rate: float = 1.0
+
+class Flags:
+    DEBUG = False
+
+class Client:
+    def __init__(self): self.tls, self.key = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT), None
+
+LIMIT = int(os.environ.get("LIMIT", 1))
+DEFAULTS = CURRENT = dict(a=1)
+WORDS = set("abcdefgh")
+settings, client, lock, model = Settings(), Client(), threading.Lock(), None
+holder = [settings]
+db = sqlite3.connect(":memory:", check_same_thread=False)
+
+def fetch(): return "real"
+def with_default(given=DEFAULTS): return given
+
+def load():
+    global model
+    model = {"weights": [1], "lock": threading.Lock(), "client": client}
+
+def counter():
+    seen = []
+    return lambda *more: seen.extend(more) or seen
+count = counter()
+"""
+JOBS = """
+import config, csv, decimal, os, swarm, tarfile
+from config import settings
+os.environ["IMPORTER"] = str(os.getpid())
+app = swarm.App("board")
+
+@app.task
+def read(expression: str) -> list:
+    import late
+    return [eval(expression), os.environ["IMPORTER"] == str(os.getpid())]
+"""
+# What the script does, what a task then evaluates, and its value.
+COPIED = [
+    ("config.LIMIT = 5", "config.LIMIT", 5),
+    ("config.NEW = 2", "config.NEW", 2),
+    ("config.CURRENT = {'b': 2}", "[config.DEFAULTS, config.CURRENT]", [{"a": 1}, {"b": 2}]),
+    ("config.WORDS.add('z')", "len(config.WORDS)", 9),
+    ("config.settings.rate = 3", "[settings.rate, config.holder[0] is settings]", [3, True]),
+    ("config.Flags.DEBUG = True", "config.Flags.DEBUG", True),
+    ("config.fetch = lambda: 'fake'", "config.fetch()", "fake"),
+    ("config.load()", "config.model['client'] is config.client", True),
+    ("config.count(1)", "config.count()", [1]),
+    ("late.TABLE['k'] = 1", "late.TABLE", {"k": 1}),
+    ("tarfile.ENCODING = 'ascii'", "tarfile.ENCODING", "ascii"),
+    ("decimal.getcontext().prec = 3", "str(decimal.Decimal(1) / 3)", "0.333"),
+    ("csv.field_size_limit(7)", "csv.field_size_limit()", 7),
+]
+NOT_COPIED = [
+    ("config.client.key = 'k'", "config.client.key", "k"),
+    ("config.model = config.Client()", "config.model is not None", True),
+    ("config.DEFAULTS['a'] = 2", "config.with_default()", {"a": 2}),
+    (
+        "config.db.execute('create table t(x)')",
+        "len(list(config.db.execute('select * from t')))",
+        0,
+    ),
+]
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("client", ["range(3)", "threading.Lock()"])
-def test_what_the_script_changed_in_its_own_modules_holds_in_runners(rig, client):
-    Path("config.py").write_text("LIMIT: int = 1\nOPTIONS = {}\n")
+@pytest.mark.parametrize("cases", [COPIED, *([case] for case in NOT_COPIED)])
+def test_what_the_script_changed_in_modules_holds_in_runners(rig, cases):
+    for name, source in {"config": CONFIG, "jobs": JOBS, "late": "TABLE = dict()"}.items():
+        Path(f"{name}.py").write_text(source)
+    changes, expressions, values = zip(*cases, strict=True)
+    output = run_script(f"""
+        import config, csv, decimal, jobs, json, late, tarfile
+        {"; ".join(changes)}
+        with jobs.app.workers(processes=1):
+            print(json.dumps(jobs.read.map({expressions}).results()))
+    """)
+    assert json.loads(output) == [[value, cases is COPIED] for value in values]
+
+
+@pytest.mark.slow
+def test_a_handler_given_by_name_sees_what_the_script_changed(rig):
+    Path("config.py").write_text("OPTIONS = dict()")
+    Path("jobs.py").write_text("import config\ndef handle(task): return config.OPTIONS")
+    rig.post("t")
+    run_script(f"""
+        import swarm
+        from config import OPTIONS
+        OPTIONS["fast"] = True
+        board = swarm.TaskBoard({str(rig.board.storage_path)!r})
+        swarm.Worker(board, {{"t": "jobs:handle"}}).run(drain=True)
+    """)
+    assert rig.board.get("t").result == {"fast": True}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["a", "w"])
+def test_an_imported_module_keeps_its_file_its_hook_and_its_random_numbers(rig, mode):
     Path("jobs.py").write_text(
         dedent(f"""
-        import threading, config, swarm
-        from config import OPTIONS
-        app = swarm.App("board")
-        client = None
-
-        def connect():
-            global client
-            client = {client}
+        import atexit, random, swarm
+        app, numbers, out = swarm.App("board"), random.Random(1), open("out", "{mode}")
+        atexit.register(print, "hook")
 
         @app.task
-        def settings() -> list: return [config.LIMIT, OPTIONS, client is not None]
+        def draw(n: int) -> float:
+            out.write("row ")
+            return numbers.random()
         """)
     )
     output = run_script("""
-        import config, jobs
-        config.LIMIT, config.OPTIONS["fast"] = 5, True
-        jobs.connect()
-        with jobs.app.workers(processes=1):
-            print(jobs.settings.submit().result())
+        import jobs
+        print("header", file=jobs.out, flush=True)
+        with jobs.app.workers(processes=1, max_tasks_per_process=1):
+            print(len(set(jobs.draw.map([1, 2]).results())))
     """)
-    assert output == "[5, {'fast': True}, True]\n"
+    assert output.split() == ["2", "hook"]
+    assert Path("out").read_text().split() == ["header", "row", "row"]
+
+
+def test_a_fork_does_not_wait_for_the_programs_threads(live_board):
+    def handler(task):
+        with lock, reentrant:
+            return pool.submit(int, "7").result()
+
+    lock, reentrant = threading.Lock(), threading.RLock()
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(lambda: lock.acquire() and reentrant.acquire()).result()
+        task_id = live_board.post(Task(task_type="t", timeout=20, max_retries=0))
+        Worker(live_board, {"t": handler}).run(drain=True)
+    assert live_board.get(task_id).result == 7
 
 
 def test_forks_do_not_share_a_tcp_connection(live_board):

@@ -12,11 +12,11 @@ from swarm._util import lock_waits
 from swarm.errors import InvalidInput, SwarmError
 from swarm.task_board import TaskBoard
 from swarm.worker import log_records
-from swarm.worker.reports import Imported, ImportFailed
-from swarm.worker.runner import forked
+from swarm.worker.reports import Broken, Imported
+from swarm.worker.runner import generators
 from swarm.worker.runner.capture import Pipe
 from swarm.worker.runner.loop import Links, Runner
-from swarm.worker.settings import NotTransferred, Routes, Settings
+from swarm.worker.settings import Routes, Settings
 
 
 class Orders(NamedTuple):
@@ -44,16 +44,14 @@ def run_programs(links: Links, orders: Orders, routes: Routes) -> None:
 
 def run_inherited(links: Links, orders: Orders, can_use_streams: bool) -> None:
     """In a fork of a process that has the handlers."""
-    settings = orders.settings
-    assert settings.open_files
-    forked.disown_parent()
-    forked.keep_openmp_to_one_thread()
-    if settings.processes > 1:
-        forked.drop_tcp_connections()
+    inherited = orders.settings.inherited
+    assert inherited
+    inherited.take_over(is_shared=orders.settings.processes > 1)
     runner = orders.runner(links, can_use_streams)
-    runner.kept_files.inherited = settings.open_files
+    runner.kept_files.inherited = inherited.files
+    inherited.watch_for_hangs(lambda error: runner.announce(Broken(pickle.dumps(error))))
     _serve(runner, orders)
-    forked.shut_down(settings.open_files)
+    inherited.shut_down()
 
 
 def run_fresh(links: Links, orders: Orders) -> None:
@@ -83,7 +81,7 @@ def _serve(runner: Runner, orders: Orders) -> None:
         except Exception as error:
             cause = f"a runner cannot load the handlers: {type(error).__name__}: {error}"
             reason = error if isinstance(error, SwarmError) else InvalidInput(cause)
-            runner.announce(ImportFailed(pickle.dumps(reason)))
+            runner.announce(Broken(pickle.dumps(reason)))
             return
         with suppress(ConnectionError):
             runner.announce(Imported(routes.handled_types))
@@ -94,17 +92,18 @@ def _serve(runner: Runner, orders: Orders) -> None:
 
 def _load(runner: Runner, orders: Orders) -> tuple[TaskBoard, Routes]:
     settings = orders.settings
-    if settings.snapshot is None:
-        return orders.board, settings.routes.imported(orders.board)
-    from swarm.worker.snapshot import Snapshot
+    board, routes, inherited = orders.board, settings.routes, settings.inherited
+    if settings.snapshot:
+        from swarm.worker.snapshot import restoring
 
-    snapshot = settings.snapshot
-    if isinstance(snapshot, bytes):
-        try:
-            snapshot = Snapshot.unpickled(snapshot)
-        except (Exception, SystemExit) as error:
-            raise NotTransferred(f"{type(error).__name__}: {error}") from None
-    routes = replace(settings.routes, handlers=snapshot.handlers).imported(snapshot.board)
-    snapshot.logging.install(runner.send_record)
-    snapshot.reseed(settings.ordinal, orders.ordinal)
-    return snapshot.board, routes
+        with restoring(settings.snapshot) as snapshot:
+            board = snapshot.board
+            routes = replace(routes, handlers=snapshot.handlers).imported(board)
+        snapshot.logging.install(runner.send_record)
+    elif inherited:
+        inherited.logging.install(runner.send_record)
+    else:
+        routes = routes.imported(board)
+    found = inherited.generators if inherited else generators.find()
+    generators.reseed(found, settings.ordinal, orders.ordinal)
+    return board, routes

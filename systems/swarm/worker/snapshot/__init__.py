@@ -4,19 +4,31 @@ A fresh process gets it pickled, with the functions of a script or a notebook by
 cannot be pickled, such as a connection that a handler uses, runners are forks of the program.
 """
 
-import gc
-import io
+import atexit
 import pickle
-import random
 import sys
-from dataclasses import dataclass, field
-from typing import Any, Self
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
 
 from swarm._execution.handlers import Handler
 from swarm.task_board import TaskBoard
 from swarm.worker.log_records import LoggingCopy
-from swarm.worker.snapshot import changed_globals
-from swarm.worker.snapshot.pickler import Pickler, generator_types
+from swarm.worker.settings import NotTransferred
+from swarm.worker.snapshot.digests import is_users_module
+from swarm.worker.snapshot.modules import Capture, Restoration
+
+_NOT_THE_USERS = {"swarm", *sys.stdlib_module_names}
+# Settings of the standard library that change results: the module, its getter and its setter.
+_SETTINGS = (
+    ("sys", "getrecursionlimit", "setrecursionlimit"),
+    ("sys", "get_int_max_str_digits", "set_int_max_str_digits"),
+    ("csv", "field_size_limit", "field_size_limit"),
+    ("decimal", "getcontext", "setcontext"),
+    ("socket", "getdefaulttimeout", "setdefaulttimeout"),
+)
 
 
 @dataclass
@@ -24,49 +36,66 @@ class Snapshot:
     board: TaskBoard
     handlers: dict[str, Handler]
     logging: LoggingCopy
-    generators: list[Any] = field(default_factory=list)  # of random numbers; see `reseed`
 
-    def pickled(self) -> bytes:
-        """Raises if a fresh process could not have all of it."""
+    def pickled(self, is_lenient: bool) -> tuple[bytes, bool]:
+        """Raises if a fresh process could not have all of it. `is_lenient` is as for Restoration.
+
+        Also returns whether only a fresh process can tell that for sure.
+        """
         if not sys.executable or hasattr(sys, "frozen"):
             raise pickle.PicklingError("this program has no Python interpreter to start")
-        file = io.BytesIO()
-        pickler = Pickler(file)
-        pickler.dump((self, sys.getrecursionlimit()))
-        pickler.dump(changed_globals.find(list(pickler.modules)))
-        pickler.dump((list(pickler.generators), dict(pickler.defined_in_main)))
-        return file.getvalue()
-
-    @classmethod
-    def unpickled(cls, data: bytes) -> Self:
-        unpickler = pickle.Unpickler(io.BytesIO(data))
-        snapshot: Self
-        snapshot, recursion_limit = unpickler.load()
-        changed_globals.restore(unpickler.load())
-        snapshot.generators, defined_in_main = unpickler.load()
-        sys.setrecursionlimit(recursion_limit)
-        # So that a handler can itself pickle them, as when it saves a model.
-        vars(sys.modules["__main__"]).update(defined_in_main)
-        return snapshot
-
-    def find_generators(self) -> None:
-        """Before a fork, which copies all that the process has."""
-        kinds = generator_types()
-        self.generators = [each for each in gc.get_objects() if issubclass(type(each), kinds)]
-
-    def reseed(self, *salt: int) -> None:
-        """Give each copied generator a stream of its own, or all runners would draw the same.
-
-        The new seed comes from the old state, so a seeded program stays repeatable.
-        """
-        for generator in self.generators:
-            if isinstance(generator, random.Random):
-                generator.seed(f"{generator.getrandbits(128)} {salt}")
-            elif hasattr(generator, "bit_generator"):
-                generator.bit_generator.state = _derived_state(generator.bit_generator, salt)
-            else:  # a RandomState. This also drops the normal variate that it may have in store
-                generator.set_state(_derived_state(generator._bit_generator, salt))
+        capture = Capture({each.package for each in self.handlers.values()} - _NOT_THE_USERS)
+        settings = [
+            (module, setter, getattr(sys.modules[module], getter)())
+            for module, getter, setter in _SETTINGS
+            if module in sys.modules
+        ]
+        # The names come last, by when pickling the handlers has collected them.
+        data = capture.pickler.dumps((self, settings, capture.pickler.defined_in_main))
+        modules = capture.modules()
+        is_unsure = any(is_users_module(name) and each.globals for name, each in modules.items())
+        return pickle.dumps((modules, is_lenient, data)), is_unsure
 
 
-def _derived_state(bit_generator: Any, salt: tuple[int, ...]) -> Any:
-    return type(bit_generator)([*bit_generator.random_raw(4).tolist(), *salt]).state
+@contextmanager
+def restoring(pickled: bytes) -> Iterator[Snapshot]:
+    """In a runner. Modules that the block imports get their state too. Raises NotTransferred."""
+    modules, is_lenient, data = pickle.loads(pickled)
+    restoration = Restoration(modules, is_lenient)
+    with _without_exit_hooks_of(modules):
+        with _transferring():
+            snapshot, settings, defined_in_main = restoration.loads(data)
+            # So that a handler can itself pickle them, as when it saves a model.
+            vars(sys.modules["__main__"]).update(defined_in_main)
+        yield snapshot
+        with _transferring():
+            restoration.restore_imported()
+            for module, setter, value in settings:
+                getattr(import_module(module), setter)(value)
+
+
+@contextmanager
+def _transferring() -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        raise NotTransferred(f"{type(error).__name__}: {error}") from None
+
+
+@contextmanager
+def _without_exit_hooks_of(modules: Iterable[str]) -> Iterator[None]:
+    """The program has imported these too, and runs its own modules' hooks when it exits."""
+    register, skipped = atexit.register, set(modules)
+
+    def register_unless_skipped(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        if not (caller in skipped and is_users_module(caller)):
+            register(function, *args, **kwargs)
+        return function
+
+    atexit.register = register_unless_skipped  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        atexit.register = register
+        skipped.clear()  # for those who imported the function by name

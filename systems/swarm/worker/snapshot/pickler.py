@@ -3,9 +3,9 @@
 import io
 import marshal
 import pickle
-import random
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache, lru_cache, reduce
 from importlib import import_module
@@ -15,28 +15,51 @@ from typing import Any
 
 import cloudpickle
 
+from swarm.worker.snapshot.digests import Place
+
 _CACHED_FUNCTION: Any = type(cache(len))  # which pickle would look up by name
+_LOCKS: dict[type, Any] = {type(make()): make for make in (threading.Lock, threading.RLock)}
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """It also notes the random generators, modules and names of `__main__` that it meets."""
+    """It sends the objects in `places` by reference, and notes what else it meets."""
 
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file)
-        self.generators: list[Any] = []
+    def __init__(self, places: Mapping[int, Place]) -> None:
+        self._file, self._places = io.BytesIO(), places
+        super().__init__(self._file)
         self.defined_in_main: dict[str, object] = {}
-        self._generator_types = generator_types()
         self.modules: set[str] = set()  # that a fresh process will import
+        self.code: list[CodeType] = []
+        self._own_place: Place | None = None
+        self._import_obstacle = cache(import_obstacle)
         self._sentinels: Callable[[type], dict[int, tuple[str, str]]] = cache(_sentinels)
 
+    def dumps(self, value: object, own_place: Place | None = None) -> bytes:
+        self._own_place = own_place
+        try:
+            self.dump(value)
+            return self._file.getvalue()
+        finally:
+            self.clear_memo()
+            self._file.seek(0)
+            self._file.truncate()
+
+    def persistent_id(self, value: object) -> str | None:
+        if (place := self._places.get(id(value))) is None or place == self._own_place:
+            return None
+        self.modules.add(place[0])
+        return ":".join(place)
+
     def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, self._generator_types):
-            self.generators.append(value)
-        elif isinstance(value, CodeType):  # cloudpickle drops the file name, which tracebacks need
+        kind = type(value)
+        if kind in _LOCKS:  # it guards the runner's own copy of the data
+            return _LOCKS[kind], ()
+        if kind is CodeType:  # cloudpickle drops the file name, which tracebacks need
+            self.code.append(value)
             return marshal.loads, (marshal.dumps(value),)
-        elif isinstance(value, ModuleType):
+        if issubclass(kind, ModuleType):
             self._will_import(value.__name__)
-        elif isinstance(value, type | FunctionType):
+        elif issubclass(kind, type | FunctionType):
             module, name = value.__module__, value.__qualname__
             if module == "__main__":
                 if vars(sys.modules[module]).get(name) is value:
@@ -45,17 +68,29 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 self._will_import(module)
                 if depth := _depth_under_decorators(value, module, name):
                     return _imported, (module, name, depth)
-        elif isinstance(value, _CACHED_FUNCTION) and _goes_by_value(value):
-            return _cached, (value.__wrapped__, value.cache_parameters())
-        elif (place := self._sentinels(type(value)).get(id(value))) is not None:
+        elif kind is _CACHED_FUNCTION:
+            if _goes_by_value(value):
+                return _cached, (value.__wrapped__, value.cache_parameters())
+            self._will_import(value.__module__)
+        elif (place := self._sentinels(kind).get(id(value))) and place != self._own_place:
             self._will_import(place[0])
             return _imported, place
         return super().reducer_override(value)
 
     def _will_import(self, module: str) -> None:
-        if module not in self.modules:
-            _check_importable(module)
-            self.modules.add(module)
+        if obstacle := self._import_obstacle(module):
+            raise pickle.PicklingError(obstacle)
+        self.modules.add(module)
+
+
+class Unpickler(pickle.Unpickler):
+    def __init__(self, data: bytes, resolve: Callable[[Place], object]) -> None:
+        super().__init__(io.BytesIO(data))
+        self._resolve = resolve
+
+    def persistent_load(self, reference: str) -> object:
+        module, _, name = reference.partition(":")
+        return self._resolve((module, name))
 
 
 def _goes_by_value(function: Any) -> bool:
@@ -89,23 +124,18 @@ def _has_no_state(value: object) -> bool:
     return False
 
 
-def generator_types() -> tuple[type, ...]:
-    numpy = sys.modules.get("numpy.random")
-    return (random.Random, *((numpy.Generator, numpy.RandomState) if numpy else ()))
-
-
-def _check_importable(name: str) -> None:
-    """Raise if importing this module in a fresh process would fail, or start the worker again."""
+def import_obstacle(name: str) -> str | None:
+    """Why importing this module in a fresh process would fail, or start the worker again."""
     if name == "__main__":
-        raise pickle.PicklingError("a handler uses the main script as a module")
+        return "a handler uses the main script as a module"
     for frame, _ in walk_stack(sys._getframe()):
         if frame.f_code.co_name == "<module>" and frame.f_globals.get("__name__") == name:
-            raise pickle.PicklingError(f"the module {name} starts workers when it is imported")
+            return f"the module {name} starts workers when it is imported"
     package = name.partition(".")[0]
     ours = getattr(sys.modules.get(package), "__spec__", None)
     found = next(filter(None, (each.find_spec(package, None) for each in sys.meta_path)), None)
-    if not (ours and found and found.origin == ours.origin):
-        raise pickle.PicklingError(f"the module {name} is not on sys.path")
+    is_found = ours and found and found.origin == ours.origin
+    return None if is_found else f"the module {name} is not on sys.path"
 
 
 def _depth_under_decorators(function: object, module: str, name: str) -> int:

@@ -131,8 +131,8 @@ class Dispatcher:
         for runner, finished in heard:
             self._record(runner, finished)
         for runner, finished in heard:
-            if not runner.has_run_a_task:
-                self._check_import(runner)
+            if runner.error or not runner.has_run_a_task:
+                self._check_fitness(runner)
             if runner.is_gone:
                 self.remove_exited(runner)
             elif finished and self._may_have_left_processes(runner, finished):
@@ -170,10 +170,12 @@ class Dispatcher:
         was_stopped = any(claim.forced_ending is not None for claim, _, _ in finished)
         return was_stopped and len(process_tree.members(self._run_id, [runner.pid])[runner.pid]) > 1
 
-    def _check_import(self, runner: RunnerProcess) -> None:
-        """Raise if a runner could not import the handlers, or found some missing."""
-        if runner.import_error:
-            raise SwarmError(f"a new runner cannot load the handlers: {runner.import_error}")
+    def _check_fitness(self, runner: RunnerProcess) -> None:
+        """Raise if a runner cannot go on, or found some handlers missing."""
+        if runner.error and runner.is_ready:
+            raise runner.error
+        if runner.error:
+            raise SwarmError(f"a new runner cannot load the handlers: {runner.error}")
         if runner.imported.types and (
             missing := set(self._pool.routes.handled_types).difference(runner.imported.types)
         ):

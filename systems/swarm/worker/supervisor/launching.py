@@ -37,7 +37,7 @@ class Launcher:
         try:
             if not loads_handlers:
                 return channel.fork(partial(start.run_programs, links, orders, self.routes))
-            if settings.open_files:
+            if settings.inherited:
                 return fork_program(settings, partial(start.run_inherited, links, orders))
             if self._forks_are_fresh and find_spec("_ctypes"):
                 return channel.fork(partial(start.run_fresh, links, orders))

@@ -78,11 +78,11 @@ class Pool:
                 if runner.is_ready:
                     return runner.imported
             for runner in self.runners:
-                if runner.import_error or runner.has_exited():
+                if runner.error or runner.has_exited():
                     runner.receive(everything=True)  # it may have said why
                     how = describe_exit(runner.exit_status())
                     cause = f"a runner {how} while it was importing the handlers"
-                    raise runner.import_error or SwarmError(cause)
+                    raise runner.error or SwarmError(cause)
         return None
 
     def fill(self) -> None:

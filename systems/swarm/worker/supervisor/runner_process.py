@@ -22,8 +22,8 @@ from swarm.worker.console import Outlet
 from swarm.worker.reports import (
     STDERR,
     STDOUT,
+    Broken,
     Imported,
-    ImportFailed,
     Lent,
     Logged,
     Output,
@@ -69,7 +69,7 @@ class RunnerProcess:
         self.number, self.is_ready = number, is_ready
         self.waits = waits  # the time that it, or what it started, has waited for the board
         self.imported = Imported(())
-        self.import_error: SwarmError | None = None
+        self.error: SwarmError | None = None
         self.is_gone = self.has_run_a_task = self.is_retiring = False
         self.exit_by = math.inf
         self._store, self._outlet = store, outlet
@@ -181,8 +181,8 @@ class RunnerProcess:
                 self.claims[number].is_timed = False
             elif isinstance(content, Imported):
                 self.is_ready, self.imported = True, content
-            elif isinstance(content, ImportFailed):
-                self.import_error = pickle.loads(content.pickled_error)
+            elif isinstance(content, Broken):
+                self.error = pickle.loads(content.pickled_error)
         if finished:
             self.has_run_a_task = True
             self.tasks_left -= len(finished)

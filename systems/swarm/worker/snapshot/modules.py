@@ -1,0 +1,229 @@
+"""Giving a fresh process's modules the state that they have in the program.
+
+The program sends a digest of each global, and a pickle if it has one. The runner imports the
+module, and replaces each global whose digest differs. If it cannot, runners must be forks.
+
+In the user's own modules, that covers every global and class attribute. In the libraries that those
+import, it covers public globals that hold a plain value or a user's function.
+"""
+
+import dis
+import pickle
+import sys
+from collections.abc import Iterator
+from functools import reduce
+from importlib import import_module
+from inspect import unwrap
+from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
+
+from swarm.task_board import TaskBoard
+from swarm.worker.snapshot.digests import PLAIN, Digest, Place, is_of_an_app, is_users_module
+from swarm.worker.snapshot.pickler import Pickler, Unpickler, import_obstacle
+
+_ABSENT = object()
+_IMPORT = dis.opmap["IMPORT_NAME"]
+
+
+class Global(NamedTuple):
+    digest: bytes | None
+    references: list[Place]
+    kind: str
+    pickled: bytes | None
+
+
+class Module(NamedTuple):
+    globals: dict[str, Global]
+    imports: set[str]  # what its functions import when they run
+
+
+class Capture:
+    """In the program: pickles the handlers, and then takes the modules that they may use."""
+
+    def __init__(self, packages: set[str]) -> None:
+        """`packages` count as the user's own even if they are installed."""
+        names = [n for n in list(sys.modules) if is_users_module(n) or _package(n) in packages]
+        self._own = {name: dict(_globals(name)) for name in names if not import_obstacle(name)}
+        self._places: dict[int, Place] = {}
+        for module, scope in self._own.items():
+            for name, value in scope.items():
+                if _has_identity(value):
+                    self._places.setdefault(id(value), (module, name))
+        self.pickler = Pickler(self._places)
+
+    def modules(self) -> dict[str, Module]:
+        """Call it after pickling the handlers. What their own code imports is under `__main__`."""
+        taken = {"__main__": Module({}, self._imports())}
+        wanted = self.pickler.modules
+        wanted.update(taken["__main__"].imports)
+        for value in list(vars(sys.modules["__main__"]).values()):  # what the script could change
+            if _is_module(value):
+                wanted.add(vars(value).get("__name__", ""))
+            elif place := self._places.get(id(value)):
+                wanted.add(place[0])
+            elif issubclass(type(value), type | FunctionType) and value.__module__ in self._own:
+                wanted.add(value.__module__)
+        while names := (wanted & sys.modules.keys()) - taken.keys():
+            for name in names:
+                taken[name] = self._module(name)
+                wanted |= taken[name].imports
+                if name in self._own:  # `import a.b` binds only `a`
+                    wanted.update(each for each in self._own if each.startswith(f"{name}."))
+        return taken
+
+    def _module(self, module: str) -> Module:
+        scope = self._own[module] if module in self._own else _options(module)
+        taken = {name: self._global((module, name), value) for name, value in scope.items()}
+        return Module(taken, self._imports())
+
+    def _global(self, place: Place, value: Any) -> Global:
+        digest = Digest(value, self._places, place)
+        if digest.is_rewritten_file:
+            raise pickle.PicklingError(f"importing {place[0]} again could empty its {place[1]}")
+        try:
+            pickled = None if is_of_an_app(value) else self.pickler.dumps(value, place)
+        except Exception:
+            pickled = None
+        function = getattr(value, "__func__", value) if type(value) is classmethod else value
+        if type(function) in (FunctionType, staticmethod) or is_of_an_app(function):
+            function = unwrap(function)
+            if type(function) is FunctionType and function.__module__ in self._own:
+                self.pickler.code.append(function.__code__)
+        return Global(digest.value, digest.references, type(value).__qualname__, pickled)
+
+    def _imports(self) -> set[str]:
+        """The modules that the code met since the last call may import."""
+        words = {word for code in self.pickler.code for word in _import_words(code)}
+        self.pickler.code.clear()
+        last_parts = {word.rpartition(".")[2] for word in words}
+        return {name for name in self._own if name.rpartition(".")[2] in last_parts} | {
+            name for name in words & sys.modules.keys() if not import_obstacle(name)
+        }
+
+
+class Restoration:
+    """In a runner. With `is_lenient`, what cannot be sent stays as importing made it."""
+
+    def __init__(self, modules: dict[str, Module], is_lenient: bool) -> None:
+        self._modules, self._is_lenient = modules, is_lenient
+        self._places: dict[int, Place] = {}
+        self._values: dict[Place, Any] = {}
+        self._referenced: set[Place] = set()
+
+    def loads(self, data: bytes) -> Any:
+        return Unpickler(data, self._reference).load()
+
+    def restore_imported(self) -> None:
+        left = self._modules.copy()
+        while names := [name for name in left if name in sys.modules]:
+            for module in names:
+                globals_, imports = left.pop(module)
+                for name in globals_:
+                    self._restore((module, name))
+                for name in imports:
+                    import_module(name)
+
+    def _reference(self, place: Place) -> Any:
+        self._restore(place)
+        self._referenced.add(place)
+        return self._values[place]
+
+    def _restore(self, place: Place) -> None:
+        if place in self._values:
+            return
+        *classes, name = place[1].split(".")
+        owner: Any = reduce(getattr, classes, import_module(place[0]))
+        theirs = self._modules[place[0]].globals[place[1]]
+        value = self._values[place] = vars(owner).get(name, _ABSENT)
+        self._note(value, place)
+        for reference in theirs.references:
+            self._reference(reference)
+        digest = Digest(value, self._places, place).value
+        if digest and digest == theirs.digest:
+            return
+        # Whatever already refers to the imported object would not see its replacement.
+        can_replace = theirs.pickled and place not in self._referenced and not _is_shared(value)
+        copy = self.loads(theirs.pickled) if theirs.pickled and can_replace else value
+        if copy is not value:
+            if self._places.get(id(value)) == place:
+                del self._places[id(value)]
+            setattr(owner, name, copy)
+            self._values[place] = copy
+            self._note(copy, place)
+        elif not (self._is_lenient and type(value).__qualname__ == theirs.kind):
+            raise pickle.PicklingError(
+                f"{'.'.join(place)} is not as importing makes it, and cannot be copied"
+            )
+
+    def _note(self, value: object, place: Place) -> None:
+        if _has_identity(value):
+            self._places.setdefault(id(value), place)
+
+
+def _globals(module: str) -> Iterator[tuple[str, Any]]:
+    for name, value in list(vars(sys.modules[module]).items()):
+        if name.isidentifier() and not name.startswith("__"):
+            is_submodule = _is_module(value) and sys.modules.get(f"{module}.{name}") is value
+            if not is_submodule:
+                yield name, value
+            if issubclass(type(value), type) and value.__module__ == module:
+                yield from ((f"{name}.{key}", each) for key, each in _attributes(value))
+
+
+def _attributes(kind: type) -> Iterator[tuple[str, Any]]:
+    for name, value in list(vars(kind).items()):
+        is_method = type(value) in (FunctionType, classmethod, staticmethod)
+        if is_method or not (name.startswith("__") or hasattr(type(value), "__get__")):
+            yield name, value
+
+
+def _options(library: str) -> dict[str, Any]:
+    """Its globals that a program may have set, as in `openai.api_key = ...`."""
+    if _package(library) in ("sys", "builtins", "swarm") or not _is_module(sys.modules[library]):
+        return {}
+    return {
+        name: value
+        for name, value in list(vars(sys.modules[library]).items())
+        if not name.startswith("_")
+        and (
+            type(value) in PLAIN
+            or (type(value) is FunctionType and is_users_module(value.__module__))
+        )
+    }
+
+
+def _import_words(code: CodeType) -> Iterator[str]:
+    if _IMPORT in code.co_code[::2]:
+        yield from (each.argval for each in dis.get_instructions(code) if "IMPORT_" in each.opname)
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            yield from _import_words(constant)
+        elif type(constant) is str and "import_module" in code.co_names:
+            yield constant
+
+
+def _has_identity(value: object) -> bool:
+    """Whether it matters that two names share it. Functions, classes and modules go by name."""
+    by_name = (type, ModuleType, FunctionType, classmethod, staticmethod, TaskBoard)
+    if value is _ABSENT or type(value) in PLAIN or type(value) in (tuple, frozenset):
+        return False
+    return not (issubclass(type(value), by_name) or is_of_an_app(value))
+
+
+def _is_shared(value: object) -> bool:
+    """Whether it is a library's own object, as after `from loguru import logger`."""
+    package = _package(str(type(value).__module__))
+    return _has_identity(value) and any(
+        value is each
+        for name, module in list(sys.modules.items())
+        if _package(name) == package and _is_module(module) and not is_users_module(name)
+        for each in list(vars(module).values())
+    )
+
+
+def _is_module(value: object) -> bool:
+    return issubclass(type(value), ModuleType)
+
+
+def _package(module: str) -> str:
+    return module.partition(".")[0]
