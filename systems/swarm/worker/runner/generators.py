@@ -18,7 +18,7 @@ def reseed(generators: list[Any], *salt: int) -> None:
 
     The new seed comes from the old state, so a seeded program stays repeatable.
     """
-    for generator in {*generators, random._inst}:  # type: ignore[attr-defined]
+    for generator in {*generators, random._inst}:
         if isinstance(generator, random.Random):
             generator.seed(f"{generator.getrandbits(128)} {salt}")
         elif hasattr(generator, "bit_generator"):

@@ -93,7 +93,7 @@ def _without_exit_hooks_of(modules: Iterable[str]) -> Iterator[None]:
             register(function, *args, **kwargs)
         return function
 
-    atexit.register = register_unless_skipped  # type: ignore[assignment]
+    atexit.register = register_unless_skipped
     try:
         yield
     finally:

@@ -111,7 +111,7 @@ def _state_of_function(function: FunctionType) -> list[Any]:
 
 
 def _state_of_object(value: Any) -> list[Any]:
-    kind = type(value)
+    kind: Any = type(value)
     if any(value is each for each in (os.environ, sys.stdin, sys.stdout, sys.stderr)):
         return []  # each process has its own
     if (sqlite := sys.modules.get("sqlite3")) and issubclass(kind, sqlite.Connection):

@@ -13,7 +13,7 @@ import sys
 from collections.abc import Iterator
 from functools import reduce
 from importlib import import_module
-from inspect import unwrap
+from inspect import getattr_static
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -84,11 +84,11 @@ class Capture:
             pickled = None if is_of_an_app(value) else self.pickler.dumps(value, place)
         except Exception:
             pickled = None
-        function = getattr(value, "__func__", value) if type(value) is classmethod else value
-        if type(function) in (FunctionType, staticmethod) or is_of_an_app(function):
-            function = unwrap(function)
-            if type(function) is FunctionType and function.__module__ in self._own:
-                self.pickler.code.append(function.__code__)
+        function = value
+        while getattr_static(function, "__wrapped__", None):  # which wakes no lazy proxy
+            function = function.__wrapped__
+        if type(function) is FunctionType and function.__module__ in self._own:
+            self.pickler.code.append(function.__code__)
         return Global(digest.value, digest.references, type(value).__qualname__, pickled)
 
     def _imports(self) -> set[str]:
