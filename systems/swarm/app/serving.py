@@ -37,6 +37,7 @@ class Server:
         self._upstream = Upstream()
         defaults = (each.default for each in inspect.signature(function).parameters.values())
         self._default_names = {str(each) for each in defaults if isinstance(each, str | PurePath)}
+        self.__module__ = function.__module__  # a worker asks whose code a handler is
 
     def handler(self) -> Callable[[Task], Any]:
         return self._run_async if self._is_async else self._run
