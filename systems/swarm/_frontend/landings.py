@@ -58,13 +58,10 @@ def recover(board: TaskBoard) -> None:
             landing.recover(board)
 
 
-def inherited(board: TaskBoard, parent_id: str | None, is_command: bool = False) -> Data:
-    """The defaults of a new task. Where work lands it meets conflicts, so it has retries."""
-    if not lands(board):
-        return {}
-    if parent := board.get(parent_id) if parent_id else None:
-        return parent.model_dump(include={"max_retries", "retry_delay"})
-    return {} if is_command else {"max_retries": store_of(board).read(git_work.default_retries)}
+def inherited(board: TaskBoard, parent_id: str | None) -> Data:
+    """Where work lands, a subtask has its parent's retries unless it is given others."""
+    parent = board.get(parent_id) if parent_id and lands(board) else None
+    return parent.model_dump(include={"max_retries", "retry_delay"}) if parent else {}
 
 
 def before_claim(board: TaskBoard, worktree: bool) -> None:

@@ -15,7 +15,7 @@ from swarm._operations.holding import Failure, Ticket
 from swarm._queries import git_work
 from swarm._rules import transitions
 from swarm._rules.titles import title
-from swarm._storage import Store, Transaction, View
+from swarm._storage import Filter, Store, Transaction, View
 from swarm._util.validation import check_size, storable
 from swarm.errors import ClaimLost, InvalidState, SwarmError, TaskChanged
 from swarm.task import RUNNING, WAITING, Progress, Review, Task, TaskStatus, dump, evolve, new_id
@@ -258,6 +258,17 @@ def set_aside(txn: Transaction, task_id: str, by: str, revision: int | None) -> 
         task = _noted(task, txn, f"its work on the branch {task.branch} was not landed", by)
         return txn.put(evolve(task, branch=None, review=None), "note")
     return task
+
+
+def turn_on(txn: Transaction, record: dict[str, Any]) -> None:
+    """Tasks from before the board landed get the retries that later ones have."""
+    former = txn.record(git_work.COLLECTION, git_work.ENABLED)
+    if former != record:
+        txn.put_record(git_work.COLLECTION, git_work.ENABLED, record)
+    if former is None:
+        waiting = filter(None, map(txn.task_at, list(txn.rows(Filter(WAITING)))))
+        for task in filter(git_work.lacks_retries, waiting):
+            txn.put(evolve(task, max_retries=git_work.DEFAULT_RETRIES), "update")
 
 
 def turn_off(txn: Transaction) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from swarm import _checkouts
 from swarm._rules import transitions
-from swarm._storage import Filter, View
+from swarm._storage import Filter, View, presence
 from swarm.errors import NotFound, PermissionDenied
 from swarm.task import Task, TaskStatus
 
@@ -19,7 +19,7 @@ ENABLED = "repository"  # the record exists while the board lands
 IN_FLIGHT = "in-flight"  # the record exists from just before main moves until the tasks complete
 
 WAITS = "the landing waits"  # begins the progress message of a landing that needs a person
-_DEFAULT_RETRIES = 3
+DEFAULT_RETRIES = 3
 
 
 def lands(view: View) -> bool:
@@ -32,7 +32,12 @@ def is_in_flight(view: View) -> bool:
 
 def default_retries(view: View) -> int:
     """For a coding task that is given none. Where work lands, conflicts are normal."""
-    return _DEFAULT_RETRIES if lands(view) else 0
+    return DEFAULT_RETRIES if view.indexed_record(COLLECTION, ENABLED) else 0
+
+
+def lacks_retries(task: Task) -> bool:
+    """Whether it has none, and is for a coding agent: not a command, or a call of a function."""
+    return bool(task.description) and not (task.argv or task.max_retries)
 
 
 def queue(view: View) -> list[Task]:
@@ -76,20 +81,39 @@ def is_inside_claim_on(task: Task) -> bool:
     return False
 
 
+def claimed_by_caller(view: View) -> set[str]:
+    """The tasks that were claimed over MCP by a client from which this process descends.
+
+    Such an agent's shell has no token, and may be in any folder.
+    """
+    here = os.uname().nodename, presence.pid_space()
+    runs = presence.runs(view.directory)
+    servers = [run for run in runs if "claimed" in run and (run["host"], run["pid_space"]) == here]
+    if not servers:
+        return set()
+    import psutil
+
+    ancestors = {process.pid for process in psutil.Process().parents()}
+    return {name for run in servers if run["client_pid"] in ancestors for name in run["claimed"]}
+
+
 def refuse_inside_claim(view: View, action: str) -> None:
     """Raises PermissionDenied if this process works for a task of a board that lands."""
-    if not (lands(view) and _may_be_inside_claim()):
+    if not lands(view):
         return
-    # An agent may go on after its claim has ended, as when its work waits for review.
-    held = filter(None, map(view.task_at, view.rows(Filter([TaskStatus.HELD]))))
-    inside = next(filter(is_inside_claim_on, chain(view.running(), held)), None)
+    claimed, inside = claimed_by_caller(view), set()
+    if claimed or _may_be_inside_claim():
+        # An agent may go on after its claim has ended, as when its work waits for review.
+        held = filter(None, map(view.task_at, view.rows(Filter([TaskStatus.HELD]))))
+        tasks = chain(view.running(), held)
+        inside = {t.task_id for t in tasks if t.task_id in claimed or is_inside_claim_on(t)}
     board, task_id = os.environ.get("SWARM_BOARD"), os.environ.get("SWARM_TASK_ID")
     if board and task_id and os.path.realpath(board) == view.directory.root:
-        inside = inside or view.task(task_id)
+        inside.add(task_id)
     if inside:
         raise PermissionDenied(
-            f"this runs for the task {inside.task_id!r}, and an agent may not {action}; ask a "
-            "person with `swarm hold`. If you are one, run it outside the task's worktree"
+            f"this runs for the task {min(inside)!r}, and an agent may not {action}; ask a person "
+            "with `swarm hold`. If you are one, use your own terminal, outside the task's worktree"
         )
 
 
@@ -98,7 +122,7 @@ def _may_be_inside_claim() -> bool:
     with suppress(OSError, NotFound):
         if (checkout := _checkouts.nearest(Path.cwd())) and checkout.is_linked:
             return True
-    return "SWARM_CLAIM_TOKEN" in os.environ or "SWARM_TASK_ID" in os.environ
+    return "SWARM_CLAIM_TOKEN" in os.environ
 
 
 def landed_stream(parent_id: str | None = None) -> str:

@@ -185,10 +185,16 @@ def _taken_in(git: Git, tip: str, mains: set[str]) -> Iterator[str]:
         lines = git("log", "--format=%H %at %ae", *revisions, "--").splitlines()
         return dict(line.partition(" ")[::2] for line in lines)
 
-    if own := set(authors(tip, "--not", *mains).values()):
-        for commit, author in authors(*mains, "--not", tip).items():
-            if author in own and _merge(git, tip, commit) == (git.tree_of(tip), []):
-                yield commit
+    def is_contained(commit: str) -> bool:
+        # The merge alone would pass a commit that undoes the one that was taken in.
+        unchanged = Merge(git.tree_of(tip), [])
+        if git.resolve(f"{commit}^") and apply(git, commit, unchanged.tree) != unchanged:
+            return False
+        return _merge(git, tip, commit) == unchanged
+
+    own = set(authors(tip, "--not", *mains).values())
+    lacking = authors(*mains, "--not", tip) if own else {}
+    return (commit for commit, author in lacking.items() if author in own and is_contained(commit))
 
 
 def _join(git: Git, one: str, other: str) -> str:

@@ -8,11 +8,10 @@ from pathlib import Path
 
 from swarm._operations import landing
 from swarm._queries.git_work import COLLECTION, ENABLED, lands, refuse_inside_claim
-from swarm._storage import Transaction
 from swarm._util.validation import Duration, check_text, names, to_seconds
 from swarm.errors import InvalidInput, InvalidState
 from swarm.landing.errors import GitError
-from swarm.landing.repository import LandingSettings, Repository, nearby, repository_of
+from swarm.landing.repository import LandingSettings, Repository, naming, nearby, repository_of
 from swarm.task_board import TaskBoard, store_of
 
 _OLDEST_GIT = (2, 38)  # for `merge-tree --write-tree`
@@ -85,12 +84,7 @@ def set_up(
         _store(repository, name, values)
     repository = Repository(repository.common_dir)
     record = {"path": str(repository.git.folder), "settings": repository.gate_digest}
-
-    def enable(txn: Transaction) -> None:
-        if txn.record(COLLECTION, ENABLED) != record:
-            txn.put_record(COLLECTION, ENABLED, record)
-
-    store_of(board).write(enable)
+    store_of(board).write(lambda txn: landing.turn_on(txn, record))
     return repository.settings
 
 
@@ -99,21 +93,16 @@ def turn_off(board: TaskBoard) -> None:
 
     Work that waits in the queue is put on hold.
     """
-
     store_of(board).read(lambda view: refuse_inside_claim(view, _CHANGE))
-    for repository in nearby(board):
-        if repository.board_path == board.storage_path.resolve():
-            _store(repository, "land", [])
+    if repository := naming(board):
+        _store(repository, "land", [])
     store_of(board).write(landing.turn_off)
 
 
 def is_configured_for(board: TaskBoard) -> bool:
     """Whether a repository's settings ask this board to land, as when it is made anew."""
     with suppress(GitError):
-        return any(
-            each.value("swarm.land") and each.board_path == board.storage_path.resolve()
-            for each in nearby(board)
-        )
+        return bool((repository := naming(board)) and repository.value("swarm.land"))
     return False
 
 

@@ -188,14 +188,19 @@ def repository_of(board: TaskBoard) -> Repository:
     record = store_of(board).read(lambda view: view.record(COLLECTION, ENABLED))
     if record is None:
         raise InvalidState(f"this board lands no work; set that up with {_HOW_TO_SET_UP}")
-    for repository in nearby(board):
-        if repository.board_path == board.storage_path.resolve():
-            repository.require_trusted()
-            return repository
+    if repository := naming(board):
+        repository.require_trusted()
+        return repository
     raise InvalidState(
         f"this board lands work in {record.get('path')}; run this from inside that repository, "
         f"or, if either has moved, run {_HOW_TO_SET_UP} there again"
     )
+
+
+def naming(board: TaskBoard) -> Repository | None:
+    """The nearby repository whose settings name this board."""
+    path = board.storage_path.resolve()
+    return next((each for each in nearby(board) if each.board_path == path), None)
 
 
 def nearby(board: TaskBoard) -> Iterator[Repository]:

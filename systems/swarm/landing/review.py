@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from swarm._operations import landing
 from swarm._operations.governing import Approver
 from swarm._queries import finding
-from swarm._queries.git_work import landed_commit, refuse_inside_claim
+from swarm._queries.git_work import claimed_by_caller, landed_commit, refuse_inside_claim
 from swarm._rules import transitions
 from swarm._util.validation import Duration, check_text
 from swarm.errors import InvalidInput, InvalidState, PermissionDenied
@@ -112,6 +112,8 @@ def queue_approved(
     check_text("a reason or a commit", reason, commit)
     repository, task = _look_up(board, task_id)
     if not (task.review and task.review.approved_by and transitions.is_landing(task)):
+        if not run_by and task.review and task_id in store_of(board).read(claimed_by_caller):
+            run_by = task.review.agent_id
         reviewer, seen = Approver.of(by, run_by), landing.Seen(revision, commit)
         upgraded = _as_one_commit(repository, task)
         outcome = store_of(board).write(

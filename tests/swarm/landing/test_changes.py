@@ -196,7 +196,8 @@ def test_the_check_sees_the_whole_tree_of_a_sparse_checkout(project):
 
 
 @pytest.mark.slow
-def test_what_an_agent_amended_into_its_commit_is_not_its_own_change(project):
+def test_what_an_agent_amended_into_its_commit_is_not_its_own_change(project, monkeypatch):
+    monkeypatch.setenv("GIT_AUTHOR_DATE", "2020-01-01T00:00")  # as for commits within one second
     project.commit({"old.txt": "the person's\n"})
     claim = project.claim("a").write({"a.txt": "a\n"})
     git("add", ".", cwd=claim.path), git("commit", "-q", "--amend", "-mWork", cwd=claim.path)

@@ -6,8 +6,9 @@ from swarm import InvalidState, Task, TaskBoard, landing
 from swarm._queries import git_work
 from swarm.landing.gate import Protection, plan_commands
 from swarm.landing.repository import repository_of
-from tests.swarm.cli.driving import data, refusal, swarm
+from tests.swarm.cli.driving import data, installed, refusal, swarm
 from tests.swarm.landing.project import git, write
+from tests.swarm.mcp.calling import over_stdio
 
 KEY = "-----BEGIN OPENSSH PRIVATE" + " KEY-----\nnot a key\n"
 
@@ -154,6 +155,22 @@ def test_inside_a_claim_an_agent_cannot_open_its_own_gate(project, monkeypatch, 
     assert refusal("approve", "a", "--by", "grace") == (1, "permission_denied")
     with TaskBoard(project.root.parent / "scratch") as scratch:  # as the project's own tests may
         assert scratch.mark_done(scratch.post(Task(task_type="t")))
+
+
+@pytest.mark.slow
+@pytest.mark.anyio
+async def test_nor_can_the_shell_of_an_agent_that_claimed_over_mcp(project):
+    data("init", "--review"), project.add("a"), project.add("other")
+    async with over_stdio(project.board.storage_path) as call:
+        assert installed("init", "--review").code == 0  # it has claimed nothing yet
+        proof = await call.claim(task_id="a")
+        write(project.board.get("a").worktree, {"a.txt": "a\n"})
+        assert (await call("done", **proof))["status"] == "HELD"
+        for command in ["init", "--no-review"], ["mark-done", "other"], ["approve", "a", "--by=b"]:
+            assert installed("--json", *command).error["code"] == "permission_denied"
+        data("approve", "a", "--by", "grace")  # this process does not descend from the client
+        assert installed("mark-done", "other").code == 0  # the claim is over
+    assert project.landed() == ["a"]
 
 
 @pytest.mark.slow

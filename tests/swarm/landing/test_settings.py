@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from swarm import landing
+from swarm import Task, landing
 from tests.swarm.cli.driving import data, refusal, swarm
 from tests.swarm.landing.project import git, write
 
@@ -94,3 +94,24 @@ def test_where_work_lands_coding_tasks_have_retries_unless_given_their_own(proje
     assert [project.board.get(name).max_retries for name in "abc"] == [3, 0, 0]
     data("init", "--no-land")
     assert data("add", "Plain", "--parent", "whole")["max_retries"] == 0
+
+
+def test_tasks_from_python_or_from_before_landing_have_retries_too(project):
+    def post(prefix):
+        kinds = {
+            "plain": {"description": "Fix it"},
+            "two": {"description": "Fix it", "max_retries": 2},
+            "command": {"description": "Run it", "argv": ["true"]},
+            "call": {"payload": {"x": 1}},
+        }
+        tasks = [Task(task_id=prefix + name, task_type="t", **kinds[name]) for name in kinds]
+        return [project.board.get(name).max_retries for name in project.board.post_many(tasks)]
+
+    assert post("late-") == [3, 2, 0, 0]
+    data("init", "--no-land")
+    assert post("early-") == [0, 2, 0, 0]
+    data("init", "--land", "main")
+    assert post("early-") == [3, 2, 0, 0]  # posting them again is still a repeat
+    project.add("once", description="Fix it", max_retries=0)
+    data("init", "--review")
+    assert project.board.get("once").max_retries == 0
