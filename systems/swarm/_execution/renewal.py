@@ -102,8 +102,8 @@ class RunRenewer(Renewer):
 
     def __init__(self, board: TaskBoard, agent_id: str) -> None:
         super().__init__(board)
-        self._presence = board.presence(agent_id)
-        self.run_id = self._presence.run_id
+        self.presence = board.presence(agent_id)
+        self.run_id = self.presence.run_id
 
     def close(self, crash: str | None = None) -> list[str]:
         """End the run and free its claims, whose ids are returned.
@@ -128,7 +128,7 @@ class RunRenewer(Renewer):
             _log.warning("claims are left for the next claimant to take over: %s", error)
             return []
         finally:
-            self._presence.close()
+            self.presence.close()
 
     def _claims(self, view: View) -> Iterable[Task]:
         return (task for task in view.running() if task.run_id == self.run_id)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from swarm._queries import git_work
 from swarm._storage import Row, Transaction, fold_id
 from swarm._util.validation import listed
 from swarm.errors import DependencyError, DuplicateTask, InvalidInput
@@ -32,6 +33,8 @@ def prepare(tasks: Iterable[Task]) -> list[Task]:
             raise InvalidInput(f"only a Task can be posted, not a {type(task).__name__}")
         copies[at] = copy = revalidated(task)
         copy.__dict__.update(fingerprint=fingerprint(copy), revision=0)
+        if "max_retries" not in task.model_fields_set and git_work.lacks_retries(copy):
+            copy.model_fields_set.discard("max_retries")  # `post` decides
         if at:
             copies[at] = _sharing_with(copies[0], copy)
     return copies
@@ -46,7 +49,8 @@ def _sharing_with(first: Task, task: Task) -> Task:
     for name in _CONTAINERS:
         if not (fields[name] or model[name]):
             fields[name] = model[name]
-    return unchecked(fields, task.model_extra, first.model_fields_set)
+    is_alike = ("max_retries" in task.model_fields_set) == ("max_retries" in first.model_fields_set)
+    return unchecked(fields, task.model_extra, (first if is_alike else task).model_fields_set)
 
 
 def post(txn: Transaction, tasks: Sequence[Task], skip_existing: bool = False) -> list[Posted]:
@@ -54,7 +58,7 @@ def post(txn: Transaction, tasks: Sequence[Task], skip_existing: bool = False) -
     txn.expect_new(len(tasks))
     duplicates = _duplicates(txn, tasks, skip_existing)
     redirected = {tasks[at].task_id: to for at, to in duplicates.items()} if duplicates else None
-    outcomes = []
+    retries, outcomes = git_work.default_retries(txn), []
     waiting: list[Task] = []
     plain: dict[str, Task] = {}  # new tasks that wait for nothing, to be added together
     for at, task in enumerate(tasks):
@@ -64,6 +68,8 @@ def post(txn: Transaction, tasks: Sequence[Task], skip_existing: bool = False) -
         if redirected and task.depends_on:
             awaited = (redirected.get(name, name) for name in task.depends_on)
             task = evolve(task, depends_on=list(dict.fromkeys(awaited)))
+        if retries and "max_retries" not in task.model_fields_set:
+            task = evolve(task, max_retries=retries)
         name, waits = fold_id(task.task_id), task.depends_on or task.after_children_of
         if plain and (waits or name in plain or len(plain) >= _STEP):
             txn.add_all(list(plain.values()))

@@ -30,7 +30,7 @@ def add(call: Call, text: str | None, file: str | None, **options: Any) -> None:
     if options["argv"] is None or text is not None or file is not None:
         options["description"] = inputs.required_text(text, file, "the description")
     fields = new_task_fields(options)
-    defaults = landings.inherited(call.board, options["parent_id"], bool(options["argv"]))
+    defaults = landings.inherited(call.board, options["parent_id"])
     task = Task(**defaults | fields)
     task_id, new = call.board.post_new(task)
     if not (new or call.json) and options["unique"]:

@@ -4,7 +4,7 @@ import threading
 
 from swarm._execution.renewal import RunRenewer
 from swarm._frontend import claims, location
-from swarm._frontend.landings import BackgroundLandings
+from swarm._frontend.landings import BackgroundLandings, lands
 from swarm.task_board import TaskBoard
 
 
@@ -14,8 +14,10 @@ class Connection:
     A missing board is then an error that the model can read, and can fix without a restart.
     """
 
-    def __init__(self, board_option: str | None, agent_id: str) -> None:
-        self.agent_id = agent_id
+    def __init__(
+        self, board_option: str | None, agent_id: str, client_pid: int | None = None
+    ) -> None:
+        self.agent_id, self._client_pid = agent_id, client_pid
         self.landings = BackgroundLandings()
         self.claimed_as: dict[str, str] = {}  # by task id, the name under which it last claimed
         self._board_option = board_option
@@ -39,6 +41,15 @@ class Connection:
                 self._renewer = RunRenewer(board, self.agent_id)
                 self._renewer.start()
             return self._renewer.run_id
+
+    def record_claim(self, task_id: str, name: str) -> None:
+        """Where work lands, the client's other processes then count as inside the claim."""
+        is_guarded = lands(self.board)
+        with self._lock:
+            self.claimed_as[task_id] = name
+            if is_guarded and self._renewer:
+                claimed = list(self.claimed_as)
+                self._renewer.presence.announce(client_pid=self._client_pid, claimed=claimed)
 
     def close(self) -> None:
         self.landings.close()

@@ -61,7 +61,7 @@ def serve(board_option: str | None, agent_id: str) -> None:
         connection.close()
         os._exit(128 + number)  # The thread that reads stdin cannot be interrupted.
 
-    with closing(Connection(board_option, agent_id)) as connection:
+    with closing(Connection(board_option, agent_id, os.getppid())) as connection:
         try:
             _log.debug("serving %s as run %s", connection.board, connection.run_id)
         except SwarmError as error:

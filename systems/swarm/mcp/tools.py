@@ -81,10 +81,9 @@ class AddTool(Tool):
     def run(self, connection: Connection) -> Data:
         # A parent added by this call gives nothing, or repeating the call would post other tasks.
         parents = {new.parent_id for new in self.tasks} - {new.task_id for new in self.tasks}
-        parents.add(None)
         defaults = {parent: landings.inherited(connection.board, parent) for parent in parents}
         ids = connection.board.post_many(
-            Task(**defaults.get(new.parent_id, defaults[None]) | new.model_dump(exclude_none=True))
+            Task(**defaults.get(new.parent_id, {}) | new.model_dump(exclude_none=True))
             for new in self.tasks
         )
         shown = truncation.first(ids, truncation.REPLY_BYTES)
@@ -112,7 +111,7 @@ class ClaimTool(_AgentTool):
             wait=min(self.wait, _LONGEST_WAIT),
             run_id=connection.run_id,
         )
-        connection.claimed_as[task.task_id] = self.reader(connection)
+        connection.record_claim(task.task_id, self.reader(connection))
         with claims.handing_over(connection.board, task):
             return _compact(landings.prepare_work(connection.board, task, here=not self.worktree))
 
