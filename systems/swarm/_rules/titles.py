@@ -69,10 +69,12 @@ def spell(data: Any, limit: int = 4000) -> str:
     elif not isinstance(data, (dict, list)):
         text = _json(data[:limit] if isinstance(data, str) else data)
     else:
-        text = ""
+        pieces, length = [], 0
         for piece in _pieces(data):
-            if len(text := text + piece) > limit:
+            pieces.append(piece)
+            if (length := length + len(piece)) > limit:
                 break
+        text = "".join(pieces)
     return text if len(text) <= limit else f"{text[:limit]}…"
 
 

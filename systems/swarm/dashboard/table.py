@@ -3,6 +3,8 @@
 import csv
 import heapq
 import json
+import re
+import sys
 import threading
 import time
 from collections.abc import Iterable, Iterator
@@ -20,6 +22,7 @@ from swarm._queries.job_rows import JobRow
 from swarm._queries.search import Words
 from swarm._rules import causes, titles
 from swarm._rules.titles import spell
+from swarm._values.tagged import untagged
 from swarm.dashboard.labels import told_apart
 from swarm.dashboard.tasks import statuses_of
 from swarm.task import TaskStatus
@@ -31,8 +34,8 @@ _CELL_WIDTH, _CELL_SENT = 30, 500  # characters
 _SECONDS_A_CALL, _ROWS_A_STEP, _SCANS_KEPT = 0.25, 500, 16
 _LAST = ("status", "seconds", "error")
 _GIVEN = "arguments."
-
-_Key = tuple[int, Any]
+_CSV_PART = 2**20  # characters
+_NUMBER = re.compile(r"-?(\d+(\.\d+)?(e[-+]?\d+)?|inf(inity)?)", re.IGNORECASE).fullmatch
 
 
 class TableQuery(BaseModel):
@@ -84,7 +87,7 @@ class Tables:
 
     def _shown(self, rows: list[JobRow]) -> Data:
         values = list(map(_cells, rows))
-        names = _columns(dict.fromkeys(chain.from_iterable(values)))[: -len(_LAST)]
+        names = _columns(dict.fromkeys(chain.from_iterable(values)))
         tasks = [row.task for row in rows]
         states = store_of(self._board).read(partial(browsing.states, tasks=tasks))
         return {
@@ -123,28 +126,27 @@ class _Scan:
             step = list(islice(self._rows, size))
             found = [row for row in step if _has(self._words, row)]
             self.read, self.matches = self.read + len(step), self.matches + len(found)
-            self.first = _ordered(self.first + found, query.sort, wanted)
+            self.first = list(_ordered(self.first + found, query.sort, wanted))
             self.is_done = len(step) < size or (not needs_all and self.read == wanted)
             if self.is_done or time.monotonic() > until:
                 return self.is_done
 
 
 def as_csv(board: TaskBoard, query: TableQuery) -> Iterator[str]:
-    """All the rows that match, in the table's order. The board is read before this returns."""
+    """All the matching rows, uncut, in the table's order. The board is read before this returns."""
     from swarm.plans.exporter import spreadsheet_cell
 
     words, names = Words(query.q), dict[str, None]()
     rows: Iterable[JobRow] = (row for row in _rows(board, query) if _has(words, row))
-    if query.sort:
-        rows = _ordered(rows, query.sort, None)
     waiting = TemporaryFile("w+", encoding="ascii")  # noqa: SIM115 - the header needs every row
-    for row in rows:
-        cells = {name: spreadsheet_cell(_plain(value)) for name, value in _cells(row).items()}
-        cells |= {"status": row.status, "seconds": spreadsheet_cell(row.seconds)}
-        cells |= {"error": spreadsheet_cell(row.error), "id": spreadsheet_cell(row.task.task_id)}
+    for row in _ordered(rows, query.sort, None):
+        cells = _cells(job_rows.whole(store_of(board), row))
         names.update(dict.fromkeys(cells))
-        waiting.write(json.dumps(cells) + "\n")
-    columns = [*_columns(name for name in names if name not in (*_LAST, "id")), "id"]
+        cells |= {name: getattr(row, name) for name in _LAST} | {"id": row.task.task_id}
+        print(
+            json.dumps({k: spreadsheet_cell(untagged(v)) for k, v in cells.items()}), file=waiting
+        )
+    columns = [*_columns(names), *_LAST, "id"]
 
     def text(records: Iterable[Iterable[str]]) -> str:
         csv.writer(buffer := StringIO()).writerows(records)
@@ -155,7 +157,7 @@ def as_csv(board: TaskBoard, query: TableQuery) -> Iterator[str]:
             # Excel reads a file as UTF-8 only after a byte order mark.
             yield "\ufeff" + text([map(spreadsheet_cell, _headings(columns))])
             waiting.seek(0)
-            while lines := list(map(json.loads, islice(waiting, 5000))):
+            while lines := list(map(json.loads, waiting.readlines(_CSV_PART))):
                 yield text([line.get(name, "") for name in columns] for line in lines)
 
     return parts()
@@ -185,8 +187,8 @@ def _is_object(data: Any) -> bool:
 
 
 def _columns(names: Iterable[str]) -> list[str]:
-    """The task, its arguments, its result, and then how it went."""
-    return [*sorted(names, key=lambda name: (name != "task", name.startswith("result"))), *_LAST]
+    """The task, then its arguments, and then its result."""
+    return sorted(names, key=lambda name: (name != "task", name.startswith("result")))
 
 
 def _headings(columns: list[str]) -> list[str]:
@@ -210,21 +212,23 @@ def _column(name: str, rows: list[dict[str, Any]]) -> Data:
 def _has(words: Words, row: JobRow) -> bool:
     if not words:
         return True
-    texts = [titles.label(row.arguments), row.error, titles.command_of(row.task)]
-    texts.append(spell(row.result) if row.status is TaskStatus.COMPLETED else None)
+    given = titles.arguments(row.arguments).items()
+    texts = [row.error, titles.command_of(row.task)]
+    texts += [f"{name}={spell(value, sys.maxsize)}" for name, value in given]
+    texts.append(spell(row.result, sys.maxsize) if row.status is TaskStatus.COMPLETED else None)
     if row.place is not None:  # the rest is the chunk's
         return words.are_in(texts, ())
     return words.are_in([*texts, row.task.description], [row.task.task_id])
 
 
-def _ordered(rows: Iterable[JobRow], sort: str, limit: int | None) -> list[JobRow]:
+def _ordered(rows: Iterable[JobRow], sort: str, limit: int | None) -> Iterable[JobRow]:
     """Stable. Numbers come before text, and empty cells come last, in either direction."""
     if not sort:
-        return list(islice(rows, limit))
+        return islice(rows, limit)
     column, is_descending = sort.removeprefix("-"), sort.startswith("-")
 
-    def key(row: JobRow) -> _Key:
-        value = getattr(row, column) if column in _LAST else _plain(_cells(row).get(column))
+    def key(row: JobRow) -> tuple[int, Any]:
+        value = getattr(row, column) if column in _LAST else _sortable(_cells(row).get(column))
         if value is None or value == "":
             kind, value = 2, 0
         else:
@@ -236,13 +240,15 @@ def _ordered(rows: Iterable[JobRow], sort: str, limit: int | None) -> list[JobRo
     return (heapq.nlargest if is_descending else heapq.nsmallest)(limit, rows, key=key)
 
 
-def _plain(data: Any) -> Any:
-    """JSON as it is, a NumPy number as a number, and any other tagged value in words."""
+def _sortable(data: Any) -> Any:
+    """A number of any type as a number, and any other value in words."""
     match data:
-        case {"@python": _, "dtype": _, "value": int() | float() as number}:
+        case {"@python": "Decimal" | "float", "value": str(text)} if _NUMBER(text):
+            return float(text)
+        case {"@python": _, "value": int() | float() as number}:
             return number
         case dict() | list():
-            return spell(data, 2**25)
+            return spell(data)
     return data
 
 

@@ -1,16 +1,20 @@
 """A job's table and its CSV."""
 
 import csv
+import json
 import random
+import sys
+from decimal import Decimal
 from io import StringIO
 
 import pytest
 
 from swarm import App, Task
-from swarm._storage import View
+from swarm._storage import View, side_files
 from swarm.dashboard import table, tasks
 from swarm.dashboard.labels import told_apart
 from swarm.dashboard.table import TableQuery, Tables
+from swarm.task_board import store_of
 from swarm.testing import run_inline
 
 
@@ -86,6 +90,56 @@ def test_a_chunked_map_has_a_row_for_each_input_and_its_first_page_reads_one_chu
     opened, task_at = [], View.task_at
     monkeypatch.setattr(View, "task_at", lambda *given: opened.append(given) or task_at(*given))
     assert (len(columns(board)["rows"]), len(opened)) == (25, 1)
+
+
+@pytest.fixture
+def long_cells():
+    before = csv.field_size_limit(sys.maxsize)
+    yield
+    csv.field_size_limit(before)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("chunk", [None, 2])
+def test_the_csv_has_arguments_and_results_from_side_files(board, long_cells, chunk):
+    app, long = App(board), "x" * 9_000_000
+
+    @app.task
+    def wrap(text: str) -> list[str]:
+        return [text, "end"]
+
+    wrap.map([long, "y"], job="job", chunk=chunk)
+    run_inline(board, app.handlers())
+    assert columns(board)["result"][0].endswith(" bytes>")
+    found = [(text, json.loads(result)) for text, result, *_ in saved(board)[1:]]
+    assert found == [(long, [long, "end"]), ("y", ["y", "end"])]
+
+
+def test_the_csv_has_all_of_a_commands_output_and_names_the_file_of_an_array(board):
+    out, err = (side_files.add(store_of(board), text, "bin") for text in (b"all of it", b"a\xff"))
+    array = {"@python": "numpy.ndarray", "shape": [2], **out}
+    run(board, [({"a": array}, {"output": "it", "stdout": out, "stderr": err})], argv=["make"])
+    header, row = saved(board)
+    assert header[:4] == ["a", "result.output", "result.stderr", "status"]
+    assert (json.loads(row[0]), row[1:3]) == (array, ["all of it", r"a\xff"])
+
+
+def test_the_filter_reads_long_values_to_their_end(board):
+    given = {f"a{n}": n for n in range(30)} | {"text": "x" * 5000 + " pin"}
+    run(board, [(given, None), ({}, ["x"] * 5000 + ["needle"])])
+    assert [columns(board, q=q)["matches"] for q in ("a29=29", "pin", "needle")] == [1, 1, 1]
+
+
+def test_decimals_and_infinities_sort_as_numbers(board):
+    app, values = App(board), [Decimal(10), float("inf"), Decimal("9.5"), float("-inf"), 11]
+
+    @app.task
+    def pick(n: int):
+        return values[n]
+
+    pick.map(range(5), job="job")
+    run_inline(board, app.handlers())
+    assert columns(board, sort="result")["arguments.n"] == list("32041")
 
 
 def test_no_cell_or_heading_of_the_csv_is_a_formula(board):
