@@ -40,6 +40,19 @@ def rows(
             yield _row(task)
 
 
+def whole(store: Store, row: JobRow) -> JobRow:
+    """The row with the JSON and the command's output that lie in side files. Arrays stay there."""
+    arguments = {name: side_files.whole(store, value) for name, value in row.arguments.items()}
+    result = side_files.whole(store, row.result)
+    if row.task.argv and isinstance(result, dict):
+        result = dict(result)
+        for stream, name in (("stdout", "output"), ("stderr", "stderr")):
+            if side_files.is_reference(result.get(stream)):
+                file = side_files.path(store, result.pop(stream))
+                result[name] = file.read_bytes().decode(errors="backslashreplace")
+    return row._replace(arguments=arguments, result=result)
+
+
 def counts(view: View, parent_id: str) -> dict[TaskStatus, int]:
     """How many rows have each status. It reads no file."""
     found = view.counts(parent_id)
