@@ -40,7 +40,8 @@ _PARALLELS = re.compile(  # those of GNU parallel 20221122 that we lack, with --
     """,
     re.VERBOSE | re.DOTALL,
 )
-_OPERATOR = re.compile(r"\d?>>?(&\d|[^\s<>]*)|&>|<|<\{.*|\|\|?|&&?|(\{\S*\})?;")
+_OPERATOR = re.compile(r"\s*(\d?>|<(?!.*>)|[|&;])|\{\S*\};\Z")  # at the start of a word
+_COMMAND_LINE = re.compile(r"[\s}](\d?>|[<|]|&&)|;\s|\$\(|`")
 _AS_ARGUMENT = """pass the input as an argument, as in sh -c 'gzip < "$1" > "$1.gz"' sh {}"""
 
 
@@ -94,7 +95,19 @@ class Template:
 
     def _parse_command(self) -> list[_Word]:
         code = scripts.positions(self.words)
-        return [self._parse(word, at in code) for at, word in enumerate(self.words)]
+        parsed = [self._parse(word, at in code) for at, word in enumerate(self.words)]
+        for at, (word, parts) in enumerate(zip(self.words, parsed, strict=True)):
+            # Any program may hand such a word to a shell, and GNU parallel would.
+            if (
+                parts != [word]
+                and _COMMAND_LINE.search(word)
+                and not (self._is_quoted or at in code)
+            ):
+                raise InvalidInput(
+                    f"{word!r:.80} has an input among shell syntax. If no shell will see it, add "
+                    f"-q. Otherwise {_AS_ARGUMENT}"
+                )
+        return parsed
 
     def _parse(self, word: str, is_code: bool) -> _Word:
         parts: _Word = []
@@ -166,13 +179,12 @@ def _without_shell_syntax(command: Sequence[str]) -> list[str]:
     GNU parallel hands the words to a shell, so one such as '>' would mean something else there.
     """
     first, *rest = command
-    words, syntax = [first], next(filter(_OPERATOR.fullmatch, rest), None)
+    code = scripts.positions(command)
+    texts = (word for at, word in enumerate(rest, 1) if at not in code or " " not in word)
+    words, syntax = [first], next(filter(_OPERATOR.match, texts), None)
     if not shutil.which(first):
-        try:
-            syntax = commands.shell_syntax(first) or syntax
-            words = shlex.split(first) or words
-        except ValueError as error:
-            raise InvalidInput(f"the command cannot be split into words: {error}") from None
+        syntax = commands.shell_syntax(first, "the command") or syntax
+        words = commands.words_of(first, "the command") or words
     if f"BASH_FUNC_{words[0]}%%" in os.environ:
         raise InvalidInput(
             f"{words[0]} is a function of bash, and no shell runs the command; write "

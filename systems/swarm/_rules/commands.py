@@ -22,7 +22,7 @@ _SYNTAX = re.compile(
     \d?[<>]+ | [|&]+ | [;()`$\n]          # redirections, lists and expansions
     | [*?] | \[\S+\]                      # globs
     | \{[^\s{}]*(,|\.\.)[^\s{}]*\}        # brace expansion
-    | (?<!\S)[~\#]                        # the home folder, and a comment
+    | (?<!\S)[~\#] | (?<=\w=)~(?=/)       # the home folder, and a comment
     | ^\w+=                               # a variable for the command
     | ^(cd|export|source|\.|eval|exec|set|ulimit|umask)(?!\S)
     """,
@@ -35,29 +35,42 @@ def split(line: str, what: str) -> list[str]:
 
     Raises InvalidInput for anything else that a shell would act on, since none will see the line.
     """
-    try:
-        words = shlex.split(line)
-    except ValueError as error:
-        raise InvalidInput(f"{what} cannot be split into words: {error}") from None
-    if syntax := shell_syntax(line):
+    if syntax := shell_syntax(line, what):
         shell = "bash" if syntax.startswith("{") else "sh"
         raise InvalidInput(
             f"{what} is not run by a shell, so {syntax!r} would be passed on as text. Quote it if "
             f"it is text, and otherwise name the shell: {shlex.join([shell, '-c', line]):.300}"
         )
-    return words
+    return words_of(line, what)
 
 
-def shell_syntax(line: str) -> str | None:
+def words_of(line: str, what: str) -> list[str]:
+    """Split a line at spaces and remove its quoting, whatever else it holds."""
+
+    def for_shlex(quoted: re.Match[str]) -> str:
+        """It would keep a continued line's break, and the backslash of "\\$"."""
+        text = quoted[0]
+        if text.startswith("'"):
+            return text
+        dropped = {"\\\n": ""} | ({"\\$": "$", "\\`": "`"} if text.startswith('"') else {})
+        return re.sub(r"(?s)\\.", lambda pair: dropped.get(pair[0], pair[0]), text)
+
+    try:
+        return shlex.split(_QUOTED.sub(for_shlex, line))
+    except ValueError as error:
+        raise InvalidInput(f"{what} cannot be split into words: {error}") from None
+
+
+def shell_syntax(line: str, what: str) -> str | None:
     """The first thing in a line, other than quoting, that a shell would act on."""
+    words = words_of(line, what)
     if found := _SYNTAX.search(_QUOTED.sub("'", line.strip())):
         return found[0]
-    # A shell expands $ inside double quotes too. In a script, that is left to the script's shell.
-    words = shlex.split(line)
-    code = [words[at] for at in scripts.positions(words)]
+    # A shell expands $ inside double quotes too. In the script of a shell, that shell does it.
+    code = [words[at] for at in scripts.positions(words, only_shells=True)]
     for quoted in _QUOTED.findall(line):
         found = quoted.startswith('"') and _EXPANSION.search(re.sub(r"\\.", "", quoted))
-        if found and not any(shlex.split(quoted)[0] in script for script in code):
+        if found and not any(words_of(quoted, what)[0] in script for script in code):
             return found[0][0]
     return None
 

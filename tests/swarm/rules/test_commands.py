@@ -1,5 +1,6 @@
 import os
 import shlex
+import subprocess
 
 import pytest
 
@@ -21,6 +22,10 @@ from swarm._rules import commands, scripts
         ("echo $HOME", "$"),
         ('echo "in $HOME"', "$"),
         ('sh -c "echo 1" "$(date)"', "$"),
+        ("""python -c "print('$HOME')" """, "$"),
+        ('sed -i "s/NAME/$USER/" notes', "$"),
+        ('ssh host "ls $PWD"', "$"),
+        ("dd if=disk of=~/disk.img", "~"),
         ("echo `date`", "`"),
         ("~/backup --all", "~"),
         ("tar cf a.tar ~", "~"),
@@ -55,10 +60,43 @@ def test_what_a_shell_would_leave_alone_is_only_split(line):
     assert commands.split(line, "--command") == shlex.split(line)
 
 
+def test_backslashes_mean_what_they_mean_to_a_shell():
+    line = r"""printf '[%s]' "\$5 \`a\` \\ \" \n" '\$' \$ a\ b """ + '\\\n "c\\\nd"'
+    ours, theirs = commands.split(line, "--command"), ["sh", "-c", line]
+    assert subprocess.check_output(ours) == subprocess.check_output(theirs)
+
+
 @pytest.mark.parametrize(
     "line",
     [
         "sh -c CODE sh data",
+        "zsh-5.9 -c CODE",
+        "sudo -iu CODE CODE",
+        "sudo --user ada -Hs CODE",
+        "env --split CODE",
+        "sg staff CODE",
+        "script -q /dev/null -c CODE",
+        "julia -p 4 -e CODE data",
+        "node --stack-size 900 -e CODE data",
+        "ruby -C folder -W0 -e CODE data",
+        "gnuplot -p -e CODE data",
+        "matlab -nodisplay -batch CODE",
+        "vim -es -c CODE +CODE data",
+        "gdb -batch -ex CODE data",
+        "gawk -i inplace CODE data",
+        "gawk -e CODE data",
+        "busybox awk CODE data",
+        "docker exec box sed -i CODE data",
+        "sed -eCODE -i data",
+        "sed -nf edits data",
+        "duckdb -c CODE",
+        "sqlite3 -cmd CODE data",
+        "ssh -f data CODE",
+        "ssh -o ProxyCommand=CODE data",
+        "git -C data rebase --exec CODE data",
+        "git log --diff-filter data",
+        "tar -xf data --to-command CODE",
+        "hyperfine CODE CODE",
         "nice /bin/bash -ec -x CODE",
         "bash -c -o pipefail CODE",
         "bash -ceo pipefail +x CODE",
