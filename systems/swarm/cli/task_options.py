@@ -3,102 +3,91 @@
 import os
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from dataclasses import asdict
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 import click
 
 from swarm._rules import commands
+from swarm._util.validation import parse_seconds
 from swarm.cli import inputs
-from swarm.cli.inputs import time_option
 from swarm.errors import InvalidInput
-from swarm.task import DEFAULT_TYPE
+from swarm.task import AUTHOR_FIELDS, DEFAULT_TYPE, FIELD_KINDS, Task
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# By the name under which click passes each. Most are the names of fields.
-_OPTIONS: dict[str, Callable[[Any], Any]] = {
-    "task_type": click.option(
-        "--type", "-t", "task_type", help=f"The kind of work. A new task has {DEFAULT_TYPE!r}."
-    ),
-    "priority": click.option(
-        "--priority", "-p", type=click.IntRange(0, 999), help="Lowest first. A new task has 5."
-    ),
-    "depends_on": click.option(
-        "--depends-on",
-        "-d",
-        multiple=True,
-        metavar="ID",
-        help="Wait for this task. Repeat for more.",
-    ),
-    "parent_id": click.option(
-        "--parent", "parent_id", metavar="ID", help="The job that it belongs to."
-    ),
-    "after_children_of": click.option(
-        "--after-children-of", metavar="ID", help="Wait for all the children of this parent."
-    ),
-    "wait_for": click.option(
-        "--wait-for",
-        type=click.Choice(["completed", "ended"], case_sensitive=False),
-        help="With ended, what it waits for may also fail or be cancelled.",
-    ),
-    "unique": click.option(
-        "--unique", metavar="KEY", help="While a task with this key is waiting, no other is added."
-    ),
-    "labels": click.option("--label", "-l", "labels", multiple=True, help="Repeat for more."),
-    "resources": click.option(
-        "--resource", "resources", multiple=True, help="A name or path pattern that it needs."
-    ),
-    "assignee": click.option("--assignee", metavar="NAME", help="Reserve it for one agent."),
-    "action": click.option(
-        "--action", metavar="NAME", help="What governance has to allow its holder."
-    ),
-    "payload": click.option("--payload", metavar="JSON", help="A JSON object; - is stdin."),
+# Each of AUTHOR_FIELDS has an option, whose type follows from the field. Its name does too, unless
+# it is given here.
+_FLAGS = {
+    "task_type": "--type -t",
+    "priority": "--priority -p",
+    "depends_on": "--depends-on -d",
+    "parent_id": "--parent",
+    "labels": "--label -l",
+    "resources": "--resource",
+    "argv": "--command",
+}
+_HELP: dict[str, tuple[str | None, str]] = {
+    "task_type": (None, f"The kind of work. A new task has {DEFAULT_TYPE!r}."),
+    "priority": (None, "Lowest first. A new task has 5."),
+    "payload": ("JSON", "A JSON object; - is stdin."),
+    "parent_id": ("ID", "The job that it belongs to."),
+    "depends_on": ("ID", "Wait for this task. Repeat for more."),
+    "after_children_of": ("ID", "Wait for all the children of this parent."),
+    "wait_for": (None, "With ended, what it waits for may also fail or be cancelled."),
+    "unique": ("KEY", "While a task with this key is waiting, no other is added."),
+    "run_at": ("WHEN", "Not before then, like 2030-01-31T09:00+01:00."),
+    "resources": (None, "A name or path pattern that it needs."),
+    "assignee": ("NAME", "Reserve it for one agent."),
+    "labels": (None, "Repeat for more."),
+    "action": ("NAME", "What governance has to allow its holder."),
+    "argv": ("LINE", "A program and its arguments, quoted as in a shell. For a shell, use sh -c."),
+    "cwd": ("PATH", "Where the command runs. A new task has this folder."),
+    "env": ("NAME[=VALUE]", "A variable for the command. Without a value, it is the worker's."),
+    "timeout": ("TIME", "A worker stops an attempt that takes longer."),
+    "max_retries": (None, "Further attempts after a failure."),
+    "retry_delay": ("TIME", "The first backoff. It doubles each time."),
+    "max_lost_claims": (None, "It fails on losing this many claims."),
+}
+_OTHER_WAYS = {
     "payload_file": click.option("--payload-file", metavar="PATH", help="The payload's file."),
-    "argv": click.option(
-        "--command",
-        "argv",
-        metavar="LINE",
-        help="A program and its arguments, quoted as in a shell. For a shell, use sh -c.",
-    ),
-    "cwd": click.option(
-        "--cwd", metavar="PATH", help="Where the command runs. A new task has this folder."
-    ),
-    "env": click.option(
-        "--env",
-        multiple=True,
-        metavar="NAME[=VALUE]",
-        help="A variable for the command. A value is stored; without one, it is the worker's.",
-    ),
-    "max_retries": click.option(
-        "--max-retries", type=click.IntRange(0), help="Further attempts after a failure."
-    ),
-    "retry_delay": time_option("--retry-delay", help="The first backoff. It doubles each time."),
-    "max_lost_claims": click.option(
-        "--max-lost-claims", type=click.IntRange(1), help="It fails on losing this many claims."
-    ),
-    "timeout": time_option("--timeout", help="A worker stops an attempt that takes longer."),
-    "delay": time_option("--delay", help="Not to be claimed for this long."),
-    "run_at": click.option(
-        "--run-at", metavar="WHEN", help="Not before then, like 2030-01-31T09:00+01:00."
-    ),
+    "delay": inputs.time_option("--delay", help="Not to be claimed for this long."),
 }
 
 
 def task_options(*without: str, short: bool = True) -> Callable[[F], F]:
     """Give a command these options. It takes them as `**options`, and hands them to `fields_of`.
 
-    `short` says whether they have their one-letter forms.
+    Each command has its own way to take an id and a description. `short` says whether options have
+    their one-letter forms.
     """
 
     def decorate(function: F) -> F:
-        for name, option in reversed(_OPTIONS.items()):
-            if name not in without:
-                function = option(function)
-                added = vars(function)["__click_params__"][-1]
-                added.opts = [each for each in added.opts if short or each.startswith("--")]
+        for name in reversed([*AUTHOR_FIELDS, *_OTHER_WAYS]):
+            if name not in ("task_id", "description", *without):
+                function = (_OTHER_WAYS.get(name) or _option(name, short))(function)
         return function
 
     return decorate
+
+
+def _option(name: str, short: bool) -> Callable[[Any], Any]:
+    flags = _FLAGS.get(name, f"--{name.replace('_', '-')}").split()[: None if short else 1]
+    metavar, text = _HELP.get(name, (None, None))
+    repeats = name == "env" or (FIELD_KINDS[name] == "list" and name != "argv")
+    return click.option(
+        *flags, name, type=_type_of(name), multiple=repeats, metavar=metavar, help=text
+    )
+
+
+def _type_of(name: str) -> Any:
+    field = Task.model_fields[name]
+    if get_origin(field.annotation) is Literal:
+        return click.Choice(get_args(field.annotation), case_sensitive=False)
+    if FIELD_KINDS[name] == "integer":
+        bounds = {key: value for each in field.metadata for key, value in asdict(each).items()}
+        return click.IntRange(bounds.get("ge"), bounds.get("le"))
+    return parse_seconds if FIELD_KINDS[name] == "duration" else str
 
 
 def fields_of(options: dict[str, Any]) -> dict[str, Any]:
