@@ -75,7 +75,7 @@ class Printer:
     """Prints each input's output once: whole when its task has ended, or by lines as it is written.
 
     `rows` are given to have each line tagged with its input. `inexact` collects the tasks whose
-    stdout could only be printed as the board has it, which is "cut" or "masked".
+    stdout is not what the command wrote, by the cause: "cut", "masked" or "gone".
     """
 
     def __init__(
@@ -126,6 +126,8 @@ class Printer:
         for place in places:
             if task := self._board.get(self._task_ids[place]):
                 self._print(place, task)
+            else:
+                self.inexact["gone"].append(self._task_ids[place])
 
     def _print(self, place: int, task: Task) -> None:
         stored = StoredOutput(store_of(self._board), task)
@@ -140,8 +142,8 @@ class Printer:
         if stored.is_masked(stream):
             with suppress(FileNotFoundError):
                 return self._relay.unmasked(task.task_id, stream).open("rb")
-        if stream == STDOUT and (stored.is_cut or stored.is_masked(stream)):
-            self.inexact["cut" if stored.is_cut else "masked"].append(task.task_id)
+        if stream == STDOUT and stored.flaw:
+            self.inexact[stored.flaw].append(task.task_id)
         return stored.open(stream)
 
     def _print_lines(self, place: int, stream: int, has_ended: bool) -> bool:

@@ -54,6 +54,7 @@ _INSTEAD = {
 }
 _INEXACT = {
     "cut": "may be cut, since an older version stored only its last 16 KiB, as text",
+    "gone": "is missing, since the task was deleted or marked as done by hand",
     "masked": "has *** in place of a secret, since it was printed from the board",
 }
 
@@ -93,8 +94,9 @@ def _no_such_option(option: str) -> str:
     "-j",
     type=_processes,
     metavar="N",
-    help="Run this many at a time; 100% is one for each CPU. Without it, they are only posted.",
+    help="Run this many at a time. Default: 100%, which is one for each CPU.",
 )
+@click.option("--post-only", is_flag=True, help="Leave the commands to workers, and print nothing.")
 @click.option("--keep-order", "-k", is_flag=True, help="Print in the order of the inputs.")
 @click.option("--tag", is_flag=True, help="Begin each line with its input and a tab.")
 @click.option("--line-buffer", "--lb", is_flag=True, help="Print each line as it is written.")
@@ -122,6 +124,7 @@ def map_(
     call: Call,
     words: tuple[str, ...],
     jobs: int | None,
+    post_only: bool,
     keep_order: bool,
     tag: bool,
     line_buffer: bool,
@@ -144,8 +147,8 @@ def map_(
     command_words, sources = inputs.separate(words)
     if not command_words:
         raise InvalidInput("the command is missing, as in `swarm map -j 4 -- gzip ::: *.log`")
-    if jobs is None and not dry_run and (keep_order or tag or line_buffer or halt != "never"):
-        raise InvalidInput("-k, --tag, --line-buffer and --halt are for running it here; add -j N")
+    if post_only and (jobs or keep_order or tag or line_buffer or halt != "never"):
+        raise InvalidInput("--post-only runs nothing, so drop -j, -k, --tag, --lb and --halt")
     fields = new_task_fields(options | {"argv": list(map(to_stored, command_words))})
     given = inputs.read(sources, **reading)
     template = Template(command_words, given, quote)
@@ -155,7 +158,7 @@ def map_(
         return 0
     name = None if name is None else check_name(name, "--job")
     running = Options(
-        processes=jobs or 0,
+        processes=jobs or _processes("100%"),
         agent_id=fields.get("assignee"),
         halt=halting,
         prints=not call.json,
@@ -164,8 +167,8 @@ def map_(
         tags=given.rows if tag else None,
     )
     logging.getLogger("swarm.worker").setLevel(logging.ERROR)  # failures are grouped at the end
-    with commands.posted(call.ensure_board(), name, jobs is not None, reuse) as posted:
-        if jobs is None:
+    with commands.posted(call.ensure_board(), name, not post_only, reuse) as posted:
+        if post_only:
             _report_posted(call, posted)
             return 0
         try:
@@ -206,8 +209,8 @@ def _report_posted(call: Call, posted: PostedMap) -> None:
         return
     call.warn(
         f"{posted.name} has {plural(facts['total'], 'input')} on the board {facts['board']}, "
-        f"{facts['new']:,} of them new. They are only posted: add -j N, or start "
-        "`swarm worker --run-commands`"
+        f"{facts['new']:,} of them new. They are only posted: `swarm worker --run-commands` "
+        "runs them"
     )
 
 
@@ -218,10 +221,10 @@ def _report(call: Call, posted: PostedMap, outcome: Outcome) -> bool:
     tasks = [task for task_id in others if (task := board.get(task_id))]
     failed = [task for task in tasks if task.status is TaskStatus.FAILED]
     left = [task for task in tasks if task.status not in (TaskStatus.FAILED, TaskStatus.COMPLETED)]
-    completed = len(task_ids) - len(failed) - len(left)
+    completed = len(task_ids) - len(others) + len(tasks) - len(failed) - len(left)
     if call.json:
         reply_with_groups(call, by_cause(failed), _facts(posted) | {"completed": completed})
-        return not (failed or left)
+        return completed == len(task_ids)
     inputs_done = f"{completed:,} of {plural(len(task_ids), 'input')} completed"
     call.warn(f"{posted.name}: {inputs_done}, on the board {board.storage_path}")
     for fault, inexact in outcome.inexact.items():
@@ -245,7 +248,7 @@ def _report(call: Call, posted: PostedMap, outcome: Outcome) -> bool:
         call.warn(f"{len(left):,} did not run ({_some_inputs(left)}): {why}")
     if failed:
         call.warn("to run only what has not completed, add --retry-failed")
-    return not (failed or left)
+    return completed == len(task_ids)
 
 
 def _some_inputs(tasks: list[Task]) -> str:

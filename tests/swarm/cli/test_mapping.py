@@ -79,6 +79,17 @@ def test_other_braces_are_text(word):
 
 
 @pytest.mark.parametrize(
+    "word",
+    ["> {}.gz", "| wc -l", "&& rm {}", "2> errors", "{}>{.}.out", "cat {} | wc", "$(cat {})"],
+)
+def test_a_word_with_shell_syntax_is_refused_unless_it_is_said_to_be_text(word):
+    refused = swarm("map", "--dry-run", "unknown", "{}", word, ":::", "a")
+    assert (refused.code, "-q" in refused.err) == (2, True)
+    reply = data("map", "--dry-run", "-q", "unknown", "{}", word, ":::", "a")
+    assert reply["commands"] == [["unknown", "a", word.replace("{}", "a").replace("{.}", "a")]]
+
+
+@pytest.mark.parametrize(
     ("line", "named"),
     [
         *((f"touch {each}", each) for each in ("{..}", "{+/}", "{1+.}", "{##}", "{/a/b}", "{0}")),
@@ -136,11 +147,22 @@ def test_output_of_any_size_is_whole_unmixed_and_printed_again_from_the_board(bo
 
 def test_what_another_worker_ran_is_printed_too_even_if_it_failed(board):
     command = ("--job", "j", "sh", "-c", 'echo "out $1"; echo "err $1" >&2; exit $1', "sh")
-    posted = swarm("map", *command, stdin=b"0\n3")
+    posted = swarm("map", "--post-only", *command, stdin=b"0\n3")
     assert (posted.out, "only posted" in posted.err) == ("", True)
     Worker(board, run_commands=True, start_method="fork").run(drain=True)
     reply = swarm("map", "-kj1", *command, stdin=b"0\n3")
     assert (reply.code, reply.out, "err 0\nerr 3\n" in reply.err) == (1, "out 0\nout 3\n", True)
+
+
+def test_without_jobs_it_runs_the_commands_and_prints_their_output(board):
+    assert swarm("map", "-k", "--", "echo", stdin=b"a\nb")[:2] == (0, "a\nb\n")
+
+
+def test_a_task_that_was_marked_as_done_has_no_output_and_says_so(board):
+    swarm("map", "--post-only", "--job", "j", "echo", ":::", "a")
+    board.complete(board.claim_next("person"), "did it myself")
+    reply = swarm("map", "--job", "j", "echo", ":::", "a")
+    assert (reply.code, "is missing" in reply.err) == (1, True)
 
 
 def test_only_the_last_attempt_is_printed(board):
@@ -162,7 +184,7 @@ def test_a_secret_is_printed_and_not_stored_and_a_masked_replay_says_so(board, m
 
 
 def test_an_output_of_which_only_the_end_was_stored_says_so(board):
-    swarm("map", "--job", "j", "seq", ":::", "9000")
+    swarm("map", "--post-only", "--job", "j", "seq", ":::", "9000")
     board.complete(board.claim_next("old"), {"exit_code": 0, "output": "9" * 16384})
     assert "may be cut" in swarm("map", "-j1", "--job", "j", "seq", ":::", "9000").err
 
@@ -341,8 +363,8 @@ def test_the_same_map_inside_a_running_one_is_another_run(board):
 
 def test_the_default_job_of_format_2_resumes(board, tmp_path):
     name = f"echo-{digest(['echo', '{}'], str(tmp_path), {}, size=4)}"
-    swarm("map", "--job", name, "echo", ":::", "a", "b")
-    assert data("map", "echo", ":::", "b", "c")["job"] == name
+    swarm("map", "--post-only", "--job", name, "echo", ":::", "a", "b")
+    assert data("map", "--post-only", "echo", ":::", "b", "c")["job"] == name
     assert data("map", "echo", ":::", "d")["job"] != name
 
 
@@ -398,8 +420,8 @@ def test_a_halt_kills_what_runs_and_retry_failed_goes_on_from_there(board):
 
 
 def test_lines_and_commands_that_were_dropped_do_not_run(board, tmp_path):
-    swarm("map", "--job", "j", "--", "touch", "{}.wrong", stdin=b"a")
-    swarm("map", "--job", "j", "--", "touch", "{}.txt", stdin=b"dropped\na")
+    swarm("map", "--post-only", "--job", "j", "--", "touch", "{}.wrong", stdin=b"a")
+    swarm("map", "--post-only", "--job", "j", "--", "touch", "{}.txt", stdin=b"dropped\na")
     command = ("map", "-j", "1", "--job", "j", "--", "touch", "{}.txt")
     reply = swarm(*command, stdin=b"a\nb")
     assert (reply.code, "not running the 2 waiting" in reply.err) == (0, True)
@@ -422,7 +444,7 @@ def test_it_makes_a_board_out_of_the_way_and_other_commands_find_it(tmp_path):
 
 
 def test_a_name_that_is_not_utf_8_is_spelled_out_for_people(board):
-    swarm("map", "cat", stdin=b"caf\xe9")
+    swarm("map", "--post-only", "cat", stdin=b"caf\xe9")
     assert "cat 'caf\\xe9'" in swarm("list").out
     assert "cat 'caf\\xe9'" in swarm("export", "--format", "csv").out
     assert "not UTF-8" in swarm("map", "--cwd", "caf\udce9", "cat", ":::", "a").err
@@ -449,13 +471,13 @@ def test_it_says_why_nothing_moves(board):
         assert process.communicate()[0] == b"a\n"
 
 
-def test_without_jobs_it_only_posts_with_the_options_of_add(board, tmp_path):
+def test_it_can_only_post_with_the_options_of_add(board, tmp_path):
     options = ("--resource", "host:{/}", "--env", "SEED", "--max-retries", "2", "--label", "x")
-    posted = data("map", "-0", *options, "--", "ping", "-c1", stdin=b"d/a\0b\r\nc\0")
+    posted = data("map", "--post-only", "-0", *options, "--", "ping", "-c1", stdin=b"d/a\0b\r\nc\0")
     assert (posted["total"], posted["new"]) == (2, 2)
     first, second = board.iter_tasks(parent_id=posted["job"], status=TaskStatus.PENDING, labels="x")
     assert (first.argv, first.resources) == (["ping", "-c1", "d/a"], ["host:a"])
     assert (first.cwd, first.env, first.max_retries) == (str(tmp_path), {"SEED": None}, 2)
     assert second.argv[-1] == "b\r\nc"
     assert "ping -c1 d/a" in swarm("list").out
-    assert refusal("map", "-k", "true", ":::", "a") == (2, "invalid_input")
+    assert refusal("map", "--post-only", "-k", "true", ":::", "a") == (2, "invalid_input")

@@ -126,14 +126,19 @@ class StoredOutput:
         # A task that was marked as done can have any result.
         is_ours = isinstance(result, dict) and isinstance(result.get("output"), str)
         self._store, self._result = store, result if is_ours else {"output": ""}
+        self._is_gone = task.status is TaskStatus.COMPLETED and not is_ours
 
     def is_masked(self, stream: int) -> bool:
         return stream in self._result.get("masked", ())
 
     @property
-    def is_cut(self) -> bool:
-        """Whether stdout may be incomplete. Format 2 kept only its end, as text."""
-        return "stdout" not in self._result and not _is_exact(self._result["output"])
+    def flaw(self) -> str | None:
+        """Why stdout may not be what the command wrote. Format 2 kept only its end, as text."""
+        if self._is_gone:
+            return "gone"
+        if "stdout" not in self._result and not _is_exact(self._result["output"]):
+            return "cut"
+        return "masked" if self.is_masked(STDOUT) else None
 
     def open(self, stream: int) -> IO[bytes]:
         name, default = ("stdout", self._result["output"]) if stream == STDOUT else ("stderr", "")
