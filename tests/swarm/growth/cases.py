@@ -178,7 +178,7 @@ COMMANDS = {
     "schedule": case(given(), "schedules"),
     "import": case(lambda s: [s.checklist()], "batch", "imported"),
     "sync": case(lambda s: [_imported(s)], "batch", "imported"),
-    "map": case(lambda s: ["--input", s.checklist(), "--", "true", s.name()], "batch"),
+    "map": case(lambda s: ["--post-only", "--input", s.checklist(), "true", s.name()], "batch"),
     "run": case(lambda s: ["--agent", s.name(), "--", "true"], "running", "batch"),
     "export": case(given(), TASKS),
     "claim": case(lambda s: ["--type", s.pending(), "--agent", AGENT], TASK, "pauses"),
