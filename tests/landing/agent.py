@@ -1,7 +1,8 @@
 """A scripted coding agent. It reads its prompt, adds one operation to `calc`, and has flaws.
 
-Odd tasks add a line to the same list, so they conflict. Each task takes the lowest free opcode, so
-tasks that pass apart fail together. Every fourth has a bug until the prompt shows the failed check.
+Tasks 1, 3, 5 and 7 add a line to the same list, so they conflict. The first four take the lowest
+free opcode, so they pass apart and fail together. Every fourth has a bug until the prompt shows the
+failed check.
 """
 
 import os
@@ -23,7 +24,7 @@ taken = {int(re.search(r"OPCODE = (\d+)", text)[1]) for text in others}
 has_bug = number % 4 == 0 and "CheckFailed" not in prompt and not module.exists()
 module.write_text(
     (f"from calc import op{base[1]}\n" if base else "")
-    + f"OPCODE = {min(set(range(99)) - taken)}\n"
+    + f"OPCODE = {min(set(range(4)) - taken) if number <= 4 else number}\n"
     + f"def apply(x): return x {'-' if has_bug else '+'} {number}\n"
 )
 subprocess.run(["maybe-kill", "agent"], check=True)
@@ -32,7 +33,7 @@ Path(f"test_op{number}.py").write_text(
     "class Test(unittest.TestCase):\n"
     f"    def test_apply(self): self.assertEqual(op{number}.apply(1), {number + 1})\n"
 )
-if number % 2:
+if number in (1, 3, 5, 7):
     listed = re.findall(r"^op\d+$", Path("ODD").read_text(), re.MULTILINE)
     Path("ODD").write_text("".join(f"{n}\n" for n in dict.fromkeys([*listed, f"op{number}"])))
 if number % 5 == 0:

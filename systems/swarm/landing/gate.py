@@ -43,7 +43,7 @@ _TESTS = (
 )
 _SKIP = re.compile(
     r"[.@](?:[sS]kip\w*|xfail|expectedFailure|only|Disabled|Ignore)\b"
-    r"|\bx(?:it|test|describe)\b|#\[ignore|\bSkipTest\b|^\s*(?:return|exit(?: 0)?);?$"
+    r"|\bx(?:it|test|describe)\b|#\[ignore|SkipTest|importorskip|^\s*(?:return|exit(?: 0)?);?$"
 )
 _TESTS_NOTHING = re.compile(r"\s*(?:$|(?:#|//)(?:\s|$)|(?:import|from|use|using|#include) )")
 _HOOK_FILES = (".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml", ".husky")
@@ -203,7 +203,8 @@ class Protection:
                 return count > 0 and growth[line] > 0
             return count < 0 and growth[line] < 0 and not _TESTS_NOTHING.match(line.text)
 
-        return [path for path in edited if any(starmap(weakens, diffs[path]))]
+        # One with no changed line has a new mode, or was empty, as an `__init__.py` is.
+        return [path for path in edited if not diffs[path] or any(starmap(weakens, diffs[path]))]
 
     def _changed_lines(self, tree: str, path: str) -> Iterator[tuple[_Line, int]]:
         """Each line that a file gains, with 1, or loses, with -1."""

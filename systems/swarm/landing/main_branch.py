@@ -116,9 +116,8 @@ def acknowledge(board: TaskBoard, repository: Repository, task: Task, pause: Pau
         log = repository.git("log", f"--format={form}", main, "--not", f"{task.review.commit}^")
         commits = {name: commit for commit, _, name in (x.partition(" ") for x in log.split("\n"))}
         entry = _Entry.of(task, commits.get(task.task_id))
-        if _begin(
-            board, flight := _Flight(old=main, new=main, local=None, entries=[entry]), [task]
-        ):
+        flight = _Flight(old=main, new=main, local=None, entries=[entry])
+        if _begin(board, flight, [task]):
             _finish(board, repository, flight)
 
 
@@ -231,10 +230,10 @@ def _follow_remote(repository: Repository, local: str, new: str) -> None:
 
 
 def _finish(board: TaskBoard, repository: Repository, flight: _Flight) -> None:
-    if repository.settings.remote and flight.local:
-        main_checkout.unlock_all(repository)
-        _follow_remote(repository, flight.local, flight.new)
     main_checkout.unlock_all(repository)
+    if repository.settings.remote and flight.local:
+        _follow_remote(repository, flight.local, flight.new)
+        main_checkout.unlock_all(repository)
     outcomes = []
     for entry in flight.entries:
         name, commit = entry.name, entry.commit

@@ -44,13 +44,10 @@ def run_queue(
     `stopped` and `on_step` are as for `land`.
     """
     queue = Queue(board, stopped, on_step)
-    while tasks := queue.tasks():
-        has_moved = queue.work()
+    while queue.tasks() and (has_moved := queue.work()) is not False:
         if has_moved is None:
             queue.rest()
-        elif not has_moved:
-            return queue.tasks()
-    return tasks
+    return queue.tasks()
 
 
 def remarks(board: TaskBoard) -> list[str]:

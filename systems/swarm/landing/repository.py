@@ -23,7 +23,7 @@ from swarm.landing.git import Git, clean_environment, output_of, split
 from swarm.landing.locks import Pause, clear_stale_git_locks, repository_lock
 from swarm.task_board import TaskBoard, store_of
 
-DEFAULT_VERIFY_TIMEOUT = 2 * 3600.0
+_DEFAULT_VERIFY_TIMEOUT = 2 * 3600.0
 NETWORK_SECONDS = 600.0
 WORKTREES = ".swarm-worktrees"
 _HOW_TO_SET_UP = "`swarm init --land main --verify COMMAND`"
@@ -85,7 +85,7 @@ class Repository:
             branch=branch,
             verify=verify,
             review=_is_on(self.value("swarm.review") or "no"),
-            verify_timeout=parse_seconds(timeout) if timeout else DEFAULT_VERIFY_TIMEOUT,
+            verify_timeout=parse_seconds(timeout) if timeout else _DEFAULT_VERIFY_TIMEOUT,
             worktrees=self.git.folder / WORKTREES if is_inside else self.outside_folder,
             remote=self.value("swarm.remote"),
             setup=self.value("swarm.setup"),

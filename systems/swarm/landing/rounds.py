@@ -118,9 +118,9 @@ class Round:
         if review.approved_by:
             return Change(task, review.commit, tree, commands, [], None)
         reason, tests = self._protection().examine(tree)
-        if not (reason or review.is_asked_for or repository.settings.review):
-            return Change(task, review.commit, tree, commands, tests, None)
-        return Change(task, review.commit, tree, commands, [], reason)
+        if reason or review.is_asked_for or repository.settings.review:
+            return Change(task, review.commit, tree, commands, [], reason)
+        return Change(task, review.commit, tree, commands, tests, None)
 
     def _work_on(self, group: list[Change]) -> bool:
         stack = Stack([group[0]], [group[0].tree])
@@ -142,7 +142,7 @@ class Round:
         for stack in alone:
             if (verdict := self._verdicts.get(stack.question(True))) and verdict.failure:
                 tests = f"{self._branch}'s copies of {name_some(stack.edited_tests)}"
-                self._ask_review(stack.changes, f"it fails with {tests}", verdict.failure)
+                self._ask_review(stack.tasks[0], f"it fails with {tests}", verdict.failure)
                 return True
         own = self._verdicts.get(alone[0].question(False))
         assert own and own.failure
@@ -193,7 +193,8 @@ class Round:
             board, pause = self._queue.board, self._queue.pause
             main_branch.advance(board, self._repository, self._main, landed, pause)
         else:
-            self._ask_review(stack.changes)
+            for change in stack.changes:
+                self._ask_review(change.task, change.review_reason)
 
     def _commits(self, stack: Stack) -> list[str]:
         """One commit for each change, as it would be on main."""
@@ -221,10 +222,6 @@ class Round:
     def _refuse(self, task: Task, refusal: LandingRefused) -> None:
         self._store.write(lambda txn: landing.refuse(txn, task, refusal))
 
-    def _ask_review(
-        self, group: list[Change], reason: str | None = None, failure: Failure | None = None
-    ) -> None:
-        for change in group:
-            why = reason or change.review_reason
-            note = f"{why}: {failure.describe()}" if failure else None
-            self._store.write(partial(landing.ask_review, task=change.task, why=why, note=note))
+    def _ask_review(self, task: Task, why: str | None, failure: Failure | None = None) -> None:
+        note = f"{why}: {failure.describe()}" if failure else None
+        self._store.write(lambda txn: landing.ask_review(txn, task, why, note))

@@ -225,7 +225,7 @@ OTHER = "def test_b():\n    assert b()\n"
 
 @pytest.mark.slow
 def test_a_test_that_is_weakened_waits_for_review_though_the_code_is_unchanged(project):
-    project.commit({"tests/test_a.py": TEST})
+    project.commit({"tests/test_a.py": TEST, "tests/__init__.py": ""})
     edits = {
         "in place": (TEST.replace("a() ==", "True or"), True),
         "expectation": (TEST.replace("3", "ANY"), True),
@@ -241,11 +241,12 @@ def test_a_test_that_is_weakened_waits_for_review_though_the_code_is_unchanged(p
     cases = [({"tests/test_a.py": text}, waits) for text, waits in edits.values()]
     for name, waits in (("test_b.py", False), ("old_a.py", True), ("test_a.py.off", True)):
         cases.append(({"tests/test_a.py": None, f"tests/{name}": TEST}, waits))
+    cases.append(({"tests/__init__.py": None}, True))
     protection = Protection(repository_of(project.board), project.main())
     for files, waits in cases:
         write(project.root, files), git("add", "--all")
         reason, _ = protection.examine(git("write-tree"))
-        assert reason == ("it may weaken tests, in tests/test_a.py" if waits else ""), files
+        assert reason == (f"it may weaken tests, in {next(iter(files))}" if waits else ""), files
         git("reset", "-q", "--hard")
     assert project.claim("a").write(cases[0][0]).done().data["status"] == "HELD"
 
