@@ -13,12 +13,12 @@ from contextvars import Context
 from swarm._frontend import filters, task_views
 from swarm._frontend.errors import AlreadyClaimed, NothingLeft, NothingReady
 from swarm._operations import waiting
+from swarm._rules import releases
 from swarm._storage import Stop, presence
 from swarm.errors import ClaimLost, InvalidInput, InvalidState
 from swarm.task import ENDED, RUNNING, Task, TaskStatus
 from swarm.task_board import TaskBoard, store_of
 
-MAX_RELEASES = 5
 CLAIM_TIMEOUT = 4 * 3600.0
 _LOOK_AGAIN_SECONDS = 0.25
 
@@ -109,10 +109,11 @@ def release(
 ) -> Task:
     """Give a task back. One that keeps coming back is held instead, since each run may be paid."""
     needs = filters.task_ids(board, after)
-    if _count_releases(task_views.require(board, task_id)) + 1 < MAX_RELEASES:
+    earlier = releases.counted(task_views.require(board, task_id)).count(None)
+    if earlier + 1 < releases.MOST_BY_HOLDER:
         accepted = board.release(task_id, delay, token=token, after=needs, note=note)
         return _task_unless_lost(board, task_id, token, accepted)
-    reason = f"it was given back {MAX_RELEASES} times"
+    reason = f"it was given back {earlier + 1} times"
     reason += f", now to wait for {', '.join(needs)}" if needs else ""
     return hold(board, task_id, token, f"{reason}: {note}" if note else reason)
 
@@ -128,19 +129,6 @@ def note(board: TaskBoard, task_id: str, token: str | None, text: str, author: s
     signer = author if token is None else renew(board, task_id, token).claimed_by
     board.add_note(task_id, text, signer)
     return task_views.require(board, task_id)
-
-
-def _count_releases(task: Task) -> int:
-    """The releases since the task last waited for a person.
-
-    One with an error was a worker's, which gives tasks back during an outage.
-    """
-    count = 0
-    for attempt in reversed(task.attempts):
-        if attempt.outcome in ("held", "cancelled", "completed"):
-            break
-        count += attempt.outcome == "released" and not attempt.error
-    return count
 
 
 def _has_ended_as(task: Task | None, token: str, status: TaskStatus, result: object) -> bool:

@@ -1,5 +1,4 @@
-"""What a stretch of time has brought: what landed, what waits for a person, what failed, and the
-cost."""
+"""The report: what landed, what waits for a person, what failed, and the cost."""
 
 import shlex
 from collections import defaultdict
@@ -8,7 +7,7 @@ from itertools import islice
 
 from swarm._frontend import landings, status, task_views
 from swarm._frontend.truncation import PAGE, Data, clip, headline
-from swarm._queries import failures, git_work
+from swarm._queries import dependencies, failures, git_work
 from swarm._queries.attention import Need
 from swarm._queries.failures import FailureGroup
 from swarm._queries.spending import runs_since
@@ -69,7 +68,7 @@ def report(
         "landing_count": queue.get("landing_count", 0),
         "landing_notes": queue.get("landing_notes", []),
         "waiting_count": len(waiting),
-        "waiting": [_waiting(*pair) for pair in waiting[:limit]],
+        "waiting": [_waiting(board, *pair) for pair in waiting[:limit]],
         "failed_count": sum(group.count for group in failed),
         "failed": [_failed(group, parent_id, everything) for group in islice(failed, limit)],
         "standstill": None if parent_id else status.why_idle(board),
@@ -123,12 +122,17 @@ def _given_back(board: TaskBoard, parent_id: str | None, since: float) -> list[D
     ]
 
 
-def _waiting(task: Task, need: Need) -> Data:
+def _waiting(board: TaskBoard, task: Task, need: Need) -> Data:
+    behind = (
+        store_of(board).read(lambda view: dependencies.links(view, task, _IDS_SHOWN)).dependents
+    )
     return {
         "task_id": task.task_id,
         "title": headline(title(task), 200),
         "kind": need.kind,
         "why": clip(need.why, 2 * _TEXT_BYTES + 200),
+        "dependents": [each.task_id for each in behind.tasks],
+        "dependents_count": behind.total,
         "commands": [_command(task.task_id, *each.split()) for each in _COMMANDS[need.kind]],
         "spent": _spent_on(task),
     }

@@ -114,14 +114,17 @@ def _unchanged(row: Data) -> _Item:
 
 
 def _waiting(row: Data) -> _Item:
-    details = [row["why"], _spent(row["spent"])]
+    behind = _some(row["dependents"], row["dependents_count"])
+    details = [row["why"], behind and f"Tasks that wait for it: {behind}", _spent(row["spent"])]
     return _Item(f"{row['task_id']}: {row['title']}", details, row["commands"])
 
 
 def _failed(group: Data) -> _Item:
-    rest = group["count"] - len(group["task_ids"])
-    names = ", ".join(group["task_ids"]) + (f" and {rest:,} more" if rest else "")
-    return _Item(names, [group["cause"]], group["commands"])
+    return _Item(_some(group["task_ids"], group["count"]), [group["cause"]], group["commands"])
+
+
+def _some(ids: list[str], count: int) -> str:
+    return ", ".join(ids) + (f" and {count - len(ids):,} more" if count > len(ids) else "")
 
 
 def _spent(spent: Data) -> str | None:

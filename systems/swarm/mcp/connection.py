@@ -5,7 +5,9 @@ import threading
 from swarm._execution.renewal import RunRenewer
 from swarm._frontend import claims, location
 from swarm._frontend.landings import BackgroundLandings, lands
-from swarm.task_board import TaskBoard
+from swarm.task_board import TaskBoard, store_of
+
+_ALIASES = "aliases"  # a record for each name under which the callers of a server have claimed
 
 
 class Connection:
@@ -19,7 +21,7 @@ class Connection:
     ) -> None:
         self.agent_id, self._client_pid = agent_id, client_pid
         self.landings = BackgroundLandings()
-        self.claimed_as: dict[str, str] = {}  # by task id, the name under which it last claimed
+        self._claimed: set[str] = set()
         self._board_option = board_option
         self._lock = threading.Lock()
         self._board: TaskBoard | None = None
@@ -44,12 +46,29 @@ class Connection:
 
     def record_claim(self, task_id: str, name: str) -> None:
         """Where work lands, the client's other processes then count as inside the claim."""
-        is_guarded = lands(self.board)
+        if not lands(self.board):
+            return
+        store, key = store_of(self.board), self._alias(name)
+        if name != self.agent_id and store.read(lambda view: view.record(_ALIASES, key)) is None:
+            store.write(lambda txn: txn.put_record(_ALIASES, key, {}))
         with self._lock:
-            self.claimed_as[task_id] = name
-            if is_guarded and self._renewer:
-                claimed = list(self.claimed_as)
+            self._claimed.add(task_id)
+            if self._renewer:
+                claimed = sorted(self._claimed)
                 self._renewer.presence.announce(client_pid=self._client_pid, claimed=claimed)
+
+    def acting_as(self, task_id: str) -> str:
+        """The author of the task's work, if this server has ever claimed under that name.
+
+        Otherwise the server's name. Callers choose their names, so all count as one agent.
+        """
+        task = self.board.get(task_id)
+        author = task.review.agent_id if task and task.review else self.agent_id
+        alias = store_of(self.board).read(lambda view: view.record(_ALIASES, self._alias(author)))
+        return self.agent_id if alias is None else author
+
+    def _alias(self, name: str) -> str:
+        return f"{self.agent_id} as {name}"
 
     def close(self) -> None:
         self.landings.close()

@@ -187,8 +187,7 @@ class NoteTool(_AgentTool):
 
         if self.verdict == "reject":
             return task_views.outcome(landing.send_back(board, self.task_id, self.text, name))
-        # Callers choose their names, so all on one connection count as the author of its work.
-        caller = connection.claimed_as.get(self.task_id, connection.agent_id)
+        caller = connection.acting_as(self.task_id)
         work = partial(landing.approve, board, self.task_id, name, self.text, run_by=caller)
         return _follow_landing(connection, (self.task_id, name), work, _LANDING_WAIT, "note")
 

@@ -49,13 +49,16 @@ def run(command):
 
 def test_a_night_is_reported_with_the_commands_that_answer_it(project):
     for name in ("writes", "asks", "fails"):
-        project.add(name, description=f"It {name}")
+        project.add(name, description=f"It {name}", max_retries=0)
+    project.add("next", depends_on=["asks"])
     Worker(project.board, preset="../mine.toml", agent_id="ada").run(drain=True)
 
     night = data("report")
     (landed,), (waiting,), (failed,) = night["landed"], night["waiting"], night["failed"]
     assert (landed["commit"], landed["summary"]) == (project.main(), "Wrote it")
     assert (waiting["why"], waiting["spent"]["cost"]) == ("Which one?", 0.5)
+    assert (waiting["dependents"], waiting["dependents_count"]) == (["next"], 1)
+    assert "Tasks that wait for it: next" in swarm("report").out
     assert failed["cause"].endswith("mine exited with status 1: The disk is full")
     assert night["spent"] == {"runs": 3, "unpriced_runs": 0, "cost": 1.5, "tokens": 0}
     assert project.board.get("writes").attempts[0].usage.session_id == "s1"

@@ -221,5 +221,7 @@ async def test_a_connection_cannot_approve_its_own_work_under_any_name(tmp_path,
             assert (await call("done", **held))["status"] == "HELD"
             for name in (None, "coder", "reviewer"):
                 assert await call.refusal("note", **verdict, agent=name) == "permission_denied"
+        async with in_process(board.storage_path) as call:  # the same server, restarted
+            assert await call.refusal("note", **verdict, agent="reviewer") == "permission_denied"
         async with in_process(board.storage_path, "kim") as call:
             assert (await call("note", **verdict))["status"] == "COMPLETED"

@@ -1,12 +1,15 @@
 """Outages and budgets, with real programs."""
 
+import sys
+
 import pytest
 
 from swarm import Task, Worker
 from swarm.agents import get_spending, set_budget
 from swarm.worker.supervisor import brake
 from tests.support import until
-from tests.swarm.cli.driving import data, swarm
+from tests.swarm.cli.driving import SWARM, data, swarm
+from tests.swarm.landing.project import Project
 
 # It prints its task, which differs each time, and fails for as long as the file `down` exists.
 FLAKY = ["sh", "-c", 'cat; if test -e down; then echo "No quota until 4:$$"; exit 1; fi']
@@ -46,16 +49,82 @@ def test_an_outage_costs_no_task_an_attempt_and_status_says_why(rig, board):
 
 def test_rests_grow_and_work_goes_on_once_the_outage_ends(rig, board, quick, caplog):
     post(board, "abcdefgh")
-    script = 'echo >> runs; test "$(wc -l < runs)" -gt 6 || { echo Down; exit 1; }'
+    script = 'echo >> runs; test "$(wc -l < runs)" -gt 6 || { echo Usage limit; exit 1; }'
     Worker(board, program=["sh", "-c", script], batch=1).run(drain=True)
     assert {(task.status, task.failures) for task in board.list_all()} == {("COMPLETED", 0)}
     assert [text.split()[2] for text in rests(caplog)] == ["0.01", "0.02", "0.04", "0.04"]
 
 
-def test_tasks_that_always_fail_alike_are_given_back_only_a_few_times(rig, board, quick):
-    post(board, "abc")
+@pytest.mark.parametrize(("ids", "most_rests"), [("abc", 1), ("abcde", 3)])
+def test_a_few_tasks_that_really_fail_alike_soon_fail(rig, board, quick, caplog, ids, most_rests):
+    post(board, ids)
     Worker(board, program="false", batch=1).run(drain=True)
-    assert [rig.outcomes(name) for name in "abc"] == [["released"] * 5 + ["failed"]] * 3
+    assert board.counts()["FAILED"] == len(ids)
+    assert 1 <= len(rests(caplog)) <= most_rests
+    assert rig.outcomes(ids[-1]) == ["released", "failed"]
+
+
+@pytest.mark.slow
+def test_a_usage_limit_is_waited_out_for_longer(rig, board, quick):
+    post(board, "abc")
+    Worker(board, program=["sh", "-c", "echo Usage limit; exit 1"], batch=1).run(drain=True)
+    assert [rig.outcomes(name) for name in "abc"] == [["released"] * 10 + ["failed"]] * 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("option", "outcome"), [("", "released"), ("--final", "failed")])
+def test_a_programs_own_fail_counts_unless_it_is_final(rig, board, quick, option, outcome):
+    post(board, "abc", max_retries=1, retry_delay=600)
+    script = f"{SWARM} fail $SWARM_TASK_ID --token $SWARM_CLAIM_TOKEN --error Down {option}"
+    Worker(board, program=["sh", "-c", script], batch=1).run(max_tasks=3)
+    assert [rig.outcomes(name) for name in "abc"] == [[outcome]] * 3
+
+
+@pytest.mark.slow
+def test_tasks_that_all_change_nothing_alike_are_given_back_once(
+    tmp_path, monkeypatch, quick, caplog
+):
+    project = Project(tmp_path, monkeypatch)
+    with project.board as board:
+        post(board, "abc")
+        Worker(board, program="echo Writes are denied", worktree=True, batch=1).run(drain=True)
+        outcomes = [[each.outcome for each in task.attempts] for task in board.list_all()]
+    assert outcomes == [["released", "held"]] * 3
+    assert "Writes are denied" in rests(caplog)[0]
+
+
+@pytest.mark.parametrize("stop", ["outage", "budget"])
+def test_handlers_and_commands_go_on_while_the_program_rests(rig, board, stop):
+    post(board, "abcd", priority=0)
+    board.post(Task(task_id="command", task_type="t", argv=["true"]))
+    board.post(Task(task_id="handled", task_type="h", depends_on=["command"]))
+    if stop == "budget":
+        set_budget(board, tokens=0)
+    options = {"program": "false", "prompt": True, "run_commands": True, "batch": 1}
+    Worker(board, {"h": lambda task: 1}, **options).run(drain=True, max_tasks=5)
+    assert (board.get("handled").status, rig.outcomes("d")) == ("COMPLETED", [])
+
+
+RELEASE = """
+import os, swarm
+board = swarm.TaskBoard(os.environ["SWARM_BOARD"])
+board.release(os.environ["SWARM_TASK_ID"], token=os.environ["SWARM_CLAIM_TOKEN"])
+"""
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        ["sh", "-c", "exit 75"],
+        pytest.param([sys.executable, "-c", RELEASE], marks=pytest.mark.slow),
+    ],
+    ids=["later", "python"],
+)
+def test_a_task_is_held_however_its_program_keeps_giving_it_back(rig, board, program):
+    post(board, "a")
+    Worker(board, program=program, later=0.001).run(drain=True, max_tasks=15)
+    assert rig.outcomes("a") == ["released"] * 10 + ["held"]
+    assert board.get("a").hold_reason.startswith("it was given back 10 times")
 
 
 def test_errors_that_outlast_anothers_success_are_the_tasks_own(rig, board, caplog):

@@ -1,28 +1,33 @@
-"""When a worker with a program claims nothing: in an outage, and once the budget is spent.
+"""When a worker does not start its program: in an outage, and once the budget is spent.
 
 An *outage* is a fault that is no task's own, such as a usage limit. A preset recognises some by
-their words. Any other shows as several tasks in a row that fail for one cause. That is a guess, so
-it is bounded: a task is given back only a few times, and never for an error that it also had before
-another task succeeded.
+their words. Any other shows as several tasks in a row that fail, or change nothing, for one cause.
+That is a guess, and `Brake._is_tasks_own` bounds it.
 """
 
 import logging
+import re
 import time
+from contextlib import suppress
 from functools import partial
 
 from swarm._execution.outcomes import Deferral, Success
 from swarm._operations.holding import Failure, Ticket
+from swarm._queries import readiness
 from swarm._queries.spending import Spending, spending_of, why_spent
-from swarm._rules import causes
-from swarm._storage import Presence, Store
-from swarm.task import Task
+from swarm._rules import causes, transitions
+from swarm._rules.releases import OUTAGE
+from swarm._storage import Presence, Store, View, Wanted
+from swarm.errors import SwarmError
+from swarm.task import Task, TaskStatus
 from swarm.worker.settings import Routes, Settings
 from swarm.worker.supervisor.active_claim import ActiveClaim, Ending, Refund
 
 FIRST_REST, LONGEST_REST = 30.0, 1800.0
-_MOST_REFUNDS = 5  # for each task
+_MOST_REFUNDS = 10  # for each task
 _BUDGET_SECONDS = 1.0
-_OUTAGE = "outage: "  # begins the error of an attempt that was given back on a guess
+_UNCHANGED = "it changed nothing"  # begins the reason for which landing holds such a task
+_LIMIT = re.compile("(usage|rate)[ _-]limit|quota exceeded|too many requests", re.IGNORECASE)
 _log = logging.getLogger("swarm.worker")
 
 
@@ -30,10 +35,12 @@ class Brake:
     """Decides when the worker rests, and says why in its log and its presence file."""
 
     def __init__(
-        self, settings: Settings, store: Store, presence: Presence, routes: Routes
+        self, settings: Settings, store: Store, presence: Presence, routes: Routes, wanted: Wanted
     ) -> None:
-        self._routes = routes
-        self.over_budget: str | None = None  # why the budget allows no new run
+        self._routes, self._wanted = routes, wanted
+        self._besides_program = wanted.only(routes.handled_types, argv=False)
+        self._rests_all = False  # whether handlers and tasks' own commands rest too
+        self._over_budget: str | None = None  # why the budget allows no new run
         self._program, self._outage_after = settings.program, settings.outage_after
         self._store, self._presence = store, presence
         self._rests_until = 0.0
@@ -48,43 +55,54 @@ class Brake:
         self._worked_at = 0.0  # when the latest run that succeeded began, on the board's clock
 
     def is_resting(self) -> bool:
-        return bool(self._rests_until) and time.monotonic() < self._rests_until
+        """Whether the worker claims nothing at all."""
+        has_other_work = self._routes.handled_types or self._routes.commands
+        return self._is_program_resting() and (self._rests_all or not has_other_work)
+
+    def is_waiting(self) -> bool:
+        """Whether tasks are left out until a rest ends, so that a drain is not over."""
+        return self._is_program_resting() and not self._over_budget
+
+    def wanted(self) -> Wanted:
+        """The tasks to claim now."""
+        is_stopped = self._over_budget or self._is_program_resting()
+        return self._besides_program if is_stopped else self._wanted
 
     def judge(self, claim: ActiveClaim, ending: Ending) -> list[tuple[Ticket, Ending]]:
         """What to store for a claim that has ended so, and for the failures before it."""
-        if not self._routes.has_programs:
-            return [(claim.ticket, ending)]
-        is_programs = not claim.task.argv and self._routes.program_for(claim.task) is not None
         if isinstance(ending, Deferral) and ending.rests_worker:
-            reason = causes.summary_of(ending.reason or "it was asked to")
+            reason = ending.reason or "it was asked to"
             if ending.delay:
-                self._begin_rest(reason, ending.delay)
+                self._begin_rest(causes.summary_of(reason), ending.delay, rests_all=True)
             else:
-                self._rest_for_outage(claim, reason)
-        elif is_programs and isinstance(ending, Success):
-            self._note_success(claim)
-        elif is_programs and isinstance(ending, Failure) and self._outage_after:
-            return self._count_failure(claim, ending)
+                self._rest_for_outage(claim, causes.summary_of(reason))
+                ending = ending._replace(reason=OUTAGE + reason)
+        elif self._program and not claim.task.argv and self._routes.program_for(claim.task):
+            with suppress(SwarmError):  # if the board cannot be read, the ending stands
+                return self._judge_run(claim, ending) or [(claim.ticket, ending)]
         return [(claim.ticket, ending)]
 
     def check_budget(self) -> None:
         """Rest if the board's budget allows no new run. Call it before each claim."""
-        if self._program is None or self.is_resting():
+        if self._program is None or self._is_program_resting():
             return
         reason = self._why_no_runs(self._store.read(partial(spending_of, agent_id=None)))
-        if reason and reason != self.over_budget:
+        if reason and reason != self._over_budget:
             _log.warning("resting: %s", reason, extra={"event": "resting"})
-        self.over_budget = reason
+        self._over_budget = reason
         if reason:
-            self._rests_until = time.monotonic() + _BUDGET_SECONDS
+            self._rests_until, self._rests_all = time.monotonic() + _BUDGET_SECONDS, False
             self._rest = {"reason": reason, "until": None}
 
     def announce(self) -> None:
         """Tell the board's readers of a rest that has begun or ended since the last call."""
-        rest = self._rest if self.over_budget or self.is_resting() else None
+        rest = self._rest if self._over_budget or self._is_program_resting() else None
         if rest != self._announced:
             self._presence.announce(resting=rest)
             self._announced = rest
+
+    def _is_program_resting(self) -> bool:
+        return bool(self._rests_until) and time.monotonic() < self._rests_until
 
     def _why_no_runs(self, spending: Spending) -> str | None:
         assert self._program
@@ -106,38 +124,77 @@ class Brake:
             )
         return None
 
+    def _judge_run(self, claim: ActiveClaim, ending: Ending) -> list[tuple[Ticket, Ending]]:
+        """The endings that replace this one, if any. The program may have ended its own claim."""
+        task = self._store.read(lambda view: view.task(claim.task.task_id, claim.task.sequence))
+        attempt = transitions.attempt_of(task, claim.task) if task else None
+        if task is None or attempt is None or attempt.outcome == "completed":
+            if isinstance(ending, Failure) and not attempt:
+                return self._count(claim, ending.error, is_stored=False)
+            if isinstance(ending, Success):
+                self._note_success(claim)
+        elif attempt.outcome == "failed":
+            is_final = task.status is TaskStatus.FAILED and task.failures <= task.max_retries
+            return [] if is_final else self._count(claim, attempt.error or "", is_stored=True)
+        elif task.hold_reason and task.hold_reason.startswith(_UNCHANGED):
+            return self._count(claim, task.hold_reason, is_stored=True)
+        return []
+
     def _note_success(self, claim: ActiveClaim) -> None:
         self._worked_at = max(self._worked_at, claim.task.started_at or 0.0)
         self._cause = ""
         if claim.claimed_at > self._outage_seen_at:
             self._outage_seconds = 0.0
 
-    def _count_failure(self, claim: ActiveClaim, failure: Failure) -> list[tuple[Ticket, Ending]]:
-        cause = causes.cause_of(failure.error)
+    def _count(
+        self, claim: ActiveClaim, error: str, *, is_stored: bool
+    ) -> list[tuple[Ticket, Ending]]:
+        cause = causes.cause_of(error)
         if cause != self._cause:
             self._cause, self._suspects, self._charged = cause, set(), []
-        if self._is_tasks_own(claim.task, cause):
-            return [(claim.ticket, failure)]
+        if not self._outage_after or self._is_tasks_own(claim.task, cause):
+            return []
+        is_news = claim.task.task_id not in self._suspects or _LIMIT.search(cause)
         self._suspects.add(claim.task.task_id)
+        self._charged.append((claim, error))
         if len(self._suspects) < self._outage_after:
-            self._charged.append((claim, failure.error))
-            return [(claim.ticket, failure)]
-        summary = causes.summary_of(failure.error)
-        self._rest_for_outage(claim, f"{len(self._suspects)} tasks in a row ended with {summary}")
+            return []
+        if is_news:
+            summary = causes.summary_of(error)
+            reason = f"{len(self._suspects)} tasks in a row ended with {summary}"
+            self._rest_for_outage(claim, reason)
         # These wait longer than the worker does, so that it tries another task first.
         delay = 2 * self._outage_seconds
         charged, self._charged = self._charged, []
-        return [
-            *((each.ticket, Refund(each.task, _OUTAGE + error, delay)) for each, error in charged),
-            (claim.ticket, Deferral(delay, reason=_OUTAGE + failure.error)),
+        endings: list[tuple[Ticket, Ending]] = [
+            (each.ticket, Refund(each.task, OUTAGE + text, delay)) for each, text in charged
         ]
+        if not is_stored:
+            endings[-1] = claim.ticket, Deferral(delay, reason=OUTAGE + error)
+        return endings
 
     def _is_tasks_own(self, task: Task, cause: str) -> bool:
+        """Whether to stop guessing that this task's error is an outage."""
         errors = [(each.ended_at, each.error) for each in task.attempts if each.error]
-        return sum(error.startswith(_OUTAGE) for _, error in errors) >= _MOST_REFUNDS or any(
-            ended_at <= self._worked_at and causes.cause_of(error.removeprefix(_OUTAGE)) == cause
+        refunds = sum(error.startswith(OUTAGE) for _, error in errors)
+        has_outlasted_a_success = any(
+            ended_at <= self._worked_at and causes.cause_of(error.removeprefix(OUTAGE)) == cause
             for ended_at, error in errors
         )
+        if has_outlasted_a_success or refunds >= _MOST_REFUNDS:
+            return True
+        # With no other task to spare, more rests would only put off the news of a failure.
+        return refunds > 0 and not _LIMIT.search(cause) and not self._store.read(self._has_untried)
+
+    def _has_untried(self, view: View) -> bool:
+        """Whether a task is ready for the program that has not yet ended in this way."""
+        tasks = (
+            view.task_at(row)
+            for row in view.search(self._wanted).unfinished()
+            if not (row.task_id in self._suspects or row.has_unmet_dependencies)
+            and not self._besides_program.matches(row)
+        )
+        return any(readiness.claimable(view, [task]) for task in tasks if task)
 
     def _rest_for_outage(self, claim: ActiveClaim, reason: str) -> None:
         # Runs that were under way when the latest rest began say nothing new.
@@ -146,7 +203,7 @@ class Brake:
             self._outage_seen_at = time.monotonic()
             self._begin_rest(reason, self._outage_seconds)
 
-    def _begin_rest(self, reason: str, seconds: float) -> None:
-        self._rests_until = time.monotonic() + seconds
+    def _begin_rest(self, reason: str, seconds: float, rests_all: bool = False) -> None:
+        self._rests_until, self._rests_all = time.monotonic() + seconds, rests_all
         self._rest = {"reason": reason, "until": self._store.system.time() + seconds}
         _log.warning("resting for %g s: %s", seconds, reason, extra={"event": "resting"})
