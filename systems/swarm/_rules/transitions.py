@@ -140,13 +140,15 @@ def release(task: Task, now: float, delay: float, reason: str | None = None) -> 
 
 
 def refund(task: Task, now: float, failed: Attempt, reason: str, delay: float) -> Task | None:
-    """Turn a failed attempt into a release, unless the task has since been revived or settled."""
-    is_final = task.status is TaskStatus.FAILED
-    if failed.outcome != "failed" or not task.failures or (task.status in ENDED and not is_final):
-        return None
+    """Turn a failed or held attempt into a release, unless someone has since dealt with it."""
     error = storable(reason, MAX_ERROR_LENGTH)
     released = failed.model_copy(update={"outcome": "released", "error": error})
     attempts = [released if each is failed else each for each in task.attempts]
+    if failed.outcome == "held" and failed is task.attempts[-1] and (resumed := resume(task)):
+        return _pending(resumed, attempts=attempts, not_before=now + delay)
+    is_final = task.status is TaskStatus.FAILED
+    if failed.outcome != "failed" or not task.failures or (task.status in ENDED and not is_final):
+        return None
     refunded = evolve(task, attempts=attempts, failures=task.failures - 1)
     if is_final or task.status is TaskStatus.PENDING:
         return _pending(refunded, result=None, finished_at=None, not_before=now + delay)

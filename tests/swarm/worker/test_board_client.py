@@ -30,7 +30,8 @@ def test_a_running_tasks_file_is_read_again_only_when_it_has_changed(tmp_path, m
     system = Recording()
     with TaskBoard(tmp_path, durability="process", _system=system) as board:
         board.post(Task(task_id="a", task_type="t"))
-        chooser = Chooser(Claimant.of("me", None, (), board.claim_timeout, None))
+        claimant = Claimant.of("me", None, (), board.claim_timeout, None)
+        chooser = Chooser(claimant, lambda: claimant.wanted)
         client = BoardClient(store_of(board), chooser, BatchSize(1))
         claims = client.exchange(lambda _: [], 1, start=True)
         system.tasks_opened.clear()

@@ -1,13 +1,13 @@
 """Claiming tasks for a worker, with extra care for those that have lost claims before."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from swarm._operations import claiming, holding
 from swarm._operations.holding import Ticket
 from swarm._queries.claims import Claimant
 from swarm._rules import transitions
-from swarm._storage import Transaction
+from swarm._storage import Transaction, Wanted
 from swarm.task import Task
 
 _TRIAL_SECONDS = 1.0
@@ -20,8 +20,8 @@ class Chooser:
     Each is *on trial* until it ends or a second passes, so that slow ones do not queue for long.
     """
 
-    def __init__(self, claimant: Claimant) -> None:
-        self._claimant = claimant
+    def __init__(self, claimant: Claimant, wanted: Callable[[], Wanted]) -> None:
+        self._claimant, self._wanted = claimant, wanted
         self._on_trial: Ticket | None = None
         self._trial_ends = 0.0
         self._postponed: set[str] = set()
@@ -38,9 +38,10 @@ class Chooser:
         return list(self._one_trial(txn, claimed))
 
     def claimant(self) -> Claimant:
+        claimant = self._claimant._replace(wanted=self._wanted())
         if not self._postponed:
-            return self._claimant
-        return self._claimant._replace(accepts=lambda row: row.task_id not in self._postponed)
+            return claimant
+        return claimant._replace(accepts=lambda row: row.task_id not in self._postponed)
 
     def _one_trial(self, txn: Transaction, claimed: list[Task]) -> Iterable[Task]:
         for task in claimed:

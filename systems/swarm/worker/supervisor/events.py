@@ -55,7 +55,7 @@ def log_endings(
         elif task and task.status is TaskStatus.COMPLETED and task.claim_token == ticket.token:
             completed.append(ticket.task_id)  # by its own program, or as work that changed nothing
         elif task and task.status is TaskStatus.HELD:  # as when a handler asks a question
-            what = f"is held, so its outcome is not stored: {task.hold_reason or '':.2000}"
+            what = f"is held: {task.hold_reason or '':.2000}"
             log_task(logging.INFO, "refused", ticket.task_id, what)
         elif task and (own_ending := _ended_by_holder(task, ticket, claimed)):
             _log_unfinished(task, own_ending, now)

@@ -157,7 +157,8 @@ class Supervisor:
             settings.agent_id, types, settings.labels, board.claim_timeout, run_id
         )
         wanted = routes.runnable(claimant.wanted)
-        chooser = Chooser(claimant._replace(wanted=wanted, reports_starts=True))
+        self._brake = brake = Brake(settings, self._store, presence, routes, wanted)
+        chooser = Chooser(claimant._replace(reports_starts=True), brake.wanted)
         limit, self._slow_check_seconds = settings.batch, _SLOW_CHECK_SECONDS
         if self._store.directory.is_shared:
             self._slow_check_seconds = _SHARED_SLOW_CHECK_SECONDS
@@ -166,7 +167,6 @@ class Supervisor:
         self._batch = batch = BatchSize(limit)
         self._client = client = BoardClient(self._store, chooser, batch)
         self._handover = handover = Handover(self._store, client, presence, settings.grace)
-        self._brake = brake = Brake(settings, self._store, presence, routes)
         dispatcher = Dispatcher(settings, run_id, pool, client, handover, batch, brake)
         self._dispatcher = dispatcher
         self._limits = Limits(settings, run_id, pool, dispatcher, client)
@@ -208,8 +208,6 @@ class Supervisor:
                 return
             if not is_claiming:
                 self._limits.release_waiting(now)
-            if drain and self._brake.over_budget and dispatcher.holds_nothing():
-                return
             if is_claiming or dispatcher.waiting:
                 self._pool.fill()
             has_room = dispatcher.free_capacity(1) > 0
@@ -217,7 +215,8 @@ class Supervisor:
             due = max(self._next_exchange(now, has_room, wants_tasks), client.resume_at)
             if due <= now:
                 self._exchange(wants_tasks)
-                if drain and dispatcher.holds_nothing() and client.is_drained():
+                may_end = drain and dispatcher.holds_nothing() and not self._brake.is_waiting()
+                if may_end and client.is_drained():
                     return
             wake_at = min(due, self._next_tick)
             if wants_tasks and due > now >= client.resume_at:
