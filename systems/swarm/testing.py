@@ -10,6 +10,7 @@ from typing import Any, cast
 from swarm._execution.handlers import Handlers
 from swarm._execution.outcomes import RetryLater
 from swarm._execution.replay import Rehearsal, Suspended, rehearsal
+from swarm._operations.steps import SLEEPS
 from swarm._util.validation import Duration, to_seconds
 from swarm.agent import SwarmAgent
 from swarm.app import App, TaskFunction
@@ -145,9 +146,9 @@ def _call(board: TaskBoard, handlers: Handlers, task: Task, results: Mapping[str
     except BaseException as error:
         board.release(claimed)
         if isinstance(error, RetryLater) and isinstance(error.__cause__, Suspended):
-            raise InvalidState(
-                f"the task stopped, since {error.__cause__}; pass answers= or skip_sleeps=True"
-            ) from None
+            reason = str(error.__cause__)
+            remedy = "pass skip_sleeps=True" if reason == SLEEPS else "answer that with answers="
+            raise InvalidState(f"the task stopped, since {reason}; {remedy}") from None
         raise
     agent.complete_task(claimed, result)
     return result

@@ -1,13 +1,16 @@
 """`ask` and `sleep`: waits for which a task leaves its process, to start again from the top."""
 
+import sys
 import time
+import traceback
 from collections.abc import Iterable
 from functools import partial
 from typing import Any, TypeVar, overload
 
 from swarm._execution.replay import Memory, current_scope
-from swarm._operations import steps
+from swarm._operations import partials, steps
 from swarm._operations.steps import Record
+from swarm._storage import Transaction
 from swarm._util.validation import Duration, listed, storable, to_seconds
 from swarm.errors import InvalidInput, InvalidState
 
@@ -80,14 +83,36 @@ def sleep(length: Duration) -> None:
     if scope is None:
         time.sleep(seconds)
         return
-    # Its length is no part of its key: `sleep(deadline - now)` is another at each start.
-    memory, key = scope.memory, scope.next_key("sleep")
-    if (record := memory.recall(key)) is None:
-        now = memory.now()
-        record = {"kind": "sleep", "name": "sleep", "started_at": now, "until": now + seconds}
-        memory.remember(key, record)
+    # It is known by its length, as a step is by its arguments. But a length that is computed, such
+    # as `midnight - now`, is another at each start, so the first one at this place is kept too.
+    memory, place_key = scope.memory, scope.next_key("length of a sleep", _place_of_call())
+    first = memory.recall(place_key)
+    seconds = first["seconds"] if first else float(seconds)
+    key, now = scope.next_key("sleep", seconds), memory.now()
+    stored = memory.recall(key)
+    record = stored or {"kind": "sleep", "name": "sleep", "started_at": now, "until": now + seconds}
+
+    def remember(txn: Transaction) -> None:
+        if not stored:
+            partials.put(txn, memory.invocation.task, key, record)
+        partials.put(txn, memory.invocation.task, place_key, {"seconds": seconds})
+
+    if not (first and stored):
+        memory.write(remember)
     if record["until"] > memory.now() and not memory.rehearsal.skips_sleeps:
         memory.suspend(steps.SLEEPS, until=record["until"])
+
+
+def _place_of_call() -> list[object]:
+    """The user's functions that led to `sleep`, as JSON data. It changes when their code does."""
+    place: list[object] = []
+    for frame, line in traceback.walk_stack(sys._getframe(2)):
+        if frame.f_globals.get("__name__", "").partition(".")[0] in ("swarm", "asyncio"):
+            break
+        code = frame.f_code
+        literals = [repr(each) for each in code.co_consts if type(each) in (str, int, float, tuple)]
+        place += [code.co_code.hex(), code.co_names, literals, line - code.co_firstlineno]
+    return place
 
 
 def _checked(question: str, choices: Iterable[str] | None) -> tuple[str, list[str] | None]:

@@ -25,10 +25,10 @@ from swarm._execution.outcomes import RetryLater
 from swarm._operations import holding, partials, steps
 from swarm._operations.holding import Ticket
 from swarm._operations.steps import Record
-from swarm._storage import Transaction, View
+from swarm._storage import Store, Transaction, View
 from swarm.errors import LockTimeout
 from swarm.task import Task, evolve
-from swarm.task_board import TaskBoard, store_of
+from swarm.task_board import store_of
 
 T = TypeVar("T")
 
@@ -65,41 +65,50 @@ class Memory:
         self.waits: set[threading.Event] = set()  # set when the attempt is to stop
         self._ticket = Ticket.of(invocation.task)
         self._held_at: int | None = None  # the task's place in the journal when it was last ours
+        # A task that began with no records has only those that this attempt has recalled first.
+        self._began_empty: bool | None = None
+        self._recalled: set[str] = set()
         self._suspension: tuple[str, Callable[[Transaction], object] | None, float] | None = None
         invocation.on_cancel(self._wake)
 
     def now(self) -> float:
         return self.store.system.time()
 
-    def is_on(self, board: TaskBoard) -> bool:
-        return board.storage_path == self.invocation.board.storage_path
+    def is_on(self, store: Store) -> bool:
+        return store.directory.root == self.store.directory.root
 
     def recall(self, key: str) -> Record | None:
         """What was stored under this key. Raises Suspended if the task must not go on."""
+        task, is_new = self.invocation.task, key not in self._recalled
+        self._recalled.add(key)
 
-        def read(view: View) -> tuple[bool, partials.Partial | None]:
-            row = view.row_at(self._ticket.sequence)
-            if not (row and (row.position == self._held_at or holding.held(view, self._ticket))):
-                return False, None
-            self._held_at = row.position
-            return True, partials.get(view, self.invocation.task, key)
+        def read(view: View) -> Record | None:
+            self._require_claim(view)
+            if self._began_empty is None:
+                self._began_empty = not partials.count(view, task)
+            found = None if is_new and self._began_empty else partials.get(view, task, key)
+            return found and found.data
 
         self.check()
-        is_held, found = self.store.read(read)
-        if not is_held:
-            self.suspend("its claim was lost")
-        return found.data if found else None
+        return self.store.read(read)
 
     def remember(self, key: str, record: Record) -> None:
-        self.write(lambda txn, ticket: partials.save(txn, ticket, key, record))
+        self.write(lambda txn: partials.put(txn, self.invocation.task, key, record))
 
-    def write(self, change: Callable[[Transaction, Ticket], T]) -> T:
+    def write(self, change: Callable[[Transaction], T]) -> T:
         """Commit a change if the claim is held, however long the board is busy."""
 
-        def fenced(txn: Transaction) -> list[T]:
-            return [change(txn, self._ticket)] if holding.held(txn, self._ticket) else []
+        def fenced(txn: Transaction) -> T:
+            self._require_claim(txn)
+            return change(txn)
 
-        return (self._commit(fenced) or self.suspend("its claim was lost"))[0]
+        return self._commit(fenced)
+
+    def _require_claim(self, view: View) -> None:
+        row = view.row_at(self._ticket.sequence)
+        if not (row and (row.position == self._held_at or holding.held(view, self._ticket))):
+            self.suspend("its claim was lost")
+        self._held_at = row.position
 
     def suspend(
         self,

@@ -70,9 +70,8 @@ def _write_numpy(value: Any, shelf: Shelf) -> Node:
     import numpy as np
 
     if type(value) is not np.ndarray and not isinstance(value, np.generic):
-        raise Refused(
-            f"holds a NumPy {type(value).__name__}, which cannot be stored; use a plain array"
-        )
+        remedy = "pass str(dtype)" if isinstance(value, np.dtype) else "use a plain array"
+        raise Refused(f"holds a NumPy {type(value).__name__}, which cannot be stored; {remedy}")
     array = np.asarray(value)
     dtype = array.dtype
     node: Node = {TAG: f"numpy.{type(value).__name__}", "dtype": str(dtype)}

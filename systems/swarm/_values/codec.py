@@ -258,6 +258,12 @@ class Codec:
         return adapter
 
     def _invalid(self, error: ValidationError) -> InvalidInput:
+        given = type(error.errors()[0]["input"])
+        if any(k is not given and k.__name__ == given.__name__ for k in self._tags.classes):
+            return InvalidInput(
+                f"{self._what} holds another {given.__name__} than its annotation names. If that "
+                "class was defined again, as in a notebook, define the function again too"
+            )
         return InvalidInput(f"{self._what} is not valid: {describe(error, skip=1)}")
 
     def _refusal(self, error: Exception) -> InvalidInput:
@@ -306,7 +312,7 @@ def _scalars_in(annotation: Any) -> frozenset[type]:
     is_union = get_origin(annotation) in (Union, UnionType)
     kinds = get_args(annotation) if is_union else [annotation]
     is_scalar = all(isinstance(kind, type) and kind in SCALARS for kind in kinds)
-    return frozenset(kinds if is_scalar else ())
+    return frozenset([*kinds, *([int] if float in kinds else [])] if is_scalar else ())
 
 
 def _stored(tree: Any, place: Place, store: Callable[[Place, Any], Any]) -> Any:

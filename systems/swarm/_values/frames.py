@@ -171,6 +171,8 @@ def _to_arrow(series: Any) -> tuple[Any, str, Any]:
         if dtype.categories.inferred_type == "string":  # for other readers of the file
             column = pa.array(list(dtype.categories), pa.large_string()).take(column)
         return column, "ordered" if dtype.ordered else "category", dtype.categories
+    if isinstance(dtype, pd.SparseDtype):
+        raise Refused("holds a sparse column, which Parquet cannot store; use .sparse.to_dense()")
     if isinstance(dtype, pd.ArrowDtype):
         return pa.array(series), "arrow", None
     if isinstance(dtype, pd.StringDtype) and dtype.na_value is pd.NA:

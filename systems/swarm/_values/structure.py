@@ -122,19 +122,24 @@ def difference(sent: Any, received: Any, types: bool = True) -> tuple[object, ob
     """
     if sent is received:
         return None
+    if type(sent) is range and type(received) is list and not types:  # for a Sequence
+        sent = list(sent)
     kind = type(sent)
     is_same_type = kind is type(received) or unsubscripted(kind) is unsubscripted(type(received))
     if not is_same_type and (types or not _are_alike(sent, received)):
         return sent, received
     if kind in SCALARS:
-        return None if sent == received or _are_nan(sent, received) else (sent, received)
+        is_widened = kind is int and type(received) is float and float(sent) == received
+        is_kept = sent == received or is_widened or _are_nan(sent, received)
+        return None if is_kept else (sent, received)
     parts_of = _parts_getter(kind)
     if parts_of is _mapping_parts and not types:
         if sent.keys() != received.keys():
             return sent, received
         ours, theirs = list(sent.values()), [received[key] for key in sent]
     elif parts_of is _dataclass_parts and not types:
-        names = _field_names(kind)
+        # Checking makes a new instance, on which `__post_init__` has its effect a second time.
+        names = [] if hasattr(kind, "__post_init__") else [f.name for f in fields(kind) if f.init]
         ours, theirs = ([getattr(each, name, None) for name in names] for each in (sent, received))
     elif parts_of:
         ours, theirs = parts_of(sent), parts_of(received)

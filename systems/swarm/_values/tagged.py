@@ -12,7 +12,7 @@ from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import lru_cache
-from math import isfinite
+from math import isfinite, prod
 from pathlib import PosixPath, PurePosixPath
 from typing import Any, NamedTuple, get_args, get_origin, get_type_hints, is_typeddict
 from uuid import UUID
@@ -143,11 +143,22 @@ def untagged(data: Any) -> Any:
             return {str(untagged(key)): untagged(item) for key, item in filter(_is_pair, pairs)}
         case {"@python": str(), "value": value} if data.keys() <= _BESIDE_VALUE:
             return untagged(value)
+        case {"@python": "numpy.ndarray", "shape": list(shape), "value": value}:
+            return _nested(untagged(value), shape)
         case {"@python": str(name)} if "." in name:
             return data
         case dict():
             return {key: untagged(item) for key, item in data.items() if key != TAG}
     return data
+
+
+def _nested(items: Any, shape: list[int]) -> Any:
+    """The items of an array, in a list for each row."""
+    if not (isinstance(items, list) and items and len(items) == prod(shape)):
+        return items
+    for width in reversed(shape):
+        items = [items[at : at + width] for at in range(0, len(items), width)]
+    return items[0]
 
 
 def _fields_of(value: Any) -> Iterable[tuple[str, Any]] | None:

@@ -15,17 +15,11 @@ from swarm.errors import FinalError, InvalidInput
 def step(function: Callable[..., Any], name: str) -> Callable[..., Any]:
     definition = _Definition(function, name)
 
-    def begin(scope: Scope, args: Any, kwargs: Any) -> "_Call":
-        try:
-            return _Call(scope, definition.signature, name, args, kwargs)
-        except InvalidInput as error:  # another attempt would end in the same way
-            raise FinalError(str(error)) from None
-
     @wraps(function)
     def plain_step(*args: Any, **kwargs: Any) -> Any:
         if (scope := current_scope()) is None:
             return call_directly(function, args, kwargs)
-        call = begin(scope, args, kwargs)
+        call = _Call(scope, definition, args, kwargs)
         if call.stored:
             return call.stored_result(call.stored)
         with scope.running(call.key):
@@ -39,7 +33,7 @@ def step(function: Callable[..., Any], name: str) -> Callable[..., Any]:
 
         if (scope := current_scope()) is None:
             return await call_directly(function, args, kwargs)
-        call = begin(scope, args, kwargs)
+        call = _Call(scope, definition, args, kwargs)
         if call.stored:
             return call.stored_result(call.stored)
         with scope.running(call.key):
@@ -52,27 +46,32 @@ def step(function: Callable[..., Any], name: str) -> Callable[..., Any]:
 
 class _Definition:
     def __init__(self, function: Callable[..., Any], name: str) -> None:
-        self._function, self._name = function, name
+        self._function, self.name = function, name
 
     @cached_property
     def signature(self) -> Signature:
         """Built at first use, so that the module has had time to define the annotated types."""
-        return Signature(self._function, self._name)
+        return Signature(self._function, self.name)
 
     def __getstate__(self) -> dict[str, Any]:
         """The names that its annotations refer to are not sent to a worker with it."""
-        return {"signature": self.signature}
+        return {"signature": self.signature, "name": self.name}
 
 
 class _Call:
-    """One call of a step. `stored` is its record, if an earlier attempt has made this call."""
+    """One call of a step. `stored` is its record, if an earlier attempt has made this call.
 
-    def __init__(
-        self, scope: Scope, signature: Signature, name: str, args: Any, kwargs: Any
-    ) -> None:
-        self._memory, self._codec, self._name = scope.memory, signature.result, name
-        payload = signature.encode(args, kwargs, scope.memory.invocation).payload
-        self.key = scope.next_key("step", name, signature.identity(payload))
+    A value that is refused raises FinalError, since another attempt would end in the same way.
+    """
+
+    def __init__(self, scope: Scope, definition: _Definition, args: Any, kwargs: Any) -> None:
+        try:
+            signature = definition.signature
+            payload = signature.encode(args, kwargs, scope.memory.invocation).payload
+        except InvalidInput as error:
+            raise FinalError(str(error)) from None
+        self._memory, self._codec, self._name = scope.memory, signature.result, definition.name
+        self.key = scope.next_key("step", self._name, signature.identity(payload))
         self.stored, self._started_at = self._memory.recall(self.key), self._memory.now()
 
     def stored_result(self, stored: Record) -> Any:

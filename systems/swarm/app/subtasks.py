@@ -4,8 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from swarm._execution.replay import Memory, Scope, current_scope
-from swarm._operations import partials, posting
-from swarm._operations.holding import Ticket
+from swarm._operations import jobs, partials, posting
 from swarm._rules.subtasks import new_name
 from swarm._storage import Transaction
 from swarm.app import mapping
@@ -13,7 +12,7 @@ from swarm.app.chunking.packing import Call
 from swarm.app.mapped import Mapped
 from swarm.app.signature import Signature
 from swarm.task import Task, evolve
-from swarm.task_board import TaskBoard
+from swarm.task_board import TaskBoard, store_of
 
 
 def submit(scope: Scope, board: TaskBoard, task: Task, signature: Signature) -> str:
@@ -24,12 +23,13 @@ def submit(scope: Scope, board: TaskBoard, task: Task, signature: Signature) -> 
     task_id = stored["result"] if stored else own_id or _new_name(memory, task.task_type)
     task = evolve(task, task_id=task_id)
 
-    def post(txn: Transaction, ticket: Ticket) -> str:
+    def post(txn: Transaction) -> str:
         posted = posting.post(txn, prepared)[0].task_id  # another, if it has a unique key
-        partials.save(txn, ticket, key, _record(memory, "submit", task.task_type, posted))
+        record = _record(memory, "submit", task.task_type, posted)
+        partials.put(txn, memory.invocation.task, key, record)
         return posted
 
-    if not stored and memory.is_on(board):
+    if not stored and memory.is_on(store_of(board)):
         prepared = posting.prepare([task])
         task_id = memory.write(post)
     elif not stored or board.get(task_id) is None:
@@ -57,13 +57,15 @@ def map_once(
     return name, mapped
 
 
-def is_repeat(task_type: str, job: str) -> bool:
+def is_repeat(board: TaskBoard, task_type: str, job: str) -> bool:
     """Whether this call of a named map was made by an earlier attempt of the running task."""
     if (scope := current_scope()) is None:
         return False
     memory, key = scope.memory, scope.next_key("named map", task_type, job)
     if memory.recall(key):
         return True
+    if memory.is_on(store_of(board)):
+        memory.write(lambda txn: jobs.keep_for(txn, job, memory.invocation.task))
     memory.remember(key, _record(memory, "map", task_type, job))
     return False
 

@@ -81,6 +81,18 @@ async def blocking_depth(n: int) -> int:
 
 
 @app.task
+def board_depth(n: int) -> int:
+    board = swarm.current_task().board
+    return board.wait(board.post(async_board_depth.as_task(n - 1)))[0].result + 1 if n else 0
+
+
+@app.task
+async def async_board_depth(n: int) -> int:
+    board = swarm.current_task().board
+    return (await board.aio.wait(board.post(board_depth.as_task(n - 1))))[0].result + 1
+
+
+@app.task
 def parent(n: int, width: int) -> list[int]:
     log(f"parent {n}")
     return [os.getpid(), sum(leaf.map(range(width)).results())]

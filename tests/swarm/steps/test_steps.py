@@ -1,6 +1,7 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context
 from datetime import date
 
 import pytest
@@ -52,7 +53,7 @@ def test_a_task_deployed_anew_never_gets_another_steps_result(app, work, paid, c
 
     def after():
         results = [paid("new"), paid("b"), paid([1]), paid("a")]
-        swarm.sleep("2d")
+        swarm.sleep("24h")
         return results
 
     handle = app.task(task_type="job")(before).submit()
@@ -341,6 +342,53 @@ def test_a_sleep_is_free_and_keeps_its_first_deadline(app, work, clock):
     assert (handle.result(0), handle.task.failures) == (began + 100, 0)
 
 
+@pytest.mark.parametrize(("before", "after"), [((3, 900), (900,)), ((900,), (3, 900))])
+def test_a_task_deployed_anew_never_gets_another_sleeps_deadline(app, clock, before, after):
+    def deploy(lengths):
+        source = "def job(task):\n" + "".join(f"    swarm.sleep({each})\n" for each in lengths)
+        exec(source, names := {"swarm": swarm})
+        return run_inline(app.board, {"job": names["job"]})[-1]
+
+    began = clock()
+    app.board.post(swarm.Task(task_type="job"))
+    deploy(before)
+    clock.advance(before[0])
+    if len(after) > len(before):
+        assert deploy(after).not_before == began + 903
+        clock.advance(3)
+        assert deploy(after).status is TaskStatus.COMPLETED
+    else:
+        assert deploy(after).not_before == began + 903
+
+
+def test_sleeps_of_changing_lengths_are_not_taken_for_each_other(app, work, clock):
+    lengths = iter([3, 5, 3, 7, 7])
+
+    @app.task
+    def job():
+        for _ in range(2):
+            swarm.sleep(next(lengths))
+
+    began, handle = clock(), job.submit()
+    for deadline in (began + 3, began + 6):
+        assert [task.not_before for task in work()] == [deadline]
+        clock.advance(3)
+    work()
+    assert handle.done()
+
+
+def test_a_pool_that_a_task_has_used_is_not_its_own(app, work, paid):
+    @app.task
+    def job():
+        pool.submit(paid, "inside").result()
+        Context().run(pool.submit, paid, "outside").result()
+
+    with ThreadPoolExecutor(1) as pool:
+        handle = job.submit()
+        work()
+    assert [step.result["value"] for step in app.board.steps(handle.task_id)] == [["inside", 1]]
+
+
 def test_a_test_can_answer_and_skip_sleeps(tmp_path):
     app = App(tmp_path / "unused")
     double = app.task(task_type="double")(lambda text: 2 * text)
@@ -355,7 +403,7 @@ def test_a_test_can_answer_and_skip_sleeps(tmp_path):
     assert call_handler(job, answers=lambda _: "b", skip_sleeps=True) == ("bb", "b")
     with pytest.raises(InvalidInput, match="'c' is not one of"):
         call_handler(job, answers=lambda _: "c", skip_sleeps=True)
-    with pytest.raises(InvalidState, match=r"it asks 'Go on\?'; pass answers="):
+    with pytest.raises(InvalidState, match=r"it asks 'Go on\?'; answer that with answers="):
         call_handler(job, skip_sleeps=True)
     with pytest.raises(InvalidState, match="only inside a task"):
         swarm.ask("Go on?")

@@ -59,6 +59,42 @@ def test_a_named_map_is_rerun_once_by_a_task_that_starts_twice(app, work, clock)
     assert handle.result(0) == [began]
 
 
+@pytest.mark.parametrize("options", [{"job": "n"}, {"job": "n", "chunk": 2}, {"chunk": 2}])
+def test_a_map_is_kept_until_its_parent_has_completed(app, work, leaf, calls, clock, options):
+    @app.task
+    def parent():
+        results = leaf.map([1, 2, 3], **options).results()
+        swarm.sleep("1d")
+        return results
+
+    handle = parent.submit()
+    work()
+    clock.advance("1d")
+    assert app.board.prune(0).tasks == 0
+    work()
+    assert (handle.result(0), sorted(calls)) == ([1, 2, 3], [1, 2, 3])
+    app.board.prune(0)
+    assert app.board.list_all() == []
+
+
+def test_the_boards_own_waits_run_the_tasks_and_end_for_stuck_ones(app, work, leaf):
+    asking = app.task(task_type="asking")(lambda: swarm.ask("Well?"))
+
+    @app.task
+    def parent():
+        board = swarm.current_task().board
+        tasks = board.wait(board.post_many([leaf.as_task(1), asking.as_task()]))
+        with pytest.raises(swarm.InvalidState, match="would wait for itself"):
+            board.wait()
+        with pytest.raises(swarm.WaitTimeout):
+            board.wait(board.post(swarm.Task(task_type="unserved")), 0.01)
+        return [task.status.value for task in tasks]
+
+    handle = parent.submit()
+    work()
+    assert handle.result(0) == ["COMPLETED", "HELD"]
+
+
 def test_a_parent_runs_its_subtasks_and_is_not_run_again(app, work, calls):
     @app.task
     def fibonacci(n: int) -> int:

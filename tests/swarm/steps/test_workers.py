@@ -45,6 +45,11 @@ def test_recursion_finishes_on_one_process_and_nothing_runs_twice(app, runs, opt
     assert runs().total() == 15
 
 
+def test_the_boards_own_waits_lend_their_place(app):
+    with workers(app):
+        assert tasks.board_depth.submit(4).result(60) == 4
+
+
 @pytest.mark.parametrize("concurrency", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_async_recursion_finishes(app, runs, concurrency):
     with workers(app, concurrency=concurrency):

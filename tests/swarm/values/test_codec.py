@@ -5,7 +5,7 @@ import json
 import math
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, make_dataclass
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum, IntEnum, StrEnum
@@ -22,6 +22,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PrivateAttr, 
 from typing_extensions import TypedDict
 
 from swarm import App, InvalidInput, Task
+from swarm._values.codec import Codec
+from swarm._values.tagged import untagged
 from swarm.app import mapping
 from swarm.plans import export_csv
 from swarm.testing import run_inline, temporary_board
@@ -189,6 +191,40 @@ def test_a_value_arrives_equal_and_of_the_same_type(app, annotation, value):
     handle = identity(app, annotation).submit(value)
     work(app)
     assert shown(handle.arguments["value"]) == shown(handle.result(0)) == shown(value)
+
+
+@dataclass
+class Doubled:
+    x: int
+
+    def __post_init__(self):
+        self.x *= 2
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        (float, 2**60 + 1),
+        (float | None, 10**30 + 1),
+        (list[float], [2**60 + 1, 0.5]),
+        (Sequence[int], range(3)),
+        (list[Doubled], [Doubled(1)]),
+    ],
+)
+def test_what_a_type_checker_accepts_arrives_as_given(app, annotation, value):
+    codec = Codec(annotation, "it")
+    assert repr(codec.decode(codec.encode(value, app), app)) == repr(value)
+
+
+def test_a_class_that_was_defined_again_is_named_as_the_cause(app):
+    again = make_dataclass("Doubled", ["x"])
+    with pytest.raises(InvalidInput, match="define the function again"):
+        Codec(Doubled, "it").encode(again(1), app)
+
+
+def test_a_table_shows_a_small_array_as_its_rows():
+    node = {"@python": "numpy.ndarray", "dtype": "int64", "shape": [2, 1], "value": [0, 1]}
+    assert untagged({"a": node, "b": node | {"shape": [2]}}) == {"a": [[0], [1]], "b": [0, 1]}
 
 
 def test_a_generic_model_is_the_same_type_with_or_without_its_parameters(app):
