@@ -7,18 +7,17 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from contextvars import copy_context
-from functools import partial
+from functools import cached_property, partial
 from typing import TypeVar
 
 from swarm._execution import wakeups
 from swarm._execution.replay import Memory, current_scope
 from swarm._operations import steps
+from swarm._operations.waiting import Ended
 from swarm._queries import readiness
-from swarm._storage import View
-from swarm.app.errors import TaskStuck
-from swarm.errors import WaitTimeout
+from swarm._storage import Store, View
+from swarm.errors import InvalidState, SwarmError
 from swarm.task import ENDED, RUNNING, TaskStatus
-from swarm.task_board import TaskBoard, store_of
 
 T = TypeVar("T")
 
@@ -50,6 +49,15 @@ async def in_thread(call: Callable[[], T]) -> T:
     return await asyncio.wrap_future(outcome)
 
 
+def block(
+    store: Store, unfinished: Collection[str], look: Callable[[float], Ended], seconds: float
+) -> Ended:
+    """How `board.wait` blocks in a process that runs tasks."""
+    if scope := current_scope():
+        return SubtaskWait(scope.memory, store, unfinished, partial(look, 0), seconds).step()
+    return look(seconds)
+
+
 class SubtaskWait:
     """A task's wait for other tasks, during which it lends its place.
 
@@ -57,38 +65,33 @@ class SubtaskWait:
 
     Args:
         unfinished: The tasks that `look` has yet to report.
-        look: Returns at once with those that have ended. Raises TaskStuck and WaitTimeout.
-        deadline: By `time.monotonic()`.
+        look: Returns at once with those that have ended. Raises a SwarmError to end the wait.
+        seconds: After how long `look` will raise.
     """
 
     def __init__(
         self,
         memory: Memory,
-        board: TaskBoard,
+        store: Store,
         unfinished: Collection[str],
-        look: Callable[[], list[tuple[str, TaskStatus]]],
-        deadline: float,
+        look: Callable[[], Ended],
+        seconds: float,
     ) -> None:
-        self._memory, self._invocation, self._store = memory, memory.invocation, store_of(board)
-        self._unfinished, self._look, self._deadline = unfinished, look, deadline
-        self._is_local = memory.is_on(board)
-        calls = {memory.posted.get(task_id) for task_id in unfinished}
-        self._calls = set(filter(None, calls)) if self._is_local else set()
-        self._can_park = self._is_local and None not in calls and deadline == math.inf
+        self._memory, self._invocation, self._store = memory, memory.invocation, store
+        self._unfinished, self._look, self._deadline = unfinished, look, time.monotonic() + seconds
+        self._is_local = memory.is_on(store)
 
-    def step(self) -> list[tuple[str, TaskStatus]]:
+    def step(self) -> Ended:
         """Block until some have ended."""
-        try:
-            return self._look() or self._block()
-        except TaskStuck as error:
-            self._park_if_possible(f"it waits for {error.task_id!r}, which needs a person")
-            raise
-
-    def _block(self) -> list[tuple[str, TaskStatus]]:
+        if ended := self._look():
+            return ended
+        own_id = self._invocation.task.task_id
+        if self._is_local and own_id in self._unfinished and self._deadline == math.inf:
+            raise InvalidState(f"{own_id!r} would wait for itself; wait for other tasks, by id")
         self._record()
         asyncio = sys.modules.get("asyncio")
         if asyncio and asyncio._get_running_loop() and not self._invocation.run_inline:
-            self._park_if_possible("it would block the event loop that its subtasks need")
+            self.park_if_possible("it would block the event loop that its subtasks need")
         followed = list(self._unfinished) if len(self._unfinished) <= _MOST_FOLLOWED else []
         event = threading.Event()
         self._memory.waits.add(event)
@@ -98,14 +101,14 @@ class SubtaskWait:
         finally:
             self._memory.waits.discard(event)
 
-    def _gather(self, event: threading.Event, poll: float) -> list[tuple[str, TaskStatus]]:
-        ended: list[tuple[str, TaskStatus]] = []
+    def _gather(self, event: threading.Event, poll: float) -> Ended:
+        ended: Ended = []
         until, is_quiet = self._deadline, False
         while self._unfinished:
             event.clear()
             self._memory.check()
             if ended:
-                with suppress(TaskStuck, WaitTimeout):  # the next step raises it
+                with suppress(SwarmError):  # the next step raises it
                     ended += self._look()
             elif ended := self._look():
                 until = min(until, time.monotonic() + _GATHER_SECONDS)
@@ -124,10 +127,19 @@ class SubtaskWait:
 
     def _record(self) -> None:
         """Store what it waits for, so that cancelling it cancels that too."""
-        for kind, name in self._calls - self._memory.awaited:
+        for kind, name in filter(None, self._calls - self._memory.awaited):
             if self._memory.recall(key := steps.AWAITED + name) is None:
                 self._memory.remember(key, {"of": kind, "result": name})
             self._memory.awaited.add((kind, name))
+
+    @cached_property
+    def _calls(self) -> set[tuple[str, str] | None]:
+        """The calls that posted the tasks. None stands for those that are no subtasks."""
+        return set(map(self._memory.posted.get, self._unfinished)) if self._is_local else {None}
+
+    @property
+    def _can_park(self) -> bool:
+        return None not in self._calls and self._deadline == math.inf
 
     def _park_if_idle(self, patience: float) -> None:
         own = self._invocation.task
@@ -147,9 +159,9 @@ class SubtaskWait:
         if self._can_park and self._store.read(
             lambda view: all(is_idle(view, task_id) for task_id in self._unfinished)
         ):
-            self._park_if_possible("it waits for subtasks that cannot run yet")
+            self.park_if_possible("it waits for subtasks that cannot run yet")
 
-    def _park_if_possible(self, reason: str) -> None:
+    def park_if_possible(self, reason: str) -> None:
         if self._can_park:
             self._record()
             park = partial(steps.park, subtasks=list(self._unfinished), reason=reason)
