@@ -4,15 +4,17 @@ import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from contextvars import Token
+from functools import cache
 from types import GenericAlias
 from typing import Any, Protocol
 
 from pydantic import BaseModel, ValidationError
 
-from swarm._execution import replay
+from swarm._execution import lending, replay
 from swarm._execution.context import Invocation, current_invocation
 from swarm._execution.threads import pass_scopes_on
 from swarm._execution.working_directory import working_directory
+from swarm._operations import waiting
 from swarm._util.validation import check_name, describe
 from swarm.errors import FinalError, InvalidInput
 from swarm.task import Task, to_line
@@ -94,7 +96,7 @@ class Handler:
             replay.end(invocation)
 
     def _begin(self, invocation: Invocation) -> Any:
-        pass_scopes_on()
+        _prepare_process()
         if invocation.task.attempts:
             replay.begin(invocation)
         task = invocation.task
@@ -109,6 +111,13 @@ def bind(handlers: Handlers | None) -> dict[str, Handler]:
         check_name(kind, "a task type"): Handler(function, str(kind))
         for kind, function in (handlers or {}).items()
     }
+
+
+@cache
+def _prepare_process() -> None:
+    """Let threads and `board.wait` know when they are a task's. Elsewhere they act as before."""
+    pass_scopes_on()
+    waiting.block = lending.block
 
 
 async def _cancellable(work: Awaitable[Any], invocation: Invocation) -> Any:

@@ -8,7 +8,7 @@ from swarm._operations import partials, steering
 from swarm._queries.chunks import JOBS, count_inputs
 from swarm._storage import Filter, Store, Transaction, View, presence, retention
 from swarm.errors import InvalidState
-from swarm.task import ENDED, Task
+from swarm.task import ENDED, Task, TaskStatus
 
 ATTENDED = "attended"  # a record for each unnamed map that a caller is waiting for
 
@@ -38,6 +38,13 @@ def take_up(
     return record
 
 
+def keep_for(txn: Transaction, job: str, parent: Task) -> None:
+    """Keep the job from pruning until this task has completed, or it would post the job again."""
+    record = txn.record(JOBS, job) or {}
+    parents = {*_unfinished_parents(txn, record), parent.sequence}
+    txn.put_record(JOBS, job, record | {"parents": sorted(parents)})
+
+
 def note_chunks(txn: Transaction, job: str, prefix: str) -> None:
     """Note that the job has chunks, and how the ids of their inputs begin."""
     txn.put_record(JOBS, job, (txn.record(JOBS, job) or {}) | {"chunks": prefix})
@@ -56,11 +63,13 @@ def is_known(view: View, job: str) -> bool:
 def drop(txn: Transaction, task: Task, cutoff: float) -> bool:
     """Delete what goes with a task that is to be pruned.
 
-    False, and it must stay, if a map has taken up its job since `cutoff` or is still reading it.
+    False, and it must stay, if a map has taken up its job since `cutoff` or may still read it.
     """
     job = task.parent_id
     if job and (record := txn.indexed_record(JOBS, job)) is not None:
         if cutoff < record.get("taken_at", 0) <= txn.now or _live_runs(txn, record):
+            return False
+        if _unfinished_parents(txn, record):
             return False
         if sum(txn.counts(job).values()) == 1:
             txn.delete_record(JOBS, job)
@@ -120,6 +129,11 @@ def _delete_some(txn: Transaction, own: Filter) -> int | None:
         txn.remove(task.task_id, "prune")
     txn.always_sync = True
     return count if rows else None
+
+
+def _unfinished_parents(view: View, record: dict[str, Any]) -> list[int]:
+    rows = filter(None, map(view.row_at, record.get("parents", ())))
+    return [row.sequence for row in rows if row.status is not TaskStatus.COMPLETED]
 
 
 def _live_runs(view: View, record: dict[str, Any]) -> list[str]:

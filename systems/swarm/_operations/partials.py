@@ -27,9 +27,18 @@ class Partial(NamedTuple):
 def save(txn: Transaction, ticket: Ticket, key: str, data: object) -> bool:
     """Keep JSON data under `key`, in place of any that was there. False if the claim was lost."""
     if task := held(txn, ticket):
-        partial = Partial(key, data, txn.now, txn.commit.seq + 1)
-        txn.put_record(PARTIALS, _name(task, key), {"task_id": task.task_id} | partial._asdict())
+        put(txn, task, key, data)
     return task is not None
+
+
+def put(txn: Transaction, task: Task, key: str, data: object) -> None:
+    """`save`, for a caller that has checked the claim in this transaction."""
+    partial = Partial(key, data, txn.now, txn.commit.seq + 1)
+    txn.put_record(PARTIALS, _name(task, key), {"task_id": task.task_id} | partial._asdict())
+
+
+def count(view: View, task: Task) -> int:
+    return view.count_records(PARTIALS, _prefix(task))
 
 
 def get(view: View, task: Task, key: str) -> Partial | None:

@@ -1,7 +1,8 @@
 """The verbs that take time: a claim that waits for work, and waiting for tasks to end."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
 from itertools import islice
@@ -11,8 +12,10 @@ from swarm._operations.claiming import LIVENESS_SECONDS
 from swarm._queries.claims import Claimant
 from swarm._queries.endings import Endings, statuses
 from swarm._storage import Filter, Row, Stop, Store, Transaction, View, Watcher
-from swarm.errors import WaitTimeout
-from swarm.task import ENDED, Task
+from swarm.errors import SwarmError, WaitTimeout
+from swarm.task import ENDED, Task, TaskStatus
+
+Ended = list[tuple[str, TaskStatus]]
 
 # Set by a caller that may be cancelled. A wait then ends, and returns nothing.
 abandoned: ContextVar[Stop | None] = ContextVar("abandoned", default=None)
@@ -22,6 +25,10 @@ granted: ContextVar[list[Task] | None] = ContextVar("granted", default=None)
 _STEP = 500
 # With claims on the board, an idle claimant must still notice a dead holder within a second.
 _LONGEST_PAUSE_BESIDE_CLAIMS = 0.75
+
+
+class _Halted(SwarmError):
+    """The remaining tasks are stuck, or the wait was abandoned."""
 
 
 def claim(store: Store, claimant: Claimant, limit: int, wait: float) -> list[Task]:
@@ -87,20 +94,35 @@ def for_children(store: Store, parent_id: str | None, timeout: float | None) -> 
     _until_settled(store, unfinished, timeout)
 
 
+def block(
+    store: Store, unfinished: Collection[str], look: Callable[[float], Ended], seconds: float
+) -> Ended:
+    """A process that runs tasks replaces this, so that one that waits lends its place."""
+    return look(seconds)
+
+
 def _until_settled(
     store: Store, unfinished: Callable[[], Iterable[str]], timeout: float | None
 ) -> None:
     """Wait for the unfinished tasks, and then for any that were posted or revived meanwhile."""
     clock = store.system.monotonic
     deadline = math.inf if timeout is None else clock() + timeout
+
+    def look(seconds: float) -> Ended:
+        if not (ended := endings.take(seconds)) and endings.unfinished:
+            if endings.is_stuck or _is_abandoned():
+                raise _Halted
+            if endings.awaited and clock() >= deadline:
+                raise WaitTimeout(f"{endings.awaited!r} was still under way after {timeout:g} s")
+        return ended
+
     while not _is_abandoned():
         endings = Endings(store, unfinished(), may_go=True, stop=abandoned.get())
         if not endings.unfinished or (not endings.take(0) and endings.is_stuck):
             return
-        while endings.unfinished and not endings.is_stuck and not _is_abandoned():
-            has_ended = endings.take(max(deadline - clock(), 0.0))
-            if not has_ended and endings.awaited and not endings.is_stuck and clock() >= deadline:
-                raise WaitTimeout(f"{endings.awaited!r} was still under way after {timeout:g} s")
+        with suppress(_Halted):
+            while endings.unfinished and not _is_abandoned():
+                block(store, endings.unfinished, look, max(deadline - clock(), 0.0))
 
 
 def _is_abandoned() -> bool:

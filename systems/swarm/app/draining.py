@@ -9,11 +9,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 
+from swarm._execution.lending import LONG_SECONDS
 from swarm._queries import readiness
 from swarm._rules import schedules
 from swarm.app.errors import TaskStuck
 from swarm.app.host import Host
-from swarm.app.lending import LONG_SECONDS
 from swarm.app.waiting import Wait
 from swarm.task import RUNNING, Task, TaskStatus
 from swarm.task_board import store_of

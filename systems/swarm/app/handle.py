@@ -5,11 +5,11 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, TypeVar
 
+from swarm._execution import lending
 from swarm._execution.replay import current_scope
 from swarm._operations import chunks
 from swarm._util.validation import Duration
 from swarm._values.structure import Future
-from swarm.app import lending
 from swarm.app.errors import TaskFailed, failure_of
 from swarm.app.host import Host, arguments_of, decoder
 from swarm.app.mapped import Mapped

@@ -9,6 +9,7 @@ from typing import Any, Generic, TypeVar, overload
 
 from pydantic_core import from_json
 
+from swarm._execution import lending
 from swarm._operations import jobs
 from swarm._queries.chunks import count_inputs, endings_of
 from swarm._queries.endings import rows_of
@@ -16,7 +17,6 @@ from swarm._rules import chunks
 from swarm._storage import Row, View
 from swarm._util.validation import Duration
 from swarm._values.structure import Future
-from swarm.app import lending
 from swarm.app.chunking import packing
 from swarm.app.errors import TaskFailed, failure_of
 from swarm.app.handle import Handle, R_co

@@ -7,13 +7,13 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 
+from swarm._execution.lending import SubtaskWait
 from swarm._execution.replay import current_scope
 from swarm._queries import standstill
 from swarm._queries.chunks import Carriers, endings_of
 from swarm._queries.endings import Endings
 from swarm._util.validation import Duration, to_seconds
 from swarm.app.errors import TaskStuck
-from swarm.app.lending import SubtaskWait
 from swarm.app.unnamed import Tie
 from swarm.errors import WaitTimeout
 from swarm.task import TaskStatus
@@ -70,8 +70,13 @@ class Wait:
         if scope is None:
             return self.step()
         self._explain_at = math.inf  # a thousand may be waiting, and `swarm show` says what for
-        look = partial(self.step, 0)
-        return SubtaskWait(scope.memory, self._board, self.unfinished, look, self._deadline).step()
+        look, left = partial(self.step, 0), self._deadline - time.monotonic()
+        wait = SubtaskWait(scope.memory, store_of(self._board), self.unfinished, look, left)
+        try:
+            return wait.step()
+        except TaskStuck as error:
+            wait.park_if_possible(f"it waits for {error.task_id!r}, which needs a person")
+            raise
 
     def step(self, seconds: float = STEP_SECONDS) -> list[tuple[str, TaskStatus]]:
         """Block for up to `seconds`, and return some tasks that have ended.

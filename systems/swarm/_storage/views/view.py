@@ -236,8 +236,8 @@ class View(ABC):
     def has_records(self, collection: str) -> bool:
         return self.index.has_records(collection)
 
-    def count_records(self, collection: str) -> int:
-        return len(self.index.record_keys(f"{RECORDS}/{collection}/"))
+    def count_records(self, collection: str, prefix: str = "") -> int:
+        return len(self.index.record_keys(f"{RECORDS}/{collection}/{prefix}"))
 
     def records(self, collection: str, prefix: str = "") -> dict[str, dict[str, Any]]:
         """By name. `prefix` is for names that are file names too: short, plain and lower case."""
