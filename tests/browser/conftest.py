@@ -1,3 +1,4 @@
+import re
 import signal
 import subprocess
 import sys
@@ -18,15 +19,40 @@ def browser():
         yield browser
 
 
+def _with_zero(constant):
+    """A route's handler, which serves a script with one of its constants set to 0."""
+
+    def serve(route):
+        script = route.fetch()
+        body, found = re.subn(rf"\b{constant} = [\d_]+", f"{constant} = 0", script.text())
+        assert found == 1
+        route.fulfill(response=script, body=body)
+
+    return serve
+
+
 @pytest.fixture
 def page(browser):
-    """A test fails if its page throws, or breaks its own content security policy."""
+    """A test fails if its page throws, or breaks its own content security policy.
+
+    So that no test races with the page's timers, a message stays until the next, and a button that
+    has just moved takes a click.
+    """
     page, problems = browser.new_page(viewport={"width": 1280, "height": 900}), []
+    page.route("**/notices.js", _with_zero("milliseconds"))
+    page.route("**/actions.js", _with_zero("ERROR_SHOWN"))
+    page.route("**/steady.js", _with_zero("SETTLING"))
     page.on("pageerror", problems.append)
     page.on("console", lambda said: "Content Security" in said.text and problems.append(said))
     yield page
     page.close()
     assert not problems
+
+
+@pytest.fixture
+def guarded(page):
+    """The page refuses a click just after a move, as it does for people."""
+    page.unroute("**/steady.js")
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from tests.swarm.dashboard.rig import ask_approval, fail, hold, post, serving
 PHONE = {"width": 390, "height": 800}
 
 
-def test_a_press_in_the_moment_of_a_change_does_nothing(live_board, page, visit):
+def test_a_press_in_the_moment_of_a_change_does_nothing(live_board, page, visit, guarded):
     ask_approval(live_board, "a", description="Migrate staging")
     visit(task="a")
     page.locator("#task button", has_text="Approve").evaluate(
@@ -28,7 +28,7 @@ def test_a_press_in_the_moment_of_a_change_does_nothing(live_board, page, visit)
     assert live_board.get("a").status == "HELD"
 
 
-def test_no_row_moves_under_the_pointer(live_board, page, visit):
+def test_no_row_moves_under_the_pointer(live_board, page, visit, guarded):
     hold(live_board, "first")
     hold(live_board, "second")
     visit()
@@ -47,7 +47,7 @@ def test_no_row_moves_under_the_pointer(live_board, page, visit):
     expect(names).to_have_text(["new-3", "new-2", "new-1"])
 
 
-def test_quick_presses_all_count(live_board, page, visit):
+def test_quick_presses_all_count(live_board, page, visit, guarded):
     for name, error in {"a": "no disk", "b": "no network", "c": "no luck"}.items():
         fail(live_board, name, error)
     visit()

@@ -99,7 +99,8 @@ def test_an_edit_while_a_selection_is_confirmed_is_not_approved(live_board, page
     assert live_board.get("a").status == "HELD"
 
 
-def test_a_task_under_a_reused_id_is_pointed_out(live_board, page, visit):
+@pytest.mark.parametrize(("button", "done"), [("Approve", "approved"), ("Reject", "rejected")])
+def test_a_task_under_a_reused_id_is_pointed_out(live_board, page, visit, button, done):
     ask_approval(live_board, "a")
     visit(task="a")
     expect(page.locator("#task .form")).to_be_visible()
@@ -107,8 +108,8 @@ def test_a_task_under_a_reused_id_is_pointed_out(live_board, page, visit):
     live_board.prune(0)
     ask_approval(live_board, "a")
     expect(page.locator(".changes")).to_contain_text("another, with the same id")
-    page.click("#task button >> text=Approve")
-    expect(page.locator(".changes")).to_contain_text("Not approved")
+    page.click(f"#task button >> text={button}")
+    expect(page.locator(".changes")).to_contain_text(f"Not {done}")
     assert live_board.get("a").status == "HELD"
 
 

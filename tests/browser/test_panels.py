@@ -59,6 +59,7 @@ def test_a_change_is_read_and_then_landed_or_sent_back(page, tmp_path):
 
         gate.unlink()  # main has moved, so the checks run again, for longer than one request
         page.goto(f"{client.url}#task=b")
+        expect(page.locator(".diff")).to_contain_text("b.html")
         page.click("text=Approve and land")
         expect(page.locator("#toast")).to_have_text("Approved b")
         expect(page.locator("#queue .waiting")).to_contain_text("until [ -e")

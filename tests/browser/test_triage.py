@@ -71,7 +71,7 @@ def test_a_bulk_refusal_names_every_task_and_leads_to_its_change(live_board, pag
     expect(page.locator("#selection")).to_be_empty()
 
 
-def test_no_checkbox_moves_under_the_pointer(live_board, page, visit):
+def test_no_checkbox_moves_under_the_pointer(live_board, page, visit, guarded):
     for name in ("first", "second"):
         post(live_board, name)
     visit(status="PENDING")
@@ -93,7 +93,7 @@ def test_no_checkbox_moves_under_the_pointer(live_board, page, visit):
     expect(names).to_have_text(["second"])
 
 
-def test_a_tick_in_the_moment_of_a_move_does_nothing(live_board, page, visit):
+def test_a_tick_in_the_moment_of_a_move_does_nothing(live_board, page, visit, guarded):
     post(live_board, "a")
     visit()
     box = page.get_by_label("Select a", exact=True)

@@ -99,6 +99,8 @@ def _pieces(data: Any) -> Iterable[str]:
             return _joined(_BRACKETS[name], map(_pieces, items))
         case {"@python": str(name), "value": list(pairs)} if name in _MAPPINGS:
             return _joined("{}", (_joined(("", ""), map(_pieces, _listed(p)), ": ") for p in pairs))
+        case {"@python": "bytes" | "bytearray", "value": str(base64)}:
+            return [f"<{len(base64.rstrip('=')) * 3 // 4:,} bytes>"]
         case {"@python": "json", "value": value}:
             return _pieces(value)
         case {"@python": str(), "value": value} if data.keys() <= {TAG, "value", "zone", "dtype"}:

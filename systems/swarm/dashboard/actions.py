@@ -8,18 +8,19 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from swarm import errors
 from swarm._frontend import landings, location, task_views
 from swarm._frontend.truncation import Data, visible
 from swarm._queries.attention import RecentFailures
 from swarm._rules.decisions import Option, require_read
 from swarm._util.threads import in_background
-from swarm.errors import ClaimLost, InvalidInput, InvalidState, NotFound, PermissionDenied
 from swarm.governance import Governance
 from swarm.task import TaskStatus
 from swarm.task_board import TaskBoard
 
 MAX_SELECTED = 1000
 _CLOSING_SECONDS = 5.0  # for a landing that is already moving main
+_REFUSALS = (errors.InvalidInput, errors.InvalidState, errors.NotFound, errors.PermissionDenied)
 _log = logging.getLogger("swarm.dashboard")
 
 
@@ -28,13 +29,15 @@ class _RequestBody(BaseModel):
 
 
 class Target(_RequestBody):
-    """A task's id, with the revision that the page showed, or the name of a quarantined file.
+    """A task's id, with the version that the page showed, or the name of a quarantined file.
 
-    An approval also brings back the `digest` and the `commit` that came with what was read.
+    `created_at` tells it from a later task with that id. An approval also brings back the `digest`
+    and the `commit` that came with what was read.
     """
 
     target: str
     revision: int | None = None
+    created_at: float | None = None
     digest: str | None = None
     commit: str | None = None
 
@@ -88,6 +91,11 @@ class Actions:
         """Carry out one action. Raises TaskChanged, or InvalidState if the status forbids it."""
         board, target, note, seen = self._board, action.target, action.note or None, action.revision
         person, reason = action.by or location.default_agent(), note or "held from the dashboard"
+        task = board.get(target) if action.created_at is not None else None
+        if task and task.created_at != action.created_at:
+            raise errors.TaskChanged(
+                f"{target!r} is now another task", target, task.revision
+            )
         if action.verb in ("approve", "land"):
             task = task_views.require(board, target)
             require_read(task, action.digest, action.commit)
@@ -105,7 +113,7 @@ class Actions:
             "dismiss": lambda: board.dismiss(target),
         }
         if verbs[action.verb]() is False:
-            raise InvalidState(f"cannot {action.verb} {target!r}: {board.why(target)}")
+            raise errors.InvalidState(f"cannot {action.verb} {target!r}: {board.why(target)}")
 
     def perform_batch(self, batch: Batch) -> Data:
         """Apply one verb to many tasks. A task that is refused does not stop the others."""
@@ -113,7 +121,7 @@ class Actions:
         for each in batch.targets:
             try:
                 self.perform(Action(**batch.model_dump(exclude={"targets"}), **each.model_dump()))
-            except (InvalidInput, InvalidState, NotFound, PermissionDenied) as error:
+            except _REFUSALS as error:
                 message = visible(str(error))
                 refused.append({"target": each.target, "code": error.code, "message": message})
         return {"done": len(batch.targets) - len(refused), "refused": refused}
@@ -150,7 +158,7 @@ class Actions:
         def run() -> None:
             try:
                 land()
-            except ClaimLost:  # the dashboard is closing
+            except errors.ClaimLost:  # the dashboard is closing
                 pass
             except Exception as error:
                 _log.warning("cannot land: %s", error)

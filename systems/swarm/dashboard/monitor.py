@@ -16,13 +16,14 @@ from functools import partial
 
 from pydantic_core import to_json
 
+from swarm._frontend import landings
 from swarm._frontend.errors import NoBoard
 from swarm._frontend.truncation import visible
 from swarm._queries.activity import Activity
 from swarm._queries.attention import RecentFailures
 from swarm._queries.jobs import JobRanking
 from swarm.agents.live_replies import LiveReplies
-from swarm.dashboard import feed, jobs, panels
+from swarm.dashboard import jobs, panels
 from swarm.errors import SwarmError
 from swarm.task_board import TaskBoard, store_of
 
@@ -62,12 +63,12 @@ class Monitor:
             "jobs": _Source(partial(jobs.page, self.ranking, jobs.JobsQuery()), 0.4),
             "workers": _Source(partial(panels.workers, board), 1.5),
             "queue": _Source(partial(panels.queue, board), 0.4),
-            "landed": _Source(partial(panels.landed, board), 5.0),
+            "landed": _Source(partial(landings.landed, board, None), 5.0),  # it runs git
             "pauses": _Source(partial(panels.pauses, board), 0.4),
             "limits": _Source(partial(panels.limits, board), 0.4),
             "schedules": _Source(partial(panels.schedules, board), 1.0),
             "spending": _Source(partial(panels.spending, board), 1.0),
-            "feed": _Source(partial(feed.page, board), 0.4),
+            "feed": _Source(partial(panels.feed, board, panels.FeedQuery()), 0.4),
             "replies": _Source(LiveReplies(self._store).latest, 0.0),
             "activity": _Source(self._activity.charts, 1.0),
         }
@@ -134,7 +135,8 @@ def _read(source: _Source, version: bytes, share: float) -> bytes | None:
         panel, source.problem = to_json(source.read()), None
     except Exception as error:  # whatever one panel meets on the board, the others go on
         if source.problem is None:
-            _log.warning("cannot read the board: %s", error, exc_info=_is_a_bug(error))
+            is_a_bug = not isinstance(error, SwarmError)
+            _log.warning("cannot read the board: %s", error, exc_info=is_a_bug)
         panel, source.problem = None, _message_of(error)
     # The lesser of two costs, so that one import or one cold cache does not freeze a panel.
     before, source.cost = source.cost, time.thread_time() - began
@@ -149,7 +151,3 @@ def _read(source: _Source, version: bytes, share: float) -> bytes | None:
 def _message_of(error: Exception) -> str:
     """An error's message, made safe for JSON: it may name a path that is not valid Unicode."""
     return visible(f"{error!s:.1000}" or repr(error))
-
-
-def _is_a_bug(error: Exception) -> bool:
-    return not isinstance(error, SwarmError)

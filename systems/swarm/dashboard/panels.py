@@ -8,7 +8,7 @@ from itertools import islice
 
 from pydantic import BaseModel, Field
 
-from swarm._frontend import landings, status
+from swarm._frontend import status
 from swarm._frontend.report import report as board_report
 from swarm._frontend.schedule_views import schedule_row
 from swarm._frontend.truncation import Data, clip, headline, visible
@@ -28,10 +28,12 @@ from swarm._rules import chunks
 from swarm._rules.limits import Limit
 from swarm._util.validation import storable, to_seconds
 from swarm.dashboard import tasks
+from swarm.messaging import SocialLayer
 from swarm.task import Task, TaskStatus
 from swarm.task_board import TaskBoard, store_of
 
 _OF_A_KIND, _LISTED, _HELD_READ = 10, 50, 200
+_POSTS, _POST_LENGTH = 30, 2000
 _KINDS_OF_HOLD = ("approval", "review", "held")
 _WORKER_WIDTH = 20  # characters of a task's title
 
@@ -82,10 +84,7 @@ def attention(board: TaskBoard, failures: RecentFailures) -> Data:
             }
             for file in files[:_OF_A_KIND]
         ],
-        "died": {
-            "task_ids": [task.task_id for task in died],
-            "by_job": inputs_lost,
-        },
+        "died": {"task_ids": [task.task_id for task in died], "by_job": inputs_lost},
     }
 
 
@@ -110,11 +109,6 @@ def queue(board: TaskBoard) -> Data:
     return {"total": len(waiting), "rows": tasks.rows(board, waiting[:_LISTED])}
 
 
-def landed(board: TaskBoard) -> Data:
-    """What `swarm status` says of landing. It runs git."""
-    return landings.landed(board, None)
-
-
 class ReportQuery(BaseModel):
     since: str = Field(default="12h", max_length=100)
 
@@ -122,6 +116,23 @@ class ReportQuery(BaseModel):
 def report(board: TaskBoard, query: ReportQuery) -> Data:
     """What `swarm report --json` prints."""
     return board_report(board, to_seconds(query.since, "the report's span"))
+
+
+class FeedQuery(BaseModel):
+    before: int | None = Field(default=None, ge=0)
+
+
+def feed(board: TaskBoard, query: FeedQuery) -> Data:
+    """Public posts, newest first. `older` is the number of the next older one, to detect a gap."""
+    posts = SocialLayer(board).feed("*", before=query.before, limit=_POSTS + 1)[::-1]
+    return {
+        "posts": [
+            {name: getattr(post, name) for name in ("seq", "at", "sender", "post_type", "channel")}
+            | {"content": clip(post.content, _POST_LENGTH)}
+            for post in posts[:_POSTS]
+        ],
+        "older": posts[_POSTS].seq if len(posts) > _POSTS else None,
+    }
 
 
 def pauses(board: TaskBoard) -> Data:

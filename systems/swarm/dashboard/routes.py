@@ -18,7 +18,7 @@ from starlette.routing import Route, WebSocketRoute
 
 from swarm._frontend.errors import as_swarm_error
 from swarm._frontend.truncation import Data, visible
-from swarm.dashboard import feed, jobs, metrics, panels, table, task_page, tasks
+from swarm.dashboard import jobs, metrics, panels, table, task_page, tasks
 from swarm.dashboard.actions import Action, Actions, Batch, CauseRetry, PauseChange, QueueRun
 from swarm.dashboard.answers import SharedAnswers
 from swarm.dashboard.guard import STATIC, Guard
@@ -38,6 +38,8 @@ def application(board: TaskBoard, token: str, read_only: bool) -> Starlette:
     monitor, tables = Monitor(board, read_only), table.Tables(board)
     broadcast, answers = Broadcast(monitor), SharedAnswers(board)
     actions = Actions(board, monitor.failures)
+    # So that the scripts are fetched at once, and not one level of imports after another.
+    preloads = ", ".join(f"<{STATIC}/{js.name}>; rel=modulepreload" for js in _FILES.glob("*.js"))
 
     def reading(
         path: str, query: type[Q], answer: Callable[[Q], Data], shared: bool = False
@@ -91,7 +93,7 @@ def application(board: TaskBoard, token: str, read_only: bool) -> Starlette:
 
     return Starlette(
         routes=[
-            _file("/", _FILES / "index.html"),
+            _file("/", _FILES / "index.html", {"Link": preloads}),
             Route("/metrics", prometheus),
             Route("/api/state", state),
             reading("/api/tasks", tasks.Query, partial(tasks.page, board), shared=True),
@@ -103,7 +105,7 @@ def application(board: TaskBoard, token: str, read_only: bool) -> Starlette:
             reading("/api/task", task_page.TaskQuery, partial(task_page.detail, board)),
             reading("/api/diff", task_page.TaskQuery, partial(task_page.diff, board)),
             reading("/api/report", panels.ReportQuery, partial(panels.report, board)),
-            reading("/api/posts", feed.FeedQuery, lambda query: feed.page(board, query.before)),
+            reading("/api/posts", panels.FeedQuery, partial(panels.feed, board)),
             changing("/api/actions", Action, actions.perform),
             changing("/api/batch", Batch, actions.perform_batch),
             changing("/api/retry-cause", CauseRetry, actions.retry_cause),
@@ -118,9 +120,9 @@ def application(board: TaskBoard, token: str, read_only: bool) -> Starlette:
     )
 
 
-def _file(path: str, file: Path) -> Route:
+def _file(path: str, file: Path, headers: dict[str, str] | None = None) -> Route:
     """Serve a file from memory, since StaticFiles switches threads four times for each request."""
-    response = Response(file.read_bytes(), media_type=guess_type(file)[0])
+    response = Response(file.read_bytes(), headers=headers, media_type=guess_type(file)[0])
     return Route(path, response, methods=["GET"])
 
 

@@ -147,9 +147,8 @@ def _changes(board: TaskBoard, task: Task, query: TaskQuery) -> Data | None:
     """How the task differs from the version that the person knows, if it does."""
     if query.created_at not in (None, task.created_at):
         return {"is_replaced": True}
-    if query.since in (None, task.revision):
+    if query.since is None or query.since == task.revision:
         return None
-    assert query.since is not None
     earlier = store_of(board).read(partial(revisions.at_revision, task=task, revision=query.since))
     if earlier is None:
         return {"is_unknown": True}

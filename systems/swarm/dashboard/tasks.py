@@ -94,7 +94,6 @@ def _row(task: Task, mention: Data) -> Data:
     has_result = task.status is TaskStatus.COMPLETED and task.result is not None
     has_result = has_result and not chunks.is_chunk(task)  # the job's table has those
     return {
-        "sequence": task.sequence,
         "revision": task.revision,
         "created_at": task.created_at,
         "task_type": task.task_type,

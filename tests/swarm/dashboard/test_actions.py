@@ -65,6 +65,7 @@ def test_a_task_under_a_reused_id_is_not_the_one_that_was_read(board, clock, cli
     assert "pruned" in client.request("/api/task", id="a").text
     ask_approval(board, "a", created_at=2)
     assert client.act("approve", "a", **read).status == 409
+    assert client.act("cancel", "a", revision=read["revision"], created_at=1).status == 409
     page = client.request("/api/task", id="a", since=read["revision"], created_at=1).json
     assert page["changes"] == {"is_replaced": True}
 

@@ -34,6 +34,7 @@ def app(board):
         (Counter({(1, 2): 3}), "{(1, 2): 3}"),
         (Path("a b.txt"), "a b.txt"),
         (float("nan"), "nan"),
+        (b"ab", "<2 bytes>"),
         (b"x" * 5000, "<5,000 bytes>"),
     ],
     ids=lambda each: repr(each)[:20],

@@ -91,10 +91,10 @@ async function press(verb, task, page) {
     return toast(`Nothing was done yet. ${needsThePage(verb, task)}`);
   }
   // A decision is for the version that was read, and not for the latest.
-  const { revision, digest } = (awaitsDecision(task) && known(target)) || task;
+  const { revision, created_at, digest } = (awaitsDecision(task) && known(target)) || task;
   if (verb === "cancel" && !(await confirmCancelling(task))) return;
   const evidence = ["approve", "land"].includes(verb) && { digest, commit: page?.commit };
-  await act({ verb, target, revision, note: page?.note(), ...evidence });
+  await act({ verb, target, revision, created_at, note: page?.note(), ...evidence });
 }
 
 const confirmCancelling = ({ title, task_id }) =>

@@ -4,7 +4,7 @@ import { actionButton, send } from "./actions.js";
 import { state } from "./api.js";
 import { $, h } from "./dom.js";
 import { ago, compact, date, duration, money, now, number, plural, sentence } from "./format.js";
-import { bar, showList, tag, taskLink, when } from "./parts.js";
+import { bar, details, showList, tag, taskLink, when } from "./parts.js";
 import { show } from "./steady.js";
 
 /** These cards are left out on a board that has nothing for them. */
@@ -13,8 +13,6 @@ function drawCard(id, item, command) {
   $(`#${id}`).hidden = !total;
   showList(id, total, rows.map(item), command);
 }
-
-const details = (...parts) => h("p.muted", {}, parts.filter(Boolean).join(" · "));
 
 export function drawPauses() {
   const isBoardPaused = state.pauses.rows.some(({ agent_id, task_type }) => !agent_id && !task_type);

@@ -3,7 +3,7 @@
 import { get, state } from "./api.js";
 import { h } from "./dom.js";
 import { toast } from "./notices.js";
-import { empty, more, rows, said, tag } from "./parts.js";
+import { empty, rows, said, tag } from "./parts.js";
 import { show } from "./steady.js";
 
 const KEPT = 500;
@@ -15,16 +15,13 @@ let isBusy = false;
 
 export function drawFeed() {
   if (lastFrame !== state.feed && !isBusy) oneAtATime(catchUp).catch(() => {}); // the next drawing retries
+  const onclick = () => isBusy || oneAtATime(loadEarlier).catch((error) => toast(error.message));
   show(
     "#feed .body",
     posts.length
       ? rows(posts.map(post))
       : empty("No messages", "What agents and people post in public appears here."),
-    hasOlder &&
-      more(
-        "Earlier messages",
-        () => isBusy || oneAtATime(loadEarlier).catch((error) => toast(error.message)),
-      ),
+    hasOlder && h("p.foot", {}, h("button.quiet", { onclick }, "Earlier messages")),
   );
 }
 

@@ -77,9 +77,9 @@ function field(task, redraw) {
   });
 }
 
-const choiceButton = ({ task_id, revision }, note) =>
+const choiceButton = ({ task_id, revision, created_at }, note) =>
   actionButton(note, `answer ${task_id} ${revision} ${note}`, () =>
-    act({ verb: "resume", target: task_id, revision, note }),
+    act({ verb: "resume", target: task_id, revision, created_at, note }),
   );
 
 /** Nobody may approve their own work, so whoever claimed it under the default name gives another. */

@@ -2,9 +2,9 @@
 
 import { href, noFilters, view } from "./address.js";
 import { $, h } from "./dom.js";
-import { label, number, plural, sentence } from "./format.js";
+import { label, number, plural } from "./format.js";
 import { layOut } from "./layout.js";
-import { empty, outdated, status, tab, taskLink } from "./parts.js";
+import { absent, outdated, status, tab, taskLink } from "./parts.js";
 import { Poller } from "./polling.js";
 import { show } from "./steady.js";
 
@@ -65,8 +65,7 @@ const groupNode = ({ kind, name, size }) => ({
 });
 
 function content(found) {
-  if (!found && graph.error) return empty("The graph cannot be shown", sentence(graph.error.message));
-  if (!found) return empty("Loading…");
+  if (!found) return absent(graph, "The graph cannot be shown");
   if (!found.children) return h("p.foot", {}, "This job has no tasks.");
   if (!found.places) {
     const shown = plural(found.nodes.length, "task");

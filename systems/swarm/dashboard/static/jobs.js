@@ -4,7 +4,7 @@ import { view } from "./address.js";
 import { state } from "./api.js";
 import { h } from "./dom.js";
 import { number, sum } from "./format.js";
-import { bar, empty, jobLink, outdated, pageLink, rows } from "./parts.js";
+import { bar, empty, jobLink, outdated, pager, rows } from "./parts.js";
 import { Poller } from "./polling.js";
 import { show } from "./steady.js";
 
@@ -19,18 +19,13 @@ let page = null;
 export function drawJobs() {
   page = (laterPage.wanted() ? (laterPage.answer ?? page) : null) ?? state.jobs;
   if (!page) return;
-  const { total, jobs, skip, page_size } = page;
-  const earlier = skip > 0 && { jobs: Math.max(0, skip - page_size) };
-  const later = skip + page_size < total && { jobs: skip + page_size };
-  const range =
-    jobs.length > 0 && h("span", {}, `${number(skip + 1)}–${number(skip + jobs.length)} of ${number(total)}`);
+  const { total, jobs } = page;
   show("#jobs .count", total > 0 && number(total));
   show(
     "#jobs .body",
     outdated({ answer: page, error: laterPage.error }),
     total ? rows(jobs.map(job)) : empty("No jobs", "Tasks that share a parent show their progress here."),
-    (earlier || later) &&
-      h("p.foot", { "data-key": "pager" }, pageLink("← Previous", earlier), range, pageLink("Next →", later)),
+    pager("jobs", { ...page, length: jobs.length }),
   );
 }
 

@@ -2,7 +2,7 @@
 
 import { href, noFilters, view } from "./address.js";
 import { h } from "./dom.js";
-import { ago, date, label, number, sum } from "./format.js";
+import { ago, date, label, number, sentence, sum } from "./format.js";
 import { show } from "./steady.js";
 
 const TABS = ["", "PENDING", "RUNNING", "HELD", "FAILED", "COMPLETED", "CANCELLED"];
@@ -21,7 +21,15 @@ export const tag = (name) => h("span.tag", { tone: name }, label(name));
 export const when = (moment) => h("time.end", moment ? { title: date(moment) } : {}, moment && ago(moment));
 export const rows = (items) => h("ul.rows", {}, items);
 export const empty = (headline, ...hint) => h("div.empty", {}, h("b", {}, headline), h("p", {}, hint));
-export const more = (text, onclick) => h("p.foot", {}, h("button.quiet", { onclick }, text));
+export const details = (...parts) => h("p.muted", {}, parts.filter(Boolean).join(" · "));
+
+/** For a list that leaves some out. `command` is the one that lists them all. */
+export const leftOut = (count, command) =>
+  count > 0 && h("p.foot", {}, `${number(count)} more: `, h("code", {}, command));
+
+/** In the place of a poller's answer. */
+export const absent = ({ error }, headline) =>
+  error ? empty(headline, sentence(error.message)) : empty("Loading…");
 
 /** For an answer that is kept after a failed refresh. */
 export const outdated = ({ answer, error }) =>
@@ -55,6 +63,16 @@ export const pageLink = (text, changes, top = null) =>
     text,
   );
 
+/** Links to the pages around one with `length` of `total` rows. The address has `skip` as `name`. */
+export function pager(name, { skip, length, total, page_size }, top) {
+  const earlier = skip > 0 && { [name]: Math.max(0, skip - page_size) };
+  const later = skip + page_size < total && { [name]: skip + page_size };
+  const range =
+    length > 0 && h("span", {}, `${number(skip + 1)}–${number(skip + length)} of ${number(total)}`);
+  const links = [pageLink("← Previous", earlier, top), range, pageLink("Next →", later, top)];
+  return (earlier || later) && h("p.foot", { "data-key": "pager" }, links);
+}
+
 /** A titled part of a task's page. Nothing if it has no body. */
 export const section = (title, body, remark) =>
   body &&
@@ -76,13 +94,8 @@ export function bar(shares) {
 export const said = (key, heading, moment, ...body) =>
   h("li.said", { "data-key": key }, h("div.line", {}, heading, when(moment)), body);
 
-/** Fill a card with the first `items` of `total`. `command` is the one that lists them all. */
+/** Fill a card with the first `items` of `total`. */
 export function showList(id, total, items, command) {
-  const left = total - items.length;
   show(`#${id} .count`, total > 1 && number(total));
-  show(
-    `#${id} .body`,
-    rows(items),
-    left > 0 && h("p.foot", {}, `${number(left)} more: `, h("code", {}, command)),
-  );
+  show(`#${id} .body`, rows(items), leftOut(total - items.length, command));
 }

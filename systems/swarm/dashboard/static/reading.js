@@ -21,8 +21,8 @@ export function noteRead({ task_id, revision, created_at, digest }) {
   remember(task_id, { revision, created_at, digest });
 }
 
-export const noteRefusal = ({ target, revision, verb }) =>
-  remember(target, { revision, ...known(target), refused: verb });
+export const noteRefusal = ({ target, revision, created_at, verb }) =>
+  remember(target, { revision, created_at, ...known(target), refused: verb });
 
 /** A task's page, whose `changes` say how it differs from the known version. */
 export function load(id, whole = null, ask = get) {

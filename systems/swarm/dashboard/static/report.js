@@ -2,8 +2,8 @@
 
 import { href, noFilters, view } from "./address.js";
 import { $, h } from "./dom.js";
-import { compact, date, money, number, plain, plural, sentence } from "./format.js";
-import { empty, outdated, rows, tab, tag, taskLink, when } from "./parts.js";
+import { compact, date, money, number, plain, plural, sentence, sum } from "./format.js";
+import { absent, details, leftOut, outdated, rows, tab, tag, taskLink, when } from "./parts.js";
 import { Poller } from "./polling.js";
 import { show } from "./steady.js";
 
@@ -28,10 +28,11 @@ export function drawReport() {
     h("button.quiet", { onclick: () => report.reload() }, "Refresh"),
     tab(false, { report: null }, "Close"),
   );
-  const absent = report.error
-    ? empty("The report cannot be made", sentence(report.error.message))
-    : empty("Loading…");
-  show("#report .body", outdated(report), found ? content(found) : absent);
+  show(
+    "#report .body",
+    outdated(report),
+    found ? content(found) : absent(report, "The report cannot be made"),
+  );
 }
 
 function content(found) {
@@ -39,14 +40,8 @@ function content(found) {
     h("p", {}, h("span.figure", {}, value), " ", h("span.muted", {}, meaning));
   const part = (heading, items, left) =>
     items.length > 0 &&
-    h(
-      "section",
-      {},
-      h("h3", {}, heading),
-      rows(items),
-      left > 0 && h("p.foot", {}, `${number(left)} more: `, h("code", {}, "swarm report --all")),
-    );
-  const failures = found.failed.reduce((total, group) => total + group.count, 0);
+    h("section", {}, h("h3", {}, heading), rows(items), leftOut(left, "swarm report --all"));
+  const failures = sum(found.failed.map((group) => group.count));
   const holdups = [
     found.standstill,
     ...found.landing_notes,
@@ -76,7 +71,6 @@ function cost({ runs, unpriced_runs, cost }) {
 
 const effort = ({ runs, tokens }) => plural(runs, "run") + (tokens ? ` and ${compact(tokens)} tokens` : "");
 const spentOn = (spent) => spent.runs > 0 && `${cost(spent)} for ${effort(spent)}`;
-const details = (...parts) => h("p.muted", {}, parts.filter(Boolean).join(" · "));
 
 function landed({ task_id, title, commit, at, agent_id, files, insertions, deletions, summary, spent }) {
   const size = files !== null && `${plural(files, "file")}, +${number(insertions)} −${number(deletions)}`;
@@ -101,15 +95,6 @@ const waiting = ({ task_id, title, kind, why, spent }) =>
 function failed({ cause, count, task_ids }) {
   const all = { href: href({ ...noFilters, status: "FAILED" }), "data-shows": "#tasks" };
   const others = count > task_ids.length && h("a.muted", all, `and ${number(count - task_ids.length)} more`);
-  return h(
-    "li",
-    {},
-    h("p.prose", {}, plain(cause)),
-    h(
-      "div.line.names",
-      {},
-      task_ids.map((id) => taskLink(id)),
-      others,
-    ),
-  );
+  const links = task_ids.map((id) => taskLink(id));
+  return h("li", {}, h("p.prose", {}, plain(cause)), h("div.line.names", {}, links, others));
 }

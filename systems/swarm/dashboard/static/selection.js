@@ -99,13 +99,14 @@ function refusals() {
   );
 }
 
-function refusal({ target, title, revision, verb, code, message }) {
+function refusal(detail) {
+  const { target, title, code, message } = detail;
   const link = taskLink(target, title);
   const hasChanged = code === "task_changed";
   if (hasChanged)
     link.onclick = (click) => {
       click.preventDefault();
-      outcomes.dispatchEvent(new CustomEvent("refused", { detail: { target, revision, verb } }));
+      outcomes.dispatchEvent(new CustomEvent("refused", { detail }));
     };
   const why = hasChanged ? "It changed after you saw it." : sentence(message);
   return h("p.line", { "data-key": target }, link, h("span.muted.cut", { title: why }, why));
@@ -126,7 +127,12 @@ async function apply(verb, tasks) {
     each.message = needsThePage(verb, each);
   }
   const going = chosen.filter((each) => !each.message);
-  const targets = going.map(({ target, revision, page }) => ({ target, revision, digest: page?.digest }));
+  const named = ({ target, revision, created_at, page }) => ({
+    target,
+    revision,
+    created_at,
+    digest: page?.digest,
+  });
   const report = ({ done, refused }) => {
     const byId = new Map(refused.map((each) => [each.target, each]));
     for (const each of going)
@@ -136,7 +142,7 @@ async function apply(verb, tasks) {
     return `${VERBS[verb].done} ${plural(done, "task")}${left}`;
   };
   const doing = `${VERBS[verb].doing} ${plural(going.length, "task")}`;
-  const error = await send("batch", { verb, targets, by: givenName() }, doing, report);
+  const error = await send("batch", { verb, targets: going.map(named), by: givenName() }, doing, report);
   if (!error) for (const task of tasks) selected.delete(task.task_id);
   redraw();
 }

@@ -5,7 +5,7 @@ import { download } from "./api.js";
 import { $, h } from "./dom.js";
 import { duration, number, plain, plural, sentence } from "./format.js";
 import { toast } from "./notices.js";
-import { empty, outdated, pageLink, status, statusTabs } from "./parts.js";
+import { absent, empty, outdated, pager, status, statusTabs } from "./parts.js";
 import { Poller } from "./polling.js";
 import { show } from "./steady.js";
 
@@ -37,7 +37,7 @@ export function drawTable() {
     statusTabs(view.only, (only) => ({ only }), !view.find && page?.counts),
   );
   show("#table header > .count", page && extent(page));
-  show("#table .body", outdated(table), page?.rows.length ? [grid(page), pager(page)] : nothing(page));
+  show("#table .body", outdated(table), page?.rows.length ? [grid(page), pages(page)] : nothing(page));
 }
 
 function extent({ matches, is_partial, share_read, columns_left }) {
@@ -50,10 +50,10 @@ function extent({ matches, is_partial, share_read, columns_left }) {
     .join(" · ");
 }
 
-function nothing(page) {
-  if (table.error) return empty("The table cannot be shown", sentence(table.error.message));
-  return empty(!page || page.is_partial ? "Loading…" : "No row matches");
-}
+const nothing = (page) =>
+  table.error || !page || page.is_partial
+    ? absent(table, "The table cannot be shown")
+    : empty("No row matches");
 
 function grid({ columns, rows }) {
   const hasErrors = rows.some((row) => row.error) || view.sort?.endsWith("error");
@@ -92,14 +92,8 @@ function sorter(name, heading, isNumeric = false) {
   );
 }
 
-function pager({ rows, matches, page_size }) {
-  const skip = Number(view.skip ?? 0);
-  const earlier = skip > 0 && { skip: Math.max(0, skip - page_size) };
-  const later = skip + page_size < matches && { skip: skip + page_size };
-  const range = h("span", {}, `${number(skip + 1)}–${number(skip + rows.length)} of ${number(matches)}`);
-  const links = [pageLink("← Previous", earlier, "#table"), range, pageLink("Next →", later, "#table")];
-  return (earlier || later) && h("p.foot", { "data-key": "pager" }, links);
-}
+const pages = ({ rows, matches: total, page_size }) =>
+  pager("skip", { skip: Number(view.skip ?? 0), length: rows.length, total, page_size }, "#table");
 
 $("#table button").onclick = async () => {
   toast("Preparing the CSV…", null);

@@ -2,13 +2,12 @@
 
 import { VERBS, acceptClick, outcomes } from "./actions.js";
 import { closeTask, go, href, view } from "./address.js";
-import { changeList, content } from "./content.js";
-import { diffOf } from "./diff.js";
+import { changeList, content, diffOf } from "./content.js";
 import { $, h } from "./dom.js";
 import { ago, date, duration, money, number, plain, plural, sentence } from "./format.js";
 import { form, isQuestion, question } from "./form.js";
 import { moveNoticesTo } from "./notices.js";
-import { bar, empty, jobLink, outdated, rows, said, section, status, tag, taskLink } from "./parts.js";
+import { absent, bar, jobLink, outdated, rows, said, section, status, tag, taskLink } from "./parts.js";
 import { Poller } from "./polling.js";
 import { awaitsDecision, hasChanged, known, load, noteRead, noteRefusal } from "./reading.js";
 import { focus, show } from "./steady.js";
@@ -33,14 +32,12 @@ export function drawTask() {
   if (!view.task) return hide();
   if (view.task !== openId || !dialog.open) [openId, hasOfferedField, drawnLog] = [view.task, false, {}];
   const task = open.answer?.task_id === view.task && open.error?.status !== 404 ? open.answer : null;
-  const absent = open.error
-    ? empty("This task cannot be shown", sentence(open.error.message))
-    : empty("Loading…");
+  const body = task ? [outdated(open), sections(task)] : absent(open, "This task cannot be shown");
   const close = h("button.quiet.end", { "data-key": "close", onclick: closeTask }, "Close");
   show(
     "#task article",
     h("div.line.title-bar", {}, task && tag(task.state), h("span.mono.muted.cut", {}, view.task), close),
-    h("div.sections", { "data-key": view.task }, task ? [outdated(open), sections(task)] : absent),
+    h("div.sections", { "data-key": view.task }, body),
   );
   if (!dialog.open) {
     moveNoticesTo(dialog);
@@ -74,17 +71,13 @@ function sections(task) {
   const [firstLine, ...rest] = task.description.trim().split("\n");
   const diff = diffOf(task, task.task_id === wholeId, drawTask);
   const isCut = !task.digest || diff?.isCut;
-  const toRun = [
-    content(task),
-    section("Changes to review", diff?.body),
-    isCut &&
-      h(
-        "p.line",
-        { "data-key": "cut" },
-        "Some of this is cut.",
-        h("button", { onclick: showAll }, "Show all"),
-      ),
-  ];
+  const cut = h(
+    "p.line",
+    { "data-key": "cut" },
+    "Some of this is cut.",
+    h("button", { onclick: showAll }, "Show all"),
+  );
+  const toRun = [content(task), section("Changes to review", diff?.body), isCut && cut];
   const list = (name, heading, item) => {
     const { shown, total } = task[name];
     const extent = total > shown.length && `${shown.length} of ${number(total)}`;
