@@ -76,6 +76,7 @@ def test_a_selection_shows_what_it_approves_and_leaves_out_what_changed(live_boa
     page.get_by_label("Select all on this page").check()
     page.click("#selection >> text=Approve 2 tasks…")
     expect(page.locator("#confirm pre")).to_contain_text(["first a", "second", "first b"])
+    expect(page.locator("#confirm")).to_contain_text("b, of the type t")
     page.click("#confirm button >> text=Approve 1 task")
     expect(page.locator("#toast")).to_have_text("Approved 1 task. Left 1 alone.")
     assert [task.status for task in live_board.list_all()] == ["HELD", "PENDING"]

@@ -9,7 +9,7 @@ from swarm._rules.titles import inputs_of, label
 from swarm._util.validation import storable
 from swarm.task import Task
 
-_NUMBER = re.compile(r"(\w+=)?-?\d+(\.\d+)?").fullmatch
+_NUMBER = re.compile(r"([\w.]+=)?-?\d+(\.\d+)?").fullmatch
 _ID_PREFIX = 4  # so many digits may be the part of an id that someone has copied
 
 
@@ -58,7 +58,7 @@ def matcher(query: str | None) -> Callable[[Task], bool]:
 
 def _in_text(word: str) -> re.Pattern[str]:
     if _NUMBER(word):
-        before = r"(?<!\w)" if "=" in word else r"(?<!\d)(?<!\d\.)"
+        before = r"(?<![\w.])" if "=" in word else r"(?<!\d)(?<!\d\.)"
         return re.compile(rf"{before}{re.escape(word)}(?!\.?\d)")
     # In the JSON of a payload or a result, a word's quotes and backslashes are escaped.
     return re.compile("|".join(map(re.escape, {word, to_json(word)[1:-1].decode()})))

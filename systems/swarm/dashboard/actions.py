@@ -93,9 +93,7 @@ class Actions:
         person, reason = action.by or location.default_agent(), note or "held from the dashboard"
         task = board.get(target) if action.created_at is not None else None
         if task and task.created_at != action.created_at:
-            raise errors.TaskChanged(
-                f"{target!r} is now another task", target, task.revision
-            )
+            raise errors.TaskChanged(f"{target!r} is now another task", target, task.revision)
         if action.verb in ("approve", "land"):
             task = task_views.require(board, target)
             require_read(task, action.digest, action.commit)

@@ -3,6 +3,7 @@
 import csv
 import heapq
 import json
+import math
 import re
 import sys
 import threading
@@ -212,10 +213,13 @@ def _column(name: str, rows: list[dict[str, Any]]) -> Data:
 def _has(words: Words, row: JobRow) -> bool:
     if not words:
         return True
-    given = titles.arguments(row.arguments).items()
-    texts = [row.error, titles.command_of(row.task)]
-    texts += [f"{name}={spell(value, sys.maxsize)}" for name, value in given]
-    texts.append(spell(row.result, sys.maxsize) if row.status is TaskStatus.COMPLETED else None)
+    texts = [row.error, titles.command_of(row.task), f"status={row.status}"]
+    for name, value in _cells(row).items():
+        if name != "task":
+            text, key = spell(value, sys.maxsize), name.removeprefix("result.")
+            texts.append(f"{name.removeprefix(_GIVEN)}={text}")
+            if key != name and key not in row.arguments:
+                texts.append(f"{key}={text}")
     if row.place is not None:  # the rest is the chunk's
         return words.are_in(texts, ())
     return words.are_in([*texts, row.task.description], [row.task.task_id])
@@ -241,12 +245,14 @@ def _ordered(rows: Iterable[JobRow], sort: str, limit: int | None) -> Iterable[J
 
 
 def _sortable(data: Any) -> Any:
-    """A number of any type as a number, and any other value in words."""
+    """A number of any type as a number, an array by its size, and any other value in words."""
     match data:
         case {"@python": "Decimal" | "float", "value": str(text)} if _NUMBER(text):
             return float(text)
         case {"@python": _, "value": int() | float() as number}:
             return number
+        case {"@python": _, "shape": list(shape)} if all(map(_is_number, shape)):
+            return math.prod(shape)
         case dict() | list():
             return spell(data)
     return data

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from swarm._frontend import location, task_views
 from swarm._frontend.truncation import Data, clip, headline
 from swarm._queries import dependencies, revisions
-from swarm._rules import decisions, titles, transitions
+from swarm._rules import chunks, decisions, titles, transitions
 from swarm._util.secrets import mask_variables
 from swarm.dashboard import tasks
 from swarm.task import RUNNING, Note, Task, TaskStatus
@@ -135,6 +135,11 @@ def _result(task: Task) -> Data | None:
     is_only_an_error = isinstance(value, dict) and value.keys() == {"error"}
     if task.status is not TaskStatus.COMPLETED and (value is None or is_only_an_error):
         return None
+    if chunks.is_chunk(task) and isinstance(value, list):
+        pairs = (
+            (titles.label(one.payload), titles.spell(one.result)) for one in chunks.views(task)
+        )
+        return {"text": clip("\n".join(map(" → ".join, pairs)), _LONG_TEXT)}
     is_prose = isinstance(value, str) and "\n" in value.strip()
     if is_prose and value.replace("\n", "").replace("\t", "").isprintable():
         return {"text": clip(value, _LONG_TEXT), "is_prose": True}

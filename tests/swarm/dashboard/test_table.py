@@ -11,7 +11,7 @@ import pytest
 
 from swarm import App, Task
 from swarm._storage import View, side_files
-from swarm.dashboard import table, tasks
+from swarm.dashboard import table, task_page, tasks
 from swarm.dashboard.labels import told_apart
 from swarm.dashboard.table import TableQuery, Tables
 from swarm.task_board import store_of
@@ -86,6 +86,9 @@ def test_a_chunked_map_has_a_row_for_each_input_and_its_first_page_reads_one_chu
     assert len(saved(board)) == 1 + 200
     (row,) = tasks.page(board, tasks.Query(q="n=42"))["tasks"]
     assert row["title"] == "50 inputs: n=0 to n=49"
+    (row,) = tasks.page(board, tasks.Query(q="n=71"))["tasks"]
+    lines = task_page.detail(board, task_page.TaskQuery(id=row["task_id"]))["result"]["text"]
+    assert "n=71 → 1.0" in lines.splitlines()
 
     opened, task_at = [], View.task_at
     monkeypatch.setattr(View, "task_at", lambda *given: opened.append(given) or task_at(*given))
@@ -130,6 +133,18 @@ def test_the_filter_reads_long_values_to_their_end(board):
     assert [columns(board, q=q)["matches"] for q in ("a29=29", "pin", "needle")] == [1, 1, 1]
 
 
+def test_the_filter_takes_the_label_of_any_column(board):
+    results = [{"n": 1, "score": -1.5}, {"n": 10, "score": -1.55}, ValueError("no")]
+    run(board, (({"n": n}, result) for n, result in enumerate(results)))
+    wanted = {"result.n=1": "0", "n=1": "1", "score=-1.5": "0", "status=failed": "2", "failed": "2"}
+    assert {q: "".join(columns(board, q=q)["arguments.n"]) for q in wanted} == wanted
+
+
+def test_arrays_sort_by_their_size(board):
+    run(board, (({"n": n}, {"@python": "numpy.ndarray", "shape": [n, 8]}) for n in (101, 10, 9)))
+    assert columns(board, sort="result")["arguments.n"] == ["9", "10", "101"]
+
+
 def test_decimals_and_infinities_sort_as_numbers(board):
     app, values = App(board), [Decimal(10), float("inf"), Decimal("9.5"), float("-inf"), 11]
 
@@ -156,7 +171,7 @@ def test_values_of_any_kind_are_told_apart_and_sorted(board):
     scalar = {"@python": "numpy.float32", "dtype": "float32", "value": 1.5}
     run(board, (({"n": 0}, result) for result in (None, "1", array, 2**70, scalar, "", 1)))
     assert columns(board, sort="result")["result"] == [
-        *("1", "1.5", str(2**70), '"1"', "<ndarray float32 9x384>", "null", '""')
+        *("1", "1.5", "<ndarray float32 9x384>", str(2**70), '"1"', "null", '""')
     ]
 
 

@@ -185,7 +185,7 @@ function confirmation(verb, chosen) {
         "div",
         {},
         h("b.prose", {}, page.description || nameOf(page)),
-        h("p.muted.prose", {}, `${page.task_id}: ${page.question}`),
+        h("p.muted.prose", {}, `${page.task_id}, of the type ${page.task_type}: ${page.question}`),
       ),
       content(page),
     );

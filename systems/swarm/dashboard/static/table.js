@@ -55,8 +55,8 @@ const nothing = (page) =>
     ? absent(table, "The table cannot be shown")
     : empty("No row matches");
 
-function grid({ columns, rows }) {
-  const hasErrors = rows.some((row) => row.error) || view.sort?.endsWith("error");
+function grid({ columns, rows, counts }) {
+  const hasErrors = counts.FAILED > 0 || view.sort?.endsWith("error");
   const headings = [
     ...columns.map(({ name, heading, is_numeric }) => sorter(name, heading, is_numeric)),
     sorter("status", "Status"),
@@ -69,7 +69,7 @@ function grid({ columns, rows }) {
     const cell = ({ texts, whole, is_numeric }) =>
       h(is_numeric ? "td.number" : "td", {}, link(texts[at], whole[at]));
     return h(
-      "tr",
+      error ? "tr.failed" : "tr",
       { "data-key": `${task_id} ${place}` },
       columns.map(cell),
       h("td", {}, link(status(state), task_id, 0)),

@@ -9,11 +9,12 @@ import { show } from "./steady.js";
 export function drawWorkers() {
   const { total, workers } = state.workers;
   showList("workers", total, workers.map(worker), "swarm workers");
-  if (!total)
-    show(
-      "#workers .body",
-      empty("No worker is running", "Start one with ", h("code", {}, "swarm worker --run-commands")),
-    );
+  const hint = [
+    "Start one with ",
+    h("code", {}, "swarm worker --run-commands"),
+    ", or with --app for functions",
+  ];
+  if (!total) show("#workers .body", empty("No worker is running", hint));
 }
 
 function worker({ run_id, agent_id, host, pid, task, holds, rest, cpu_percent, memory_bytes }) {
