@@ -5,43 +5,45 @@ a command's own script, and a file that a function opened only to read. Those we
 input that the task rewrote or removed is stamped as the task left it.
 """
 
-import hashlib
 import os
 import re
-import stat
 import sys
-import time
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cache, lru_cache
+from itertools import count
 from typing import Any
 
 from swarm._execution.context import Invocation
+from swarm._execution.file_states import (
+    TICK_NS,
+    WAL,
+    Folder,
+    OwnPath,
+    Status,
+    existing,
+    has_changed,
+    likely,
+    path_of,
+    state_of,
+)
 from swarm._rules import chunks
 from swarm._rules.commands import from_stored, to_stored
 from swarm.task import Task
 
-MAX_HASHED_BYTES = 64 * 2**20  # a larger file is known by its size and time alone
-
 _MAX_PATH = 4096
-_WAL = "-wal"
 _NUMBERS = frozenset({int, float, bool, type(None)})
-_MANY_NAMES = 1000  # more are first looked for in a listing of the folder
 _WRITTEN_REMEMBERED = 1000
-_TICK_NS = 50_000_000  # a file's times can miss a second write that comes this soon
 _INTERPRETER = re.compile(
     r"(python|pypy|node|ruby|perl|php|lua)[\d.]*|(ba|da|k|z)?sh|Rscript|julia"
 )
 _WRITING = os.O_WRONLY | os.O_RDWR
 _PATH_EVENTS = frozenset({"open", "os.rename", "os.remove", "os.truncate", "sqlite3.connect"})
 _PROGRAM_EVENTS = frozenset({"subprocess.Popen", "os.system", "os.posix_spawn", "os.fork"})
+_attempts = count(1)
 _watches: set["Watch"] = set()
 # By job and path, the calls that wrote it. A growing log is then not hashed for each other call.
 _written: dict[tuple[str | None, str], list[Any]] = {}
-
-
-class _OwnPath(str):
-    """A path that this module opens, which says nothing of what a task does."""
 
 
 def names_in(data: Any) -> set[str]:
@@ -99,63 +101,17 @@ def outputs_of(task: Task) -> set[str]:
     return written and written.difference(states_of(task) or ())
 
 
-def path_of(name: str, folder: str | None) -> str:
-    name = os.path.expanduser(name) if name[:1] == "~" else name
-    return os.path.join(folder, name) if folder else name
-
-
-def status_of(path: str) -> os.stat_result | None:
-    """None unless it is a regular file."""
-    try:
-        status = os.stat(path) if os.access(path, os.F_OK) else None  # an exception costs more
-    except (OSError, ValueError):
-        return None
-    return status if status and stat.S_ISREG(status.st_mode) else None
-
-
-def existing(names: Collection[str], folder: str | None) -> dict[str, os.stat_result]:
-    """Those of the names that are of files. SQLite keeps a database's latest rows beside it."""
-    found = {n: status for n in _likely(names, folder) if (status := status_of(path_of(n, folder)))}
-    logs = ((name + _WAL, status_of(path_of(name + _WAL, folder))) for name in found)
-    return found | {name: status for name, status in logs if status and status.st_size}
-
-
 def made(result: Any, since: float) -> dict[str, Any]:
     """The stamp's entries for the new files and the folders that a function's result names."""
-    names = set() if type(result) in _NUMBERS else _likely(names_in(result), None)
-    present = [name for name in names if os.path.exists(path_of(name, None))]
+    names = set() if type(result) in _NUMBERS else likely(names_in(result), None)
+    present = [name for name in names if os.path.isfile(path_of(name, None))]
     files = {
-        to_stored(name): _state(path_of(name, None), status)
+        to_stored(name): state_of(path_of(name, None), status)
         for name, status in existing(present, None).items()
-        if status.st_mtime > since - _TICK_NS / 1e9
+        if status.st_mtime > since - TICK_NS / 1e9
     }
-    has_folder = any(os.path.isdir(path_of(name, None)) for name in present)
+    has_folder = any(os.path.isdir(path_of(name, None)) for name in names)
     return ({"made": files} if files else {}) | ({"folder": True} if has_folder else {})
-
-
-def _likely(names: Collection[str], folder: str | None) -> Collection[str]:
-    if len(names) > _MANY_NAMES:
-        with suppress(OSError):
-            starts = {"", ".", "..", "~", *os.listdir(folder)}
-            names = [name for name in names if name.partition(os.sep)[0] in starts]
-    return names
-
-
-def has_changed(path: str, state: str | None) -> bool:
-    """Whether a file differs from a state in a stamp. An absent file's is None or empty."""
-    status = status_of(path)
-    if status is None or not state:
-        return bool(status or state)
-    size, modified, changed, digest = state.split(" ")
-    is_as_old = (int(size), int(modified)) == (status.st_size, status.st_mtime_ns)
-    if is_as_old and (int(changed) == status.st_ctime_ns or digest == "-"):
-        return False
-    return int(size) != status.st_size or digest == "-" or digest != _state(path, status)[-24:]
-
-
-def was_appended_to(path: str, state: str) -> bool:
-    size, *_, digest = state.split(" ")
-    return digest != "-" and _digest(path, int(size)) == digest
 
 
 class Watch:
@@ -168,21 +124,19 @@ class Watch:
         folder: str | None = None,
         calls: list[Any] | None = None,
     ) -> None:
-        self._task, self._names = task, names
+        self._task, self._number = task, next(_attempts)
         self._calls = calls or [task.argv or task.payload]
-        self._folder = folder or (os.getcwd() if self._names else "")
-        self._before = existing(self._names, self._folder)
-        self._read, self._touched, self._ran_program = set[str](), set[str](), False
-        self._states: dict[str, str] = {}
-        self._wrote = outputs_of(task)
-        for name, status in self._before.items():
-            path = path_of(name, self._folder)
-            if not any(
-                call in _written.get((task.parent_id, path), [call]) for call in self._calls
-            ):
-                self._wrote.add(name)
-            elif name not in self._wrote:
-                self._states[name] = _state(path, status)
+        self._folder = folder or (os.getcwd() if names else "")
+        self._wrote = outputs_of(task).union(filter(self._is_shared, names if _written else ()))
+        self._names = [name for name in names if name not in self._wrote]
+        self._before = existing(self._names, self._folder, self._number)
+        self._read: dict[str, int] = {}  # with the time that each file had then
+        self._touched, self._ran_program = set[str](), False
+        self._states = {
+            name: state_of(path_of(name, self._folder), status)
+            for name, status in self._before.items()
+            if name not in self._wrote
+        }
         if self._states and not task.argv:
             _listen()
             _watches.add(self)
@@ -195,18 +149,18 @@ class Watch:
     def end(self) -> dict[str, Any]:
         """The stamp's entries for files."""
         _watches.discard(self)
-        before, after = self._before, existing(self._names, self._folder)
+        before, after = self._before, existing(self._names, self._folder, self._number)
         for name in before.keys() | after.keys():
             path = path_of(name, self._folder)
             is_same = _times(before.get(name)) == _times(after.get(name))
             if not (is_same or self._was_edited(name, path)):
                 self._wrote.add(name)
                 _written[self._task.parent_id, path] = self._calls
-                is_overwritten = os.path.abspath(path) in self._touched - self._read
+                is_overwritten = _within(path, self._touched) and not _within(path, self._read)
                 if self._states.pop(name, None) and not is_overwritten:  # it was an input too
-                    self._states[name] = _state(path, after[name]) if name in after else ""
-        for name in [each for each in self._wrote if each.endswith(_WAL)]:  # the rows move later
-            self._wrote.add(database := name.removesuffix(_WAL))
+                    self._states[name] = state_of(path, after[name]) if name in after else ""
+        for name in [each for each in self._wrote if each.endswith(WAL)]:  # the rows move later
+            self._wrote.add(database := name.removesuffix(WAL))
             self._states = {k: v for k, v in self._states.items() if k not in (name, database)}
         if len(_written) > _WRITTEN_REMEMBERED:
             _written.clear()
@@ -214,10 +168,19 @@ class Watch:
         wrote = {"wrote": sorted(map(to_stored, self._wrote))} if self._wrote else {}
         return {"files": states} | wrote
 
+    def _is_shared(self, name: str) -> bool:
+        """Whether another of the job's calls has written it."""
+        writers = _written.get((self._task.parent_id, path_of(name, self._folder)))
+        return writers is not None and not any(call in writers for call in self._calls)
+
     def _was_edited(self, name: str, path: str) -> bool:
         if self._task.argv:
             return name in self._before and name in _scripts(self._task)
-        return os.path.abspath(path) in self._read - self._touched and not self._ran_program
+        if self._ran_program or _within(path, self._touched):
+            return False
+        if isinstance(self._before.get(name), Folder):  # a compiled library may have added files
+            return any(_modified(each) != self._read[each] for each in _within(path, self._read))
+        return os.path.abspath(path) in self._read
 
 
 @contextmanager
@@ -251,37 +214,21 @@ def _script_on_path(program: str) -> str:
         return ""
 
 
-def _times(status: os.stat_result | None) -> tuple[int, int, int] | None:
-    return (status.st_size, status.st_mtime_ns, status.st_ino) if status else None
+def _within(path: str, paths: Collection[str]) -> list[str]:
+    """Those of the absolute paths that are this one, or inside it."""
+    start = os.path.abspath(path) + os.sep
+    return [each for each in list(paths) if (each + os.sep).startswith(start)]
 
 
-def _state(path: str, status: os.stat_result) -> str:
-    size, changed = status.st_size, status.st_ctime_ns
-    if size > MAX_HASHED_BYTES:
-        digest = "-"
-    elif time.time_ns() - changed < _TICK_NS:
-        digest, changed = _digest(path, size), 0
-    else:
-        digest = _known_digest(path, size, status.st_ino, changed)
-    return f"{size} {status.st_mtime_ns} {changed} {digest}"
-
-
-@lru_cache(maxsize=256)
-def _known_digest(path: str, size: int, *_: int) -> str:
-    return _digest(path, size)
-
-
-def _digest(path: str, size: int) -> str:
-    """Of a file's first bytes."""
-    digest = hashlib.sha256()
+def _modified(path: str) -> int:
     try:
-        with open(_OwnPath(path), "rb", buffering=0) as file:
-            while size and (block := file.read(min(size, 2**20))):
-                digest.update(block)
-                size -= len(block)
-    except OSError:
-        return "-"
-    return digest.hexdigest()[:24]
+        return os.stat(path).st_mtime_ns
+    except (OSError, ValueError):
+        return 0
+
+
+def _times(status: Status | None) -> tuple[int, int, int] | None:
+    return (status.st_size, status.st_mtime_ns, status.st_ino) if status else None
 
 
 @cache
@@ -291,13 +238,14 @@ def _listen() -> None:
 
 def _notice(event: str, args: tuple[Any, ...]) -> None:
     """Note which files Python opens, and how. What compiled libraries do is not seen."""
-    if event in _PATH_EVENTS and _watches and type(args[0]) is not _OwnPath:
+    if event in _PATH_EVENTS and _watches and type(args[0]) is not OwnPath:
         given = args[:2] if event == "os.rename" else args[:1]
         named = (each for each in given if isinstance(each, str | bytes | os.PathLike))
         paths = [os.path.abspath(os.fsdecode(each)) for each in named]
         is_read = event == "open" and not args[2] & _WRITING
         for watch in list(_watches):
-            watch._read.update(paths if is_read or event == "sqlite3.connect" else ())
+            for path in paths if is_read or event == "sqlite3.connect" else ():
+                watch._read.setdefault(path, _modified(path))
             watch._touched.update(() if is_read else paths)
     elif event in _PROGRAM_EVENTS:
         for watch in list(_watches):

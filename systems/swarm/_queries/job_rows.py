@@ -8,7 +8,7 @@ from swarm._queries.chunks import has_chunks, size_of
 from swarm._rules import chunks
 from swarm._rules.causes import error_of
 from swarm._storage import Filter, Store, View, side_files
-from swarm.task import Task, TaskStatus
+from swarm.task import Task, TaskStatus, evolve
 
 
 class JobRow(NamedTuple):
@@ -42,15 +42,21 @@ def rows(
 
 def whole(store: Store, row: JobRow) -> JobRow:
     """The row with the JSON and the command's output that lie in side files. Arrays stay there."""
-    arguments = {name: side_files.whole(store, value) for name, value in row.arguments.items()}
-    result = side_files.whole(store, row.result)
-    if row.task.argv and isinstance(result, dict):
+    task = whole_task(store, evolve(row.task, payload=row.arguments, result=row.result))
+    return row._replace(arguments=task.payload, result=task.result)
+
+
+def whole_task(store: Store, task: Task) -> Task:
+    """As `whole`, for a task."""
+    payload = {name: side_files.whole(store, value) for name, value in task.payload.items()}
+    result = side_files.whole(store, task.result)
+    if task.argv and isinstance(result, dict):
         result = dict(result)
         for stream, name in (("stdout", "output"), ("stderr", "stderr")):
             if side_files.is_reference(result.get(stream)):
                 file = side_files.path(store, result.pop(stream))
                 result[name] = file.read_bytes().decode(errors="backslashreplace")
-    return row._replace(arguments=arguments, result=result)
+    return evolve(task, payload=payload, result=result)
 
 
 def counts(view: View, parent_id: str) -> dict[TaskStatus, int]:

@@ -76,7 +76,9 @@ class TaskStuck(InvalidState):
 
 
 class StaleResults(InvalidState):
-    """What made some of a named map's stored results has changed. Nothing was run.
+    """What made some of a named map's stored results has changed.
+
+    A map raises it before it runs anything. So does reading a result that other code has made.
 
     Attributes:
         job: The map's name.
@@ -95,9 +97,10 @@ class StaleResults(InvalidState):
     def __str__(self) -> str:
         stored, is_command = self.args[3:]
         option = "--on-change {}" if is_command else 'on_change="{}"'
+        some = f"{len(self.task_ids):,} of {stored:,} stored result{'s' * (stored > 1)}"
         return (
-            f"{len(self.task_ids):,} of {stored:,} stored result{'s' if stored > 1 else ''} of "
-            f"{self.job!r} may be out of date: {'; '.join(self.changes)}. Nothing was run. Give "
+            f"{some if stored else 'a result'} of {self.job!r} may be out of date: "
+            f"{'; '.join(self.changes)}. {'Nothing was run. Give' if stored else 'Map again with'} "
             f"{option.format('rerun')} to compute those again, or {option.format('keep')} to "
             "reuse them"
         )

@@ -105,7 +105,7 @@ class Handle(Future, Generic[R_co]):
             return found
         if (task := board.get(task_id)) is None:
             raise NotFound(
-                f"no task has the id {task_id!r:.220}; it was pruned, or is on another board"
+                f"no task has the id {task_id!r:.220}; it was pruned or deleted, or is elsewhere"
             )
         return task_id, task
 

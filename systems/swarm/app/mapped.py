@@ -7,6 +7,7 @@ from typing import Any
 
 from swarm._queries.chunks import Carriers
 from swarm._storage import Presence
+from swarm.app.errors import StaleResults
 from swarm.app.unnamed import Tie
 from swarm.app.waiting import say
 from swarm.task import Task
@@ -44,14 +45,14 @@ class Mapped:
     began: float = field(default_factory=time.monotonic)
 
     def check_code(self, task: Task) -> None:
-        """Say so, once, if a result was made by other code than the caller's."""
+        """Raise StaleResults if a result was made by other code than the caller's."""
         stamp = task.stamp or {}
         if self.code and "files" in stamp and stamp.get("code") != self.code:
-            self.code = None
-            say(
-                f"{task.claimed_by} ran {task.task_id!r} with other code than this program's; "
-                "restart that worker, and the next map will offer to compute its results again"
+            change = (
+                f"{task.claimed_by} ran other code or constants than this program has now, so "
+                "restart that worker, or its `app.workers()` block"
             )
+            raise StaleResults(task.parent_id or "", [change], [task.task_id], 0, False)
 
     def suggest_chunks(self) -> None:
         """Call it when the map has ended. At such a rate, the time went to the board."""

@@ -190,7 +190,7 @@ class _Posting:
         self._mapped = Mapped(code=code.digest if code and on_change != "keep" else None)
         run = self._mapped.run = board.presence(CALLER) if board.retention() else None
         record = self._store.write(
-            lambda txn: jobs.take_up(txn, job, name, code, run.run_id if run else None)
+            lambda txn: jobs.take_up(txn, job, name, code and code[:2], run.run_id if run else None)
         )
         unstamped = record.get("unstamped", {})
         self._last_unstamped = unstamped.get("through", 0)

@@ -1,6 +1,7 @@
 """An app's function as a worker calls it: from a task, through its arguments, to a result."""
 
 import inspect
+import os
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property
@@ -35,9 +36,6 @@ class Server:
         self._host, self._function, self._signature, self._batch = host, function, signature, batch
         self._is_async = inspect.iscoroutinefunction(function)
         self._upstream = Upstream()
-        defaults = (each.default for each in inspect.signature(function).parameters.values())
-        self._default_names = {str(each) for each in defaults if isinstance(each, str | PurePath)}
-        self.__module__ = function.__module__  # a worker asks whose code a handler is
 
     def handler(self) -> Callable[[Task], Any]:
         return self._run_async if self._is_async else self._run
@@ -121,15 +119,15 @@ class Server:
     def _begin_stamp(
         self, invocation: Invocation, taken: _Taken
     ) -> tuple[dict[str, Any] | None, set[str]]:
-        """The stamp but for its files, and the texts in upstream results and defaults."""
+        """The stamp but for its files, and the texts in upstream results and in the code."""
         if invocation.task.stamp is None:
             return None, set()
         if not taken:
-            return {"code": self._code}, self._default_names
+            return {"code": self._code.digest}, self._own_names
         store = store_of(invocation.board)
         results = [side_files.whole(store, each.result) for each in taken.values() if each]
-        stamp = {"code": self._code, "took": joint_digest(taken.values(), invocation.task)}
-        return stamp, stamps.names_in(results) | self._default_names
+        stamp = {"code": self._code.digest, "took": joint_digest(taken.values(), invocation.task)}
+        return stamp, stamps.names_in(results) | self._own_names
 
     def _call(self, invocation: Invocation, payloads: Sequence[Any], taken: _Taken) -> Any:
         def outcome_of(task_id: str) -> Any:
@@ -167,9 +165,16 @@ class Server:
             raise FinalError(str(error)) from None
 
     @cached_property
-    def _code(self) -> str:
+    def _code(self) -> code.Code:
         """Taken in the process that runs the function, before its first call of a named map."""
-        return code.of(self._function, self._signature.hints).digest
+        return code.of(self._function, self._signature.hints)
+
+    @cached_property
+    def _own_names(self) -> set[str]:
+        """Its defaults, and the constants that name files."""
+        defaults = (each.default for each in inspect.signature(self._function).parameters.values())
+        names = {str(each) for each in defaults if isinstance(each, str | PurePath)}
+        return names.union(filter(os.path.isfile, self._code.texts))
 
 
 def _must_await(returned: object) -> bool:

@@ -5,11 +5,12 @@ import sqlite3
 import sys
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from swarm import App, InvalidInput, NotFound, StaleResults, Task, TaskFailed, current_task
-from swarm._execution import stamps
+from swarm._execution import file_states, stamps
 from swarm.app import mapping
 from swarm.testing import run_inline
 
@@ -77,11 +78,13 @@ def test_the_ways_on(version, calls, capsys):
         version(4).map([1], job="j", on_change="ask")
 
 
-def test_what_counts_is_the_code_that_ran(version, live_board, capsys):
+def test_what_counts_is_the_code_that_ran(version, live_board):
     job = version(4).map([1], job="j")
     run_inline(live_board, version(8)._app.handlers())
-    assert job.results() == [8]
-    assert "with other code" in capsys.readouterr().err
+    for read in (job.results, job[0].result, job.to_records):
+        with pytest.raises(StaleResults, match="restart that worker"):
+            read()
+    assert version(4).map([1], job="j", on_change="keep").results(0) == [8]
     with pytest.raises(StaleResults, match="worker"):
         version(4).map([1], job="j")
     assert version(8).map([1], job="j").results(0) == [8]
@@ -123,7 +126,7 @@ def test_only_the_result_of_an_edited_file_is_stale(read, calls, given):
 
 
 def test_a_large_file_is_known_by_its_size_and_time(read, monkeypatch):
-    monkeypatch.setattr(stamps, "MAX_HASHED_BYTES", 0)
+    monkeypatch.setattr(file_states, "MAX_HASHED_BYTES", 0)
     write(a="1")
     run(read.map(["a"], job="j"))
     os.chmod("a", 0o600)
@@ -455,3 +458,74 @@ def test_a_default_and_a_databases_log_name_files(app):
         write(rates="2")
         with pytest.raises(StaleResults, match=r"(?=.*'db-wal').*'rates'"):
             count.map(["db"], job="j")
+
+
+def test_a_constant_names_a_file(app):
+    rates = Path("rates")
+
+    @app.task
+    def price(n: int) -> int:
+        return n * int(rates.read_text())
+
+    write(rates="1")
+    run(price.map([2], job="j"))
+    write(rates="3")
+    assert run(price.map([2], job="j", on_change="rerun")) == [6]
+
+
+@pytest.mark.parametrize("chunk", [None, 5])
+def test_a_folder_counts_by_its_files_unless_the_job_fills_it(app, chunk):
+    @app.task
+    def total(folder: Path, out: Path) -> int:
+        (out / folder.name).write_text("done")
+        return sum(int(path.read_text()) for path in folder.rglob("*.n"))
+
+    def post(**options):
+        return total.map([Path("a"), Path("b")], [Path("out")] * 2, job="j", chunk=chunk, **options)
+
+    for folder in ("a/deep", "b", "out"):
+        os.makedirs(folder)
+    write(**{"a/deep/x.n": "1", "b/x.n": "2", "out/old": ""})
+    assert run(post()) == [1, 2]
+    write(**{"a/.hidden": "", "out/summary": ""})
+    for edit, expected in [
+        (lambda: write(**{"a/deep/x.n": "10"}), 10),
+        (lambda: write(**{"a/y.n": "5"}), 15),
+        (lambda: os.remove("a/deep/x.n"), 5),
+    ]:
+        assert post().done()
+        edit()
+        with pytest.raises(StaleResults, match=r"1 of 2 .* the folder 'a' has changed"):
+            post()
+        assert run(post(on_change="rerun")) == [expected, 2]
+
+
+def test_a_folder_that_the_stage_before_goes_on_filling_is_no_change(app, read):
+    @app.task
+    def save(n: int, folder: Path) -> str:
+        (folder / str(n)).write_text(str(n))
+        return str(n)
+
+    @app.task
+    def load(name: str, folder: Path) -> str:
+        return (folder / name).read_text()
+
+    os.mkdir("out")
+    for numbers in ([1], [1, 2], [1, 2, 3]):
+        outs = [Path("out")] * len(numbers)
+        names = save.map(numbers, outs, job="save")
+        assert run(load.map(names, outs, job="load")) == list(map(str, numbers))
+
+
+def test_a_large_folder_is_not_listed_for_every_task(app, monkeypatch):
+    @app.task
+    def look(n: int, folder: str) -> None: ...
+
+    os.mkdir("d")
+    write(**{"d/x": ""})
+    listings, clock = [], iter(range(1, 10**6))
+    monkeypatch.setattr(file_states, "_LARGE_FOLDER", 0)
+    monkeypatch.setattr(file_states, "_files_in", lambda *_: listings.append(1) or [("x", 0, 0)])
+    monkeypatch.setattr(file_states, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    run(look.map(range(40), ["d"] * 40, job="j"))
+    assert 0 < len(listings) < 20

@@ -26,6 +26,7 @@ from swarm import (
 )
 from swarm._queries import job_rows
 from swarm._rules import chunks
+from swarm._storage import side_files
 from swarm.app import mapped
 from swarm.app.chunking import packing, running
 from swarm.app.waiting import Wait
@@ -332,7 +333,7 @@ def test_a_batch_may_return_an_array_and_must_return_one_for_each(app, work):
     def embed(texts):
         return numpy.array([[len(text), 0] for text in texts if text], "float32")
 
-    job = embed.map(["a", "bb", "ccc", ""], chunk=2)
+    job = embed.map(["a", "bb", "ccc", ""], chunk=numpy.int64(2))
     work()
     assert (job[1].result().tolist(), job[2].result().dtype) == ([2, 0], "float32")
     assert "a batch of 1 gave 0 results" in job[3].exception().error
@@ -371,3 +372,30 @@ def test_any_history_of_maps_gives_each_input_its_own_result(app, work, seed, mo
         assert len(list(job.as_completed(0))) == len(numbers)
         carried = [task.task_id for task in chunks.expanded(app.board.list_all())]
         assert len(carried) == len(set(carried))
+
+
+def test_columns_are_not_taken_for_the_rows_of_a_batch(app, work):
+    @app.task(batch=2)
+    def rank(numbers):
+        return [10 * n for n in numbers], [100 * n for n in numbers]
+
+    job = rank.map([1, 2])
+    work()
+    assert ["gave a tuple" in each.error for each in job.failures()] == [True, True]
+
+
+@pytest.mark.parametrize("chunk", [None, 2])
+def test_an_export_has_the_results_that_lie_in_side_files(app, work, chunk, monkeypatch):
+    monkeypatch.setattr(side_files, "_SURELY_SMALL", 10)
+    monkeypatch.setattr(side_files, "MAX_INLINE_RESULT", 10)
+
+    @app.task
+    def repeated(letter: str) -> str:
+        return letter * 20
+
+    repeated.map(["a", "b"], chunk=chunk)
+    work()
+    assert list(app.board.storage_path.rglob("files/**/*.json"))
+    export_csv(app.board.iter_tasks(), file := io.StringIO())
+    rows = csv.DictReader(file.getvalue().splitlines())
+    assert [row["result"] for row in rows] == ["a" * 20, "b" * 20]

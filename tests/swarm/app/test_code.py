@@ -193,7 +193,7 @@ def test_every_process_and_every_python_gives_the_same_digest(load):
         env=os.environ | {"PYTHONHASHSEED": "7"},
         text=True,
     )
-    assert elsewhere.strip() == code.of(shop.work, []).digest == "e98562e72d4d4a10"
+    assert elsewhere.strip() == code.of(shop.work, []).digest == "c677ce25e397e265"
 
 
 @pytest.mark.parametrize(
@@ -213,6 +213,7 @@ def test_every_process_and_every_python_gives_the_same_digest(load):
         "def it(): return it.rate\nit.rate = 111",
         "def step_a(): return 111\ndef it(n): return globals()['step_' + n]()",
         "def it(): return importlib.import_module('plug_in').f()",
+        "class it:\n ALL = {}\n def __init_subclass__(c): it.ALL[0] = c\nclass S(it): N = 111",
         "class B: ...\nclass S(B):\n def f(self): return 111\ndef it(): return B.__subclasses__()",
     ],
 )
@@ -232,3 +233,35 @@ def test_indirect_ways_to_reach_code_and_constants_count(text, tmp_path, monkeyp
             sys.modules.pop("plug_in", None)
 
     assert digest(111) == digest(111) != digest(222)
+
+
+@pytest.mark.parametrize(
+    ("settings", "use"),
+    [
+        ("D = {'a': int(os.environ['N'])}", "D.setdefault('b', x)"),
+        ("D = {'a': int(os.environ['N']), 'n': 0}", "settings.D['n'] += 1"),
+        ("D = {'a': 111}", "D[x] = x"),
+        ("D = {'a': 111}", "D['k%d' % x] = D['k', x] = D[f'k{x}'] = x"),
+        ("FIRST = 111\nD = [FIRST]", "D.append('a')"),
+        ("D = 111", "settings.D += x"),
+        ("D = 0\ndef add(x): return 111", "settings.add(x)"),
+        ("class Store:\n def add(self, x): return 111\nD = Store()", "D.add(x)"),
+    ],
+)
+def test_what_the_code_also_changes_counts_as_it_began(settings, use, tmp_path, monkeypatch):
+    def digest(number):
+        (folder := tmp_path / str(len(os.listdir(tmp_path)))).mkdir()
+        (folder / "settings.py").write_text("import os\n" + settings.replace("111", number))
+        (folder / "user.py").write_text(f"import settings\nfrom settings import D\ndef f(x): {use}")
+        monkeypatch.syspath_prepend(folder)
+        monkeypatch.setenv("N", number)
+        function = importlib.import_module("user").f
+        del sys.modules["user"]
+        before = code.of(function, []).digest
+        function(1)
+        after = code.of(function, []).digest
+        del sys.modules["settings"]
+        assert before == after
+        return before
+
+    assert digest("111") == digest("111") != digest("222")

@@ -2,17 +2,16 @@
 
 It is taken from the loaded objects, so it is of the code that runs, and is equal in any process.
 Libraries count by name alone. A name that the reached code itself assigns or changes, such as a
-cache or a model loaded on first use, is state and not a constant, and does not count.
+cache or a model loaded on first use, is state: it counts by the statements that set it up.
 """
 
-import dis
 import inspect
 import os
 import re
 import sys
 import sysconfig
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from datetime import date, time, timedelta
@@ -20,7 +19,6 @@ from enum import Enum
 from functools import (
     cache,
     cached_property,
-    lru_cache,
     partial,
     partialmethod,
     singledispatchmethod,
@@ -32,7 +30,6 @@ from numbers import Number
 from pathlib import PurePath
 from types import (
     BuiltinMethodType,
-    CodeType,
     FunctionType,
     MappingProxyType,
     MemberDescriptorType,
@@ -43,6 +40,7 @@ from typing import Any, NamedTuple, get_args
 
 from swarm.app.changes import source
 from swarm.app.changes.source import short_hash
+from swarm.app.changes.uses import Uses, uses_of
 
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 _SHOWN_BY_TEXT = (str, bytes, bytearray, Number, range, PurePath, date, time, timedelta)
@@ -52,14 +50,9 @@ _SHOWN_BY_REPR = frozenset(
 )
 _MAPPING_MODULES = frozenset({"collections", "configparser"})
 _NAMESPACES = frozenset({"argparse.Namespace", "types.SimpleNamespace"})
-_CHANGING_METHODS = frozenset(
-    {"add", "append", "appendleft", "clear", "discard", "extend", "insert"}
-    | {"pop", "popitem", "popleft", "remove", "setdefault", "update"}
-)
-_ATTRIBUTE_LOADS = frozenset({"LOAD_ATTR", "LOAD_METHOD"})
 _INTERNAL = re.compile(r"_.*_|__annotate.*|_abc_.*|_is_.*protocol|model_.*").fullmatch
-_IMPORTERS = {"import_module", "__import__"}
 _OPAQUE = "?"
+_STATE = object()
 
 
 class Code(NamedTuple):
@@ -67,124 +60,105 @@ class Code(NamedTuple):
 
     digest: str
     parts: dict[str, str]
+    texts: frozenset[str]  # the constants that may name files
 
 
 def of(function: Callable[..., Any], hints: Sequence[Any]) -> Code:
     """`hints` are its annotations, resolved: the classes in them shape its arguments."""
-    walk = _Walk(function, hints, _Uses.none())
+    walk = _Walk(function, hints, Uses.none())
     if any(walk.found):  # only now is it known which names are state
         walk = _Walk(function, hints, walk.found)
     parts = {name: short_hash(" ".join(sorted(texts)))[:8] for name, texts in walk.parts.items()}
-    return Code(short_hash("\n".join(walk.lines)), parts)
-
-
-class _Uses(NamedTuple):
-    """The names in a function's code."""
-
-    read: set[str]  # globals
-    mentioned: set[str]  # globals and attributes
-    imports: set[str]  # modules, and what is taken from them, with leading dots if relative
-    assigned: set[str]  # globals and enclosed variables that it rebinds or changes in place
-    attributes: set[str]  # likewise, of any object
-
-    @classmethod
-    def none(cls) -> "_Uses":
-        return cls(set(), set(), set(), set(), set())
-
-
-@lru_cache(maxsize=4096)
-def _uses(outer: CodeType) -> _Uses:
-    uses = _Uses.none()
-    for code in source.nested(outer):
-        uses.mentioned.update(code.co_names)
-        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-        # By where an expression begins, the latest name in it and the set in which that belongs.
-        # `CACHE[key] = value` is stored by an instruction that begins where `CACHE` does.
-        latest: dict[object, tuple[set[str], str]] = {}
-        for at, step in enumerate(steps):
-            kind, name = step.opname, step.argval
-            begins = step.positions and (step.positions.lineno, step.positions.col_offset)
-            is_outer = kind.endswith("_GLOBAL") or (
-                kind.endswith("_DEREF") and name in outer.co_freevars
-            )
-            if kind in ("LOAD_GLOBAL", "LOAD_NAME"):
-                uses.read.add(name)
-            if kind == "LOAD_CONST" and type(name) is str and _IMPORTERS & set(code.co_names):
-                uses.imports.add(name)
-            if kind == "IMPORT_NAME":
-                module, taken = "." * steps[at - 2].argval + name, steps[at - 1].argval or ()
-                inside = (f"{module}.{each}" if name else module + each for each in taken)
-                uses.imports.update([module, *inside])
-            elif is_outer and kind.startswith("LOAD"):
-                latest[begins] = uses.assigned, name
-            elif is_outer:
-                uses.assigned.add(name)
-            elif kind == "STORE_ATTR":
-                uses.attributes.add(name)
-            elif kind in _ATTRIBUTE_LOADS and name not in _CHANGING_METHODS:
-                latest[begins] = uses.attributes, name
-            elif begins in latest and kind in (*_ATTRIBUTE_LOADS, "STORE_SUBSCR", "DELETE_SUBSCR"):
-                names, changed = latest[begins]
-                names.add(changed)
-    return uses
+    return Code(short_hash("\n".join(walk.lines)), parts, frozenset(walk.texts))
 
 
 class _Walk:
     """Describes each function and class that is reached, in a line. They refer by number."""
 
-    def __init__(self, function: Callable[..., Any], hints: Sequence[Any], state: _Uses) -> None:
+    def __init__(self, function: Callable[..., Any], hints: Sequence[Any], state: Uses) -> None:
         inner = inspect.unwrap(getattr(function, "func", function))
         self._home = getattr(inner, "__module__", None) or ""
-        self._state, self.found = state, _Uses.none()
+        self._state, self.found = state, Uses.none()
         self._numbers: dict[int, int] = {}
         self._reached: list[Any] = []
         self._within: set[int] = set()
         self.parts: dict[str, set[str]] = {}
+        self.texts: set[str] = set()
         self.lines = [self._token(function), *self._classes_in(*hints)]
         for each in self._reached:  # it grows along the way
             self.lines.append(self._class(each) if isinstance(each, type) else self._function(each))
 
     def _function(self, function: FunctionType) -> str:
-        code, scope, uses = function.__code__, function.__globals__, _uses(function.__code__)
-        self.found.assigned.update(uses.assigned)
+        code, scope, uses = function.__code__, function.__globals__, uses_of(function.__code__)
         self.found.mentioned.update(uses.mentioned & {"__subclasses__"})
-        if code.co_name not in ("__init__", "__post_init__"):
-            self.found.attributes.update(uses.attributes)
-        module = scope.get("__name__")
+        if code.co_name != "__init_subclass__":  # that runs on import, and fills a registry
+            self.found.add_changes(uses, code.co_name not in ("__init__", "__post_init__"))
         own = source.digest(function) + self._token(
             (function.__defaults__, function.__kwdefaults__)
         )
-        self._note(module, code.co_qualname, own)
+        self._note(scope.get("__name__"), code.co_qualname, own)
         values = {name: scope[name] for name in uses.read if name in scope and name[:2] != "__"}
         if "globals" in uses.read:  # it may look any definition up by its name
             values |= {k: v for k, v in scope.items() if self._is_definition(v)}
-        if attributes := vars(function).keys() - self._state.attributes - {"__wrapped__"}:
-            values |= {f".{key}": vars(function)[key] for key in attributes if key[:2] != "__"}
+        values |= {f".{key}": each for key, each in vars(function).items() if key[:2] != "__"}
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # the cell is empty
                 values[name] = cell.cell_contents
-        values = {name: each for name, each in values.items() if name not in self._state.assigned}
         for name in uses.imports:
             if imported := self._import(name, scope.get("__package__")):
                 values[f"import {name}"] = imported
-        return " ".join([own, *self._bindings(module, values, uses, set())])
+        return " ".join([own, *self._bindings(scope, values, uses, set())])
 
     def _bindings(
-        self, module: str | None, values: dict[str, Any], uses: _Uses, seen: set[str]
+        self, scope: dict[str, Any], values: dict[str, Any], uses: Uses, seen: set[str]
     ) -> Iterator[str]:
         """Of one of the user's modules, only the members that the function mentions count."""
+        is_member = scope.get("__name__") in seen
         for name, value in sorted(values.items()):
+            value = self._constant(value, name, *[f".{name}"] * is_member)
+            if value is _STATE:
+                value = self._setup(scope, name)
+            elif issubclass(type(value), str | PurePath):
+                self.texts.add(str(value))
+            if value is _STATE:
+                continue
             if not isinstance(value, ModuleType):
-                self._note(module, name, token := self._token(value))
+                self._note(scope.get("__name__"), name, token := self._token(value))
                 yield f"{name}={token}"
             elif not self._is_own(vars(value)):
                 yield f"{name}={value.__name__}"
             elif value.__name__ not in seen:
                 seen.add(value.__name__)
                 wanted = vars(value).keys() if "getattr" in uses.read else uses.mentioned
-                wanted = wanted - self._state.assigned - self._state.attributes
                 members = {k: v for k, v in vars(value).items() if k in wanted and k[:2] != "__"}
-                yield from self._bindings(value.__name__, members, uses, seen)
+                yield from self._bindings(vars(value), members, uses, seen)
+
+    def _constant(self, value: Any, *names: str) -> Any:
+        """What the reached code leaves alone of a value with these names, or else `_STATE`."""
+        if not self._state.assigned.isdisjoint(names):
+            return _STATE
+        is_own = self._is_own_class(kind := type(value))
+        if not issubclass(kind, (dict, list, set, deque) if is_own else Sized):
+            return value  # its `add` or `update` is a function like any other
+        keys = {key for name, key in self._state.keys if name in names}
+        is_changed = not self._state.changed.isdisjoint(names)
+        if keys and isinstance(value, dict) and not is_changed:
+            return {key: each for key, each in value.items() if key not in keys}
+        if not (keys or is_changed):
+            return value
+        return kind if is_own else _STATE
+
+    def _setup(self, scope: Mapping[str, Any], name: str) -> Any:
+        """The statements that give a module's state its first value, or `_STATE` if none does."""
+        words, imports = source.setup(scope.get("__file__"), name)
+        for module, taken in imports:
+            if imported := self._import(module, scope.get("__package__")):
+                words += source.setup(vars(imported).get("__file__"), taken)[0]
+        return words or _STATE
+
+    def _held(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
+        kept = {name: self._constant(each, f".{name}") for name, each in sorted(attributes.items())}
+        return {name: each for name, each in kept.items() if each is not _STATE}
 
     def _import(self, name: str, package: str | None) -> ModuleType | None:
         """A module that a function imports when it runs, if it is one of the user's own."""
@@ -209,8 +183,8 @@ class _Walk:
                 is_generated = method.__code__.co_qualname.startswith("__create_fn__")  # dataclass
                 if self._is_own(method.__globals__) and not is_generated:
                     members[name] = value
-            elif not (_INTERNAL(name) or name in self._state.attributes or issubclass(kind, Enum)):
-                members[name] = value
+            elif not (_INTERNAL(name) or issubclass(kind, Enum)):
+                members |= self._held({name: value})
         if issubclass(kind, Enum):
             members |= {name: member.value for name, member in kind.__members__.items()}
         tokens = {name: self._token(value) for name, value in sorted(members.items())}
@@ -299,14 +273,17 @@ class _Walk:
                 else sha256(value.ravel().view("u1")).digest()
             )
             return self._token((str(value.dtype), value.shape, data))
+        if kind.__module__.startswith("pandas") and kind.__name__ in ("DataFrame", "Series"):
+            rows = sys.modules["pandas"].util.hash_pandas_object(value).to_numpy()
+            return self._token((list(getattr(value, "columns", ())), rows))
         if self._is_own_class(kind) or f"{kind.__module__}.{kind.__name__}" in _NAMESPACES:
             slots = _members(kind, MemberDescriptorType) if self._is_own_class(kind) else set()
             held = {name: getattr(value, name, None) for name in slots if name[:2] != "__"}
             held |= getattr(value, "__dict__", {})
             if is_dataclass(kind):
                 held = {field.name: getattr(value, field.name, None) for field in fields(kind)}
-            kept = held.keys() - self._state.attributes - _members(kind, cached_property)
-            return self._token({name: held[name] for name in sorted(kept)})
+            kept = held.keys() - _members(kind, cached_property)
+            return self._token(self._held({name: held[name] for name in kept}))
         wrapped = inspect.getattr_static(value, "__wrapped__", None)  # as by any decorator
         return None if wrapped is None else self._token(value.__wrapped__)
 

@@ -10,7 +10,7 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple, get_args
 
-from swarm._execution import stamps
+from swarm._execution import file_states, stamps
 from swarm._rules import chunks
 from swarm._rules.commands import readable
 from swarm._storage import View
@@ -75,14 +75,12 @@ class Review:
         self._code, self._unstamped, self._versions = code, unstamped, versions
         self._needs_outputs = needs_outputs
         self._upstream, self._folder = Upstream(), os.getcwd()
-        self._has_changed = lru_cache(maxsize=1024)(stamps.has_changed)
+        self._has_changed = lru_cache(maxsize=1024)(file_states.has_changed)
         self._verdicts: dict[str, Verdict] = {}
         self._suspects: dict[str, _Suspect] = {}
         self._made: set[str] = set()  # the changed files that a task's own result names
         self._names: dict[str, str] = {}  # by path, as the arguments give them
-        self._left: set[str] = (
-            set()
-        )  # those that differ from how the task that wrote them left them
+        self._left: set[str] = set()  # those that differ from how their writer left them
 
     def consider(self, task: Task) -> bool:
         """Whether the task's outcome, if it has one, stands beyond doubt."""
@@ -97,6 +95,10 @@ class Review:
             digest = (task.stamp or {}).get("code", self._unstamped)
             code = digest if self._code and digest != self._code.digest else None
             files = self._changed_files(task)
+        if files and task.depends_on:
+            files = {
+                p: state for p, state in files.items() if not self._is_filled_upstream(task, p)
+            }
         if files and is_behind:
             # A file that an upstream result names is part of that result.
             given = {self._path(task, name) for name in stamps.names_of(task)}
@@ -150,25 +152,35 @@ class Review:
             return Verdict.RECHECK if task.status is TaskStatus.COMPLETED else Verdict.RERUN, True
         return None if took == joint_digest(outcomes, task) else Verdict.RERUN, is_behind
 
+    def _is_filled_upstream(self, task: Task, path: str) -> bool:
+        """Such a folder counts by the runs of the tasks that it took, as others may fill it too."""
+        found = self._upstream.outcomes(store_of(self._board), task) if os.path.isdir(path) else {}
+        return any(
+            self._names[path] in {*each.effects["wrote"], *stamps.names_in(each.result)}
+            for each in filter(None, found.values())
+        )
+
     def _changed_files(self, task: Task) -> dict[str, str | None]:
         if (states := stamps.states_of(task)) is None:
             return {}
         written, changed = stamps.written_by(task), {}
-        appeared = stamps.existing(stamps.names_of(task), task.cwd).keys() - states.keys() - written
+        appeared = (
+            file_states.existing(stamps.names_of(task), task.cwd).keys() - states.keys() - written
+        )
         for name in [*states, *appeared, *(written - states.keys() if self._needs_outputs else ())]:
-            given, state = stamps.path_of(name, task.cwd), states.get(name)
+            given, state = file_states.path_of(name, task.cwd), states.get(name)
             if name not in written:
                 differs = self._has_changed(given, state)
             elif state is None:  # an output
-                differs, state = not stamps.status_of(given), _ANY_STATE
+                differs, state = not file_states.status_of(given), _ANY_STATE
             else:  # an input that it rewrote or removed, which may then go as an output may
-                differs = bool(stamps.status_of(given)) and self._has_changed(given, state)
+                differs = bool(file_states.status_of(given)) and self._has_changed(given, state)
             if differs:
                 changed[path := self._path(task, name)] = state
                 self._names[path] = name
                 self._left.update([path] if name in written else ())
         for name, state in stamps.made_by(task).items():
-            if self._has_changed(stamps.path_of(name, None), state):
+            if self._has_changed(file_states.path_of(name, None), state):
                 changed[path := self._path(task, name)] = state
                 self._names[path] = name
                 self._made.add(path)
@@ -200,10 +212,10 @@ class Review:
         def is_own(path: str, state: str | None) -> bool:
             if path in doubted:  # unless it is shared, nobody in the pipeline wrote it since
                 return users[path] > 1
-            if path in written or path not in killed or not (status := stamps.status_of(path)):
+            if path in written or path not in killed or not (status := file_states.status_of(path)):
                 return path in written
             is_during = any(a - _CLOCK_SLACK <= status.st_mtime <= b for a, b in killed[path])
-            return is_during and (not state or stamps.was_appended_to(path, state))
+            return is_during and (not state or file_states.was_added_to(path, state))
 
         return is_own
 
@@ -217,7 +229,7 @@ class Review:
         return store_of(self._board).read(read)
 
     def _path(self, task: Task, name: str) -> str:
-        return os.path.normpath(os.path.join(self._folder, stamps.path_of(name, task.cwd)))
+        return os.path.normpath(os.path.join(self._folder, file_states.path_of(name, task.cwd)))
 
     def _changes(self, stale: Iterable[_Suspect]) -> Iterator[str]:
         versions, files = Counter[str](), dict[str, str | None]()
@@ -233,14 +245,15 @@ class Review:
                 yield f"the code of {_some(differing)} has changed"
             else:
                 yield "other code made them, as when a worker has not been restarted"
-        by_event: dict[str, list[str]] = {}
+        by_event: dict[tuple[str, str], list[str]] = {}
         for path, state in files.items():
-            exists = stamps.status_of(path)
+            exists = file_states.status_of(path)
             event = "appeared" if not state else "changed" if exists else "gone"
-            by_event.setdefault(event, []).append(f"'{readable(self._names[path])}'")
-        for event, names in by_event.items():
-            noun, verb = ("file", "has") if len(names) == 1 else ("files", "have")
-            yield f"the {noun} {_some(names)} {verb} {event}"
+            noun = "folder" if os.path.isdir(path) else "file"
+            by_event.setdefault((noun, event), []).append(f"'{readable(self._names[path])}'")
+        for (noun, event), names in by_event.items():
+            plural, verb = ("", "has") if len(names) == 1 else ("s", "have")
+            yield f"the {noun}{plural} {_some(names)} {verb} {event}"
 
 
 def _some(names: Iterable[str]) -> str:

@@ -39,6 +39,53 @@ def digest(function: FunctionType) -> str:
     return _digest(code, code.co_filename, str(function.__globals__.get("__file__")))
 
 
+def setup(file: str | None, name: str) -> tuple[str, list[tuple[str, str]]]:
+    """A module's assignments to a name, and to the names in those, as text.
+
+    With it come the module and the name of each that is imported. A notebook has no `file`.
+    """
+    entries: dict[str, Any] = dict(linecache.cache)
+    script = entries.pop(_SCRIPT, (0, None, []))[2]
+    texts: list[str | bytes] = ["".join(each[2]) for each in entries.values() if _is_cell(each)]
+    if file:
+        try:
+            texts = [Path(file).read_bytes()]
+        except OSError:
+            texts = script
+    bound = {key: each for text in texts for key, each in _statements_by_name(text).items()}
+    names, values, imports = [name], [], []
+    for each in names:  # it grows along the way
+        for node in bound.get(each, ()):
+            if isinstance(node, tuple):
+                imports.append(node)
+            else:
+                values.append(node)
+                read = (part.id for part in ast.walk(node) if isinstance(part, ast.Name))
+                names += sorted(set(read).difference(names))
+    return " ".join(_words(values)) if values else "", imports
+
+
+@lru_cache(maxsize=256)
+def _statements_by_name(text: str | bytes) -> dict[str, list[ast.expr | tuple[str, str]]]:
+    """What is assigned or imported outside functions and classes."""
+    bound: dict[str, list[ast.expr | tuple[str, str]]] = {}
+    with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+        nodes: list[ast.AST] = [ast.parse(text)]
+        for node in nodes:
+            if isinstance(node, ast.ImportFrom):
+                module = "." * node.level + (node.module or "")
+                for alias in node.names:
+                    bound.setdefault(alias.asname or alias.name, []).append((module, alias.name))
+            elif isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign) and node.value:
+                targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+                for part in (part for target in targets for part in ast.walk(target)):
+                    if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store):
+                        bound.setdefault(part.id, []).append(node.value)
+            elif not isinstance(node, _DOCUMENTED):
+                nodes += ast.iter_child_nodes(node)
+    return bound
+
+
 def nested(code: CodeType) -> Iterator[CodeType]:
     """The code, and all that is defined inside it."""
     yield code
@@ -71,7 +118,7 @@ def _digest(code: CodeType, filename: str, module_file: str) -> str:
             for tree, compiled in _units(text, flags, is_cell):
                 for other in nested(compiled):
                     if other.co_name == code.co_name and _bytecode(other) == loaded:
-                        return short_hash(" ".join(_words(_definition_of(other, tree))))
+                        return short_hash(" ".join(_words(_parts(_definition_of(other, tree)))))
     return short_hash(loaded)
 
 
@@ -116,11 +163,15 @@ def _definition_of(code: CodeType, tree: ast.Module) -> _Definition:
     return found
 
 
-def _words(definition: _Definition) -> Iterator[str]:
-    """The tree as text. `ast.dump` shows empty fields, and each version of Python has others."""
+def _parts(definition: _Definition) -> list[Any]:
     given = definition.args
     parameters = [given.posonlyargs, given.args, given.vararg, given.kwonlyargs, given.kwarg]
-    stack: list[Any] = [[parameters, _field(definition, "body")]]
+    return [parameters, _field(definition, "body")]
+
+
+def _words(nodes: list[Any]) -> Iterator[str]:
+    """The trees as text. `ast.dump` shows empty fields, and each version of Python has others."""
+    stack: list[Any] = [nodes]
     while stack:
         node = stack.pop()
         if isinstance(node, list):

@@ -34,9 +34,12 @@ def joined(calls: Sequence[dict[str, Any]]) -> dict[str, Any]:
 
 
 def parted(returned: Any, count: int) -> list[Any]:
-    """A result for each of `count` inputs. An array is parted into its rows."""
+    """A result for each of `count` inputs. An array is parted into its rows.
+
+    A tuple is refused: it is how a function returns columns, such as labels and scores.
+    """
     is_in_order = not (
-        isinstance(returned, str | bytes | Mapping | Set) or hasattr(returned, "columns")
+        isinstance(returned, str | bytes | tuple | Mapping | Set) or hasattr(returned, "columns")
     )
     results = list(returned) if is_in_order and isinstance(returned, Iterable) else None
     if results is None or len(results) != count:

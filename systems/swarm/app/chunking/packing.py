@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
+from numbers import Integral
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ _live: "WeakKeyDictionary[Carriers, Path]" = WeakKeyDictionary()
 
 def check_size(size: int, name: str, options: Mapping[str, Any]) -> int:
     """Raise InvalidInput unless so many inputs with these options can share a task."""
+    size = int(size) if isinstance(size, Integral) else size  # NumPy's are
     if check_count(size, name, 1) > MAX_CHUNK:
         raise InvalidInput(f"{name} can be {MAX_CHUNK:,} at most, not {size:,}")
     for option in _PER_TASK:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from swarm._execution import stamps
+from swarm._execution import file_states, stamps
 from swarm._rules.commands import to_stored
 from swarm.task import Task
 
@@ -16,7 +16,7 @@ class ChunkStamper:
 
     def __init__(self, chunk: Task, common: Stamp, given: set[str]) -> None:
         self._chunk, self._common = chunk, common
-        self._given = set(stamps.existing(given, None))
+        self._given = set(file_states.existing(given, None))
         self._watch: stamps.Watch | None = None
         self._files: dict[str, str] = {}
         self._wrote: set[str] = set()
