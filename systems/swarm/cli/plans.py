@@ -12,12 +12,14 @@ import click
 
 from swarm._frontend import task_views, truncation
 from swarm._frontend.filters import split
+from swarm._queries import job_rows
 from swarm.cli.call import Call, command, plural
 from swarm.cli.inputs import list_filters
 from swarm.errors import InvalidInput
 from swarm.plans import export_csv, export_jsonl, export_mermaid, import_plan, sync_plan
 from swarm.plans.sources import FORMATS
 from swarm.task import Task
+from swarm.task_board import store_of
 
 _EXPORTERS: dict[str, Callable[[Iterable[Task], TextIO], int]] = {
     "jsonl": export_jsonl,
@@ -125,6 +127,8 @@ def export(
     # The filters are checked before the output is overwritten.
     task_views.require_parent(call.board, filters["parent_id"])
     tasks = task_views.listing(call.board, status=status, **filters)
+    if chosen == "csv":
+        tasks = (job_rows.whole_task(store_of(call.board), task) for task in tasks)
 
     def write(file: TextIO) -> truncation.Data:
         if chosen == "mermaid":

@@ -1,5 +1,8 @@
 from pathlib import Path
 
+from swarm import Task
+from swarm._storage import side_files
+from swarm.task_board import store_of
 from tests.swarm.cli.driving import data, refusal, swarm
 
 
@@ -45,3 +48,10 @@ def test_a_chart_names_rows_by_their_data_and_the_suffix_gives_the_format(board)
     assert swarm("export", "-o", "a.mmd").err == ""
     assert Path("a.mmd").read_text().startswith("flowchart")
     assert "19901" in Path("a.mmd").read_text()
+
+
+def test_a_csv_has_all_of_a_long_output(board):
+    whole = side_files.add(store_of(board), b"the start and the end", "txt")
+    task_id = board.post(Task(task_type="task", argv=["cat"]))
+    board.mark_done(task_id, {"output": "the end", "stdout": whole})
+    assert ",the start and the end," in data("export", "--format", "csv")["text"]
