@@ -48,13 +48,17 @@ def set_aside_unknown(fields: dict[str, Any], present: Mapping[str, frozenset[st
 
     `present` has today's names, as `Names` has a format's.
     """
+    newest = present[""].difference(FORMAT_2[""])
+    lacks_newest = 2 * len(newest.difference(fields)) > len(newest)  # whatever the order
     for older in (FORMAT_2, FORMAT_1):
-        if tuple(fields)[: len(older[""])] == older[""]:
+        is_in_order = tuple(fields)[: len(older[""])] == older[""]
+        if is_in_order or (lacks_newest and fields.keys() >= set(older[""])):
             for part, known in older.items():
                 later = present[part].difference(known)
                 for holder in _holders(fields, part):
                     for name in [name for name in holder if name.lower() in later]:
                         _set_aside(holder, name)
+            return
 
 
 def set_aside_invalid(fields: dict[str, Any], error: ValidationError) -> bool:

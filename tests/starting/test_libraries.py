@@ -72,6 +72,25 @@ try:
 except swarm.SwarmError as error:
     print(error)
 """
+SETTINGS = """
+import numpy as np, pandas as pd, sklearn, swarm, warnings
+app = swarm.App("board")
+
+@app.task
+def settings() -> list:
+    try:
+        warnings.warn("careful")
+    except UserWarning:
+        output = sklearn.get_config()["transform_output"]
+        return [np.geterr()["under"], pd.get_option("display.precision"), output]
+
+np.seterr(all="raise")
+pd.set_option("display.precision", 2)
+sklearn.set_config(transform_output="pandas")
+warnings.simplefilter("error", UserWarning)
+with app.workers(processes=1, start_method="spawn"):
+    print(*settings.submit().result(timeout=90))
+"""
 CLIENT = """
 import requests, swarm, threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -158,6 +177,10 @@ def test_a_fork_that_hangs_in_polars_stops_the_workers_and_says_why():
     said = in_a_script(POLARS.replace("CLIENT", "sqlite3.connect(':memory:')"))
     assert "hangs in polars" in said
     assert "sqlite3.Connection" in said
+
+
+def test_the_settings_of_libraries_reach_a_fresh_process():
+    assert in_a_script(SETTINGS) == "raise 2 pandas\n"
 
 
 def test_forks_do_not_get_each_others_http_replies():

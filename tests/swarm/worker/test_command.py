@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -146,3 +147,10 @@ def test_an_app_is_run_on_the_workers_board(rig, method):
     rig.drain("", "--app", "jobs:app", "--start-method", method)
     assert rig.board.get("double").result == 8
     assert not Path("own").exists()
+
+
+@pytest.mark.slow
+def test_a_drain_says_why_it_goes_on(rig):
+    rig.post("quick", run_at=time.time() + 86400)
+    worker = rig.start("quick", "--drain", "--log-level", "warning")
+    until(lambda: "still waiting: 'quick' waits" in worker.log())

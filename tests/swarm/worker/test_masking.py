@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from swarm import RetryLater, SwarmAgent, current_task
+from swarm import RetryLater, SwarmAgent, ask, current_task
+from swarm.testing import run_inline
 from swarm.worker.logs import read_log
 from swarm.worker.programs.input import as_prompt
 from tests.swarm.worker.test_processes import start
@@ -72,6 +73,14 @@ def test_an_agents_errors_and_progress_are_masked(rig, monkeypatch, error):
     rig.post("t")
     SwarmAgent("ada", rig.board, handlers={"t": handler}).work_cycle()
     assert b"OSError: ***" in stored(rig.board)
+    assert SECRET.encode() not in stored(rig.board)
+
+
+def test_a_question_is_masked(rig, monkeypatch):
+    monkeypatch.setenv("API_KEY", SECRET)
+    rig.post("t")
+    run_inline(rig.board, {rig.board.get("t").task_type: lambda task: ask(f"use {SECRET}?")})
+    assert rig.board.get("t").hold_reason == "use ***?"
     assert SECRET.encode() not in stored(rig.board)
 
 

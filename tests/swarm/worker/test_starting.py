@@ -15,6 +15,9 @@ from textwrap import dedent
 import pytest
 
 from swarm import App, InvalidInput, Task, Worker
+from swarm._queries import standstill
+from swarm.task_board import store_of
+from swarm.worker.background import BackgroundWorker
 
 # With a connection among its globals, a function cannot be pickled, and runners are forks.
 CONNECTION = "sqlite3.connect(':memory:', check_same_thread=False)"
@@ -321,6 +324,48 @@ def test_an_imported_module_keeps_its_file_its_hook_and_its_random_numbers(rig, 
     """)
     assert output.split() == ["2", "hook"]
     assert Path("out").read_text().split() == ["header", "row", "row"]
+
+
+@pytest.mark.slow
+def test_a_global_that_changes_inside_the_block_is_refused_by_name(rig):
+    Path("config.py").write_text("OFFSET = 0")
+    output = run_script("""
+        import config, swarm
+        app, SCALE, calls = swarm.App("board"), 1, 0
+
+        def scaled(n): return n * SCALE
+
+        @app.task
+        def work(n: int) -> int:
+            global calls
+            calls += 1
+            return scaled(n) + config.OFFSET
+
+        with app.workers(processes=1):
+            for SCALE, config.OFFSET in [(1, 0), (10, 0), (1, 5)]:
+                work(2)
+                for post in (lambda: work.submit(2).result(), lambda: work.map([2]).results()):
+                    try:
+                        print(post())
+                    except swarm.InvalidInput as error:
+                        print(str(error).split()[2])
+        SCALE = 10
+        work.submit(2)
+    """)
+    assert output.split() == ["2", "[2]", "SCALE", "SCALE", "OFFSET", "OFFSET"]
+
+
+def test_a_worker_that_is_importing_is_not_taken_for_a_missing_one(live_board, tmp_path):
+    os.mkfifo(gate := tmp_path / "gate")
+
+    class Slow:
+        def __reduce__(self):
+            return Path.read_bytes, (gate,)
+
+    slow = Slow()
+    live_board.post(Task(task_type="t"))
+    with BackgroundWorker(Worker(live_board, {"t": lambda task: bool(slow)})), open(gate, "w"):
+        assert standstill.why(store_of(live_board)).kind == "starting"
 
 
 def test_a_fork_does_not_wait_for_the_programs_threads(live_board):

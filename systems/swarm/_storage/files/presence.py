@@ -28,7 +28,7 @@ class Presence:
         self._directory = directory
         self._path = _path(directory, self.run_id)
         system = directory.system
-        self._size = 0
+        self._written = b""
         self._about: dict[str, object] = {
             "run_id": self.run_id,
             "agent_id": agent_id,
@@ -51,9 +51,10 @@ class Presence:
     def announce(self, **facts: object) -> None:
         """Add to what `runs` reports. The file never shrinks, so that this is a single write."""
         self._about |= facts
-        data = json.dumps(self._about, indent=2).encode().ljust(self._size - 1) + b"\n"
-        self._directory.system.write(self._file.fd, data, 0)
-        self._size = len(data)
+        data = json.dumps(self._about, indent=2).encode().ljust(len(self._written) - 1) + b"\n"
+        if data != self._written:
+            self._directory.system.write(self._file.fd, data, 0)
+            self._written = data
 
     def is_intact(self) -> bool:
         """False once the file is deleted or its lock lost, when others take the run for dead."""

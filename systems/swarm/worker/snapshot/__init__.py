@@ -10,25 +10,17 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 from swarm._execution.handlers import Handler
+from swarm._util.own_code import is_users_module
 from swarm.task_board import TaskBoard
 from swarm.worker.log_records import LoggingCopy
 from swarm.worker.settings import NotTransferred
-from swarm.worker.snapshot.digests import is_users_module
+from swarm.worker.snapshot import library_settings
 from swarm.worker.snapshot.modules import Capture, Restoration
 
 _NOT_THE_USERS = {"swarm", *sys.stdlib_module_names}
-# Settings of the standard library that change results: the module, its getter and its setter.
-_SETTINGS = (
-    ("sys", "getrecursionlimit", "setrecursionlimit"),
-    ("sys", "get_int_max_str_digits", "set_int_max_str_digits"),
-    ("csv", "field_size_limit", "field_size_limit"),
-    ("decimal", "getcontext", "setcontext"),
-    ("socket", "getdefaulttimeout", "setdefaulttimeout"),
-)
 
 
 @dataclass
@@ -45,11 +37,7 @@ class Snapshot:
         if not sys.executable or hasattr(sys, "frozen"):
             raise pickle.PicklingError("this program has no Python interpreter to start")
         capture = Capture({each.package for each in self.handlers.values()} - _NOT_THE_USERS)
-        settings = [
-            (module, setter, getattr(sys.modules[module], getter)())
-            for module, getter, setter in _SETTINGS
-            if module in sys.modules
-        ]
+        settings = library_settings.read()
         # The names come last, by when pickling the handlers has collected them.
         data = capture.pickler.dumps((self, settings, capture.pickler.defined_in_main))
         modules = capture.modules()
@@ -70,8 +58,7 @@ def restoring(pickled: bytes) -> Iterator[Snapshot]:
         yield snapshot
         with _transferring():
             restoration.restore_imported()
-            for module, setter, value in settings:
-                getattr(import_module(module), setter)(value)
+            library_settings.write(settings)
 
 
 @contextmanager

@@ -10,26 +10,15 @@ import os
 import pickle
 import re
 import sys
-import sysconfig
 from collections.abc import Iterable, Mapping
 from types import FunctionType, MappingProxyType, ModuleType
 from typing import Any
 
+from swarm._util.own_code import PLAIN, is_users_module
 from swarm.task_board import TaskBoard
 
 Place = tuple[str, str]  # a module, and the name of a global in it, or `Class.attribute`
-PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})
 _MOST_OBJECTS = 100_000
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib") + os.sep
-
-
-def is_users_module(name: str) -> bool:
-    """Whether it is the main script or a source file that is not an installed library's."""
-    module = sys.modules.get(name)
-    file = vars(module).get("__file__") if issubclass(type(module), ModuleType) else None
-    if not isinstance(file, str) or name.partition(".")[0] == "swarm":
-        return name == "__main__"
-    return file.endswith(".py") and not (file.startswith(_STANDARD_LIBRARY) or "-packages/" in file)
 
 
 def is_of_an_app(value: object) -> bool:
@@ -68,6 +57,8 @@ class Digest:
         if (place := self._places.get(id(value), self._place)) != self._place:
             self.references.append(place)
             return b"@%r" % (place,)
+        if id(value) in map(id, (os.environ, sys.stdin, sys.stdout, sys.stderr)):
+            return b"each process has its own"
         if id(value) in self._seen and kind not in (tuple, frozenset):
             return b"#%d;" % self._seen[id(value)][0]
         self._seen[id(value)] = len(self._seen), value
@@ -112,8 +103,6 @@ def _state_of_function(function: FunctionType) -> list[Any]:
 
 def _state_of_object(value: Any) -> list[Any]:
     kind: Any = type(value)
-    if any(value is each for each in (os.environ, sys.stdin, sys.stdout, sys.stderr)):
-        return []  # each process has its own
     if (sqlite := sys.modules.get("sqlite3")) and issubclass(kind, sqlite.Connection):
         file = value.execute("PRAGMA database_list").fetchone()[2]
         return [value.row_factory, file or list(value.iterdump())]

@@ -17,8 +17,9 @@ from inspect import getattr_static
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from swarm._util.own_code import PLAIN, is_users_module
 from swarm.task_board import TaskBoard
-from swarm.worker.snapshot.digests import PLAIN, Digest, Place, is_of_an_app, is_users_module
+from swarm.worker.snapshot.digests import Digest, Place, is_of_an_app
 from swarm.worker.snapshot.pickler import Pickler, Unpickler, import_obstacle
 
 _ABSENT = object()

@@ -14,6 +14,7 @@ from contextlib import closing, contextmanager, suppress
 from selectors import EVENT_READ
 
 from swarm._operations import jobs
+from swarm._queries import standstill
 from swarm._queries.claims import Claimant
 from swarm._storage import Presence, retention
 from swarm.errors import StopWorker, SwarmError
@@ -38,6 +39,8 @@ _TICK_SECONDS, _IDLE_TICK_SECONDS = 0.05, 0.5
 # Each check reads the board. Both are short enough for NOTICE_SECONDS (handover.py).
 _SLOW_CHECK_SECONDS, _SHARED_SLOW_CHECK_SECONDS = 0.2, 0.45
 _LAST_COMMIT_SECONDS = 5.0
+_PATIENCE_SECONDS = 3.0
+_DRAIN_CAUSES = ("delay", "limit", "pause")  # the worker logs its own rests and disk faults
 _LOG_SWEEP_SECONDS = 3600.0
 # On a shared mount, a larger batch saves under 2% of the round trips and keeps other hosts waiting.
 # A transaction could also not keep all its files open, and would open some twice.
@@ -91,6 +94,8 @@ def supervise(
     """One run of a worker, from starting its processes to ending them. Returns the tasks begun."""
 
     def work(presence: Presence, pool: Pool) -> int:
+        with suppress(OSError):  # on a full disk
+            presence.announce(starting=True)
         if not pool.start(lambda: stop.is_made):
             return 0
         supervisor = Supervisor(board, settings, presence, stop, pool)
@@ -174,6 +179,7 @@ class Supervisor:
         self._lander = Lander(board, client.handed_in, is_on=routes.may_land)
         self._tick_seconds = min(_TICK_SECONDS, self._heartbeats.interval / 2)
         self._max_tasks = math.inf
+        self._explain_at, self._explained = time.monotonic() + _PATIENCE_SECONDS, set[str]()
         self._next_tick = self._next_slow_check = 0.0
         self._next_presence_check = self._next_log_sweep = 0.0
         if (fd := client.watcher.fileno()) is not None:
@@ -202,6 +208,8 @@ class Supervisor:
             now = time.monotonic()
             if now >= self._next_tick:
                 self._tick(now)
+                if drain:
+                    self._explain_waiting(now)
             is_stopping = stop.is_made or dispatcher.halt is not None
             is_claiming = not is_stopping and dispatcher.taken < self._max_tasks
             if not is_claiming and dispatcher.holds_nothing():
@@ -278,6 +286,7 @@ class Supervisor:
         self._limits.stop_lost_claims(now)
         self._limits.enforce_memory()
         client.try_to(self._brake.announce)
+        client.try_to(self._announce_starting)
         client.try_to(self._lander.tick)
         self._pool.reap_orphans()
         if self._pool.routes.has_programs and now >= self._next_log_sweep:
@@ -287,6 +296,25 @@ class Supervisor:
             self._next_presence_check = now + client.watcher.backoff(0)
             client.try_to(self._check_presence)
             client.try_to(lambda: jobs.cancel_unattended(self._store))
+
+    def _explain_waiting(self, now: float) -> None:
+        """Say why a drain that runs nothing goes on, once for each kind of cause."""
+
+        def explain() -> None:
+            cause = standstill.why(self._store)
+            if cause and cause.kind in _DRAIN_CAUSES and cause.kind not in self._explained:
+                self._explained.add(cause.kind)
+                _log.warning("still waiting: %s", cause.text, extra={"event": "waiting"})
+
+        if not self._dispatcher.holds_nothing():
+            self._explain_at = now + _PATIENCE_SECONDS
+        elif now >= self._explain_at:
+            self._explain_at = now + self._client.watcher.backoff(0) + _PATIENCE_SECONDS
+            self._client.try_to(explain)
+
+    def _announce_starting(self) -> None:
+        is_starting = any(each.is_retiring or not each.is_ready for each in self._pool.runners)
+        self._presence.announce(starting=is_starting)
 
     def _check_presence(self) -> None:
         if not self._presence.is_intact():

@@ -93,6 +93,12 @@ def add_fields(root, key, change):
     segment.write_bytes(lines + b'{"crc":"%08x",%b\n' % (zlib.crc32(checked), checked))
 
 
+def test_such_a_field_is_kept_in_a_file_whose_keys_were_sorted():
+    fields = Task(task_type="x").model_dump(mode="json", include=set(_older_formats.FORMAT_2[""]))
+    task = Task.from_json(json.dumps(fields | {"choices": ["a"]}, sort_keys=True))
+    assert (task.choices, task.model_extra) == (None, {"legacy_choices": ["a"]})
+
+
 @pytest.mark.parametrize("value", VALUES, ids=repr)
 @pytest.mark.parametrize("without_its_file", [False, True])
 @pytest.mark.parametrize("older", ["FORMAT_1", "FORMAT_2"])
