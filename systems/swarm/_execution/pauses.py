@@ -11,6 +11,7 @@ from swarm._execution.replay import Memory, current_scope
 from swarm._operations import partials, steps
 from swarm._operations.steps import Record
 from swarm._storage import Transaction
+from swarm._util.secrets import mask
 from swarm._util.validation import Duration, listed, storable, to_seconds
 from swarm.errors import InvalidInput, InvalidState
 
@@ -46,6 +47,7 @@ def ask(
         timeout: How long to wait before returning `default`.
     """
     question, allowed = _checked(question, choices)
+    question = mask(question)
     seconds = None if timeout is None else to_seconds(timeout, "timeout")
     if timeout is None and default is not None:
         raise InvalidInput("a default is returned only after a timeout; give timeout= too")

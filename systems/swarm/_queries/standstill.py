@@ -16,7 +16,16 @@ _FULL_BYTES = 1024 * 1024  # with less than this free, commits are failing or ab
 _MOST_ROWS = 200  # how many waiting tasks are looked at, and how far upstream
 
 Kind = Literal[
-    "disk", "no_worker", "not_taken", "busy", "resting", "pause", "limit", "delay", "stuck"
+    "disk",
+    "no_worker",
+    "starting",
+    "not_taken",
+    "busy",
+    "resting",
+    "pause",
+    "limit",
+    "delay",
+    "stuck",
 ]
 
 
@@ -127,6 +136,10 @@ def _unclaimed(task: Task, running: list[Task], runs: list[dict[str, Any]]) -> S
     if running:
         text = f"{ready}, and the workers are busy with other tasks, such as {running[0].task_id!r}"
         return Standstill("busy", text, task.task_id)
+    for run in runs:
+        if run.get("starting"):
+            text = f"{run.get('agent_id')} is starting processes, which load the handlers"
+            return Standstill("starting", text, task.task_id)
     if runs:
         text = f"{ready}, and no worker takes it; start one for the type {task.task_type!r}"
         return Standstill("not_taken", text, task.task_id)

@@ -18,6 +18,7 @@ from swarm._rules.transitions import DEFAULT_CLAIM_TIMEOUT
 from swarm._util.validation import Duration, check_name, names
 from swarm.app import draining, programs, steps
 from swarm.app.changes import source
+from swarm.app.changes.rebinding import Constants
 from swarm.app.changes.rules import OnChange
 from swarm.app.declaring import Declarer
 from swarm.app.function import TaskFunction
@@ -301,11 +302,16 @@ class App:
         """Run a worker for the block. Waiting on this app's handles raises if it dies."""
         from swarm.worker.background import BackgroundWorker
 
+        functions = [each for each in self._functions.values() if not each._constants]
         with BackgroundWorker(worker) as background:
             self._workers.append(background)
             try:
+                for each in functions:
+                    each._constants = Constants(each._function)
                 yield
             finally:
+                for each in functions:
+                    each._constants = None
                 self._workers.remove(background)
 
     def _has_board(self) -> bool:

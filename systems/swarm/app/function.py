@@ -26,6 +26,7 @@ from swarm._util.validation import check_name, describe
 from swarm._values.codec import HasBoard, Unchanging
 from swarm.app import mapping, programs, subtasks
 from swarm.app.changes import code
+from swarm.app.changes.rebinding import Constants
 from swarm.app.changes.rules import OnChange, check_policy
 from swarm.app.chunking import batches, packing
 from swarm.app.handle import Handle
@@ -69,6 +70,7 @@ class TaskFunction(Generic[P, Returned, R]):
         batch: int | None,
     ) -> None:
         """With `is_shared`, the type was given by the user, and any program may run its tasks."""
+        self._constants: Constants | None = None  # while a block's workers run
         update_wrapper(self, function, updated=())
         self._app, self._function, self.task_type = app, function, task_type
         self._options, self._on_change = _checked(task_type, options), check_policy(on_change)
@@ -105,6 +107,8 @@ class TaskFunction(Generic[P, Returned, R]):
         A handle or a job among them becomes a dependency, and the function gets its result or
         results. Raises InvalidInput if the arguments do not fit the function's annotations.
         """
+        if self._constants:
+            self._constants.check()
         board, task = self._app.board, self._task(args, kwargs)
         if scope := current_scope():
             return Handle(self._app, subtasks.submit(scope, board, task, self._signature))
@@ -173,6 +177,8 @@ class TaskFunction(Generic[P, Returned, R]):
         # Reading these runs none of the user's code, which could change an array between calls.
         are_inert = all(type(each) in (list, tuple, range, repeat) for each in iterables)
         encoded = partial(self._encoded, calls, Unchanging(self._app) if are_inert else self._app)
+        if self._constants:
+            self._constants.check()
         size = packing.check_size(chunk, "chunk", self._options) if chunk is not None else None
         size = size or packing.check_size(self._batch or 1, "batch", self._options)
         if job is None:

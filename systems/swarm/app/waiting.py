@@ -21,6 +21,7 @@ from swarm.task_board import TaskBoard, store_of
 
 STEP_SECONDS = 1.0
 _PATIENCE_SECONDS = 3.0  # without an ending, before a wait looks for the cause
+_STARTING_SECONDS = 60.0  # that the caller's own workers may take to start, without a word
 _REPEAT_SECONDS = 600.0  # before the same kind of cause is given again, for one board
 _said_at: dict[tuple[str, str], float] = {}
 
@@ -57,6 +58,7 @@ class Wait:
         self._timeout = math.inf if timeout is None else to_seconds(timeout, "timeout")
         now = time.monotonic()
         self._deadline, self._explain_at = now + self._timeout, now + _PATIENCE_SECONDS
+        self._started_by = now + _STARTING_SECONDS
         self._endings = (
             endings_of(store_of(board), task_ids, carriers)
             if carriers
@@ -124,5 +126,5 @@ class Wait:
 
     def _cause(self) -> standstill.Standstill | None:
         cause = standstill.why(store_of(self._board), self.unfinished)
-        is_starting = cause and cause.kind == "no_worker" and self._check_workers()
-        return None if is_starting else cause
+        is_starting = cause and cause.kind in ("no_worker", "starting") and self._check_workers()
+        return None if is_starting and time.monotonic() < self._started_by else cause

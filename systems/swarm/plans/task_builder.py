@@ -49,6 +49,8 @@ class TaskBuilder:
         self.graph = build_graph(plan, in_order=self._in_order, completed=completed)
         self.out_of_turn = _completed_out_of_turn(plan, naming) if options.update else set()
         present = [step for step in plan.steps if step.key not in naming.pruned]
+        unticked = (step.key for step in plan.steps if step.status != TaskStatus.COMPLETED)
+        self._unknown_ends = {key for key in unticked if key in naming.pruned}
         self._parents = {name for step in present for name in (step.parent, step.key)}
         self._outside = {step.key: self._outside_ids(step) for step in present}
         files = {step.location.path for step in plan.steps}
@@ -89,6 +91,10 @@ class TaskBuilder:
             else:
                 message = f"{parent} is outside the plan; no child of it is awaited"
                 self.plan.warn(step.location, message)
+        gone = [naming.ids[key] for key in awaited if key in self._unknown_ends]
+        if gone and step.key in naming.new and step.status == TaskStatus.PENDING:
+            reason = f"it follows {some_of(gone)}, which may have failed before it was pruned"
+            fields |= {"status": TaskStatus.HELD, "hold_reason": reason}
         if options.ignore_assignees:
             fields.pop("assignee", None)
         own = [] if self.plan.keeps_ids else [f"plan:{naming.name}"]
@@ -148,16 +154,15 @@ class TaskBuilder:
         fresh = [
             step for step in self.plan.steps if step.key in naming.new and not step.is_finished
         ]
-        # A pruned task may have failed or completed: there is no way to tell.
         gone = {
             naming.ids[key]: step.location
             for step in fresh
             for key in self.graph.waits_for[step.key]
-            if key in naming.pruned
+            if key in self._unknown_ends
         }
         if gone:
-            message = f"ended and pruned, so no new task waits for them: {some_of(gone)}"
-            self.plan.warn(min(gone.values()), message)
+            message = "pruned, and not marked as done, so what follows is held for `swarm resume`"
+            self.plan.warn(min(gone.values()), f"{message}: {some_of(gone)}")
         assigned = [step for step in fresh if step.fields.get("assignee") and not step.exported]
         if assigned and not self.options.ignore_assignees:
             people = some_of(dict.fromkeys(repr(step.fields["assignee"]) for step in assigned))

@@ -240,8 +240,11 @@ def test_pruned_work_does_not_come_back(board, write, rounds, name, text, more):
     report = import_plan(board, path)
     assert (report.tasks, report.added, report.warnings) == (3, 0, [])
     [warning] = import_plan(board, write(name, text + more)).warnings
-    assert "ended and pruned, so no new task waits" in warning
+    assert "pruned, and not marked as done" in warning
     assert titles(board) == ["Paint"]
+    import_plan(board, path, update=True)
+    [paint] = board.iter_tasks(status="held")
+    assert board.resume(paint.task_id)
     assert len(rounds()) == board.prune(0).tasks == 1
     assert import_plan(board, path).added == 0
 
@@ -252,6 +255,7 @@ def test_a_step_inserted_among_pruned_ones_gets_an_id_of_its_own(board, write, r
     board.prune(0)
     path = write("shed/tasks.md", "- [ ] 1.1 Dig\n- [ ] 1.2 Level\n- [ ] 1.4 Pour\n- [ ] 1.3 Erect")
     assert "retitled in the plan" in import_plan(board, path).warnings[0]
+    assert board.resume("shed-1.2_2")
     assert rounds() == ["shed-1.2_2"]
 
 
@@ -262,6 +266,7 @@ def test_a_pruned_id_is_free_and_its_next_task_is_not_awaited(board, write, roun
     board.prune(0)
     import_plan(board, write("bed.csv", "id,title\na,Plant"))
     import_plan(board, write("shed.csv", text + "b,Pour,a,,ground"))
+    assert board.resume("b")
     assert rounds() == ["a b"]
 
 
