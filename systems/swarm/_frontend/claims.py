@@ -52,7 +52,12 @@ def claim(
     kinds, labels = filters.types(types), filters.labels(board, labels)
     deadline = time.monotonic() + wait
     step = 0.0 if drain else wait
-    while not (task := board.claim_next(agent_id, kinds, step, labels=labels, run_id=run_id)):
+    while True:
+        if task := board.claim_next(agent_id, kinds, step, labels=labels, run_id=run_id):
+            if not (why := releases.why_hold(task)):
+                return task
+            board.hold(task.task_id, why, token=task.claim_token)
+            continue
         if board.is_drained(agent_id, kinds, labels=labels):
             raise NothingLeft(f"nothing is left for {agent_id}{_leftovers(board)}")
         step = _next_step(deadline)
@@ -61,7 +66,6 @@ def claim(
                 f"nothing is ready for {agent_id} yet: what remains is claimed, delayed, paused, "
                 "held back by a limit or waiting for other tasks"
             )
-    return task
 
 
 @contextmanager

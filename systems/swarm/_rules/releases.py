@@ -2,11 +2,20 @@
 
 from itertools import takewhile
 
+from swarm._rules.causes import summary_of
 from swarm.task import Task
 
 MOST_BY_HOLDER = 5  # with `swarm release` or over MCP
-MOST_UNDER_PROGRAM = 10  # by any means, before a worker starts its program again
+_MOST = 10  # by any means, before the task is given to a program or a coding agent again
 OUTAGE = "outage: "  # begins the error of an attempt that was given back for an outage
+
+
+def why_hold(task: Task) -> str | None:
+    """Why a task that has just been claimed is not to run again, if it is not."""
+    if task.argv or len(reasons := counted(task)) < _MOST:
+        return None
+    last = f": {summary_of(reasons[0])}" if reasons[0] else ""
+    return f"it was given back {len(reasons)} times{last}"
 
 
 def counted(task: Task) -> list[str | None]:

@@ -156,7 +156,7 @@ def _abandoned(running: list[Data]) -> list[str]:
 def _settings(state: Data) -> list[str]:
     lines = list(map(limits.pause_line, state["pauses"]))
     if spent := state["spending"]:
-        lines.append(f"Models: {plural(spent['calls'], 'call')}, {Spending.model_validate(spent)}")
+        lines.append(f"Spent: {Spending.model_validate(spent)}")
     return [*lines, describe_retention(state["retention"])] if state["retention"] else lines
 
 

@@ -232,6 +232,16 @@ def test_release_after_makes_the_task_wait_for_its_subtasks_or_changes_nothing(b
     assert board.check().ok
 
 
+def test_a_claim_holds_a_task_whose_agents_keep_leaving_it_and_takes_the_next(board):
+    for name in "ab":
+        data("add", "Work", "--id", name)
+    for _ in range(10):
+        assert data("claim", "--agent", "ada")["task_id"] == "a"
+        board.release(board.get("a"))
+    assert data("claim", "--agent", "ada")["task_id"] == "b"
+    assert board.get("a").hold_reason == "it was given back 10 times"
+
+
 def test_a_task_that_keeps_coming_back_is_held_until_a_person_resumes_it(board):
     data("add", "Work", "--id", "a")
     board.release(board.claim("a", "worker"), reason="an outage")
