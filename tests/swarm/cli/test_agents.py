@@ -50,7 +50,7 @@ def test_spending_is_shown_and_capped(board, endpoint):
     data("agents", "chat", "ada", "Hi")
     spending = data("agents", "show", "ada")["spending"]
     assert (spending["tokens"], spending["cost"]) == (38, 0.007)
-    assert "Models: 1 call, 38 tokens, cost 0.007" in swarm("status").out
+    assert "Spent: 38 tokens, cost 0.007" in swarm("status").out
 
     capped = swarm("agents", "budget", "ada", "--tokens", "30").out
     assert capped == "ada\t1\t38 of 30 tokens, cost 0.007 (spent)\n"

@@ -12,7 +12,7 @@ from swarm._execution.programs import ProgramFailed
 from swarm._operations.holding import Ticket
 from swarm._operations.landing import let_go, unstick
 from swarm._queries import git_work
-from swarm._rules import causes, releases
+from swarm._rules import releases
 from swarm.errors import ClaimLost, InvalidInput, InvalidState, StopWorker
 from swarm.task import Task
 from swarm.task_board import TaskBoard, store_of
@@ -50,9 +50,7 @@ class ProgramHandler:
 
     def __call__(self, task: Task) -> dict[str, Any] | None:
         board = current_invocation.get().board
-        if not task.argv and len(reasons := releases.counted(task)) >= releases.MOST_UNDER_PROGRAM:
-            last = f": {causes.summary_of(reasons[0])}" if reasons[0] else ""
-            why = f"it was given back {len(reasons)} times{last}"
+        if why := releases.why_hold(task):
             board.hold(task.task_id, why, token=task.claim_token)
             return None
         if not self._lands(board, is_command=bool(task.argv)):
