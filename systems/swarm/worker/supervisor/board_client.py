@@ -201,8 +201,9 @@ class BoardClient:
     def _commit(self, renewals: Renewals, wanted: int, start: bool) -> _Receipt:
         # Plain results go first, and together, which is cheaper.
         self.endings.sort(key=lambda pair: not _is_plain(pair[1]))
-        results = [(ticket, end.result) for ticket, end in self.endings if _is_plain(end)]
-        stamps = {ticket: end.stamp for ticket, end in self.endings if _is_plain(end) and end.stamp}
+        plain = [(ticket, end) for ticket, end in self.endings if _is_plain(end)]
+        results = [(ticket, end.result) for ticket, end in plain]
+        stamps = {ticket: end.stamp for ticket, end in plain if end.stamp}
         receipt = _Receipt()
 
         def change(txn: Transaction) -> None:
