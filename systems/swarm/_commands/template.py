@@ -77,7 +77,15 @@ class Template:
     def argv(self, row: Row, number: int) -> list[str]:
         """The command for the row that comes `number`th, counting from 1."""
         absent = [""] if self._is_quoted else []  # for a column that this row lacks
-        return [word for parts in self._parts for word in _expand(parts, row, number) or absent]
+        argv = [word for parts in self._parts for word in _expand(parts, row, number) or absent]
+        options = [value for value in row if re.match("--?[a-zA-Z]", value)]
+        for at in scripts.positions(argv) if options else ():
+            if argv[at] in options:
+                raise InvalidInput(
+                    f"the input {argv[at]!r:.80} would be taken for an option that gives code; if "
+                    "it names a file, write ./{} for {}"
+                )
+        return argv
 
     def line(self, row: Row, number: int) -> str:
         """That command as a line for a shell, quoted as GNU parallel would."""
