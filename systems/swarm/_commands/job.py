@@ -25,7 +25,6 @@ from swarm.task_board import TaskBoard, store_of
 
 _CALL_LABEL = "map-lines:"
 _CALLS_KEPT = 8
-_STEP = 500
 
 
 class CommandMap:
@@ -163,6 +162,6 @@ def _label_only(board: TaskBoard, job: str, task_ids: Sequence[str]) -> str:
                 kept = [each for each in task.labels if each not in calls[:-_CALLS_KEPT]]
                 txn.put(evolve(task, labels=[*kept, own]), "update")
 
-    for at in range(0, len(task_ids), _STEP):
-        store_of(board).write(partial(step, some=task_ids[at : at + _STEP]))
+    for some in mapping.steps(task_ids):
+        store_of(board).write(partial(step, some=some))
     return own

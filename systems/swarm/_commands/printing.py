@@ -12,13 +12,13 @@ from typing import IO
 
 from swarm._commands.inputs import Row
 from swarm._execution.programs import STDERR, STDOUT
+from swarm._storage import Store, View, side_files
 from swarm.task import Task
-from swarm.task_board import TaskBoard, store_of
 from swarm.worker.programs.output import StoredOutput
 from swarm.worker.programs.relay import Relay
 
 _STREAMS = (STDOUT, STDERR)
-_CHUNK = 1 << 20
+_CHUNK, _READ_TOGETHER = 1 << 20, 100
 _LINE_START = re.compile(rb"(?<=[\r\n])(?=.)", re.DOTALL)
 _BAR_SECONDS, _BAR_WIDTH = 0.2, 24
 
@@ -80,7 +80,7 @@ class Printer:
 
     def __init__(
         self,
-        board: TaskBoard,
+        store: Store,
         screen: Screen,
         relay: Relay,
         agent_id: str,
@@ -88,7 +88,7 @@ class Printer:
         rows: Sequence[Row] | None,
         keep_order: bool,
     ) -> None:
-        self._board, self._screen, self._relay, self._agent_id = board, screen, relay, agent_id
+        self._store, self._screen, self._relay, self._agent_id = store, screen, relay, agent_id
         self._task_ids, self._rows, self._keep_order = task_ids, rows, keep_order
         self._places: dict[str, list[int]] = defaultdict(list)
         for place, task_id in enumerate(task_ids):
@@ -98,16 +98,16 @@ class Printer:
         self._read: dict[tuple[str, int], tuple[int, bytes]] = {}  # live: offset and open line
         self.inexact: dict[str, list[str]] = defaultdict(list)
 
-    def ended(self, task_id: str) -> None:
-        places = self._places.pop(task_id)
-        if not self._keep_order:
-            self._print_all(places)
-            return
-        self._waiting.update(places)
-        while self._next in self._waiting:
-            self._waiting.remove(self._next)
-            self._next += 1
-            self._print_all([self._next - 1])
+    def ended(self, task_ids: Iterable[str]) -> None:
+        places = [place for task_id in task_ids for place in self._places.pop(task_id)]
+        if self._keep_order:
+            self._waiting.update(places)
+            first = self._next
+            while self._next in self._waiting:
+                self._waiting.remove(self._next)
+                self._next += 1
+            places = list(range(first, self._next))
+        self._print_all(places)
 
     def print_live(self) -> None:
         """Print the lines that running commands have finished. In order, only the first may."""
@@ -122,15 +122,22 @@ class Printer:
         """Print what waited behind tasks that will not end now."""
         self._print_all(sorted(self._waiting))
 
-    def _print_all(self, places: Iterable[int]) -> None:
-        for place in places:
-            if task := self._board.get(self._task_ids[place]):
-                self._print(place, task)
-            else:
-                self.inexact["gone"].append(self._task_ids[place])
+    def _print_all(self, places: Sequence[int]) -> None:
+        def tasks_at(view: View, some: Sequence[int]) -> list[Task | None]:
+            return [view.task(self._task_ids[place]) for place in some]
+
+        for at in range(0, len(places), _READ_TOGETHER):
+            some = places[at : at + _READ_TOGETHER]
+            for place, task in zip(
+                some, self._store.read(partial(tasks_at, some=some)), strict=True
+            ):
+                if task:
+                    self._print(place, side_files.with_whole_result(self._store, task))
+                else:
+                    self.inexact["gone"].append(self._task_ids[place])
 
     def _print(self, place: int, task: Task) -> None:
-        stored = StoredOutput(store_of(self._board), task)
+        stored = StoredOutput(self._store, task)
         ran_here = bool(task.attempts) and task.attempts[-1].agent_id == self._agent_id
         for stream in _STREAMS:
             was_live = self._relay.is_live and self._print_lines(place, stream, has_ended=True)

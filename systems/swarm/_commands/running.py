@@ -19,6 +19,7 @@ from swarm.app.errors import TaskStuck
 from swarm.app.waiting import STEP_SECONDS, Wait
 from swarm.errors import InvalidInput, SwarmError
 from swarm.task import TaskStatus
+from swarm.task_board import store_of
 from swarm.worker import Worker
 from swarm.worker.background import BackgroundWorker
 from swarm.worker.programs.relay import Relay
@@ -104,7 +105,7 @@ class _Run:
             pairs = zip(posted.mapped.task_ids, tags, strict=True)
             tags = [row for task_id, row in pairs if task_id in ours]
         self._printer = Printer(
-            board, screen, relay, self._worker.agent_id, own_ids, tags, options.keep_order
+            store_of(board), screen, relay, self._worker.agent_id, own_ids, tags, options.keep_order
         )
         self._background: BackgroundWorker | None = None
         self._wait = Wait(board, own_ids, None, self._check_worker)
@@ -148,11 +149,10 @@ class _Run:
     def _step(self, seconds: float) -> int:
         """Wait a little, print what is new, and return how many tasks have ended."""
         ended = self._wait.step(seconds)
-        for task_id, status in ended:
-            self._outcome.ended[task_id] = status
-            self._counts[status] += 1
-            if self._options.prints:
-                self._printer.ended(task_id)
+        self._outcome.ended.update(ended)
+        self._counts.update(status for _, status in ended)
+        if self._options.prints:
+            self._printer.ended(task_id for task_id, _ in ended)
         if self._relay.is_live:
             self._printer.print_live()
         return len(ended)

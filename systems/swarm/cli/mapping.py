@@ -221,7 +221,7 @@ def _report(call: Call, posted: PostedMap, outcome: Outcome) -> bool:
     tasks = [task for task_id in others if (task := board.get(task_id))]
     failed = [task for task in tasks if task.status is TaskStatus.FAILED]
     left = [task for task in tasks if task.status not in (TaskStatus.FAILED, TaskStatus.COMPLETED)]
-    completed = len(task_ids) - len(others) + len(tasks) - len(failed) - len(left)
+    completed = len(task_ids) - len(others) + sum(t.status is TaskStatus.COMPLETED for t in tasks)
     if call.json:
         reply_with_groups(call, by_cause(failed), _facts(posted) | {"completed": completed})
         return completed == len(task_ids)

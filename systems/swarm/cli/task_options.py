@@ -49,7 +49,7 @@ _HELP: dict[str, tuple[str | None, str]] = {
     "retry_delay": ("TIME", "The first backoff. It doubles each time."),
     "max_lost_claims": (None, "It fails on losing this many claims."),
 }
-_OTHER_WAYS = {
+_OTHER_WAYS: dict[str, Callable[[Any], Any]] = {
     "payload_file": click.option("--payload-file", metavar="PATH", help="The payload's file."),
     "delay": inputs.time_option("--delay", help="Not to be claimed for this long."),
 }

@@ -13,6 +13,7 @@ from swarm._commands import inputs
 from swarm._commands.printing import Screen
 from swarm._commands.template import Template
 from swarm.app.mapping import digest
+from swarm.worker.logs import read_log
 from tests.swarm.cli.driving import SWARM, data, refusal, swarm
 from tests.swarm.cli.one_liners import CASES, write_files
 
@@ -102,6 +103,9 @@ def test_a_word_with_shell_syntax_is_refused_unless_it_is_said_to_be_text(word):
         ("env -S {.}", "as code"),
         ("flock lock -c x{1}", "as code"),
         ("python3 -c print({/})", "as code"),
+        ("--dry-run python3 ::: a.py -cprint(1)", "-cprint(1)"),
+        ("--dry-run ssh {} uptime ::: -oProxyCommand=id", "gives code"),
+        ("--dry-run sed -i s/a/b/ ::: -e1eid", "gives code"),
         ("--header : touch {nmae}", "{nmae}"),
         ("--colsep | touch", r"'\|'"),
         ("--colsep ( touch", r"'\('"),
@@ -163,6 +167,13 @@ def test_a_task_that_was_marked_as_done_has_no_output_and_says_so(board):
     board.complete(board.claim_next("person"), "did it myself")
     reply = swarm("map", "--job", "j", "echo", ":::", "a")
     assert (reply.code, "is missing" in reply.err) == (1, True)
+
+
+@pytest.mark.parametrize("rest", ["", "exit 1", "echo more", "echo more >&2"])
+def test_the_log_has_a_commands_output_however_short(board, rest):
+    swarm("map", "sh", "-c", f"echo first; {rest}", ":::", "a")
+    (task,) = board.iter_tasks()
+    assert read_log(board, task.task_id) == ("first\nmore\n" if "more" in rest else "first\n")
 
 
 def test_only_the_last_attempt_is_printed(board):

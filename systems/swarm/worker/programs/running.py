@@ -13,7 +13,7 @@ from swarm._rules.commands import from_stored, readable
 from swarm._storage import LogWriter, logs
 from swarm.task import Task, TaskStatus
 from swarm.task_board import TaskBoard, store_of
-from swarm.worker.programs.output import Output, keep_failed
+from swarm.worker.programs.output import INLINE_BYTES, Output, keep_failed
 from swarm.worker.programs.relay import Relay
 
 _ERROR_BYTES = 1000
@@ -36,7 +36,7 @@ def run_program(
     output = Output(keeps_all=False)
     environment = _environment(context.board, task, {})
     with Program(argv, cwd=cwd, env=environment, stdin=stdin.encode()) as program:
-        for stream, _, masked in _follow(program, context, output, may_finish):
+        for stream, _, masked in _follow(program, context, output, _Log(context), may_finish):
             on_output(stream, masked)
     if program.status:
         raise _failure(argv[0], program.status, output)
@@ -48,11 +48,11 @@ def run_command(task: Task, cwd: str | None, relay: Relay) -> dict[str, Any]:
     context, status = current_invocation.get(), TaskStatus.FAILED
     store, argv = store_of(context.board), from_stored(task.argv or (), context.runner_number)
     relay.before_start()
-    output = Output(keeps_all=True)
+    output, log = Output(keeps_all=True), _Log(context, may_skip=bool(relay.folder))
     try:
         environment = _environment(context.board, task, task.env)
         with stamps.stamping(context, cwd), Program(argv, cwd=cwd, env=environment) as program:
-            for stream, raw, _ in _follow(program, context, output, may_finish=bool):
+            for stream, raw, _ in _follow(program, context, output, log, may_finish=bool):
                 relay.wrote(task, stream, raw)
         if output.is_large:
             context.lift_timeout()  # the command has ended in time, however long storing takes
@@ -65,12 +65,18 @@ def run_command(task: Task, cwd: str | None, relay: Relay) -> dict[str, Any]:
         status = TaskStatus.COMPLETED
         return result
     finally:
+        if status is TaskStatus.FAILED:
+            log.write(STDOUT, b"")
         output.close()
         relay.ended(task, status)
 
 
 def _follow(
-    program: Program, context: Invocation, output: Output, may_finish: Callable[[], bool]
+    program: Program,
+    context: Invocation,
+    output: Output,
+    log: "_Log",
+    may_finish: Callable[[], bool],
 ) -> Iterator[tuple[int, bytes, bytes]]:
     """Keep and log what the program writes, and yield each piece: its stream, raw and masked."""
 
@@ -79,13 +85,12 @@ def _follow(
             program.terminate()
 
     context.on_cancel(stop)
-    log = _Log(context)
     for stream, raw in program.output():
-        log.write(masked := output.streams[stream].add(raw))
+        log.write(stream, masked := output.streams[stream].add(raw))
         yield stream, raw, masked
     for stream, kept in output.streams.items():
         if masked := kept.finish():
-            log.write(masked)
+            log.write(stream, masked)
             yield stream, b"", masked
 
 
@@ -100,16 +105,24 @@ def _failure(name: str, status: int, output: Output) -> ProgramFailed:
 
 
 class _Log:
-    """The task's log. Its file is made at the first output."""
+    """The task's log. Its file is made at the first output.
 
-    def __init__(self, context: Invocation) -> None:
+    With `may_skip`, a first short piece of stdout waits for the next write, even an empty one. A
+    quick command then needs no file, since `read_log` finds that piece in its result.
+    """
+
+    def __init__(self, context: Invocation, may_skip: bool = False) -> None:
         self._directory, self._task = store_of(context.board).directory, context.task
         self._writer: LogWriter | None = None
         self._has_failed = False
+        self._may_hold, self._held = may_skip and not self._task.attempts, b""
         if not self._task.attempts:  # any log is that of a pruned task with the same id
             logs.remove(self._directory, self._task.task_id)
 
-    def write(self, data: bytes) -> None:
+    def write(self, stream: int, data: bytes) -> None:
+        holds = self._may_hold and stream == STDOUT and len(data) < INLINE_BYTES
+        self._may_hold = False
+        data, self._held = (b"", data) if holds else (self._held + data, b"")
         if data and not self._has_failed:
             try:
                 self._writer = self._writer or LogWriter(self._directory, self._task, append=True)
