@@ -23,7 +23,10 @@ def read_log(board: TaskBoard, task_id: str, limit_bytes: int = 64 * 1024) -> st
     if task is None or not (task.attempts or task.claim_token):
         return ""  # any file is that of a pruned task with the same id
     with store.faults():
-        return logs.tail(store.directory, task_id, limit_bytes).decode(errors="replace")
+        data = logs.tail(store.directory, task_id, limit_bytes)
+    if not data and task.argv and isinstance(task.result, dict):  # a quick command has no file
+        data = str(task.result.get("output", "")).encode()[-limit_bytes:][:limit_bytes]
+    return data.decode(errors="replace")
 
 
 def log_to_stderr(style: str, level: str) -> None:
