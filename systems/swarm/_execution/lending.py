@@ -52,7 +52,7 @@ async def in_thread(call: Callable[[], T]) -> T:
 def block(
     store: Store, unfinished: Collection[str], look: Callable[[float], Ended], seconds: float
 ) -> Ended:
-    """How `board.wait` blocks in a process that runs tasks."""
+    """How `board.wait` blocks in the context of a task, which may have ended."""
     if scope := current_scope():
         return SubtaskWait(scope.memory, store, unfinished, partial(look, 0), seconds).step()
     return look(seconds)

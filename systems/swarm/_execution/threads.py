@@ -10,14 +10,17 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from typing import Any
 
+from swarm._execution import lending
 from swarm._execution.replay import Scope, current_scope, scope_here
+from swarm._operations import waiting
 
 _is_submitting = ContextVar("swarm_submitting", default=False)
 
 
+@cache
 def pass_scopes_on() -> None:
     start: Callable[..., Any] = threading.Thread.start
     submit: Callable[..., Any] = ThreadPoolExecutor.submit
@@ -44,8 +47,9 @@ def pass_scopes_on() -> None:
 
 
 def _call_in(scope: Scope, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    token = scope_here.set(scope)
+    token, blocking = scope_here.set(scope), waiting.blocker.set(lending.block)
     try:
         return function(*args, **kwargs)
     finally:
         scope_here.reset(token)
+        waiting.blocker.reset(blocking)

@@ -5,6 +5,7 @@ import os
 import signal
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import swarm
@@ -83,7 +84,13 @@ async def blocking_depth(n: int) -> int:
 @app.task
 def board_depth(n: int) -> int:
     board = swarm.current_task().board
-    return board.wait(board.post(async_board_depth.as_task(n - 1)))[0].result + 1 if n else 0
+    if not n:
+        return 0
+    task_id = board.post(async_board_depth.as_task(n - 1))
+    if n > 2:
+        return board.wait(task_id)[0].result + 1
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(board.wait, task_id).result()[0].result + 1
 
 
 @app.task
