@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from contextvars import Token
-from functools import cache
 from types import GenericAlias
 from typing import Any, Protocol
 
@@ -71,6 +70,7 @@ class Handler:
                 tokens.append(current_invocation.set(invocation))
                 tokens.append(lent_board.set(invocation.board))
                 tokens.append(replay.scope_here.set(None))
+                tokens.append(waiting.blocker.set(lending.block))
                 working_directory.enter(invocation)
                 result = self._begin(invocation)
                 if type(result) is not dict and isinstance(result, Awaitable):
@@ -88,6 +88,7 @@ class Handler:
         current_invocation.set(invocation)
         lent_board.set(invocation.board)
         replay.scope_here.set(None)
+        waiting.blocker.set(lending.block)
         try:
             working_directory.enter(invocation, shares_thread=True)
             return await _cancellable(self._begin(invocation), invocation)
@@ -96,7 +97,7 @@ class Handler:
             replay.end(invocation)
 
     def _begin(self, invocation: Invocation) -> Any:
-        _prepare_process()
+        pass_scopes_on()
         if invocation.task.attempts:
             replay.begin(invocation)
         task = invocation.task
@@ -111,13 +112,6 @@ def bind(handlers: Handlers | None) -> dict[str, Handler]:
         check_name(kind, "a task type"): Handler(function, str(kind))
         for kind, function in (handlers or {}).items()
     }
-
-
-@cache
-def _prepare_process() -> None:
-    """Let threads and `board.wait` know when they are a task's. Elsewhere they act as before."""
-    pass_scopes_on()
-    waiting.block = lending.block
 
 
 async def _cancellable(work: Awaitable[Any], invocation: Invocation) -> Any:

@@ -16,12 +16,15 @@ from swarm.errors import SwarmError, WaitTimeout
 from swarm.task import ENDED, Task, TaskStatus
 
 Ended = list[tuple[str, TaskStatus]]
+Blocker = Callable[[Store, Collection[str], Callable[[float], Ended], float], Ended]
 
 # Set by a caller that may be cancelled. A wait then ends, and returns nothing.
 abandoned: ContextVar[Stop | None] = ContextVar("abandoned", default=None)
 # Set by a caller that must give back its claims if it is interrupted. A claim is added to the list
 # before it is committed, since an interrupt can come between the commit and the return.
 granted: ContextVar[list[Task] | None] = ContextVar("granted", default=None)
+# Set for the code of a running task, so that it lends its place while it waits for others.
+blocker: ContextVar[Blocker] = ContextVar("blocker")
 _STEP = 500
 # With claims on the board, an idle claimant must still notice a dead holder within a second.
 _LONGEST_PAUSE_BESIDE_CLAIMS = 0.75
@@ -94,13 +97,6 @@ def for_children(store: Store, parent_id: str | None, timeout: float | None) -> 
     _until_settled(store, unfinished, timeout)
 
 
-def block(
-    store: Store, unfinished: Collection[str], look: Callable[[float], Ended], seconds: float
-) -> Ended:
-    """A process that runs tasks replaces this, so that one that waits lends its place."""
-    return look(seconds)
-
-
 def _until_settled(
     store: Store, unfinished: Callable[[], Iterable[str]], timeout: float | None
 ) -> None:
@@ -122,7 +118,11 @@ def _until_settled(
             return
         with suppress(_Halted):
             while endings.unfinished and not _is_abandoned():
-                block(store, endings.unfinished, look, max(deadline - clock(), 0.0))
+                left = max(deadline - clock(), 0.0)
+                if block := blocker.get(None):
+                    block(store, endings.unfinished, look, left)
+                else:
+                    look(left)
 
 
 def _is_abandoned() -> bool:
