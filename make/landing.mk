@@ -5,12 +5,12 @@ test-landing: $(DEV)
 	$(BIN)/pytest -q -n auto tests/landing
 
 # The tests of landing with the oldest git that we allow, and with the newest of conda-forge.
-# How a group of twenty is halved does not depend on git.
+# Left out are the halving of a group, settings and reviews, which are mostly the board's logic.
 test-gits: $(DEV) build/git-oldest build/git-newest
 	for git in oldest newest; do \
 		export PATH="$(CURDIR)/build/git-$$git/bin:$$PATH"; git version; \
-		LANDING_SEEDS=1 $(BIN)/pytest -q -n auto -m 'slow or not slow' -k 'not twenty' \
-			tests/swarm/landing || exit; done
+		LANDING_SEEDS=1 $(BIN)/pytest -q -n auto -m 'slow or not slow' tests/swarm/landing \
+			-k 'not (twenty or test_settings or test_review)' || exit; done
 
 build/git-oldest: GIT = git=2.38
 build/git-newest: GIT = git
