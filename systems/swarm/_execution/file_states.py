@@ -56,19 +56,25 @@ def status_of(path: str, attempt: int = 0) -> Status | None:
 
 
 def existing(names: Collection[str], folder: str | None, attempt: int = 0) -> dict[str, Status]:
-    """Those of the names that have a status. SQLite keeps a database's latest rows beside it."""
-    named = (name for name in likely(names, folder) if name.strip("./~"))  # "/" is mostly text
+    """Those of the names that have a status."""
+    named = likely(names, folder)
     found = {n: status for n in named if (status := status_of(path_of(n, folder), attempt))}
-    logs = ((name + WAL, status_of(path_of(name + WAL, folder))) for name in found)
-    return found | {name: status for name, status in logs if status and status.st_size}
+    return found | logs_of(found, folder)
 
 
-def likely(names: Collection[str], folder: str | None) -> Collection[str]:
+def logs_of(names: Collection[str], folder: str | None) -> dict[str, Status]:
+    """SQLite keeps a database's latest rows beside it."""
+    logs = ((name + WAL, status_of(path_of(name + WAL, folder))) for name in names)
+    return {name: status for name, status in logs if status and status.st_size}
+
+
+def likely(names: Collection[str], folder: str | None) -> list[str]:
+    """Those that may be of files. The likes of "/" and "." are taken for mere text."""
     if len(names) > _MANY_NAMES:
         with suppress(OSError):
             starts = {"", ".", "..", "~", *os.listdir(folder)}
             names = [name for name in names if name.partition(os.sep)[0] in starts]
-    return names
+    return [name for name in names if name.strip("./~")]
 
 
 def state_of(path: str, status: Status) -> str:

@@ -103,7 +103,7 @@ def outputs_of(task: Task) -> set[str]:
 
 def made(result: Any, since: float) -> dict[str, Any]:
     """The stamp's entries for the new files and the folders that a function's result names."""
-    names = set() if type(result) in _NUMBERS else likely(names_in(result), None)
+    names = [] if type(result) in _NUMBERS else likely(names_in(result), None)
     present = [name for name in names if os.path.isfile(path_of(name, None))]
     files = {
         to_stored(name): state_of(path_of(name, None), status)
@@ -144,7 +144,8 @@ class Watch:
     def is_as(self, states: dict[str, str]) -> bool:
         """Whether the files are as an earlier stamp has them."""
         names = (self._before.keys() | states.keys()) - self._wrote
-        return not any(has_changed(path_of(n, self._folder), states.get(n)) for n in names)
+        doubted = (name for name in names if states.get(name) != self._states.get(name))
+        return not any(has_changed(path_of(n, self._folder), states.get(n)) for n in doubted)
 
     def end(self) -> dict[str, Any]:
         """The stamp's entries for files."""

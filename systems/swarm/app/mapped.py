@@ -24,7 +24,6 @@ class Mapped:
         new: How many tasks were added.
         reused: How many stored results stand.
         failed: The tasks that had failed, and were left so, each with the time of that.
-        summary: A line for the user on what is reused, or empty.
         code: The digest that each result should have, unless any will do.
         results: Small results that the check has read: journal position, task type and JSON.
         tie: That of an unnamed map.
@@ -35,7 +34,6 @@ class Mapped:
     new: int = 0
     reused: int = 0
     failed: dict[str, float | None] = field(default_factory=dict)
-    summary: str = ""
     code: str | None = None
     results: dict[str, tuple[int, str, bytes]] = field(default_factory=dict)
     run: Presence | None = None

@@ -119,12 +119,11 @@ def post_calls(
     retry_failed: bool = False,
     cancel_dropped: bool = False,
     needs_outputs: bool = False,
-    quiet: bool = False,
 ) -> Mapped:
     """Post the tasks that the job lacks, and revive those whose outcomes do not stand.
 
     Each task's id is derived from its input, so an id that exists means the same work. Raises
-    StaleResults before it changes any task. Unless `quiet`, it says what it reuses on stderr.
+    StaleResults before it changes any task. It says what it reuses on stderr.
     With `needs_outputs`, a file that one task wrote and that has gone is a change.
     """
     posting = _Posting(
@@ -135,8 +134,6 @@ def post_calls(
     mapped = posting.finish()
     if cancel_dropped:
         _cancel_dropped(board, job, set(mapped.task_ids))
-    if mapped.summary and not quiet:
-        say(mapped.summary)
     return mapped
 
 
@@ -280,7 +277,7 @@ class _Posting:
             mapped.task_ids = [self._replaced.get(each, each) for each in mapped.task_ids]
         mapped.failed = {key: at for key, at in mapped.failed.items() if key not in verdicts}
         mapped.reused = self._standing + len(self._doubted - verdicts.keys())
-        mapped.summary = self._summary(sum(each is Verdict.RECHECK for each in verdicts.values()))
+        self._say_reused(sum(each is Verdict.RECHECK for each in verdicts.values()))
         return mapped
 
     def _chunks(self) -> Iterator[Task]:
@@ -376,14 +373,13 @@ class _Posting:
             stamp = stamp | {"wrote": sorted(map(to_stored, outputs))}
         return txn.put(evolve(txn.task(old.task_id) or old, stamp=stamp, result=result), "update")
 
-    def _summary(self, rechecked: int) -> str:
-        mapped, total = self._mapped, len(self._seen)
-        if not (mapped.reused or rechecked):
-            return ""
-        line = f"{self._job}: reusing {mapped.reused:,} of {total:,} result{'s' * (total != 1)}"
+    def _say_reused(self, rechecked: int) -> None:
+        reused, total = self._mapped.reused, len(self._seen)
+        line = f"{self._job}: reusing {reused:,} of {total:,} result{'s' * (total != 1)}"
         if rechecked:
             line += f", and {rechecked:,} more unless the results that they take change"
-        return line
+        if reused or rechecked:
+            say(line)
 
 
 def _stored(view: View, task_ids: list[str]) -> dict[str, tuple[Task, int]]:

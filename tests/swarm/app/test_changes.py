@@ -528,4 +528,5 @@ def test_a_large_folder_is_not_listed_for_every_task(app, monkeypatch):
     monkeypatch.setattr(file_states, "_files_in", lambda *_: listings.append(1) or [("x", 0, 0)])
     monkeypatch.setattr(file_states, "time", SimpleNamespace(monotonic=lambda: next(clock)))
     run(look.map(range(40), ["d"] * 40, job="j"))
+    assert look.map(range(40), ["d"] * 40, job="j").done()
     assert 0 < len(listings) < 20

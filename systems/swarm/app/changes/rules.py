@@ -164,17 +164,17 @@ class Review:
         if (states := stamps.states_of(task)) is None:
             return {}
         written, changed = stamps.written_by(task), {}
-        appeared = (
-            file_states.existing(stamps.names_of(task), task.cwd).keys() - states.keys() - written
-        )
-        for name in [*states, *appeared, *(written - states.keys() if self._needs_outputs else ())]:
+        names = {*states, *file_states.likely(stamps.names_of(task), task.cwd)}
+        names |= file_states.logs_of(states, task.cwd).keys()
+        outputs = written - states.keys()
+        for name in sorted(names | outputs if self._needs_outputs else names - outputs):
             given, state = file_states.path_of(name, task.cwd), states.get(name)
             if name not in written:
                 differs = self._has_changed(given, state)
             elif state is None:  # an output
-                differs, state = not file_states.status_of(given), _ANY_STATE
+                differs, state = not os.path.exists(given), _ANY_STATE
             else:  # an input that it rewrote or removed, which may then go as an output may
-                differs = bool(file_states.status_of(given)) and self._has_changed(given, state)
+                differs = os.path.exists(given) and self._has_changed(given, state)
             if differs:
                 changed[path := self._path(task, name)] = state
                 self._names[path] = name
