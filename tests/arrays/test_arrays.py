@@ -217,6 +217,8 @@ def test_what_arrives_can_be_changed_in_place(app):
         (Any, pl.LazyFrame({"a": [1]}), "polars.LazyFrame"),
         (Any, pl.Series([object()]), "cannot be stored"),
         (Any, pd.Series([object()]), "holds a object"),
+        (Any, pd.Series(pd.arrays.SparseArray([0, 1])), "to_dense"),
+        (Any, pd.DataFrame({"a": [1]}).dtypes, r"str\(dtype\)"),
         (list[float], np.ones(2), "would turn array"),
         (np.ndarray, [1.0], "instance of ndarray"),
     ],

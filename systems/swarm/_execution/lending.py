@@ -16,6 +16,7 @@ from swarm._operations import steps
 from swarm._operations.waiting import Ended
 from swarm._queries import readiness
 from swarm._storage import Store, View
+from swarm._util.threads import in_background
 from swarm.errors import InvalidState, SwarmError
 from swarm.task import ENDED, RUNNING, TaskStatus
 
@@ -32,21 +33,10 @@ _MOST_FOLLOWED = 1000  # a wait for more subtasks than this polls
 async def in_thread(call: Callable[[], T]) -> T:
     """Await a blocking wait. Inside a task it may last, so it gets a thread of its own."""
     import asyncio
-    from concurrent.futures import Future
 
     if current_scope() is None:
         return await asyncio.to_thread(call)
-    outcome, context = Future[T](), copy_context()
-
-    def run() -> None:
-        try:
-            outcome.set_result(context.run(call))
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    outcome.set_running_or_notify_cancel()
-    threading.Thread(target=run, name="swarm-wait", daemon=True).start()
-    return await asyncio.wrap_future(outcome)
+    return await asyncio.wrap_future(in_background(partial(copy_context().run, call)))
 
 
 def block(
