@@ -1,5 +1,6 @@
 """Running the tasks of a map here, and following them to their ends wherever they run."""
 
+import logging
 import math
 import re
 import signal
@@ -78,6 +79,9 @@ def run(posted: PostedMap, options: Options) -> Outcome:
     with ExitStack() as stack:
         before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         stack.callback(signal.signal, signal.SIGTERM, before)
+        log = logging.getLogger("swarm.worker")
+        stack.callback(log.setLevel, log.level)
+        log.setLevel(logging.ERROR)  # failures are grouped at the end
         folder = stack.enter_context(TemporaryDirectory(prefix="swarm-map-"))
         is_live = options.line_buffer and options.prints
         relay = Relay(folder, is_live, options.halt.on, options.halt.after)

@@ -1,6 +1,5 @@
 """`swarm map`: running a command for each input, as GNU parallel does."""
 
-import logging
 import math
 import os
 import re
@@ -166,7 +165,6 @@ def map_(
         line_buffer=line_buffer,
         tags=given.rows if tag else None,
     )
-    logging.getLogger("swarm.worker").setLevel(logging.ERROR)  # failures are grouped at the end
     with commands.posted(call.ensure_board(), name, not post_only, reuse) as posted:
         if post_only:
             _report_posted(call, posted)

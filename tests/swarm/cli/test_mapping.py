@@ -1,5 +1,6 @@
 """`swarm map`. tests/parallel holds it to the real GNU parallel."""
 
+import logging
 import os
 import random
 import signal
@@ -25,8 +26,7 @@ CAT = ("--", "sh", "-c", 'echo "$1" >> runs; cat "$1"', "sh")
 
 
 @pytest.fixture(autouse=True)
-def _as_in_a_new_process(caplog, monkeypatch, tmp_path):
-    caplog.set_level("NOTSET", "swarm.worker")  # `map -j` quiets it for the rest of its process
+def _as_in_a_new_process(monkeypatch, tmp_path):
     monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
     monkeypatch.setenv("TMPDIR", str(tmp_path))  # a map that is killed leaves a folder there
 
@@ -160,6 +160,13 @@ def test_what_another_worker_ran_is_printed_too_even_if_it_failed(board):
 
 def test_without_jobs_it_runs_the_commands_and_prints_their_output(board):
     assert swarm("map", "-k", "--", "echo", stdin=b"a\nb")[:2] == (0, "a\nb\n")
+
+
+def test_the_workers_log_is_quiet_only_while_the_map_runs(board, caplog):
+    caplog.set_level(logging.INFO, "swarm.worker")
+    swarm("map", "false", ":::", "a")
+    assert not caplog.records
+    assert logging.getLogger("swarm.worker").level == logging.INFO
 
 
 def test_a_task_that_was_marked_as_done_has_no_output_and_says_so(board):
