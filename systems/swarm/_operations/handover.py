@@ -12,6 +12,7 @@ from typing import Any
 from swarm._queries.limits import LimitLookup
 from swarm._rules.resources import normalized, overlap
 from swarm._storage import Store, System, presence
+from swarm.errors import StorageError
 from swarm.task import Task
 
 # Long enough for a task's last holder to notice that its claim was ended, and announce that.
@@ -58,10 +59,14 @@ def wait(store: Store, claimed: list[Task], gives_up: Callable[[], bool] = lambd
     began, ids = time.monotonic(), {task.task_id for task in claimed}
     waiting = list(filter(may_have_to_wait, claimed))
     while waiting and not gives_up():
-        with store.faults():
-            left = Leftovers(store.system, presence.runs(store.directory), ids)
         waited = time.monotonic() - began
-        waiting = [t for t in waiting if left.delay(t, rated(t) if left.in_use else (), waited)]
+        try:
+            with store.faults():
+                left = Leftovers(store.system, presence.runs(store.directory), ids)
+            waiting = [t for t in waiting if left.delay(t, rated(t) if left.in_use else (), waited)]
+        except StorageError:  # the claims are committed, so their holder must get them
+            if waited > NOTICE_SECONDS:
+                return
         if waiting:
             time.sleep(_POLL_SECONDS)
 

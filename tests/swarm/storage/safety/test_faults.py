@@ -61,6 +61,20 @@ def test_a_fault_at_any_step_is_reported_truly_and_work_resumes(scenario, scratc
             assert_works(board)
 
 
+def test_a_fault_after_its_commit_does_not_take_a_claim_from_its_holder(scratch):
+    def stale(step):
+        if "CLAIMED" in (board.storage_path / "a.json").read_text():
+            faults.append(step)
+            return OSError(errno.ESTALE, os.strerror(errno.ESTALE), step.path), 0
+        return None
+
+    machine, faults = Machine(), []
+    board = open_board(scratch, machine)
+    board.post(task("a", resources=["gpu"]))
+    machine.hook = stale
+    assert board.claim_next("ada").task_id == "a" and faults
+
+
 @pytest.mark.parametrize("code", [errno.EMFILE, errno.ENFILE, errno.ENOMEM])
 @pytest.mark.parametrize("limit", [1, 100])
 def test_a_claim_without_descriptors_stops_at_the_first_task(code, limit, scratch, caplog):
