@@ -193,7 +193,7 @@ class Role(Part):
 class Model(Part):
     """A model at an endpoint. Limits are in tokens, and costs are per million tokens.
 
-    A model without prices is not called under a cap on cost, unless it is marked `free`.
+    Under a cap on cost a model needs both prices, unless `free` says that a price of 0 is true.
     `timeout` is the longest silence, in seconds, before and between the pieces of a reply.
     `output_parameter` is the name under which the endpoint takes the output limit.
     `outage_timeout` is how long a worker waits, in seconds, for an endpoint that is down.
@@ -222,7 +222,7 @@ class Model(Part):
     @property
     def is_priced(self) -> bool:
         """Whether the cost of a call is known."""
-        return bool(self.input_cost or self.output_cost or self.free)
+        return self.free or bool(self.input_cost and self.output_cost)
 
 
 def _form(value: object) -> str:

@@ -69,11 +69,12 @@ def test_spending_is_shown_and_capped(board, endpoint):
 
 
 def test_a_cap_on_cost_warns_of_models_without_prices(board, endpoint):
-    for name, price in {"free": 0, "paid": 1}.items():
-        model = {"endpoint": endpoint.url, "model_name": "tiny", "input_cost": price}
+    for name, costs in {"free": (0, 0), "half": (1, 0), "paid": (1, 2)}.items():
+        model = {"endpoint": endpoint.url, "model_name": "tiny"}
+        model["input_cost"], model["output_cost"] = costs
         create_agent(board, {"name": name, "role": "assistant", "model": model})
     warning = swarm("agents", "budget", "--cost", "5").err
-    assert "'free' has no prices" in warning and "paid" not in warning
+    assert "'free' has no prices" in warning and "'half'" in warning and "paid" not in warning
     assert swarm("agents", "budget", "paid", "--cost", "5").err == ""
 
 
