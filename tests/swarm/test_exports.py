@@ -68,6 +68,7 @@ def test_every_error_is_exported():
                 errors.add(node.name)
                 home = importlib.import_module(f"swarm.{part}") if part in PACKAGES else swarm
                 is_detail = module != "errors" and "SwarmError" not in bases
+                is_detail |= node.name.startswith("_")
                 assert is_detail or node.name in {*home.__all__, *swarm.__all__, *PRIVATE_ERRORS}
     assert {"RetryLater", "DuplicateTask"} <= errors
 

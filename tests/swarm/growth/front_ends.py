@@ -14,7 +14,6 @@ from starlette.requests import Request
 
 from swarm import App
 from swarm._queries.attention import RecentFailures
-from swarm._storage import Stop
 from swarm.agents import Chunk, create_agent, execute_agent_chat_sync
 from swarm.dashboard.routes import application
 from swarm.mcp.connection import Connection
@@ -93,7 +92,7 @@ def _tool(name, arguments, *dimensions):
 
         def call():
             with closing(Connection(str(s.board.storage_path), s.name())) as connection:
-                reply = _answer(connection, name, given, Stop())
+                reply = _answer(connection, name, given)
             assert "error" not in reply, reply
 
         return call
