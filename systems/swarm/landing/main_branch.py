@@ -80,7 +80,7 @@ def advance(
     Raises LandingWaits or GitError, and the tasks stay in the queue.
     """
     new, remote = landed[-1][1], repository.settings.remote
-    repository.fetch()  # a push would put back a commit that was taken off during the check
+    repository.fetch()
     with repository.locked(pause):
         settle(board, repository)
         if repository.main_commit() != old:
@@ -94,9 +94,7 @@ def advance(
             return
         try:
             if remote:
-                push = ("push", "--quiet", "--", remote, f"{new}:{repository.local_ref}")
-                repository.git.run(*push, hooks=repository.hooks, timeout=NETWORK_SECONDS)
-                repository.git.committing("update-ref", repository.main_ref, new)
+                _push(repository, remote, old, new)
             else:
                 _move_local(repository, old, new)
         except BaseException as error:
@@ -207,6 +205,20 @@ def _begin(board: TaskBoard, flight: _Flight, tasks: Sequence[Task]) -> bool:
         return is_current
 
     return store_of(board).write(begin)
+
+
+def _push(repository: Repository, remote: str, old: str, new: str) -> None:
+    """Move the remote's branch forward, only if it is at `old`.
+
+    A plain push would also succeed on a branch that was rewound, and put the dropped commits back.
+    The lease turns off git's own refusal to remove commits, so that is checked here.
+    """
+    git, ref = repository.git, repository.local_ref
+    if not git.is_ancestor(old, new):
+        raise GitError(f"pushing {new} would remove commits from {remote}")
+    push = ("push", "--quiet", f"--force-with-lease={ref}:{old}", "--", remote, f"{new}:{ref}")
+    git.run(*push, hooks=repository.hooks, timeout=NETWORK_SECONDS)
+    git.committing("update-ref", repository.main_ref, new)
 
 
 def _move_local(repository: Repository, old: str, new: str) -> None:

@@ -1,6 +1,9 @@
 import pytest
 
 from swarm import landing
+from swarm.landing import main_branch
+from swarm.landing.errors import GitError
+from swarm.landing.repository import repository_of
 from tests.swarm.cli.driving import data, swarm
 from tests.swarm.landing.project import VERIFY, commit_all, git, write
 
@@ -102,3 +105,30 @@ def test_without_a_remote_the_status_says_when_main_is_behind_its_upstream(proje
     assert data("status")["landing_notes"] == []
     push(mate, {"mate.txt": ""}), git("fetch", "-q")
     assert "main is behind origin/main" in swarm("status").out
+
+
+@pytest.mark.slow
+def test_a_commit_taken_off_the_remote_just_before_the_push_is_not_pushed_back(
+    project, monkeypatch
+):
+    push(project.add_remote(), {"leak.txt": "password\n"})
+    rewinds, begin = [project.main()], main_branch._begin
+
+    def rewind_and_begin(*arguments):
+        if rewinds:
+            git("update-ref", "refs/heads/main", rewinds.pop(), cwd=ORIGIN)
+        return begin(*arguments)
+
+    monkeypatch.setattr(main_branch, "_begin", rewind_and_begin)
+    commit = project.claim("a").write({"a.txt": "a\n"}).done().data["commit"]
+    assert (rewinds, git("rev-parse", "main", cwd=ORIGIN)) == ([], commit)
+    assert git("log", "-Spassword", "main", cwd=ORIGIN) == ""
+
+
+def test_a_push_never_removes_a_commit_though_the_server_would_allow_it(project):
+    first = project.main()
+    project.commit({"kept.txt": ""}), project.add_remote()
+    git("config", "receive.denyNonFastForwards", "false", cwd=ORIGIN)
+    with pytest.raises(GitError, match="would remove commits"):
+        main_branch._push(repository_of(project.board), "origin", project.main(), first)
+    assert git("rev-parse", "main", cwd=ORIGIN) == project.main()
