@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from typing import NamedTuple
 from swarm._checkouts import Checkout, first_line
 from swarm.landing.errors import GitError, LandingRefused
 from swarm.landing.git import Git, output_of, split
-from swarm.landing.lease import base_ref
+from swarm.landing.lease import base_ref, ref_of
 from swarm.landing.repository import Repository
 
 _REFLOG_ENTRIES = 1000
@@ -31,11 +32,7 @@ class Merge(NamedTuple):
 
 def base_of(repository: Repository, name: str, *tips: str) -> str:
     """The newest state of main that these commits have, whether or not main still has it."""
-    git = repository.git
-    refs = {repository.main_ref, repository.local_ref, base_ref(name)}
-    states = git("for-each-ref", "--format=%(objectname) %(refname)", *refs).split()
-    past = git("rev-list", "-g", f"--max-count={_REFLOG_ENTRIES}", *states[1::2], "--").split()
-    mains = {*states[::2], *past}
+    git, mains = repository.git, _states_of_main(repository, name)
     bases = {
         base for tip in tips for base in (git.ask("merge-base", "--all", tip, *mains) or "").split()
     }
@@ -45,6 +42,21 @@ def base_of(repository: Repository, name: str, *tips: str) -> str:
             f"the work shares no history with {repository.settings.branch}; redo it on that branch"
         )
     return reduce(partial(_join, git), sorted(bases))
+
+
+def brought_back(repository: Repository, name: str, main_tree: str, tree: str) -> set[str]:
+    """The paths in which `tree` may restore what main has dropped or undone.
+
+    Once an agent has rewritten a commit of main, git cannot tell that commit's lines from its own.
+    """
+    git, paths = repository.git, set[str]()
+    for commit in _rewritten(repository, name):
+        if apply(git, commit, main_tree) != Merge(main_tree, []):
+            theirs = differences(git, f"{commit}^", commit)
+            contents = {new for _, new in theirs.values() if not new.startswith("000000")}
+            ours = differences(git, main_tree, tree)
+            paths.update(p for p, (_, new) in ours.items() if p in theirs or new in contents)
+    return paths
 
 
 def extend_base(repository: Repository, name: str, base: str) -> str:
@@ -173,6 +185,27 @@ def marked_conflicts(git: Git, base: str, tree: str) -> list[str]:
         return count(tree, path, size) > count(base, path, size)
 
     return list(filter(is_marked, git.changed_paths(base, tree, "--text", "-G^>>>>+ ")))
+
+
+def _states_of_main(repository: Repository, name: str) -> set[str]:
+    """The commits at which main is or has been."""
+    git, refs = repository.git, {repository.main_ref, repository.local_ref, base_ref(name)}
+    states = git("for-each-ref", "--format=%(objectname) %(refname)", *refs).split()
+    past = git("rev-list", "-g", f"--max-count={_REFLOG_ENTRIES}", *states[1::2], "--").split()
+    return {*states[::2], *past}
+
+
+def _rewritten(repository: Repository, name: str) -> set[str]:
+    """The commits of main that an amend, rebase or reset has ever taken off the task's branch."""
+    git, left = repository.git, set[str]()
+    reflog = ("rev-list", "-g", f"--max-count={_REFLOG_ENTRIES}", ref_of(name), "--")
+    tips = git.run(*reflog, codes=(0, 128)).stdout.decode().split()  # the branch may be gone
+    for newer, older in pairwise(tips):
+        left.update(git("rev-list", "--min-parents=1", older, "--not", newer, "--").split())
+    if not left:
+        return left
+    mains = _states_of_main(repository, name)
+    return left.difference(git("rev-list", *left, "--not", *mains, "--").split())
 
 
 def _taken_in(git: Git, tip: str, mains: set[str]) -> Iterator[str]:

@@ -118,6 +118,9 @@ class Round:
         if review.approved_by:
             return Change(task, review.commit, tree, commands, [], None)
         reason, tests = self._protection().examine(tree)
+        if paths := changes.brought_back(repository, name_of(task), self._main_tree, tree):
+            doubt = f"it may bring back what {self._branch} has dropped, in {name_some(paths)}"
+            reason = f"{doubt}; {reason}" if reason else doubt
         if reason or review.is_asked_for or repository.settings.review:
             return Change(task, review.commit, tree, commands, [], reason)
         return Change(task, review.commit, tree, commands, tests, None)

@@ -133,7 +133,7 @@ def _choose(
     git, ref, branch = repository.git, ref_of(lease.name), branch_of(lease.name)
     clear_stale_git_locks([repository.common_dir / f"{ref}.lock"])
     if not git.resolve(ref):
-        git.committing("update-ref", ref, repository.main_commit())
+        git.committing("update-ref", "--create-reflog", ref, repository.main_commit())
     assignment = Assignment(task_id=task.task_id, name=lease.name)
     if lent is None:
         checkout = worktrees.create(repository, repository.settings.worktrees, lease.name, branch)

@@ -205,3 +205,36 @@ def test_what_an_agent_amended_into_its_commit_is_not_its_own_change(project, mo
     project.commit({"old.txt": None})
     project.claim("a").done()
     assert git("diff", "--name-only", "main^", "main") == "a.txt"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["amend", "squash", "rebase", "move", "merge", "kept"])
+def test_a_rewritten_commit_of_main_waits_for_review_once_main_drops_it(project, how):
+    project.commit({"leak.txt": "password\n"})
+    claim = project.claim("a").write({"a.txt": "a\n"})
+    if how == "move":
+        git("mv", "leak.txt", "moved.txt", cwd=claim.path)
+    elif how not in ("merge", "kept"):
+        claim.write({"leak.txt": "password, altered\n"})
+    if how == "squash":
+        git("reset", "-q", "--soft", "HEAD^", cwd=claim.path)
+    git("add", ".", cwd=claim.path)
+    amend = [] if how in ("squash", "rebase") else ["--amend"]
+    git("commit", "-qm", "Work", *amend, cwd=claim.path)
+    if how == "kept":
+        claim.write({"b.txt": "b\n"}).done()
+        assert project.landed() == ["a"]
+        return
+    if how == "merge":
+        project.commit({"leak.txt": None})
+        git("merge", "-q", "--no-edit", "main", cwd=claim.path)
+    else:
+        git("reset", "-q", "--hard", "HEAD^")
+        project.commit({"later.txt": ""})
+    if how == "rebase":
+        git("rebase", "-q", "--no-fork-point", "main", cwd=claim.path)
+    claim.done()
+    assert "may bring back what main has dropped" in project.board.get("a").hold_reason
+    assert project.landed() == []
+    data("approve", "a")
+    assert project.landed() == ["a"]
