@@ -4,12 +4,14 @@ import asyncio
 import logging
 import os
 import signal
+import stat
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from importlib.metadata import version
 from typing import Any
 
+import psutil
 from mcp import types
 from mcp.server import Server, ServerRequestContext
 from mcp.server.stdio import stdio_server
@@ -61,13 +63,27 @@ def serve(board_option: str | None, agent_id: str) -> None:
         connection.close()
         os._exit(128 + number)  # The thread that reads stdin cannot be interrupted.
 
-    with closing(Connection(board_option, agent_id, os.getppid())) as connection:
+    with closing(Connection(board_option, agent_id, _client_pid())) as connection:
         try:
             _log.debug("serving %s as run %s", connection.board, connection.run_id)
         except SwarmError as error:
             _log.warning("%s", error)
         with open_server(connection) as server:
             asyncio.run(run(server))
+
+
+def _client_pid() -> int:
+    """The nearest ancestor that is no wrapper, such as `uv run`. A wrapper shares our stdin.
+
+    Without /proc, as on macOS, it is the parent.
+    """
+    pid = os.getppid()
+    with suppress(OSError, psutil.Error):
+        ours = os.fstat(0)
+        if stat.S_ISFIFO(ours.st_mode) or stat.S_ISSOCK(ours.st_mode):
+            while os.path.samestat(ours, os.stat(f"/proc/{pid}/fd/0")):
+                pid = psutil.Process(pid).ppid()
+    return pid
 
 
 @contextmanager

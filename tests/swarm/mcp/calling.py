@@ -44,8 +44,8 @@ async def in_process(path, agent="ada"):
 
 
 @asynccontextmanager
-async def over_stdio(path, agent="ada", mode="auto"):
-    arguments = ["mcp", "--board", str(path), "--agent", agent]
-    command = StdioServerParameters(command=SWARM, args=arguments, env=dict(os.environ))
+async def over_stdio(path, agent="ada", mode="auto", wrapper=()):
+    program, *arguments = [*wrapper, SWARM, "mcp", "--board", str(path), "--agent", agent]
+    command = StdioServerParameters(command=program, args=arguments, env=dict(os.environ))
     async with Client(command, mode=mode) as client:
         yield Caller(client)
