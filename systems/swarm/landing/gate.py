@@ -17,6 +17,7 @@ from swarm.landing import changes, checks
 from swarm.landing.errors import CheckFailed
 from swarm.landing.git import Git, name_some
 from swarm.landing.lease import Lease
+from swarm.landing.rebinding import rebinds
 from swarm.landing.repository import Repository
 from swarm.landing.worktrees import save_message
 from swarm.task import Task
@@ -189,7 +190,7 @@ class Protection:
         return reason, edited
 
     def _weakened(self, tree: str, tests: list[str], edited: list[str]) -> list[str]:
-        """The edited tests that lose a line or gain a skip. A line may move among the tests.
+        """The edited tests that lose a line, gain a skip or rebind a name. A line may move.
 
         Main's copies cannot show this: a change that only weakens tests passes with both.
         """
@@ -203,8 +204,17 @@ class Protection:
                 return count > 0 and growth[line] > 0
             return count < 0 and growth[line] < 0 and not _TESTS_NOTHING.match(line.text)
 
-        # One with no changed line has a new mode, or was empty, as an `__init__.py` is.
-        return [path for path in edited if not diffs[path] or any(starmap(weakens, diffs[path]))]
+        def is_weakened(path: str) -> bool:
+            # One with no changed line has a new mode, or was empty, as an `__init__.py` is.
+            if not diffs[path] or any(starmap(weakens, diffs[path])):
+                return True
+            old, new = (
+                self._git.run("cat-file", "blob", f"{each}:{path}", codes=(0, 128)).stdout
+                for each in (self._main, tree)
+            )
+            return rebinds(path, old, new)
+
+        return list(filter(is_weakened, edited))
 
     def _changed_lines(self, tree: str, path: str) -> Iterator[tuple[_Line, int]]:
         """Each line that a file gains, with 1, or loses, with -1."""

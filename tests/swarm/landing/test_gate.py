@@ -1,5 +1,7 @@
 """A change passes the gates that a person's commit would, and cannot loosen them."""
 
+import sys
+
 import pytest
 
 from swarm import InvalidState, Task, TaskBoard, landing
@@ -159,9 +161,13 @@ def test_inside_a_claim_an_agent_cannot_open_its_own_gate(project, monkeypatch, 
 
 @pytest.mark.slow
 @pytest.mark.anyio
-async def test_nor_can_the_shell_of_an_agent_that_claimed_over_mcp(project):
+@pytest.mark.parametrize("wrappers", [0, 2])
+async def test_nor_can_the_shell_of_an_agent_that_claimed_over_mcp(project, wrappers):
+    if wrappers and sys.platform != "linux":
+        pytest.skip("wrappers are found through /proc")
+    wrapper = ["sh", "-c", '"$@"; exit $?', "sh"] * wrappers
     data("init", "--review"), project.add("a"), project.add("other")
-    async with over_stdio(project.board.storage_path) as call:
+    async with over_stdio(project.board.storage_path, wrapper=wrapper) as call:
         assert installed("init", "--review").code == 0  # it has claimed nothing yet
         proof = await call.claim(task_id="a")
         write(project.board.get("a").worktree, {"a.txt": "a\n"})
@@ -233,6 +239,8 @@ def test_a_test_that_is_weakened_waits_for_review_though_the_code_is_unchanged(p
         "commented out": (TEST.replace("    assert", "    # assert"), True),
         "skipped": (TEST.replace("def", "@pytest.mark.skip\ndef"), True),
         "cut short": (TEST.replace("():\n", "():\n    return\n"), True),
+        "defined again": (TEST + "def test_a():\n    pass\n", True),
+        "another import": (TEST.replace("shop", "fake"), True),
         "deleted": (None, True),
         "extended": (TEST.replace("import a", "import a, b") + OTHER, False),
         "one more item": (TEST.replace("3", "3,\n        4,"), False),
