@@ -89,7 +89,8 @@ def test_a_block_does_not_wait_for_what_is_put_off_for_long(app):
 
     app.board.set_limit("slow", rate="1/h")
     with app.workers(1):
-        put_off = [flaky.submit(), snooze.submit(None), step.submit(snooze.submit("api"))]
+        rests = snooze.options(resources=["api"]).submit("api")
+        put_off = [flaky.submit(), snooze.submit(None), step.submit(rests)]
         put_off.append(step.options(resources=["api"]).submit())
         first, second = step.options(resources=["slow"]).map([None, None])
     assert first.done()

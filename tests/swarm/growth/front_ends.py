@@ -207,9 +207,9 @@ def _chat(s):
 FRONT_ENDS = {
     "App.handle": case(lambda s: partial(App(s.board).handle, SUBJECT), TASK),
     "App.job": case(lambda s: partial(App(s.board).job, s.posted_batch()), "batch"),
-    "App.handlers": case(_run_inline, "batch", "pauses"),
+    "App.handlers": case(_run_inline, "batch", "pauses", "schedules"),
     "TaskFunction.submit": case(lambda s: partial(_function(s)[0].submit, 1)),
-    "TaskFunction.submit, of a job": case(_gather, "batch", "pauses"),
+    "TaskFunction.submit, of a job": case(_gather, "batch", "pauses", "schedules"),
     "TaskFunction.map": case(lambda s: partial(_function(s)[0].map, range(s.batch_size)), "batch"),
     "TaskFunction.map, resumed": case(_resumed_map, "batch"),
     "Handle.done": case(lambda s: _handle(s, SUBJECT).done, TASK),

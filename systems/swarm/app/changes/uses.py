@@ -14,6 +14,7 @@ _CHANGING_METHODS = frozenset(
 )
 _ATTRIBUTE_LOADS = frozenset({"LOAD_ATTR", "LOAD_METHOD"})
 _IMPORTERS = {"import_module", "__import__"}
+_PADDING = ("EXTENDED_ARG", "PUSH_NULL")  # where these stand varies with the version of Python
 
 
 class Uses(NamedTuple):
@@ -44,7 +45,7 @@ def uses_of(outer: CodeType) -> Uses:
     uses = Uses.none()
     for code in source.nested(outer):
         uses.mentioned.update(code.co_names)
-        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+        steps = [step for step in dis.get_instructions(code) if step.opname not in _PADDING]
         # By where an expression begins, the latest name in it and its place among the steps.
         # `CACHE[key] = value` is stored by an instruction that begins where `CACHE` does.
         latest: dict[tuple[int, int], tuple[str, int]] = {}
