@@ -173,6 +173,8 @@ def _globals(module: str) -> Iterator[tuple[str, Any]]:
 
 def _attributes(kind: type) -> Iterator[tuple[str, Any]]:
     for name, value in list(vars(kind).items()):
+        if name == "__annotate_func__":  # Python 3.14 compiles the annotations into this
+            continue
         is_method = type(value) in (FunctionType, classmethod, staticmethod)
         if is_method or not (name.startswith("__") or hasattr(type(value), "__get__")):
             yield name, value
