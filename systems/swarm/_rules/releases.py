@@ -8,6 +8,7 @@ from swarm.task import Task
 MOST_BY_HOLDER = 5  # with `swarm release` or over MCP
 _MOST = 10  # by any means, before the task is given to a program or a coding agent again
 OUTAGE = "outage: "  # begins the error of an attempt that was given back for an outage
+NO_REPLY = " with no reply from its model"  # in the error of a run that is taken for an outage
 
 
 def why_hold(task: Task) -> str | None:

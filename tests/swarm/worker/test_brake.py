@@ -1,5 +1,6 @@
 """Outages and budgets, with real programs."""
 
+import json
 import sys
 
 import pytest
@@ -168,3 +169,27 @@ def test_a_spent_budget_stops_an_agent_until_it_is_raised(rig, board):
     assert (board.get("a").status, rig.outcomes("a")) == ("PENDING", [])
     set_budget(board, tokens=1)
     assert rig.await_end("a").status == "COMPLETED"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("bad_runs", "replies", "outcomes"),
+    [
+        (4, 0, ["released"] * 4 + ["completed"]),
+        (99, 0, ["released"] * 10 + ["failed"]),
+        (99, 1, ["failed"]),
+    ],
+)
+def test_a_single_task_waits_out_an_unknown_error_while_its_model_gives_no_reply(
+    tmp_path, monkeypatch, quick, bad_runs, replies, outcomes
+):
+    reply = {"item": {"type": "agent_message", "text": "Looking"}}
+    error = {"type": "turn.failed", "error": {"message": "The gateway is away"}}
+    (tmp_path / "events").write_text("\n".join(map(json.dumps, [reply] * replies + [error])))
+    script = f"touch new; cd {tmp_path}; echo >> runs; test $(wc -l < runs) -gt {bad_runs}"
+    command = json.dumps(["sh", "-c", f"{script} || ! cat events"])
+    (preset := tmp_path / "agent.toml").write_text(f'extends = "codex"\ncommand = {command}')
+    with Project(tmp_path, monkeypatch).board as board:
+        post(board, "a")
+        Worker(board, preset=preset).run(drain=True)
+        assert [attempt.outcome for attempt in board.get("a").attempts] == outcomes

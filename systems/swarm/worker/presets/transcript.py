@@ -69,6 +69,12 @@ class Transcript:
         """The error that the agent reported, or else the end of its stderr."""
         return self.text("error") or self._stderr.decode(errors="replace").strip()
 
+    def has_only_an_error(self) -> bool:
+        """Whether the agent reported an error, and no message, output tokens or cost."""
+        error, can_tell = self.text("error"), "message" in self._preset.read
+        has_spent = self.number("output_tokens") or self.number("cost")
+        return bool(error) and can_tell and self.text("message") in ("", error) and not has_spent
+
     def usage(self) -> RunUsage:
         read, written = self.number("input_tokens"), self.number("output_tokens")
         cost, tokens = self.number("cost"), None

@@ -12,6 +12,7 @@ from swarm._execution.programs import ProgramFailed, describe_exit
 from swarm._operations.spending import record_run
 from swarm._queries.spending import spending_of
 from swarm._rules import commands, transitions
+from swarm._rules.releases import NO_REPLY
 from swarm.errors import InvalidInput
 from swarm.task import RunUsage, Task
 from swarm.task_board import TaskBoard, store_of
@@ -99,6 +100,8 @@ def _run_preset(
     cause = transcript.why_it_failed()
     outage = preset.outage_in(cause)
     what = describe_exit(status) if status else "reported an error"
+    if not outage and transcript.has_only_an_error():
+        what += NO_REPLY
     error = ProgramFailed(f"{preset.name} {what}: {outage or cause}".removesuffix(": "), status)
     if outage:
         raise RestWorker from error

@@ -1,8 +1,8 @@
 """When a worker does not start its program: in an outage, and once the budget is spent.
 
 An *outage* is a fault that is no task's own, such as a usage limit. A preset recognises some by
-their words. Any other shows as several tasks in a row that fail, or change nothing, for one cause.
-That is a guess, and `Brake._is_tasks_own` bounds it.
+their words. Any other shows as an agent that gets no reply from its model, or as several tasks in a
+row that fail, or change nothing, for one cause. Those are guesses, which `_is_tasks_own` bounds.
 """
 
 import logging
@@ -16,7 +16,7 @@ from swarm._operations.holding import Failure, Ticket
 from swarm._queries import readiness
 from swarm._queries.spending import Spending, spending_of, why_spent
 from swarm._rules import causes, transitions
-from swarm._rules.releases import OUTAGE
+from swarm._rules.releases import NO_REPLY, OUTAGE
 from swarm._storage import Presence, Store, View, Wanted
 from swarm.errors import SwarmError
 from swarm.task import Task, TaskStatus
@@ -152,17 +152,19 @@ class Brake:
         cause = causes.cause_of(error)
         if cause != self._cause:
             self._cause, self._suspects, self._charged = cause, set(), []
-        if not self._outage_after or self._is_tasks_own(claim.task, cause):
+        has_no_reply = NO_REPLY in error
+        is_likely = has_no_reply or bool(_LIMIT.search(cause))
+        if not self._outage_after or self._is_tasks_own(claim.task, cause, is_likely):
             return []
-        is_news = claim.task.task_id not in self._suspects or _LIMIT.search(cause)
+        is_news = claim.task.task_id not in self._suspects or is_likely
         self._suspects.add(claim.task.task_id)
         self._charged.append((claim, error))
-        if len(self._suspects) < self._outage_after:
+        if len(self._suspects) < self._outage_after and not has_no_reply:
             return []
         if is_news:
             summary = causes.summary_of(error)
             reason = f"{len(self._suspects)} tasks in a row ended with {summary}"
-            self._rest_for_outage(claim, reason)
+            self._rest_for_outage(claim, summary if has_no_reply else reason)
         # These wait longer than the worker does, so that it tries another task first.
         delay = 2 * self._outage_seconds
         charged, self._charged = self._charged, []
@@ -173,8 +175,8 @@ class Brake:
             endings[-1] = claim.ticket, Deferral(delay, reason=OUTAGE + error)
         return endings
 
-    def _is_tasks_own(self, task: Task, cause: str) -> bool:
-        """Whether to stop guessing that this task's error is an outage."""
+    def _is_tasks_own(self, task: Task, cause: str, is_likely: bool) -> bool:
+        """Whether to stop guessing that this task's error is an outage, which it `is_likely`."""
         errors = [(each.ended_at, each.error) for each in task.attempts if each.error]
         refunds = sum(error.startswith(OUTAGE) for _, error in errors)
         has_outlasted_a_success = any(
@@ -184,7 +186,7 @@ class Brake:
         if has_outlasted_a_success or refunds >= _MOST_REFUNDS:
             return True
         # With no other task to spare, more rests would only put off the news of a failure.
-        return refunds > 0 and not _LIMIT.search(cause) and not self._store.read(self._has_untried)
+        return refunds > 0 and not is_likely and not self._store.read(self._has_untried)
 
     def _has_untried(self, view: View) -> bool:
         """Whether a task is ready for the program that has not yet ended in this way."""
