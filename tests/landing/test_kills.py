@@ -46,21 +46,22 @@ def nth(number):
     return lambda _: next(counter) == number
 
 
-def steps_after_a_write(action, folder):
-    """Run `action`, and return those steps' numbers. A kill at any other leaves nothing new."""
-    states, log = [], folder.with_suffix(".steps")
+def after_write(number, folder):
+    """Counts only the steps that follow a write. A kill at any other leaves nothing new."""
+    is_nth, last = nth(number), None
 
-    def record(_):
+    def when(arguments):
+        nonlocal last
         # Git's objects do nothing until something names them.
         files = (path for path in folder.rglob("*") if "objects" not in path.parts)
         stats = {path: path.lstat() for path in files}
-        states.append({path: (stat.st_size, stat.st_mtime_ns) for path, stat in stats.items()})
-        if states[-2:-1] != states[-1:]:
-            with log.open("a") as file:
-                print(len(states) - 1, file=file)
+        before, last = (
+            last,
+            {path: (each.st_size, each.st_mtime_ns) for path, each in stats.items()},
+        )
+        return last != before and is_nth(arguments)
 
-    assert not is_killed(action, record)
-    return list(map(int, log.read_text().split()))
+    return when
 
 
 def at(*words):
@@ -119,18 +120,16 @@ def pushing(project):
 @pytest.mark.parametrize("scene", [landing_it, taking_over, approving, pushing])
 @pytest.mark.timeout(1800)
 def test_killed_at_any_step_a_task_lands_once(scene, tmp_path, monkeypatch):
-    project = Project(tmp_path / "whole", monkeypatch)
-    with project.board:
-        steps = steps_after_a_write(scene(project), tmp_path / "whole")
-        finish(project)
-    assert len(steps) > 8
-    for number in steps:
-        project = Project(tmp_path / str(number), monkeypatch)
+    for number in itertools.count():
+        project = Project(folder := tmp_path / str(number), monkeypatch)
         with project.board:
-            assert is_killed(scene(project), nth(number))
+            was_killed = is_killed(scene(project), after_write(number, folder))
             finish(project)
             if scene is pushing:
                 assert git("rev-parse", "main", cwd="../origin.git") == project.main()
+        if not was_killed:
+            break
+    assert number > 8
 
 
 def test_a_kill_inside_the_move_of_main_leaves_no_lock(project):
