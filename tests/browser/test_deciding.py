@@ -223,5 +223,5 @@ def test_a_protected_change_says_why_it_is_held_and_a_neglected_queue_is_run(pag
     page.click("text=Land now")
     expect(page.locator("#attention li")).to_contain_text("a.txt")
     expect(page.locator("#attention .tag")).to_have_text("Review")
-    expect(page.locator("#queue .count")).to_have_text("0 waiting · 1 landed")
+    expect(page.locator("#queue .count").first).to_have_text("0 waiting · 1 landed")
     assert git(folder, "show", "main:b.txt") == "new\n"
