@@ -38,6 +38,11 @@ def decode_text(data: bytes) -> str:
     return data.decode(json.detect_encoding(data))
 
 
+def as_text(value: object) -> str:
+    """A string as it is, and any other JSON data as JSON."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
 def storable(text: str, limit: int) -> str:
     """Make any text fit to store: no lone surrogates, and the middle cut beyond `limit`."""
     if len(text) > limit:

@@ -1,12 +1,11 @@
 """The words that a model is sent, and how many of them fit. No I/O."""
 
-import json
 import string
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from swarm._util.secrets import mask
-from swarm._util.validation import storable
+from swarm._util.validation import as_text, storable
 from swarm.agents.client import ChatMessage
 from swarm.agents.definitions import AgentProfile, AgentRequest, Personality, Role
 from swarm.agents.errors import PromptTooLong
@@ -102,13 +101,13 @@ def task_message(agent: Agent, task: Task, results: Mapping[str, Any], instructi
     tokens = tokens_left(agent, instruction)
     ask = [task.description or f"Do this {task.task_type} task."]
     ask += [
-        f"{key}: {_as_text(value)}" for key, value in task.payload.items() if key != "output_schema"
+        f"{key}: {as_text(value)}" for key, value in task.payload.items() if key != "output_schema"
     ]
     for note in task.notes:
         if note.question:
             ask.append(f"Question: {note.question}")
         ask.append(f"Note: {note.text}")
-    texts = {name: mask(_as_text(_without_metadata(result))) for name, result in results.items()}
+    texts = {name: mask(as_text(_without_metadata(result))) for name, result in results.items()}
     limit = max(map(len, texts.values()), default=0)
     while True:
         shown = [f"Result of {name}:\n{storable(text, limit)}" for name, text in texts.items()]
@@ -129,7 +128,3 @@ def _without_metadata(result: Any) -> Any:
     """Only the text of another agent's result, since its ids and counts are no use to a model."""
     by_agent = isinstance(result, dict) and {"execution_id", "text", "vote"} <= result.keys()
     return result["text"] if by_agent else result
-
-
-def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -9,7 +9,7 @@ from pathlib import Path
 from swarm._queries import finding
 from swarm._rules import transitions
 from swarm._util.secrets import mask
-from swarm._util.validation import storable
+from swarm._util.validation import as_text, storable
 from swarm.task import Task
 from swarm.task_board import TaskBoard
 
@@ -76,7 +76,7 @@ def as_prompt(board: TaskBoard, task: Task) -> str:
     results = board.dependency_results(task).items()
     unfinished = board.dependency_failures(task).items() if task.wait_for == "ended" else ()
     sections = {
-        "Data": [_text(task.payload)] if task.payload else [],
+        "Data": [as_text(task.payload)] if task.payload else [],
         "The plan that it comes from": [plan] if plan else [],
         "Resources reserved for it": [f"- {name}" for name in task.resources],
         "Results of the tasks that it waited for": [_entry(*pair) for pair in results],
@@ -115,10 +115,5 @@ def _how_to_finish(board: TaskBoard, task: Task) -> list[str]:
 
 def _entry(name: str | None, value: object) -> str:
     """One list item. Later lines are indented, so that they cannot be mistaken for a heading."""
-    return f"- {name or 'someone'}: {storable(mask(_text(value)), _ENTRY_LENGTH)}".replace(
-        "\n", "\n  "
-    )
-
-
-def _text(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    text = storable(mask(as_text(value)), _ENTRY_LENGTH)
+    return f"- {name or 'someone'}: {text}".replace("\n", "\n  ")
