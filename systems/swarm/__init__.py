@@ -13,7 +13,7 @@ if sys.platform == "win32":
 from swarm._operations.posting import Posted
 from swarm._operations.pruning import Retention
 from swarm._operations.steps import Step
-from swarm._queries.pauses import Pause
+from swarm._queries.limits import Pause
 from swarm._rules.limits import Limit
 from swarm._rules.schedules import Schedule
 from swarm._storage import Presence, Pruned

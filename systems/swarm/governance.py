@@ -6,9 +6,8 @@ from typing import Any
 from swarm._operations import governing, steering
 from swarm._operations.governing import AUDIT, Approver
 from swarm._queries import authorization, finding
-from swarm._queries.authorization import ACTIONS, STANDINGS
-from swarm._rules import permissions, transitions
-from swarm._rules.permissions import Decision, Maturity, Standing, Verdict
+from swarm._queries.authorization import ACTIONS, STANDINGS, Decision, Maturity, Standing, Verdict
+from swarm._rules import transitions
 from swarm._storage import Message, Transaction, View
 from swarm._util.validation import check_name, storable
 from swarm.errors import InvalidInput, InvalidState, NotFound, PermissionDenied
@@ -89,11 +88,11 @@ class Governance:
         self, agent_id: str, maturity: str | None, *, by: str | None = None
     ) -> Standing:
         """Fix an agent's level, whatever its outcomes. None lets its confidence decide again."""
-        level = None if maturity is None else permissions.maturity_of(maturity)
+        level = None if maturity is None else authorization.maturity_of(maturity)
 
         def change(txn: Transaction) -> Standing:
             old = _require(txn, agent_id)
-            new_level = level or permissions.earned_level(old.confidence)
+            new_level = level or authorization.earned_level(old.confidence)
             new = old.model_copy(update={"maturity": new_level, "pinned": level is not None})
             return governing.save_standing(txn, old, new, by=_person(by))
 
@@ -144,7 +143,7 @@ class Governance:
         An action of the level "supervised" needs a person's approval for agents of that level.
         """
         check_name(action, "an action")
-        level = permissions.maturity_of(maturity).value
+        level = authorization.maturity_of(maturity).value
 
         def change(txn: Transaction) -> None:
             if txn.record(ACTIONS, action) != {"maturity": level}:
@@ -158,7 +157,7 @@ class Governance:
         """The table: each action, with the least level that may take it."""
 
         def table(view: View) -> dict[str, Maturity]:
-            names = [*permissions.BUILT_IN_ACTIONS, *sorted(view.records(ACTIONS))]
+            names = [*authorization.BUILT_IN_ACTIONS, *sorted(view.records(ACTIONS))]
             return {
                 name: level for name in names if (level := authorization.least_level(view, name))
             }

@@ -14,7 +14,6 @@ from swarm._operations import (
     handover,
     holding,
     limiting,
-    pausing,
     posting,
     pruning,
     scheduling,
@@ -27,13 +26,13 @@ from swarm._operations.posting import Posted
 from swarm._operations.pruning import Retention
 from swarm._operations.steering import Remark
 from swarm._operations.steps import Step
-from swarm._queries import failures, finding, limits, pauses, readiness
+from swarm._queries import attention, finding, limits, readiness, standstill
+from swarm._queries.attention import FailureGroup
+from swarm._queries.authorization import Decision
 from swarm._queries.claims import Claimant
-from swarm._queries.failures import FailureGroup
-from swarm._queries.pauses import Pause
+from swarm._queries.limits import Pause
 from swarm._rules import schedules
 from swarm._rules.limits import Limit
-from swarm._rules.permissions import Decision
 from swarm._rules.schedules import Schedule
 from swarm._rules.transitions import DEFAULT_CLAIM_TIMEOUT, MAX_ERROR_LENGTH
 from swarm._storage import (
@@ -237,16 +236,16 @@ class TaskBoard:
         """Allow no new claims: on the board, of some `types`, or by one agent. Running work goes
         on. False if all of that was paused already."""
         kinds = None if types is None else names(types)
-        return self._store.write(lambda txn: pausing.pause(txn, kinds, agent_id, reason))
+        return self._store.write(lambda txn: limiting.pause(txn, kinds, agent_id, reason))
 
     def unpause(self, *, types: Names | None = None, agent_id: str | None = None) -> bool:
         """Lift the pause that was made with these arguments, and no other. False if none was."""
         kinds = None if types is None else names(types)
-        return self._store.write(lambda txn: pausing.unpause(txn, kinds, agent_id))
+        return self._store.write(lambda txn: limiting.unpause(txn, kinds, agent_id))
 
     def pauses(self) -> list[Pause]:
         """What is paused, oldest first."""
-        return self._store.read(pauses.pauses)
+        return self._store.read(limits.pauses)
 
     # Claiming
 
@@ -508,7 +507,7 @@ class TaskBoard:
         Returns the ids of those revived. It commits 500 at a time, so that workers go on.
         """
         if task_ids is None:
-            tasks = failures.failed_tasks(self._store, parent_id, types, error)
+            tasks = attention.failed_tasks(self._store, parent_id, types, error)
         elif parent_id is types is error is None:
             tasks = iter(finding.each(self._store, names(task_ids)))
         else:
@@ -586,7 +585,7 @@ class TaskBoard:
     def dependency_failures(self, task: Task) -> dict[str, str]:
         """By id, the errors of the FAILED tasks that `task` waits for, and "cancelled" for the
         CANCELLED. With `wait_for="ended"`, these and the results cover all that it waited for."""
-        return failures.errors_among(finding.awaited_by(self._store, task))
+        return attention.errors_among(finding.awaited_by(self._store, task))
 
     def failures(
         self, *, parent_id: str | None = None, types: Names | None = None, error: str | None = None
@@ -596,7 +595,7 @@ class TaskBoard:
         `parent_id` takes in all below that parent. `error` is part of the error's text, in any
         letter case, or the `cause` of a group.
         """
-        return failures.by_cause(failures.failed_tasks(self._store, parent_id, types, error))
+        return attention.by_cause(attention.failed_tasks(self._store, parent_id, types, error))
 
     def get_pending(self, types: Names | None = None, *, labels: Names | None = None) -> list[Task]:
         """What can be claimed now, lapsed claims included, most urgent first."""
@@ -664,7 +663,7 @@ class TaskBoard:
 
         def explain(view: View) -> str:
             task = finding.require(view, task_id)
-            return steps.why(view, task) or readiness.why(view, task)
+            return steps.why(view, task) or standstill.explain(view, task)
 
         return self._store.read(explain)
 

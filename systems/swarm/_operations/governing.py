@@ -6,9 +6,7 @@ from contextlib import suppress
 from typing import NamedTuple, Self
 
 from swarm._queries import authorization
-from swarm._queries.authorization import STANDINGS
-from swarm._rules import permissions
-from swarm._rules.permissions import Decision, Maturity, Standing
+from swarm._queries.authorization import STANDINGS, Decision, Maturity, Standing
 from swarm._storage import Transaction
 from swarm._util.validation import check_name
 from swarm.errors import InvalidInput
@@ -41,14 +39,14 @@ def audit_stream(agent_id: str) -> str:
 
 def register(txn: Transaction, agent_id: str, maturity: str | None = None) -> Standing:
     """`Governance.register`, as part of a larger transaction."""
-    level = Maturity.STUDENT if maturity is None else permissions.maturity_of(maturity)
+    level = Maturity.STUDENT if maturity is None else authorization.maturity_of(maturity)
     old = authorization.standing_of(txn, check_name(agent_id, "an agent id"))
     if old and (maturity is None or old.pinned or old.registered_as is level):
         return old
     start = {
         "maturity": level,
         "registered_as": level,
-        "confidence": permissions.FIRST_CONFIDENCE[level],
+        "confidence": authorization.FIRST_CONFIDENCE[level],
     }
     if old:
         return save_standing(txn, old, old.model_copy(update=start))
@@ -73,7 +71,7 @@ def record_outcome(
     old = authorization.standing_of(txn, check_name(agent_id, "an agent id"))
     if old is None:
         return None
-    return save_standing(txn, old, permissions.after_outcome(old, success, bool(high_impact)))
+    return save_standing(txn, old, authorization.after_outcome(old, success, bool(high_impact)))
 
 
 def record_task_outcome(txn: Transaction, task: Task, success: bool) -> None:

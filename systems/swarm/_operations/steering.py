@@ -8,7 +8,7 @@ from functools import partial
 from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
-from swarm._operations import inbox, partials, posting, steps
+from swarm._operations import partials, posting, steps
 from swarm._queries import claims, git_work
 from swarm._queries.finding import require
 from swarm._rules import transitions
@@ -238,7 +238,7 @@ def _put(
 def _tell_asker(txn: Transaction, held: Task, new: Task, answer: Remark) -> None:
     question, text = (storable(t or "", _QUOTED_LENGTH) for t in (held.hold_reason, answer.text))
     content = f"{held.task_id!r} is {new.status}.\nYou asked: {question}\nThe answer: {text}"
-    inbox.send_response(txn, answer.author or "someone", held.held_by or "", content)
+    send_response(txn, answer.author or "someone", held.held_by or "", content)
 
 
 def _unfinished_below(view: View, parent_id: str) -> list[Row]:
@@ -251,3 +251,15 @@ def _unfinished_below(view: View, parent_id: str) -> list[Row]:
                 parents.append(row.task_id)
                 rows.append(row)
     return [row for row in rows if row.status not in ENDED]
+
+
+DIRECTED = "directed"  # the first stream of every post that is not public
+
+
+def inbox_stream(name: str) -> str:
+    return "inbox:" + name
+
+
+def send_response(txn: Transaction, sender: str, to: str, content: str) -> None:
+    body = {"sender": sender, "content": content, "post_type": "response", "to": to, "mentions": []}
+    txn.publish([DIRECTED, inbox_stream(to)], body)

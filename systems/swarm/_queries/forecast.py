@@ -4,8 +4,8 @@ import math
 from itertools import islice
 from typing import NamedTuple
 
-from swarm._queries import claims, readiness, recent, workers
-from swarm._queries.pauses import pauses
+from swarm._queries import claims, history, readiness, workers
+from swarm._queries.limits import pauses
 from swarm._rules.causes import last_setback
 from swarm._storage import Filter, Store, View
 from swarm.task import ENDED, RUNNING, TaskStatus
@@ -98,7 +98,7 @@ def _recent_rate(store: Store, parent_id: str | None) -> _Rate | None:
     now = store.system.time()
     work = [
         change
-        for change in recent.changes(store, _RATE_CHANGES)
+        for change in history.changes(store, _RATE_CHANGES)
         if change.verb in ("claim", "complete", "fail") and now - change.at < _RATE_SECONDS
     ]
     if parent_id is not None:

@@ -2,17 +2,19 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from itertools import filterfalse, islice, product
+from typing import Any, Literal, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
 
 from swarm._rules import resources, transitions
 from swarm._rules.limits import Limit, Rate, StartHistory, rate_of
-from swarm._storage import LIMIT_PATTERNS, LIMITS, USAGE, View
+from swarm._storage import LIMIT_PATTERNS, LIMITS, PAUSES, USAGE, View, pause_scope
 from swarm.errors import InvalidInput
-from swarm.task import RUNNING
+from swarm.task import RUNNING, Task
 
 _log = logging.getLogger("swarm")
 _usage_readers: list[TypeAdapter[StartHistory]] = []  # made on first use, which takes milliseconds
@@ -145,3 +147,178 @@ def in_use(view: View) -> list[ResourceUse]:
             )
             found.append(use)
     return found
+
+
+class Grant(NamedTuple):
+    """The task may be claimed, once the claims in `displaced` (sequence numbers) are ended."""
+
+    slots: dict[str, int]
+    displaced: list[int]
+
+
+class Taken(NamedTuple):
+    """A refusal: `resource` is or overlaps `held`, and its `holders` leave no room."""
+
+    resource: str
+    held: str
+    holders: list[int]
+    limit: Limit | None = None
+
+
+class TooSoon(NamedTuple):
+    """A refusal: a rate or a rest allows `resource` no start before `until`."""
+
+    resource: str
+    until: float
+    cause: Literal["rate", "rest"]
+    limit: Limit | None
+
+
+class Availability:
+    """Checks tasks' resources against their holders, limits and rests.
+
+    `stands` says whether the claim on the task with a given sequence number is still valid.
+    """
+
+    def __init__(self, view: View, stands: Callable[[int], bool]) -> None:
+        self._view, self._stands = view, stands
+        self.limits = LimitLookup(view)
+        self._usage: dict[str, StartHistory] = {}
+
+    def check(self, task: Task) -> Grant | Taken | TooSoon:
+        grant = self.check_holders(task)
+        if isinstance(grant, Grant) and (self._usage or self._view.has_records(USAGE)):
+            return next(filter(None, map(self.too_soon, task.resources)), grant)
+        return grant
+
+    def check_holders(self, task: Task) -> Grant | Taken:
+        """Like `check`, but ignoring rates and rests."""
+        grant = Grant({}, [])
+        for resource in task.resources:
+            if taken := self._overlapped(task, resource, grant):
+                return taken
+        for resource in task.resources:
+            if taken := self._full(task, resource, grant):
+                return taken
+        return grant
+
+    def usage(self, resource: str) -> StartHistory:
+        """A resource's start history.
+
+        It is cached, so the caller can count its own claims in it.
+        """
+        name = resources.normalized(resource)
+        if name not in self._usage:
+            self._usage[name] = usage_of(self._view, name, self.limits.of(name))
+        return self._usage[name]
+
+    def _overlapped(self, task: Task, resource: str, grant: Grant) -> Taken | None:
+        """Find a holder of a different resource that overlaps this one, whatever the limits."""
+        for neighbour in self._view.holdings.neighbours(resource):
+            for sequence, _ in neighbour.holders:
+                if sequence == task.sequence or sequence in grant.displaced:
+                    continue
+                holder = self._view.task_numbered(sequence)
+                if not (holder and transitions.holds_resources(holder)):
+                    continue
+                if (held := neighbour.among(holder.resources)) is None:
+                    continue
+                if not resources.overlap(resource, held):
+                    break
+                if self._stands(sequence):
+                    return Taken(resource, held, [sequence])
+                grant.displaced.append(sequence)
+        return None
+
+    def _full(self, task: Task, resource: str, grant: Grant) -> Taken | None:
+        limit = self.limits.of(resource)
+        if (room := limit.concurrent if limit else 1) is None:
+            return None
+        occupancy = self._view.holdings.occupancy(resource)
+        leaving = {each for each in (task.sequence, *grant.displaced) if each in occupancy.slots}
+        if (excess := len(occupancy.slots) - len(leaving) - room + 1) > 0:
+            others = sorted(occupancy.slots.keys() - leaving)
+            lapsed = list(islice(filterfalse(self._stands, others), excess))
+            if len(lapsed) < excess:
+                return Taken(resource, resource, sorted({*others} - {*lapsed}), limit)
+            grant.displaced.extend(lapsed)
+            # Reading the holders may have taken in a hand edit that changed them.
+            occupancy = self._view.holdings.occupancy(resource)
+            leaving = occupancy.slots.keys() & {*leaving, *lapsed}
+        if limit:
+            grant.slots[resource] = occupancy.free_slot(leaving)
+        return None
+
+    def too_soon(self, resource: str) -> TooSoon | None:
+        now, limit = self._view.now, self.limits.of(resource)
+        usage = self.usage(resource)
+        # A rest under the name of a pattern's limit is for all that the limit covers.
+        rest = max(usage.resting_until, self.usage(limit.name).resting_until if limit else 0.0)
+        start = usage.next_start(rate, now) if (rate := rate_of(limit)) else now
+        if max(rest, start) <= now:
+            return None
+        return TooSoon(resource, max(rest, start), "rest" if rest >= start else "rate", limit)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pause:
+    """No new claims by `agent_id` of tasks of `task_type`. None is any agent, or any type.
+
+    `owner` is None for a pause made with `pause()`. Otherwise it names the part of swarm that made
+    it, such as a budget, and that alone lifts it.
+    """
+
+    agent_id: str | None = None
+    task_type: str | None = None
+    reason: str | None = None
+    owner: str | None = None
+    since: float = 0.0
+
+    def holds_back(self, task: Task) -> bool:
+        """Whether it keeps the task from every agent that could take it."""
+        return (self.agent_id, self.task_type) in scopes_over(task)
+
+    def __str__(self) -> str:
+        if self.agent_id and self.task_type:
+            what = f"the agent {self.agent_id} is paused for the type {self.task_type!r}"
+        elif self.agent_id:
+            what = f"the agent {self.agent_id} is paused"
+        elif self.task_type:
+            what = f"the type {self.task_type!r} is paused"
+        else:
+            what = "the board is paused"
+        return f"{what}: {self.reason}" if self.reason else what
+
+
+def scopes_over(task: Task) -> Iterator[tuple[str | None, str | None]]:
+    """The agent and the type of each pause that would hold the task back."""
+    return product((None, task.assignee), (None, task.task_type))
+
+
+def pauses(view: View) -> list[Pause]:
+    """The board's pauses, oldest first."""
+    by_governance = (
+        {
+            "agent_id": name,
+            "task_type": None,
+            "reason": data.get("pause_reason"),
+            "owner": "governance",
+        }
+        for name, data in view.paused_standings().items()
+    )
+    found = filter(None, map(parse_pause, [*view.records(PAUSES).values(), *by_governance]))
+    return sorted(found, key=lambda each: (each.since, each.agent_id or "", each.task_type or ""))
+
+
+def parse_pause(data: dict[str, Any] | None) -> Pause | None:
+    """Parse a pause's record. None if there is none, or its agent or type is invalid."""
+    if data is None or (scope := pause_scope(data)) is None:
+        return None
+    reason, owner, since = data.get("reason"), data.get("owner"), data.get("since")
+    return Pause(
+        agent_id=scope[0],
+        task_type=scope[1],
+        reason=reason if isinstance(reason, str) else None,
+        owner=owner if isinstance(owner, str) else None,
+        since=since if isinstance(since, (int, float)) else 0.0,
+    )

@@ -1,21 +1,17 @@
 """What will become of a task if nobody steps in: whether it is stuck, and why it is not running."""
 
-from collections.abc import Iterable, Iterator
-from datetime import UTC, datetime
+from collections import Counter
+from collections.abc import Iterable
 from functools import cache
-from itertools import islice
+from typing import NamedTuple
 
 from swarm._queries import authorization, claims, git_work
-from swarm._queries.availability import Availability, Grant, Taken, TooSoon
+from swarm._queries.authorization import Verdict
 from swarm._queries.claims import Claimant
-from swarm._queries.pauses import pauses, scopes_over
-from swarm._rules import schedules, transitions
-from swarm._rules.causes import error_of, last_setback
-from swarm._rules.permissions import Verdict
-from swarm._storage import SCHEDULES, Graph, Obstacle, Row, View
-from swarm.task import ENDED, RUNNING, WAITING, Task, TaskStatus
-
-_NAMED = 5
+from swarm._queries.limits import Availability, Grant, Taken, pauses, scopes_over
+from swarm._rules import resources, transitions
+from swarm._storage import Graph, Obstacle, Row, View, Wanted
+from swarm.task import RUNNING, Task, TaskStatus
 
 
 def graph_of(view: View, stuck: dict[str, Obstacle] | None = None) -> Graph:
@@ -114,106 +110,56 @@ def put_off_until(view: View, task: Task) -> float:
     return max([transitions.due_at(task), *(refusal.until for refusal in refusals)])
 
 
-def why(view: View, task: Task) -> str:
-    """What keeps the task from running, and then which posts it keeps off the board."""
-    return "; ".join([_cause(view, task), *_posts_prevented(view, task)])
+_MOST_PASSED_OVER = 1000  # tasks that cannot be claimed, each for a reason of its own
 
 
-def _posts_prevented(view: View, task: Task) -> Iterator[str]:
-    if task.unique and task.status in WAITING:
-        yield f"while it waits, a post with the unique key {task.unique!r} adds nothing"
-    if task.status not in ENDED and (name := schedules.name_in(task.task_id)):
-        schedule = view.indexed_record(SCHEDULES, name) or {}
-        if schedule.get("last_task_id") == task.task_id and not schedule.get("overlap"):
-            yield f"the schedule {name!r} skips its ticks until this task ends"
+class Demand(NamedTuple):
+    ready: int  # tasks that could be claimed now, side by side
+    held: dict[str | None, int]  # the number of running tasks, by run id
 
 
-def _cause(view: View, task: Task) -> str:
-    if task.status in ENDED:
-        return (
-            f"it is {task.status}: {error}" if (error := error_of(task)) else f"it is {task.status}"
-        )
-    if task.status is TaskStatus.HELD:
-        return f"it is HELD: {task.hold_reason or 'no reason was given'}"
-    if transitions.is_landing(task):
-        return f"its work is handed in: {task.progress.message if task.progress else 'landing'}"
-    if task.status in RUNNING:
-        if why := claims.why_abandoned(view, task):
-            return f"{why}, and the next claim takes it over"
-        return f"it is claimed by {task.claimed_by} until {moment(transitions.due_at(task))}"
-    reasons = list(_hindrances(view, task))
-    paused = [  # other agents may take it, but none may be running
-        str(each)
-        for each in pauses(view)
-        if each.agent_id and not task.assignee and each.task_type in (None, task.task_type)
-    ][:_NAMED]
-    if paused and not reasons:
-        return f"it is ready to be claimed, but {'; '.join(paused)}"
-    return "; ".join(reasons + paused) or "nothing: it is ready to be claimed"
+def demand(view: View, agent_id: str, wanted: Wanted, most: int) -> Demand:
+    """Count up to `most` claimable tasks. It reads few more, however long the backlog is."""
+    availability = availability_in(view)
+    counted: Counter[str] = Counter()  # slots that the tasks counted so far would take
 
+    def is_permitted(task: Task) -> bool:
+        if not task.action:
+            return True
+        return authorization.decide(view, agent_id, task.action).verdict is not Verdict.BLOCKED
 
-def _hindrances(view: View, task: Task) -> Iterator[str]:
-    graph = graph_of(view)
-    how = " to end, in any way" if task.wait_for == "ended" else ""
-    row = view.row_at(task.sequence)
-    obstacle = graph.obstacle(row) if row else None
-    named_below = obstacle.row.task_id if obstacle and obstacle.row else None
-    unmet = (other for other in graph.unmet_dependencies(task) if other != named_below)
-    if named := list(islice(unmet, _NAMED)):
-        states = [f"{other!r} ({_state(view.row(other))})" for other in named]
-        more = sum(1 for _ in unmet)
-        yield f"it waits for {', '.join(states)}" + (f" and {more} more" if more else "") + how
-    if graph.waits_for_children(task):
-        counts = view.counts(parent := task.after_children_of)
-        done = ENDED if task.wait_for == "ended" else {TaskStatus.COMPLETED}
-        left = sum(count for status, count in counts.items() if status not in done)
-        yield f"it waits for {left} of the children of {parent!r}{how}"
-    if obstacle:
-        yield f"it is stuck behind {_describe(obstacle)}"
-    if (due := transitions.due_at(task)) > view.now:
-        cause = "delayed" if due == task.run_at else "backing off (delayed)"
-        setback = last_setback(task) if due != task.run_at else None
-        yield f"it is {cause} until {moment(due)}" + (f", after {setback}" if setback else "")
-    if task.resources and not isinstance(refusal := availability_in(view).check(task), Grant):
-        yield _explain(view, refusal)
-    yield from (str(each) for each in pauses(view) if each.holds_back(task))
-    if task.assignee:
-        yield f"it is reserved for its assignee, {task.assignee}"
-    if task.action:
-        yield f"it needs an agent that is allowed the action {task.action!r}"
+    def lacking(task: Task) -> str | None:
+        if not isinstance(answer := availability.check(task), Grant):
+            return answer.resource
+        for name in map(resources.normalized, task.resources):
+            limit = availability.limits.of(name)
+            room = limit.concurrent if limit else 1
+            taken = counted[name] + len(view.holdings.occupancy(name).slots)
+            if counted[name] and room is not None and taken >= room:
+                return name
+        return None
 
-
-def _explain(view: View, refusal: Taken | TooSoon) -> str:
-    needs, limit = f"it needs the resource {refusal.resource!r}", refusal.limit
-    if isinstance(refusal, TooSoon):
-        when = f"{moment(refusal.until)} (in {refusal.until - view.now:,.1f} s)"
-        if limit and refusal.cause == "rate":
-            return f"{needs}, whose rate limit of {limit.rate} allows no start until {when}"
-        return f"{needs}, which is resting until {when}"
-    rows = filter(None, map(view.row_at, refusal.holders[:_NAMED]))
-    holders = ", ".join(repr(row.task_id) for row in rows)
-    if limit is None:
-        return f"{needs}, and {holders} holds {refusal.held!r}"
-    if (more := len(refusal.holders) - _NAMED) > 0:
-        holders += f" and {more} more"
-    return f"{needs}, whose limit of {limit.concurrent} at once leaves no slot (held by {holders})"
-
-
-def _describe(obstacle: Obstacle) -> str:
-    if obstacle.row and obstacle.row.status in RUNNING:
-        return f"{obstacle.row.task_id!r}, whose landing waits"
-    if obstacle.row and obstacle.kind == "review":
-        return f"{obstacle.row.task_id!r}, which keeps its resources while it awaits review"
-    if obstacle.row:
-        return f"{obstacle.row.task_id!r}, which is {obstacle.row.status}"
-    if obstacle.kind == "cycle":
-        return "a cycle of dependencies"
-    return "a task that is missing or damaged"
-
-
-def _state(row: Row | None) -> str:
-    return row.status if row else "missing"
-
-
-def moment(seconds: float) -> str:
-    return datetime.fromtimestamp(min(seconds, 2.5e11), UTC).strftime("%Y-%m-%d %H:%M:%S UTC")
+    running = list(view.running())
+    held = Counter(task.run_id for task in running)
+    ours = [task for task in running if (row := view.row_at(task.sequence)) and wanted.matches(row)]
+    abandoned = sum(map(is_permitted, claimable(view, ours)))
+    if (allowed := view.unless_paused(wanted)) is None:
+        return Demand(abandoned, held)
+    search, ready, passed_over = view.search(allowed), 0, 0
+    for row in search.unfinished():
+        if row.is_blocked or ready == most or passed_over == _MOST_PASSED_OVER:
+            break
+        if row.status in RUNNING or (task := view.task_at(row)) is None:
+            continue
+        if not row.is_ready and transitions.due_at(task) > view.now:
+            break  # only later and blocked ones follow
+        if not is_permitted(task):
+            search.skip_alike(row)
+        elif resource := lacking(task):
+            search.skip_needing(row, resource)
+        else:
+            counted.update(map(resources.normalized, task.resources))
+            ready += 1
+            continue
+        passed_over += 1
+    return Demand(abandoned + ready, held)

@@ -1,13 +1,19 @@
 """Searching tasks by their words, for the command line, the MCP server and the dashboard."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
 
 from pydantic_core import to_json
 
+from swarm._queries import claims, readiness
+from swarm._rules import causes, transitions
 from swarm._rules.titles import inputs_of, label
+from swarm._storage import Filter, Row, Store, View
 from swarm._util.validation import storable
-from swarm.task import Task
+from swarm.task import Task, TaskStatus
 
 _NUMBER = re.compile(r"([\w.]+=)?-?\d+(\.\d+)?").fullmatch
 _ID_PREFIX = 4  # so many digits may be the part of an id that someone has copied
@@ -67,3 +73,86 @@ def _in_text(word: str) -> re.Pattern[str]:
 def _in_names(word: str) -> re.Pattern[str]:
     is_short_number = word.isdecimal() and len(word) < _ID_PREFIX
     return re.compile(rf"(?<![^\W_]){word}(?![^\W_])" if is_short_number else re.escape(word))
+
+
+_ROWS_A_STEP, _ROWS_A_CALL, _FILES_A_CALL = 500, 20_000, 2000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Criteria:
+    """What to filter tasks by. All that are given must match. `cause` is that of a task's error."""
+
+    statuses: Collection[TaskStatus] = ()
+    task_type: str | None = None
+    parent_id: str | None = None
+    label: str | None = None
+    words: str | None = None
+    cause: str | None = None
+
+
+class Scan:
+    """A bounded part of a walk from the task before the sequence number `before` to the oldest.
+
+    Once `tasks` is exhausted or `count` has returned, `next` is the `before` with which to go on,
+    or None at the end.
+    """
+
+    def __init__(self, store: Store, criteria: Criteria, before: int = 0) -> None:
+        self._store, self._criteria = store, criteria
+        self._filter = Filter(
+            criteria.statuses or None,
+            [criteria.task_type] if criteria.task_type else None,
+            [criteria.label] if criteria.label else (),
+            criteria.parent_id or None,
+        )
+        self.next: int | None = before
+
+    def tasks(self) -> Iterator[Task]:
+        has_words, cause, opened = matcher(self._criteria.words), self._criteria.cause, 0
+        for rows, files in self._steps():
+            with self._store.faults():
+                for task in filter(None, map(files.task_at, rows)):
+                    if has_words(task) and (not cause or _cause_of(task) == cause):
+                        yield task
+            opened += len(rows)
+            if opened >= _FILES_A_CALL:
+                return
+
+    def count(self) -> int:
+        if self._criteria.words or self._criteria.cause:
+            return sum(1 for _ in self.tasks())
+        return sum(len(rows) for rows, _ in self._steps())
+
+    def _steps(self) -> Iterator[tuple[list[Row], View]]:
+        """The rows that pass the filter, with a view from which to read their files."""
+        for _ in range(_ROWS_A_CALL // _ROWS_A_STEP):
+            if self.next is None:
+                return
+            rows, files = self._store.read(partial(self._step, before=self.next))
+            self.next = rows[-1].sequence if len(rows) == _ROWS_A_STEP else None
+            yield list(filter(self._filter.matches, rows)), files
+
+    def _step(self, view: View, before: int) -> tuple[list[Row], View]:
+        return list(islice(view.rows(self._filter, before, backwards=True), _ROWS_A_STEP)), view
+
+
+def states(view: View, tasks: Iterable[Task]) -> list[str]:
+    """Each task's status, or a more exact word for it.
+
+    That is "DIED" if its worker has, "LANDING" in the queue, and "STUCK" until a person steps in.
+    """
+    graph = readiness.graph_of(view)
+
+    def state(task: Task) -> str:
+        row = view.row_at(task.sequence) if task.status is TaskStatus.PENDING else None
+        if row and graph.obstacle(row):
+            return "STUCK"
+        if transitions.is_landing(task):
+            return "LANDING"
+        return "DIED" if claims.has_died(view, task) else task.status
+
+    return list(map(state, tasks))
+
+
+def _cause_of(task: Task) -> str | None:
+    return causes.cause_of(causes.error_of(task)) if task.status is TaskStatus.FAILED else None

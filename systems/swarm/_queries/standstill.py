@@ -1,18 +1,20 @@
 """Why nothing moves: one answer for every wait, for status and for reports."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, Literal, NamedTuple
 
 from swarm._queries import claims, readiness, workers
-from swarm._queries.availability import Grant
-from swarm._queries.pauses import pauses
-from swarm._rules import transitions
-from swarm._storage import Filter, Row, Store, View, presence
-from swarm.task import RUNNING, Task, TaskStatus
+from swarm._queries.limits import Grant, Taken, TooSoon, pauses
+from swarm._rules import schedules, transitions
+from swarm._rules.causes import error_of, last_setback
+from swarm._storage import SCHEDULES, Filter, Obstacle, Row, Store, View, presence
+from swarm.task import ENDED, RUNNING, WAITING, Task, TaskStatus
 
 _FULL_BYTES = 1024 * 1024  # with less than this free, commits are failing or about to
+_NAMED = 5
 _MOST_ROWS = 200  # how many waiting tasks are looked at, and how far upstream
 
 Kind = Literal[
@@ -124,7 +126,7 @@ def _hindrance(view: View, task: Task) -> Standstill | None:
 
 
 def _explained(view: View, task: Task, kind: Kind) -> Standstill:
-    return Standstill(kind, f"{task.task_id!r} waits: {readiness.why(view, task)}", task.task_id)
+    return Standstill(kind, f"{task.task_id!r} waits: {explain(view, task)}", task.task_id)
 
 
 def _unclaimed(task: Task, running: list[Task], runs: list[dict[str, Any]]) -> Standstill:
@@ -146,3 +148,110 @@ def _unclaimed(task: Task, running: list[Task], runs: list[dict[str, Any]]) -> S
     start = "--run-commands`" if task.argv else "...`, or `with app.workers():` in Python"
     text = f"{ready}, and the board has no worker; start one with `swarm worker {start}"
     return Standstill("no_worker", text, task.task_id)
+
+
+def explain(view: View, task: Task) -> str:
+    """What keeps the task from running, and then which posts it keeps off the board."""
+    return "; ".join([_cause(view, task), *_posts_prevented(view, task)])
+
+
+def _posts_prevented(view: View, task: Task) -> Iterator[str]:
+    if task.unique and task.status in WAITING:
+        yield f"while it waits, a post with the unique key {task.unique!r} adds nothing"
+    if task.status not in ENDED and (name := schedules.name_in(task.task_id)):
+        schedule = view.indexed_record(SCHEDULES, name) or {}
+        if schedule.get("last_task_id") == task.task_id and not schedule.get("overlap"):
+            yield f"the schedule {name!r} skips its ticks until this task ends"
+
+
+def _cause(view: View, task: Task) -> str:
+    if task.status in ENDED:
+        return (
+            f"it is {task.status}: {error}" if (error := error_of(task)) else f"it is {task.status}"
+        )
+    if task.status is TaskStatus.HELD:
+        return f"it is HELD: {task.hold_reason or 'no reason was given'}"
+    if transitions.is_landing(task):
+        return f"its work is handed in: {task.progress.message if task.progress else 'landing'}"
+    if task.status in RUNNING:
+        if why := claims.why_abandoned(view, task):
+            return f"{why}, and the next claim takes it over"
+        return f"it is claimed by {task.claimed_by} until {moment(transitions.due_at(task))}"
+    reasons = list(_hindrances(view, task))
+    paused = [  # other agents may take it, but none may be running
+        str(each)
+        for each in pauses(view)
+        if each.agent_id and not task.assignee and each.task_type in (None, task.task_type)
+    ][:_NAMED]
+    if paused and not reasons:
+        return f"it is ready to be claimed, but {'; '.join(paused)}"
+    return "; ".join(reasons + paused) or "nothing: it is ready to be claimed"
+
+
+def _hindrances(view: View, task: Task) -> Iterator[str]:
+    graph = readiness.graph_of(view)
+    how = " to end, in any way" if task.wait_for == "ended" else ""
+    row = view.row_at(task.sequence)
+    obstacle = graph.obstacle(row) if row else None
+    named_below = obstacle.row.task_id if obstacle and obstacle.row else None
+    unmet = (other for other in graph.unmet_dependencies(task) if other != named_below)
+    if named := list(islice(unmet, _NAMED)):
+        states = [f"{other!r} ({_state(view.row(other))})" for other in named]
+        more = sum(1 for _ in unmet)
+        yield f"it waits for {', '.join(states)}" + (f" and {more} more" if more else "") + how
+    if graph.waits_for_children(task):
+        counts = view.counts(parent := task.after_children_of)
+        done = ENDED if task.wait_for == "ended" else {TaskStatus.COMPLETED}
+        left = sum(count for status, count in counts.items() if status not in done)
+        yield f"it waits for {left} of the children of {parent!r}{how}"
+    if obstacle:
+        yield f"it is stuck behind {_describe(obstacle)}"
+    if (due := transitions.due_at(task)) > view.now:
+        cause = "delayed" if due == task.run_at else "backing off (delayed)"
+        setback = last_setback(task) if due != task.run_at else None
+        yield f"it is {cause} until {moment(due)}" + (f", after {setback}" if setback else "")
+    if task.resources and not isinstance(
+        refusal := readiness.availability_in(view).check(task), Grant
+    ):
+        yield _refused(view, refusal)
+    yield from (str(each) for each in pauses(view) if each.holds_back(task))
+    if task.assignee:
+        yield f"it is reserved for its assignee, {task.assignee}"
+    if task.action:
+        yield f"it needs an agent that is allowed the action {task.action!r}"
+
+
+def _refused(view: View, refusal: Taken | TooSoon) -> str:
+    needs, limit = f"it needs the resource {refusal.resource!r}", refusal.limit
+    if isinstance(refusal, TooSoon):
+        when = f"{moment(refusal.until)} (in {refusal.until - view.now:,.1f} s)"
+        if limit and refusal.cause == "rate":
+            return f"{needs}, whose rate limit of {limit.rate} allows no start until {when}"
+        return f"{needs}, which is resting until {when}"
+    rows = filter(None, map(view.row_at, refusal.holders[:_NAMED]))
+    holders = ", ".join(repr(row.task_id) for row in rows)
+    if limit is None:
+        return f"{needs}, and {holders} holds {refusal.held!r}"
+    if (more := len(refusal.holders) - _NAMED) > 0:
+        holders += f" and {more} more"
+    return f"{needs}, whose limit of {limit.concurrent} at once leaves no slot (held by {holders})"
+
+
+def _describe(obstacle: Obstacle) -> str:
+    if obstacle.row and obstacle.row.status in RUNNING:
+        return f"{obstacle.row.task_id!r}, whose landing waits"
+    if obstacle.row and obstacle.kind == "review":
+        return f"{obstacle.row.task_id!r}, which keeps its resources while it awaits review"
+    if obstacle.row:
+        return f"{obstacle.row.task_id!r}, which is {obstacle.row.status}"
+    if obstacle.kind == "cycle":
+        return "a cycle of dependencies"
+    return "a task that is missing or damaged"
+
+
+def _state(row: Row | None) -> str:
+    return row.status if row else "missing"
+
+
+def moment(seconds: float) -> str:
+    return datetime.fromtimestamp(min(seconds, 2.5e11), UTC).strftime("%Y-%m-%d %H:%M:%S UTC")

@@ -1,10 +1,7 @@
 """Agents talk through the board: events between programs, and posts between agents and people."""
 
-from swarm.messaging.bus import EventBus
-from swarm.messaging.posts import Post, PostType
-from swarm.messaging.social import SocialLayer
-from swarm.messaging.subscription import Subscription
-from swarm.messaging.topics import BusRecord, FellBehind, Page
+from swarm.messaging.bus import BusRecord, EventBus, FellBehind, Page, Subscription
+from swarm.messaging.social import Post, PostType, SocialLayer
 
 __all__ = [
     "BusRecord",

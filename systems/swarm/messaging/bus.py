@@ -1,13 +1,321 @@
 """The event bus: ordered publish and subscribe between the processes of one board."""
 
+import fnmatch
+import heapq
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
+from types import TracebackType
+from typing import Any, NamedTuple, Self
 
-from swarm._storage import Transaction, View
-from swarm._util.validation import Duration, check_name
+from swarm._storage import Change, Stop, Store, Transaction, View, Watcher, listing
+from swarm._util.validation import Duration, check_name, listed
+from swarm.errors import InvalidInput, InvalidState, SwarmError
 from swarm.messaging.paging import check_limit, check_seq, check_wait, wait_for
-from swarm.messaging.subscription import SUBSCRIBERS, Place, Subscription
-from swarm.messaging.topics import BusRecord, Page, Selection, Topics, publish
 from swarm.task_board import TaskBoard, store_of
+
+Topics = str | Iterable[str]
+
+TASKS, SOCIAL = "task:", "social:"
+_BUS, _PREFIX, _TOPIC = "bus", "family:", "topic:"
+_SEPARATOR = re.compile("[:./]")
+_STEP = 500  # how many records one snapshot looks at, so that writers do not outrun it
+_CHANGES_STEP = 50
+
+
+@dataclass(frozen=True)
+class BusRecord:
+    """An event as it was published. `seq` rises across the whole board, with gaps."""
+
+    seq: int
+    at: float
+    topic: str
+    event: Any
+
+
+class Page(NamedTuple):
+    """Records, and the `after` that goes on from them. It moves on even if none matched."""
+
+    records: list[BusRecord]
+    after: int
+
+
+class FellBehind(SwarmError):
+    """Messages were pruned before this reader reached them. `through` is the newest of those."""
+
+    code = "fell_behind"
+
+    def __init__(self, message: str, through: int = 0) -> None:
+        super().__init__(message)
+        self.through = through
+
+
+def publish(txn: Transaction, topic: str, event: object, *, durable: bool = True) -> int:
+    """`EventBus.publish`, as part of a larger transaction."""
+    topic = check_name(topic, "a topic")
+    if "*" in topic:
+        raise InvalidInput(f"{topic!r} is a pattern; publish to a topic without a *")
+    if topic.startswith((TASKS, SOCIAL)):
+        raise InvalidInput(
+            f"topics that begin with {TASKS!r} or {SOCIAL!r} are the board's own; "
+            f"choose another name than {topic!r}"
+        )
+    return txn.publish(streams_of(topic), event, durable=durable).seq
+
+
+def streams_of(topic: str) -> list[str]:
+    return [_TOPIC + topic, *_prefix_stream(topic), _BUS]
+
+
+def _prefix_stream(name: str) -> list[str]:
+    prefix, *rest = _SEPARATOR.split(name, maxsplit=1)
+    return [_PREFIX + prefix] if rest else []
+
+
+class Selection:
+    """Some topics and patterns, in which `*` stands for any text."""
+
+    def __init__(self, topics: Topics) -> None:
+        given = [topics] if isinstance(topics, str) else listed(topics, "topics")
+        if not given:
+            raise InvalidInput('name at least one topic, or "*" for all')
+        self.names = sorted({check_name(name, "a topic") for name in given})
+        literal = (re.sub(r"[\[?]", r"[\g<0>]", name) for name in self.names)
+        self._matches = re.compile("|".join(map(fnmatch.translate, literal))).match
+        self._has_patterns = self._has_tasks = False
+        self.streams: set[str] = set()
+        for name in self.names:
+            start, star, _ = name.partition("*")
+            self._has_patterns |= bool(star)
+            self._has_tasks |= start.startswith(TASKS) or (bool(star) and TASKS.startswith(start))
+            self.streams.update((_prefix_stream(start) or [_BUS]) if star else [_TOPIC + name])
+
+    def step(self, view: View, after: int, limit: int | None = None) -> Page:
+        """Some of the records above `after`. All are read once `after` is the view's newest."""
+        sources: list[Iterator[tuple[int, Change | None]]] = [
+            ((seq, None) for seq in view.streams.numbers(stream, after)) for stream in self.streams
+        ]
+        if self._has_tasks:
+            sources.append(_changes(view, after))
+        records: list[BusRecord] = []
+        for seen, (seq, change) in enumerate(heapq.merge(*sources, key=lambda item: item[0])):
+            if seq == after:  # in two of the streams
+                continue
+            if seen >= _STEP or len(records) == limit:
+                return Page(records, after)
+            after = seq
+            if record := self._task_record(change) if change else self._record(view, seq):
+                records.append(record)
+        return Page(records, max(after, view.seq))
+
+    def pruned_through(self, view: View, after: int) -> int:
+        """The newest number pruned from these topics if that is above `after`, or else 0."""
+        floors = [view.pruned_through(listing.CHANGES)] if self._has_tasks else []
+        if not self._has_patterns:
+            floors += map(view.pruned_through, self.streams)
+        elif next(view.streams.numbers(_BUS), after + 1) > after:  # pruning goes oldest first
+            floors += (
+                seq
+                for stream, seq in view.pruned_streams(after).items()
+                if stream.startswith(_TOPIC) and self._matches(stream.removeprefix(_TOPIC))
+            )
+        return max((seq for seq in floors if seq > after), default=0)
+
+    def check_kept(self, view: View, after: int) -> None:
+        if through := self.pruned_through(view, after):
+            raise FellBehind(
+                f"messages on {', '.join(self.names):.200} were pruned, up to number {through}, "
+                f"before this reader saw them; go on after {through}, and prune less eagerly",
+                through,
+            )
+
+    def _record(self, view: View, seq: int) -> BusRecord | None:
+        message = view.message(seq)
+        if message and self._matches(topic := message.streams[0].removeprefix(_TOPIC)):
+            return BusRecord(seq, message.at, topic, message.body)
+        return None
+
+    def _task_record(self, change: Change) -> BusRecord | None:
+        topic = TASKS + change.verb
+        if not self._matches(topic):
+            return None
+        task = change.task.model_dump(mode="json") if change.task else None
+        event = {"task_id": change.task_id, "status": task and task["status"], "task": task}
+        return BusRecord(change.seq, change.at, topic, event)
+
+
+def _changes(view: View, after: int) -> Iterator[tuple[int, Change]]:
+    while after < view.seq:
+        changes, after = listing.changes(view, after, _CHANGES_STEP)
+        yield from ((change.seq, change) for change in changes)
+
+
+SUBSCRIBERS = "subscribers"
+_BUFFERED = 100
+
+
+class Place(NamedTuple):
+    """A reader's position. Records pruned up to `forgone` do not count as missed."""
+
+    after: int
+    forgone: int
+
+    @classmethod
+    def start(cls, view: View, selection: Selection, after: int | None) -> "Place":
+        """The place at which a reader begins. `after=None` is now, and 0 the oldest record kept."""
+        if after is None:
+            return cls(view.seq, 0)
+        return cls(after, 0 if after else selection.pruned_through(view, 0))
+
+    @classmethod
+    def saved(cls, view: View, name: str) -> "Place | None":
+        data = view.record(SUBSCRIBERS, name)
+        if data is None:
+            return None
+        return cls(*(check_seq(data.get(key, 0), f"{key!r} of {name!r}") for key in cls._fields))
+
+    def save(self, txn: Transaction, name: str) -> None:
+        """Store it under `name`. The stored place never moves back, even if processes share it."""
+        old = Place.saved(txn, name)
+        new = Place(*map(max, self, old)) if old else self
+        if new != old:
+            txn.put_record(SUBSCRIBERS, name, new._asdict())
+
+
+class Subscription:
+    """Records in order, for `for` and `async for`. `EventBus.subscribe` makes one.
+
+    It has one reader at a time, though any thread may `close` it. If records were pruned before it
+    reached them, it raises FellBehind once, and can then be read on from the oldest that is kept.
+    """
+
+    def __init__(
+        self, store: Store, selection: Selection, place: Place, name: str | None, timeout: float
+    ) -> None:
+        self.name = name
+        self._store, self._selection, self._timeout = store, selection, timeout
+        self._fetched, self._forgone = place
+        self._delivered = place.after
+        self._buffer: deque[BusRecord] = deque()
+        self._version: bytes | None = None  # of the board, when all of it had been fetched
+        self._closed = Stop()
+
+    def get(self, timeout: Duration | None = None) -> BusRecord | None:
+        """The next record, or None if `timeout` seconds pass or the subscription is closed."""
+        deadline = self._store.system.monotonic() + check_wait(timeout, "timeout")
+        watcher = None
+        while self._is_waiting():
+            if self._version is None or (not watcher and self._version != self._store.version()):
+                self._take(self._fetch())
+            if self._is_caught_up():
+                watcher = watcher or self._watch()
+                if not watcher.wait(deadline - self._store.system.monotonic()):
+                    break
+                self._version = None
+        return self._deliver()
+
+    def ack(self, record: BusRecord | int | None = None) -> None:
+        """Record that all is handled up to `record`, by default the last one delivered.
+
+        The next subscription of this name begins after it.
+        """
+        name = self.name
+        if name is None:
+            raise InvalidState("only a named subscription keeps its place; subscribe with name=")
+        seq = record.seq if isinstance(record, BusRecord) else record
+        place = Place(self._delivered if seq is None else check_seq(seq, "record"), self._forgone)
+        if place.after > self._delivered:
+            raise InvalidInput(f"record {place.after} has not been delivered to {name!r} yet")
+        self._store.write(lambda txn: place.save(txn, name))
+
+    def close(self) -> None:
+        """End the iteration. Nothing is acknowledged by this."""
+        self._closed.set()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> BusRecord:
+        record = self.get(self._timeout)
+        if record is None:
+            raise StopIteration
+        return record
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> BusRecord:
+        """The next record, awaited without a thread. Cancelling the wait loses no record."""
+        import asyncio
+
+        deadline = self._store.system.monotonic() + self._timeout
+        watcher = None
+        while self._is_waiting():
+            if self._version is None or (not watcher and self._version != self._store.version()):
+                self._take(await asyncio.to_thread(self._fetch))
+            if self._is_caught_up():
+                watcher = watcher or self._watch()
+                if not await watcher.wait_async(deadline - self._store.system.monotonic()):
+                    break
+                self._version = None
+        record = self._deliver()
+        if record is None:
+            raise StopAsyncIteration
+        return record
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self.close()
+
+    def _is_waiting(self) -> bool:
+        return not (self._closed.is_set() or self._buffer)
+
+    def _is_caught_up(self) -> bool:
+        return self._version is not None and not self._buffer
+
+    def _watch(self) -> Watcher:
+        return self._store.watch(self._version, stop=self._closed)
+
+    def _fetch(self) -> tuple[Page, bytes | None] | FellBehind:
+        version, after = self._store.version(), self._fetched
+
+        def step(view: View) -> tuple[Page, bytes | None]:
+            self._selection.check_kept(view, max(after, self._forgone))
+            page = self._selection.step(view, after, _BUFFERED)
+            return page, version if page.after >= view.seq else None
+
+        try:
+            return self._store.read(step)
+        except FellBehind as loss:
+            return loss
+
+    def _take(self, fetched: tuple[Page, bytes | None] | FellBehind) -> None:
+        if isinstance(fetched, FellBehind):
+            self._forgone = fetched.through
+            raise fetched
+        (records, self._fetched), self._version = fetched
+        self._buffer.extend(records)
+
+    def _deliver(self) -> BusRecord | None:
+        if self._closed.is_set() or not self._buffer:
+            return None
+        record = self._buffer.popleft()
+        self._delivered = record.seq
+        return record
 
 
 class EventBus:

@@ -4,7 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from swarm import EventBus, InvalidInput, Task
-from swarm.messaging import FellBehind, topics
+from swarm.messaging import FellBehind
+from swarm.messaging.bus import publish
 from swarm.task_board import store_of
 
 TOPICS = ["build", "build:linux", "build:linux:done", "builder:x", "a.b", "aXb", "[ab]?", "日本"]
@@ -47,7 +48,7 @@ def test_patterns_match_each_record_once(bus, wanted, expected):
 def test_pages_cover_a_long_bus_without_gaps(bus, board):
     def fill(txn):
         for number in range(1200):
-            topics.publish(txn, "rare:x" if number % 550 == 0 else "common:x", number)
+            publish(txn, "rare:x" if number % 550 == 0 else "common:x", number)
 
     store_of(board).write(fill)
     seen, after = [], 0
@@ -62,7 +63,7 @@ def test_pages_cover_a_long_bus_without_gaps(bus, board):
 
 def test_an_event_is_undone_with_its_transaction(bus, board):
     def fail(txn):
-        topics.publish(txn, "news", 1)
+        publish(txn, "news", 1)
         raise KeyError
 
     with pytest.raises(KeyError):

@@ -54,7 +54,7 @@ def test_a_bad_pause_is_refused(board, scope):
 
 
 def test_the_board_can_be_paused_when_there_is_room_for_no_other_pause(board, monkeypatch):
-    monkeypatch.setattr("swarm._operations.pausing.MAX_PAUSES", 2)
+    monkeypatch.setattr("swarm._operations.limiting.MAX_PAUSES", 2)
     board.pause(types=["a", "b"])
     with pytest.raises(InvalidInput, match="or pause the board"):
         board.pause(types="c")

@@ -1,7 +1,7 @@
 import pytest
 
 from swarm import Task
-from swarm._queries.demand import demand
+from swarm._queries.readiness import demand
 from swarm._storage import Wanted
 from swarm.task_board import store_of
 
@@ -38,7 +38,7 @@ def test_a_long_backlog_is_not_read_whole(board):
 @pytest.mark.parametrize("was_searched", [False, True])
 @pytest.mark.parametrize("need", [{"resources": ["gpu"]}, {"action": "deploy"}])
 def test_work_behind_a_backlog_that_cannot_start_counts(need, was_searched, board, monkeypatch):
-    monkeypatch.setattr("swarm._queries.demand._MOST_PASSED_OVER", 3)
+    monkeypatch.setattr("swarm._queries.readiness._MOST_PASSED_OVER", 3)
     board.claim(board.post(Task(task_type="other", resources=["gpu"])), "bob")
     board.post_many(Task(task_type="mine", **need) for _ in range(30))
     if was_searched:
