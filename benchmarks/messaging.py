@@ -28,7 +28,7 @@ from benchmarks.measurement import (
 )
 from swarm import EventBus, SocialLayer, TaskBoard
 from swarm._storage.views.transaction import Transaction
-from swarm.messaging import Post, PostType, posts
+from swarm.messaging.social import Post, PostType, send
 from swarm.task_board import store_of
 
 SMALL, BATCH, PAGE, ROUNDS = 1000, 500, 50, 15
@@ -42,7 +42,7 @@ def prepare(run: Run) -> Iterator[dict[int, SocialLayer]]:
             sender="writer", content="@reader, the build is green", post_type=PostType.STATUS
         )
         for _ in range(BATCH):
-            posts.send(txn, post)
+            send(txn, post)
 
     with ExitStack() as stack:
         layers = {}

@@ -9,7 +9,7 @@ from itertools import islice
 
 from swarm._frontend import task_views, truncation
 from swarm._frontend.truncation import PAGE, Data
-from swarm._queries import recent, standstill
+from swarm._queries import history, standstill
 from swarm._storage import Change, logs
 from swarm.errors import WaitTimeout
 from swarm.task import ENDED, Task, TaskStatus
@@ -28,11 +28,11 @@ def changes(
     store = store_of(board)
     start = store.read(lambda view: view.seq)
     if task_id is None:
-        latest = recent.changes(store, count)
+        latest = history.changes(store, count)
     else:
         latest = [change for change in board.history(task_id) if change.verb != "heartbeat"]
     start = max(start, latest[-1].seq) if latest else start
-    later = (list(map(_row, page)) for page in recent.follow(store, start, task_id, PAGE))
+    later = (list(map(_row, page)) for page in history.follow(store, start, task_id, PAGE))
     return list(map(_row, latest[-count:])), later
 
 

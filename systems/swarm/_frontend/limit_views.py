@@ -6,8 +6,7 @@ from itertools import islice
 from swarm._frontend import truncation
 from swarm._frontend.truncation import Data
 from swarm._queries import limits
-from swarm._queries.limits import ResourceUse
-from swarm._queries.pauses import Pause
+from swarm._queries.limits import Pause, ResourceUse
 from swarm._rules.limits import Limit
 from swarm._storage import View
 from swarm.task_board import TaskBoard, store_of

@@ -7,9 +7,8 @@ from itertools import islice
 
 from swarm._frontend import landings, status, task_views
 from swarm._frontend.truncation import PAGE, Data, clip, headline
-from swarm._queries import dependencies, failures, git_work
-from swarm._queries.attention import Need
-from swarm._queries.failures import FailureGroup
+from swarm._queries import attention, dependencies, git_work
+from swarm._queries.attention import FailureGroup, Need
 from swarm._queries.spending import runs_since
 from swarm._rules import causes
 from swarm._rules.titles import title
@@ -40,7 +39,7 @@ def report(
     since = max(now - seconds, 0.0)
     landed = store.read(lambda view: list(git_work.landed_since(view, since, parent_id)))
     waiting = list(status.needs(board, parent_id, TaskStatus.HELD))
-    failed = failures.by_cause(
+    failed = attention.by_cause(
         task
         for task in board.iter_tasks(status=TaskStatus.FAILED, parent_id=parent_id)
         if (task.finished_at or now) >= since

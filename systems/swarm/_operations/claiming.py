@@ -7,11 +7,11 @@ from itertools import islice
 
 from swarm._operations import governing, holding, limiting, pruning, scheduling
 from swarm._queries import authorization
-from swarm._queries.availability import Availability, Grant, Taken, TooSoon
+from swarm._queries.authorization import Decision, Verdict
 from swarm._queries.claims import Claimant, has_died, is_abandoned
+from swarm._queries.limits import Availability, Grant, Taken, TooSoon
 from swarm._rules import resources, transitions
 from swarm._rules.limits import rate_of
-from swarm._rules.permissions import Decision, Verdict
 from swarm._storage import RETENTION, SCHEDULES, USAGE, Row, Search, Transaction, Wanted, presence
 from swarm.task import RUNNING, Task, TaskStatus
 

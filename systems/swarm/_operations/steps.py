@@ -11,7 +11,7 @@ from typing import Any, Literal
 from swarm._operations import holding, partials
 from swarm._operations.holding import Ticket
 from swarm._operations.partials import Partial
-from swarm._queries import readiness
+from swarm._queries import standstill
 from swarm._rules import transitions
 from swarm._storage import Filter, Transaction, View
 from swarm.errors import InvalidState, NotFound
@@ -61,11 +61,11 @@ def why(view: View, task: Task) -> str | None:
     if task.status is TaskStatus.PENDING and (task.not_before or 0.0) > view.now:
         attempt = task.attempts[-1] if task.attempts else None
         if attempt and (attempt.error or "").endswith(SLEEPS):
-            return f"it sleeps until {readiness.moment(transitions.due_at(task))}"
+            return f"it sleeps until {standstill.moment(transitions.due_at(task))}"
     if task.status in RUNNING and (task_ids := awaited(view, task)):
         more = f" and {len(task_ids) - _IDS_SHOWN:,} more" if len(task_ids) > _IDS_SHOWN else ""
         named = ", ".join(map(repr, task_ids[:_IDS_SHOWN]))
-        return f"{readiness.why(view, task)}, and waits for its subtasks {named}{more}"
+        return f"{standstill.explain(view, task)}, and waits for its subtasks {named}{more}"
     return None
 
 

@@ -3,9 +3,9 @@
 from contextlib import suppress
 from typing import Any
 
-from swarm._operations import pausing
+from swarm._operations import limiting
 from swarm._operations.spending import add_call
-from swarm._queries.pauses import pauses
+from swarm._queries.limits import pauses
 from swarm._queries.spending import (
     BUDGETS,
     SPENDING,
@@ -113,12 +113,12 @@ def update_pauses(txn: Transaction) -> None:
     for pause in pauses(txn):
         if pause.owner == _PAUSE_OWNER and not stopped.get(pause.agent_id or ""):
             types = [pause.task_type] if pause.task_type else None
-            pausing.unpause(txn, types, pause.agent_id, _PAUSE_OWNER)
+            limiting.unpause(txn, types, pause.agent_id, _PAUSE_OWNER)
     for name, spending in stopped.items():
         if spending and (types := profiles[name].get("capabilities")):
             # A call must be recorded even if there are too many pauses.
             with suppress(InvalidInput):
-                pausing.pause(txn, types, name, why_spent(spending), _PAUSE_OWNER)
+                limiting.pause(txn, types, name, why_spent(spending), _PAUSE_OWNER)
 
 
 def has_room(view: View, agent_id: str, open_calls: list[dict[str, Any]]) -> bool:

@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from swarm._rules.permissions import Maturity, maturity_of
+from swarm._queries.authorization import Maturity, maturity_of
 from swarm._util.validation import as_seconds, check_json, check_name
 from swarm.errors import InvalidInput
 from swarm.task import TaskType

@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 from swarm._storage import Message, Store, View, presence
 from swarm._util.validation import storable
 from swarm.agents import records
-from swarm.messaging.topics import Selection, streams_of
+from swarm.messaging.bus import Selection, streams_of
 
 _KEPT, _SHOWN, _TEXT, _EVENTS_READ = 64, 6, 4000, 1000
 _ENDINGS = {streams_of(topic)[0] for topic in (records.COMPLETE, records.ERROR)}

@@ -6,8 +6,8 @@ from typing import Any
 
 from swarm._operations import governing
 from swarm._queries import authorization
+from swarm._queries.authorization import Verdict
 from swarm._rules import transitions
-from swarm._rules.permissions import Verdict
 from swarm._storage import Store, View
 from swarm._util.validation import check_count, check_name, names
 from swarm.agents.definitions import AgentProfile

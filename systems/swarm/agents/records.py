@@ -17,7 +17,7 @@ from swarm.agents.client import ChatRequest, Usage
 from swarm.agents.definitions import Definition, Model
 from swarm.agents.profiles import read
 from swarm.agents.prompt import estimate_tokens
-from swarm.messaging.topics import publish, streams_of
+from swarm.messaging.bus import publish, streams_of
 
 EXECUTIONS, EPISODES = "executions", "episodes"
 RUNNING = "running"

@@ -8,7 +8,7 @@ import click
 from swarm._frontend import task_views, truncation
 from swarm._frontend.filters import types
 from swarm._frontend.truncation import Data
-from swarm._queries.failures import FailureGroup
+from swarm._queries.attention import FailureGroup
 from swarm._rules.causes import error_of
 from swarm.cli import formatting
 from swarm.cli.call import Call, command

@@ -16,7 +16,7 @@ from swarm._commands.running import Halt, Options, Outcome, run
 from swarm._commands.template import Template
 from swarm._execution.programs import STDOUT
 from swarm._frontend import truncation
-from swarm._queries.failures import by_cause
+from swarm._queries.attention import by_cause
 from swarm._rules.commands import readable, to_stored
 from swarm._util.validation import check_name
 from swarm.app import mapping

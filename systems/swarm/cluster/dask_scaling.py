@@ -12,7 +12,7 @@ from typing import Any
 import distributed
 from distributed.scheduler import WorkerState
 
-from swarm._queries.demand import demand
+from swarm._queries.readiness import demand
 from swarm._storage import Wanted, presence
 from swarm.errors import NotFound, SwarmError
 from swarm.task_board import TaskBoard, store_of

@@ -12,7 +12,7 @@ from swarm._frontend import status
 from swarm._frontend.report import report as board_report
 from swarm._frontend.schedule_views import schedule_row
 from swarm._frontend.truncation import Data, clip, headline, visible
-from swarm._queries import claims, finding, git_work, revisions
+from swarm._queries import claims, finding, git_work, history
 from swarm._queries.attention import (
     CauseGroup,
     RecentFailures,
@@ -163,7 +163,7 @@ def _listed(rows: list[Data]) -> Data:
 
 def _held_at(board: TaskBoard, task: Task) -> float | None:
     is_held = task.status is TaskStatus.HELD
-    return store_of(board).read(partial(revisions.held_at, task=task)) if is_held else None
+    return store_of(board).read(partial(history.held_at, task=task)) if is_held else None
 
 
 def _cause(group: CauseGroup) -> Data:

@@ -18,7 +18,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from swarm._frontend.truncation import Data, clip
-from swarm._queries import browsing, job_rows
+from swarm._queries import job_rows, search
 from swarm._queries.job_rows import JobRow
 from swarm._queries.search import Words
 from swarm._rules import causes, titles
@@ -90,7 +90,7 @@ class Tables:
         values = list(map(_cells, rows))
         names = _columns(dict.fromkeys(chain.from_iterable(values)))
         tasks = [row.task for row in rows]
-        states = store_of(self._board).read(partial(browsing.states, tasks=tasks))
+        states = store_of(self._board).read(partial(search.states, tasks=tasks))
         return {
             "columns": [_column(name, values) for name in names[:_COLUMNS_SHOWN]],
             "columns_left": max(len(names) - _COLUMNS_SHOWN, 0),

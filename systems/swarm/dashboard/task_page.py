@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from swarm._frontend import location, task_views
 from swarm._frontend.truncation import Data, clip, headline
-from swarm._queries import dependencies, revisions
+from swarm._queries import dependencies, history
 from swarm._rules import chunks, decisions, titles, transitions
 from swarm._util.secrets import mask_variables
 from swarm.dashboard import tasks
@@ -154,7 +154,7 @@ def _changes(board: TaskBoard, task: Task, query: TaskQuery) -> Data | None:
         return {"is_replaced": True}
     if query.since is None or query.since == task.revision:
         return None
-    earlier = store_of(board).read(partial(revisions.at_revision, task=task, revision=query.since))
+    earlier = store_of(board).read(partial(history.at_revision, task=task, revision=query.since))
     if earlier is None:
         return {"is_unknown": True}
 
@@ -166,7 +166,7 @@ def _changes(board: TaskBoard, task: Task, query: TaskQuery) -> Data | None:
         "new_notes": len(task.notes) - len(earlier.notes),
         "edits": [
             {"field": name, "before": text(name, before), "after": text(name, after)}
-            for name, (before, after) in revisions.edits(earlier, task).items()
+            for name, (before, after) in history.edits(earlier, task).items()
         ],
     }
 

@@ -7,8 +7,8 @@ from itertools import islice
 from pydantic import BaseModel, ConfigDict, Field
 
 from swarm._frontend.truncation import Data, clip, headline
-from swarm._queries import browsing, finding
-from swarm._queries.browsing import Criteria, Scan
+from swarm._queries import finding, search
+from swarm._queries.search import Criteria, Scan
 from swarm._rules import causes, chunks
 from swarm._rules.decisions import options
 from swarm._rules.titles import spell, title
@@ -75,7 +75,7 @@ def count(board: TaskBoard, query: Query) -> Data:
 
 def mentions(board: TaskBoard, tasks: Sequence[Task], width: int = _NAME_WIDTH) -> list[Data]:
     """What a link to each task shows. The titles can be told apart within `width` characters."""
-    states = store_of(board).read(partial(browsing.states, tasks=tasks))
+    states = store_of(board).read(partial(search.states, tasks=tasks))
     titles = told_apart([headline(title(task)[:_TITLE_READ], _TITLE_READ) for task in tasks], width)
     return [
         {"task_id": task.task_id, "title": clip(text, _TITLE_SENT), "state": state}

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from swarm._queries.failures import by_cause
+from swarm._queries.attention import by_cause
 from swarm.agents import Chunk, IncompleteReply
 from swarm.agents import execute_agent_chat_sync as chat
 from swarm.agents.reply import Reply, split_reasoning
