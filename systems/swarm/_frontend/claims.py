@@ -9,8 +9,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import Context
+from typing import Any
 
-from swarm._frontend import filters, task_views
+from swarm._frontend import task_views
 from swarm._frontend.errors import AlreadyClaimed, NothingLeft, NothingReady
 from swarm._operations import waiting
 from swarm._rules import releases
@@ -49,7 +50,7 @@ def claim(
         if types or labels:
             raise InvalidInput("claim a task by its id, or by types and labels, not both")
         return _claim_named(board, task_id, agent_id, wait, run_id)
-    kinds, labels = filters.types(types), filters.labels(board, labels)
+    kinds, labels = task_views.split_types(types), task_views.split_labels(board, labels)
     deadline = time.monotonic() + wait
     step = 0.0 if drain else wait
     while True:
@@ -78,15 +79,9 @@ def handing_over(board: TaskBoard, task: Task) -> Iterator[None]:
         raise
 
 
-def renew(
-    board: TaskBoard,
-    task_id: str,
-    token: str,
-    progress: float | None = None,
-    message: str | None = None,
-) -> Task:
-    accepted = board.heartbeat(task_id, token=token, progress=progress, message=message)
-    return _task_unless_lost(board, task_id, token, accepted)
+def renew(board: TaskBoard, task_id: str, token: str, **report: Any) -> Task:
+    """`report` is the `progress` and `message` of a heartbeat."""
+    return _task_unless_lost(board, task_id, token, board.heartbeat(task_id, token=token, **report))
 
 
 def complete(board: TaskBoard, task_id: str, token: str, result: object) -> Task:
@@ -112,7 +107,7 @@ def release(
     after: Sequence[str] = (),
 ) -> Task:
     """Give a task back. One that keeps coming back is held instead, since each run may be paid."""
-    needs = filters.task_ids(board, after)
+    needs = task_views.split_unless(board.get, after)
     earlier = releases.counted(task_views.require(board, task_id)).count(None)
     if earlier + 1 < releases.MOST_BY_HOLDER:
         accepted = board.release(task_id, delay, token=token, after=needs, note=note)
@@ -145,18 +140,14 @@ def _has_ended_as(task: Task | None, token: str, status: TaskStatus, result: obj
 
 def _task_unless_lost(board: TaskBoard, task_id: str, token: str, accepted: bool) -> Task:
     task = task_views.require(board, task_id)
-    if not accepted:
-        raise ClaimLost(f"{_explain_loss(task, token)}, and nothing was changed")
-    return task
-
-
-def _explain_loss(task: Task, token: str) -> str:
-    name = repr(task.task_id)
+    if accepted:
+        return task
+    why = f"this token holds no claim on {task_id!r}, which is now {task.status}"
     if task.claim_token == token and task.status is TaskStatus.COMPLETED:
-        return f"this claim has already completed {name}; the first result stands"
-    if task.status in RUNNING:
-        return f"this token is not the claim on {name}; {task.claimed_by} holds it with another"
-    return f"this token holds no claim on {name}, which is now {task.status}"
+        why = f"this claim has already completed {task_id!r}; the first result stands"
+    elif task.status in RUNNING:
+        why = f"this token is not the claim on {task_id!r}; {task.claimed_by} holds it with another"
+    raise ClaimLost(f"{why}, and nothing was changed")
 
 
 def _claim_named(

@@ -25,32 +25,22 @@ _COMMANDS = {
 }
 
 
-def report(
-    board: TaskBoard, seconds: float, parent_id: str | None = None, *, everything: bool = False
-) -> Data:
+def report(board: TaskBoard, seconds: float, everything: bool = False) -> Data:
     """The last `seconds`. `waiting` has all that waits now, however long it has.
 
     Each list has a page of rows, or with `everything` all, and a count of the whole beside it.
     """
     store, limit = store_of(board), None if everything else PAGE
-    task_views.require_parent(board, parent_id)
     landings.recover(board)
     now = store.system.time()
     since = max(now - seconds, 0.0)
-    landed = store.read(lambda view: list(git_work.landed_since(view, since, parent_id)))
-    waiting = list(status.needs(board, parent_id, TaskStatus.HELD))
-    failed = attention.by_cause(
-        task
-        for task in board.iter_tasks(status=TaskStatus.FAILED, parent_id=parent_id)
-        if (task.finished_at or now) >= since
-    )
-    runs = store.read(lambda view: list(runs_since(view, since)))
-    if parent_id is not None:
-        children = {task.task_id for task in board.iter_tasks(parent_id=parent_id)}
-        runs = [run for run in runs if run[0] in children]
-    queue = landings.landed(board, parent_id)
-    completed = board.iter_tasks(status=TaskStatus.COMPLETED, parent_id=parent_id) if queue else ()
-    unchanged = [
+    landed = store.read(lambda view: list(git_work.landed_since(view, since, None)))
+    waiting = list(status.needs(board, None, TaskStatus.HELD))
+    failed_tasks = board.iter_tasks(status=TaskStatus.FAILED)
+    failed = attention.by_cause(task for task in failed_tasks if (task.finished_at or now) >= since)
+    queue = landings.landed(board, None)
+    completed = board.iter_tasks(status=TaskStatus.COMPLETED) if queue else ()
+    unchanged = [  # completed with no commit, and so with no check
         task
         for task in completed
         if (task.finished_at or 0.0) >= since and not (task.argv or git_work.landed_commit(task))
@@ -58,21 +48,21 @@ def report(
     return {
         "since": since,
         "until": now,
-        "counts": task_views.counts(board, parent_id),
+        "counts": task_views.counts(board),
         "landed_count": len(landed),
         "landed": [_landed(board.get(each["task_id"]), each) for each in landed[:limit]],
         "unchanged_count": len(unchanged),
-        "unchanged": list(map(_unchanged, unchanged[:limit])),
-        "given_back": _given_back(board, parent_id, since)[:limit],
+        "unchanged": [_about(task) | {"summary": _summary(task)} for task in unchanged[:limit]],
+        "given_back": _given_back(board, since)[:limit],
         "landing_count": queue.get("landing_count", 0),
         "landing_notes": queue.get("landing_notes", []),
         "waiting_count": len(waiting),
         "waiting": [_waiting(board, *pair) for pair in waiting[:limit]],
         "failed_count": sum(group.count for group in failed),
-        "failed": [_failed(group, parent_id, everything) for group in islice(failed, limit)],
-        "standstill": None if parent_id else status.why_idle(board),
+        "failed": [_failed(group, everything) for group in failed[:limit]],
+        "standstill": status.why_idle(board),
         "resting": status.resting(board),
-        "spent": _total(usage for _, usage in runs),
+        "spent": store.read(lambda view: _total(usage for _, usage in runs_since(view, since))),
         "spending": status.spending(board),
     }
 
@@ -89,14 +79,8 @@ def _landed(task: Task | None, landing: Data) -> Data:
     }
 
 
-def _unchanged(task: Task) -> Data:
-    """A task that was completed with no commit, and so passed no check."""
-    return {
-        "task_id": task.task_id,
-        "title": headline(title(task), 200),
-        "summary": _summary(task),
-        "spent": _spent_on(task),
-    }
+def _about(task: Task) -> Data:
+    return {"task_id": task.task_id, "title": headline(title(task), 200), "spent": _spent_on(task)}
 
 
 def _summary(task: Task) -> str | None:
@@ -107,9 +91,9 @@ def _summary(task: Task) -> str | None:
     return clip(said.strip(), _TEXT_BYTES) if isinstance(said, str) else None
 
 
-def _given_back(board: TaskBoard, parent_id: str | None, since: float) -> list[Data]:
+def _given_back(board: TaskBoard, since: float) -> list[Data]:
     """The errors for which waiting tasks were given back. These outlast the worker's rest."""
-    pending = board.iter_tasks(status=TaskStatus.PENDING, parent_id=parent_id)
+    pending = board.iter_tasks(status=TaskStatus.PENDING)
     summaries: dict[str, list[str]] = defaultdict(list)
     for task in islice(pending, _PENDING_READ):
         last = task.attempts[-1] if task.attempts else None
@@ -122,30 +106,24 @@ def _given_back(board: TaskBoard, parent_id: str | None, since: float) -> list[D
 
 
 def _waiting(board: TaskBoard, task: Task, need: Need) -> Data:
-    behind = (
-        store_of(board).read(lambda view: dependencies.links(view, task, _IDS_SHOWN)).dependents
-    )
-    return {
-        "task_id": task.task_id,
-        "title": headline(title(task), 200),
+    links = store_of(board).read(lambda view: dependencies.links(view, task, _IDS_SHOWN))
+    return _about(task) | {
         "kind": need.kind,
         "why": clip(need.why, 2 * _TEXT_BYTES + 200),
-        "dependents": [each.task_id for each in behind.tasks],
-        "dependents_count": behind.total,
+        "dependents": [each.task_id for each in links.dependents.tasks],
+        "dependents_count": links.dependents.total,
         "commands": [_command(task.task_id, *each.split()) for each in _COMMANDS[need.kind]],
-        "spent": _spent_on(task),
     }
 
 
-def _failed(group: FailureGroup, parent_id: str | None, everything: bool) -> Data:
-    retry = ["swarm", "retry", "--failed", f"--error={group.cause}"]
-    retry += [f"--parent={parent_id}"] if parent_id else []
+def _failed(group: FailureGroup, everything: bool) -> Data:
+    retry = shlex.join(["swarm", "retry", "--failed", f"--error={group.cause}"])
     alone = _command(group.example.task_id, "retry")
     return {
         "cause": group.cause,
         "count": group.count,
         "task_ids": group.task_ids if everything else group.task_ids[:_IDS_SHOWN],
-        "commands": [alone if group.count == 1 else shlex.join(retry)],
+        "commands": [alone if group.count == 1 else retry],
     }
 
 

@@ -1,19 +1,24 @@
-"""How the board is getting on: its counts, the time left, and who waits for whom."""
+"""How the board is getting on: its counts, the time left, and what holds work back."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
+from functools import partial
 from itertools import chain, islice
 
-from swarm._frontend import landings, limit_views, schedule_views, task_views, truncation
-from swarm._frontend.truncation import Data
-from swarm._queries import claims, finding, git_work, standstill, workers
+from swarm._frontend import landings, task_views
+from swarm._frontend.truncation import Data, clip, first, headline
+from swarm._operations import scheduling
+from swarm._queries import claims, finding, git_work, limits, standstill, workers
 from swarm._queries.attention import Need, need_of, undismissed, waiting_landings
 from swarm._queries.forecast import forecast
+from swarm._queries.limits import Pause
 from swarm._queries.spending import Spending, spending_of
 from swarm._rules import transitions
+from swarm._rules.schedules import Schedule
 from swarm.task import ENDED, RUNNING, Task, TaskStatus
 from swarm.task_board import TaskBoard, store_of
 
-_SHOWN = 25
+_SHOWN, _HOLDERS_SHOWN, _SCHEDULES_SHOWN = 25, 3, 3
 _UNSEEN_CAUSES = ("disk", "no_worker", "not_taken", "limit")
 
 
@@ -40,6 +45,9 @@ def status(board: TaskBoard, parent_id: str | None = None) -> Data:
         task_views.row(task) | {"kind": need.kind, "why": _one_line(need.why, 400)}
         for task, need in needs(board, parent_id, TaskStatus.HELD, TaskStatus.FAILED)
     )
+    soonest = (
+        [] if parent_id else store.read(lambda view: scheduling.soonest(view, _SCHEDULES_SHOWN))
+    )
     retention = board.retention()
     return {
         "counts": counts,
@@ -48,16 +56,16 @@ def status(board: TaskBoard, parent_id: str | None = None) -> Data:
         **ahead._asdict(),
         "delayed_because": ahead.delayed_because and _one_line(ahead.delayed_because, 300),
         "standstill": None if parent_id else why_idle(board),
-        "resting": truncation.first(resting(board), 600),
-        "limits": truncation.first(limit_views.limit_rows(board), 700),
-        "pauses": truncation.first(map(limit_views.pause_row, board.pauses()), 600),
-        "schedules": [] if parent_id else schedule_views.upcoming(board),
+        "resting": first(resting(board), 600),
+        "limits": first(limit_rows(board), 700),
+        "pauses": first(map(pause_row, board.pauses()), 600),
+        "schedules": first((schedule_row(board, each) for each in soonest), 800),
         "retention": retention and retention.model_dump(),
         "spending": spending(board),
         "quarantined": len(undismissed(board.quarantined())),
-        "running": truncation.first(islice(running, _SHOWN), 1200 if landed else 3000),
-        "landing": truncation.first(landing, 800),
-        "attention": truncation.first(islice(attention, _SHOWN), 1700),
+        "running": first(islice(running, _SHOWN), 1200 if landed else 3000),
+        "landing": first(landing, 800),
+        "attention": first(islice(attention, _SHOWN), 1700),
         **landed,
     }
 
@@ -91,48 +99,54 @@ def spending(board: TaskBoard) -> Data | None:
     return totals.to_dict() if totals != Spending() else None
 
 
+def limit_rows(board: TaskBoard) -> list[Data]:
+    """Each limit, and each resource that is resting or in use under a pattern. Busy ones first."""
+    uses = store_of(board).read(limits.in_use)
+    listed = {use.resource for use in uses}
+    idle = partial(limits.ResourceUse, holders={}, starts=0, next_start=None, is_resting=False)
+    uses += [idle(resource=it.name, limit=it) for it in board.limits() if it.name not in listed]
+    uses.sort(key=lambda use: (not use.next_start, not use.holders, not use.starts, use.resource))
+    return [
+        {
+            "resource": clip(use.resource, 200),
+            "limit": use.limit and clip(use.limit.name, 200),
+            "concurrent": use.limit and use.limit.concurrent,
+            "rate": use.limit and clip(use.limit.rate, 40),
+            "held": len(use.holders),
+            "holders": dict(islice(use.holders.items(), _HOLDERS_SHOWN)),
+            "starts": use.starts,
+            "next_start": use.next_start,
+            "resting": use.is_resting,
+        }
+        for use in uses
+    ]
+
+
+def pause_row(pause: Pause) -> Data:
+    fields = {name: clip(value, 200) for name, value in asdict(pause).items()}
+    return fields | {"summary": headline(str(pause), 200)}
+
+
+def schedule_row(board: TaskBoard, schedule: Schedule) -> Data:
+    """A schedule's fields, with its task's type in place of the task, and the last one's status."""
+    last = board.get(schedule.last_task_id) if schedule.last_task_id else None
+    return schedule.model_dump(exclude={"task"}) | {
+        "cron": clip(schedule.cron, 200),
+        "task_type": clip(schedule.task.task_type, 80),
+        "last_status": last and last.status.value,
+    }
+
+
 def _running_row(board: TaskBoard, task: Task, now: float) -> Data:
     """A running task's row. It says if the holder is dead or silent, which the status does not."""
     row = task_views.row(task) | {"quiet_seconds": round(now - (task.claimed_at or now))}
     why = store_of(board).read(lambda view: claims.why_abandoned(view, task))
     # A worker that has finished the task and exited since it was read has abandoned nothing.
     if why and board.get(task.task_id) == task:
-        row["abandoned"] = truncation.headline(why, 200)
+        row["abandoned"] = headline(why, 200)
     return row
 
 
 def _one_line(text: str, budget: int = 100) -> str:
     """Its lines joined, since an agent's question may be on any of them."""
-    return truncation.headline(" ".join(text.split()), budget)
-
-
-def tree(board: TaskBoard, task_id: str | None) -> Iterator[Data]:
-    """Rows with a `depth`, each task above those that it waits for. `last` marks the last of
-    siblings, and `repeat` a task that was shown before."""
-    roots = _goals(board) if task_id is None else [task_views.require(board, task_id).task_id]
-    shown: dict[str, Data] = {}
-    stack = [(root, 0, True) for root in reversed(roots)]
-    while stack:
-        name, depth, last = stack.pop()
-        if name in shown:
-            yield shown[name] | {"depth": depth, "last": last, "repeat": True}
-        elif task := board.get(name):
-            shown[name] = task_views.row(task)
-            yield shown[name] | {"depth": depth, "last": last, "repeat": False}
-            below = list(task.depends_on)
-            if parent := task.after_children_of:
-                below += [child.task_id for child in board.iter_tasks(parent_id=parent)]
-            stack += [(other, depth + 1, at == 0) for at, other in enumerate(reversed(below))]
-
-
-def _goals(board: TaskBoard) -> list[str]:
-    """The tasks that nothing waits for."""
-    parents: dict[str, str | None] = {}
-    awaited: set[str] = set()
-    awaited_jobs: set[str] = set()
-    for task in board.iter_tasks():
-        parents[task.task_id] = task.parent_id
-        awaited.update(task.depends_on)
-        if task.after_children_of:
-            awaited_jobs.add(task.after_children_of)
-    return [name for name in parents if name not in awaited and parents[name] not in awaited_jobs]
+    return headline(" ".join(text.split()), budget)

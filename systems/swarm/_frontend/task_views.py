@@ -4,12 +4,11 @@ A task keeps the field names of its file. `cut` lists the fields that are not wh
 """
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 
-from swarm._frontend import filters, location, mail, truncation
+from swarm._frontend import location, mail, truncation
 from swarm._frontend.truncation import CONTEXT_BYTES, PAGE, REPLY_BYTES, Cutter, Data
-from swarm._operations.steps import Step
 from swarm._queries import finding
 from swarm._queries.search import matcher
 from swarm._rules.titles import title
@@ -17,14 +16,10 @@ from swarm.errors import InvalidInput
 from swarm.task import RUNNING, Task
 from swarm.task_board import TaskBoard, store_of
 
-_LISTS = ("depends_on", "resources", "labels", "argv")
 _CUTTERS: dict[str, Cutter] = {
-    "notes": truncation.latest,
-    "attempts": truncation.latest,
-    "steps": truncation.latest,
-    "dependency_results": truncation.fields,
-    "dependency_failures": truncation.fields,
-    **dict.fromkeys(_LISTS, truncation.first),
+    **dict.fromkeys(("notes", "attempts", "steps"), truncation.latest),
+    **dict.fromkeys(("dependency_results", "dependency_failures"), truncation.fields),
+    **dict.fromkeys(("depends_on", "resources", "labels", "argv"), truncation.first),
 }
 # The id and the worktree's path are never cut, and the description of the work is cut last.
 _WEIGHTS = {
@@ -77,13 +72,9 @@ def describe(board: TaskBoard, task_id: str, full: bool = False) -> Data:
     """A task for anyone to look at, with what keeps it from running."""
     facts: Data = {"why": board.why(task_id)}
     if steps := board.steps(task_id):
-        facts["steps"] = [_step(step, full) for step in steps]
+        given = ({k: v for k, v in vars(step).items() if v is not None} for step in steps)
+        facts["steps"] = [step if full else truncation.fields(step, _STEP_BYTES) for step in given]
     return brief(board, require(board, task_id), full, **facts)
-
-
-def _step(step: Step, full: bool) -> Data:
-    facts = {name: value for name, value in vars(step).items() if value is not None}
-    return facts if full else truncation.fields(facts, _STEP_BYTES)
 
 
 def row(task: Task) -> Data:
@@ -102,6 +93,30 @@ def last_holder(task: Task) -> str | None:
     return task.claimed_by or (task.attempts[-1].agent_id if task.attempts else None)
 
 
+def split(values: Iterable[str]) -> list[str]:
+    """Names as people write them: repeated, or joined by commas."""
+    return [name.strip() for value in values for name in value.split(",") if name.strip()]
+
+
+def split_types(given: Iterable[str]) -> list[str] | None:
+    """Each value whole, since a type may contain a comma, and its parts. None means any."""
+    values = list(given)
+    return list(dict.fromkeys([*values, *split(each for each in values if "," in each)])) or None
+
+
+def split_labels(board: TaskBoard, given: Iterable[str]) -> list[str]:
+    return split_unless(lambda label: next(board.iter_tasks(labels=[label]), None), given)
+
+
+def split_unless(exists: Callable[[str], object], given: Iterable[str]) -> list[str]:
+    """Split each value at its commas, unless something has that very name."""
+    return [
+        name
+        for value in given
+        for name in ([value] if "," not in value or exists(value) else split([value]) or [value])
+    ]
+
+
 def listing(
     board: TaskBoard,
     *,
@@ -117,8 +132,8 @@ def listing(
     newest_first: bool = False,
 ) -> Iterator[Task]:
     """The tasks that pass all filters, in posting order, or most urgent first if `ready`."""
-    statuses = [finding.status_of(name) for name in filters.split(status)]
-    kinds, labels = filters.types(types), filters.labels(board, labels)
+    statuses = [finding.status_of(name) for name in split(status)]
+    kinds, labels = split_types(types), split_labels(board, labels)
     tasks: Iterable[Task]
     if not ready:
         tasks = board.iter_tasks(

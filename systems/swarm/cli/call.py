@@ -6,10 +6,10 @@ fails by raising a SwarmError, and may return an exit code.
 
 import os
 import re
+import shlex
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import wraps
 from itertools import pairwise
 from typing import Any
 
@@ -79,6 +79,11 @@ class Call:
     def warn(self, message: str) -> None:
         print(f"swarm: {truncation.visible(message)}", file=sys.stderr, flush=True)
 
+    def warn_of_more(self, data: Data) -> None:
+        """Say how to get what a reply left out. Under --json the reply itself says so."""
+        if data.get("more") and not self.json:
+            self.warn(data["more"])
+
     def unread_notice(self) -> str | None:
         if not (count := self._unread()):
             return None
@@ -140,16 +145,20 @@ def command(
     no_such_option: Callable[[str], str] | None = None,
     **settings: Any,
 ) -> Callable[[Callable[..., int | None]], click.Command]:
-    """Make a command that takes --board and --json. `settings` are those of click's Context."""
+    """Make a command that takes --board and --json. `settings` are those of click's Context.
+
+    A parameter is declared by a click decorator, on the function or else inside `Annotated`, as in
+    `inputs.Agent`. Those of annotations come last, in the order of the signature.
+    """
 
     def decorate(function: Callable[..., int | None]) -> click.Command:
-        @wraps(function)
-        def callback(**options: Any) -> int | None:
-            return function(click.get_current_context().ensure_object(Call), **options)
-
         name, epilog = function.__name__.rstrip("_").replace("_", "-"), "\n".join(examples)
+        callback = click.pass_obj(function)
         made = click.command(name, _Command, epilog=epilog, context_settings=settings)(callback)
-        made.params += common_options()
+        for annotation in function.__annotations__.values():
+            for declare in getattr(annotation, "__metadata__", ()):
+                declare(made)
+        made.params += COMMON_OPTIONS
         made.no_such_option = no_such_option
         if group is not None:
             group.add_command(made)
@@ -159,47 +168,41 @@ def command(
 
 
 def command_group(name: str, help: str) -> click.Group:
-    return click.Group(name, help=help, params=[*common_options()])
+    return click.Group(name, help=help, params=[*COMMON_OPTIONS])
 
 
-def common_options() -> list[click.Option]:
-    """--board and --json, which may come before a command's name or after it."""
+def _set_board(ctx: click.Context, _: click.Parameter, path: str | None) -> None:
+    if path == "":
+        raise click.BadParameter("the path is empty")
+    if path is not None:
+        ctx.ensure_object(Call).board_option = path
 
-    def set_board(ctx: click.Context, _: click.Parameter, path: str | None) -> None:
-        if path == "":
-            raise click.BadParameter("the path is empty")
-        if path is not None:
-            ctx.ensure_object(Call).board_option = path
 
-    def set_json(ctx: click.Context, _: click.Parameter, given: bool) -> None:
-        call, outer = ctx.ensure_object(Call), ctx.meta.get("swarm.json", False)
-        ctx.meta["swarm.json"] = given or outer
-        if given or not isinstance(ctx.command, click.Group):
-            call.json = given or outer  # corrects the guess, if "--json" was another's argument
+def _set_json(ctx: click.Context, _: click.Parameter, given: bool) -> None:
+    ctx.meta["swarm.json"] = given or ctx.meta.get("swarm.json", False)
+    # This corrects the guess made before parsing, if "--json" was another option's value.
+    if given or not isinstance(ctx.command, click.Group):
+        ctx.ensure_object(Call).json = ctx.meta["swarm.json"]
 
-    return [
-        click.Option(
-            ["--board"],
-            type=click.Path(readable=False),
-            callback=set_board,
-            expose_value=False,
-            help="The board. Default: $SWARM_BOARD, else found from this folder.",
-        ),
-        click.Option(
-            ["--json"],
-            is_flag=True,
-            callback=set_json,
-            expose_value=False,
-            help="Reply with JSON only.",
-        ),
-    ]
+
+# These may come before a command's name or after it.
+COMMON_OPTIONS = (
+    click.Option(
+        ["--board"],
+        type=click.Path(readable=False),
+        callback=_set_board,
+        expose_value=False,
+        help="The board. Default: $SWARM_BOARD, else found from this folder.",
+    ),
+    click.Option(
+        ["--json"], is_flag=True, callback=_set_json, expose_value=False, help="Reply in JSON only."
+    ),
+)
 
 
 def shell(*words: str) -> str:
     """A command line to copy."""
-    from shlex import join
-
-    return join(words)
+    return shlex.join(words)
 
 
 def plural(count: int, noun: str) -> str:

@@ -1,12 +1,14 @@
 """The commands of an agent: claim a task, add notes, and finish it."""
 
+from typing import Any
+
 import click
 
 from swarm._frontend import claims, landings, task_views
 from swarm._util.validation import to_seconds
 from swarm.cli import formatting, inputs
 from swarm.cli.call import Call, command, plural
-from swarm.cli.inputs import agent_option, file_option, id_argument, time_option, token_option
+from swarm.cli.inputs import Agent, File, Full, Id, OptionalToken, Text, Token, time_option
 from swarm.errors import InvalidInput
 from swarm.task import Task
 
@@ -23,28 +25,22 @@ landing_wait_option = time_option(
     "swarm claim --agent ada --type code --wait 10m",
     "swarm claim fix-parser --json | jq -r .data.claim_token",
 )
-@id_argument(metavar="[ID]", required=False)
-@agent_option
-@click.option("--type", "-t", "types", multiple=True, help="Only this type. Repeat for several.")
-@click.option("--label", "-l", "labels", multiple=True, help="Only tasks with this label.")
+@inputs.id_argument(metavar="[ID]", required=False)
+@inputs.types_option
+@inputs.labels_option
 @time_option("--wait", default=0, help="Wait this long for a task.")
 @click.option("--drain", is_flag=True, help="Stop waiting as soon as nothing is left.")
 @time_option("--claim-timeout", default=claims.CLAIM_TIMEOUT, help="The claim's life. Default: 4h.")
 @click.option("--worktree", is_flag=True, help="Insist on a git worktree, as where work lands.")
 @click.option("--here", is_flag=True, help="Where work lands: use the linked worktree you are in.")
-@inputs.full_option
 def claim(
     call: Call,
-    task_id: str | None,
-    agent: str | None,
-    types: tuple[str, ...],
-    labels: tuple[str, ...],
-    wait: float,
-    drain: bool,
     claim_timeout: float,
     worktree: bool,
     here: bool,
-    full: bool,
+    agent: Agent,
+    full: Full,
+    **wanted: Any,
 ) -> None:
     """Take a task, with all that the work needs.
 
@@ -53,16 +49,7 @@ def claim(
     """
     call.claim_timeout = to_seconds(claim_timeout, "--claim-timeout", zero=False)
     landings.before_claim(call.board, worktree or here)
-    task = claims.claim(
-        call.board,
-        call.agent(agent),
-        task_id=task_id,
-        types=types,
-        labels=labels,
-        wait=wait,
-        drain=drain,
-        run_id=call.run_id(),
-    )
+    task = claims.claim(call.board, call.agent(agent), run_id=call.run_id(), **wanted)
     with claims.handing_over(call.board, task):
         brief = landings.prepare_work(call.board, task, here, full, worktree)
         data = formatting.with_hint_if_cut(brief)
@@ -74,16 +61,14 @@ def claim(
     """swarm done ID --token TOKEN --result '{"tests": 112}'""",
     "pytest -q | swarm done ID --token TOKEN --result -",
 )
-@id_argument()
-@token_option()
 @click.option("--result", "-r", help="JSON or plain text; - is stdin.")
 @click.option("--result-file", "file", metavar="PATH", help="The result's file.")
 @click.option("--no-change", is_flag=True, help="Where work lands: the task needs no change.")
 @landing_wait_option
 def done(
     call: Call,
-    task_id: str,
-    token: str,
+    task_id: Id,
+    token: Token,
     result: str | None,
     file: str | None,
     no_change: bool,
@@ -94,8 +79,7 @@ def done(
     On a board that lands work, this commits your change, checks it together with the newest main,
     and lands it. After a conflict or a failed check the claim is still yours: mend it, and repeat.
     """
-    text = inputs.text_of(result, file, "the result")
-    value = None if text is None else inputs.result_of(text)
+    value = inputs.result_of(result, file)
     task = landings.done(
         call.board, task_id, token, value, no_change, wait=landing_wait(wait), on_step=call.warn
     )
@@ -104,14 +88,9 @@ def done(
 
 
 @command('swarm fail ID --token TOKEN --error "The API is gone" --final')
-@id_argument()
-@token_option()
 @click.option("--error", "-e", metavar="TEXT", help="What went wrong; - is stdin.")
-@file_option
 @click.option("--final", is_flag=True, help="Do not try again, whatever retries are left.")
-def fail(
-    call: Call, task_id: str, token: str, error: str | None, file: str | None, final: bool
-) -> None:
+def fail(call: Call, task_id: Id, token: Token, error: str | None, file: File, final: bool) -> None:
     """Record a failed attempt. The task is tried again if it has retries left."""
     text = inputs.reason_of(error, file, "--error")
     acknowledge(call, claims.fail(call.board, task_id, token, text, final))
@@ -121,20 +100,18 @@ def fail(
     'swarm release ID --token TOKEN --note "Lexer is done, parser is not" --delay 10m',
     "swarm release ID --token TOKEN --after lexer parser",
 )
-@id_argument()
-@id_argument("more_after", "", nargs=-1)
-@token_option()
+@inputs.id_argument()
+@inputs.id_argument("more_after", "", nargs=-1)
 @click.option("--note", metavar="TEXT", help="For the next holder; - is stdin.")
-@file_option
 @time_option("--delay", default=0, help="Keep it from being claimed for this long.")
 @click.option("--after", multiple=True, metavar="ID...", help="Have it wait for these tasks too.")
 def release(
     call: Call,
     task_id: str,
     more_after: tuple[str, ...],
-    token: str,
+    token: Token,
     note: str | None,
-    file: str | None,
+    file: File,
     delay: float,
     after: tuple[str, ...],
 ) -> None:
@@ -148,18 +125,8 @@ def release(
 @command(
     'swarm note ID "The bug is in the lexer" --token TOKEN', "git diff --stat | swarm note ID -"
 )
-@id_argument()
-@click.argument("text", required=False)
-@file_option
-@token_option(required=False)
-@agent_option
 def note(
-    call: Call,
-    task_id: str,
-    text: str | None,
-    file: str | None,
-    token: str | None,
-    agent: str | None,
+    call: Call, task_id: Id, text: Text, file: File, token: OptionalToken, agent: Agent
 ) -> None:
     """Add a note to a task, for yourself and for later holders."""
     words = inputs.required_text(text, file, "the note")
@@ -169,21 +136,15 @@ def note(
 
 
 @command('swarm heartbeat ID --token TOKEN --progress 0.5 --message "Tests pass"')
-@id_argument()
-@token_option()
 @click.option("--progress", type=click.FloatRange(0, 1), metavar="0..1", help="The share done.")
 @click.option("--message", help="A few words on how it is going.")
-def heartbeat(
-    call: Call, task_id: str, token: str, progress: float | None, message: str | None
-) -> None:
+def heartbeat(call: Call, task_id: Id, token: Token, **report: Any) -> None:
     """Renew a claim, and learn whether you still hold it."""
-    acknowledge(call, claims.renew(call.board, task_id, token, progress, message))
+    acknowledge(call, claims.renew(call.board, task_id, token, **report))
 
 
 @command("swarm context --agent ada")
-@agent_option
-@inputs.full_option
-def context(call: Call, agent: str | None, full: bool) -> None:
+def context(call: Call, agent: Agent, full: Full) -> None:
     """Recall your claims, last notes and unread messages."""
     name = call.agent(agent)
     data = task_views.context(call.board, name, call.run_id(), full)

@@ -7,7 +7,7 @@ import click
 from swarm._frontend import landings, task_views
 from swarm.cli import formatting, inputs
 from swarm.cli.call import Call, command
-from swarm.cli.inputs import file_option, id_argument, revision_option
+from swarm.cli.inputs import File, Id, Revision, Text
 from swarm.cli.task_options import fields_of, new_task_fields, task_options
 from swarm.errors import InvalidInput
 from swarm.task import AUTHOR_FIELDS, Task
@@ -21,22 +21,18 @@ _CLEARABLE = [name for name in AUTHOR_FIELDS if name not in ("task_id", "task_ty
     "swarm add --file brief.md --resource 'src/db/**' --max-retries 2",
     "swarm add --command './reindex.sh 42' --unique reindex:42",
 )
-@click.argument("text", required=False)
-@file_option
 @click.option("--id", "task_id", help="Default: short and random. With one, repeating is harmless.")
 @task_options()
-def add(call: Call, text: str | None, file: str | None, **options: Any) -> None:
+def add(call: Call, text: Text, file: File, **options: Any) -> None:
     """Add a task, and print its id. TEXT describes it; - is stdin."""
     if options["argv"] is None or text is not None or file is not None:
         options["description"] = inputs.required_text(text, file, "the description")
     fields = new_task_fields(options)
     defaults = landings.inherited(call.board, options["parent_id"])
-    task = Task(**defaults | fields)
-    task_id, new = call.board.post_new(task)
+    task_id, new = call.board.post_new(Task(**defaults | fields))
     if not (new or call.json) and options["unique"]:
         call.warn(f"nothing was added: {task_id!r} has that unique key")
-    # A repeat gets the same reply as the first call. Only with --unique does the reply say whether
-    # the task is new.
+    # A repeat gets the same reply as the first call, except with --unique.
     facts = {"new": new} if options["unique"] else {}
     _reply(call, task_views.require(call.board, task_id), task_id, **facts)
 
@@ -46,9 +42,7 @@ def add(call: Call, text: str | None, file: str | None, **options: Any) -> None:
     "swarm edit ID --file brief.md --depends-on schema",
     "swarm edit ID --max-retries 3 --clear assignee",
 )
-@id_argument()
 @click.option("--description", metavar="TEXT", help="The new description; - is stdin.")
-@file_option
 @task_options()
 @click.option("--no-dependencies", is_flag=True, help="Wait for no task, and for no job.")
 @click.option(
@@ -58,22 +52,20 @@ def add(call: Call, text: str | None, file: str | None, **options: Any) -> None:
     metavar="FIELD",
     help="Reset a field, by its name in the task's file. Repeat for more.",
 )
-@revision_option
 def edit(
     call: Call,
-    task_id: str,
-    description: str | None,
-    file: str | None,
+    task_id: Id,
     no_dependencies: bool,
     clear: tuple[str, ...],
-    revision: int | None,
+    file: File,
+    revision: Revision,
     **options: Any,
 ) -> None:
     """Change a task that is pending or held.
 
     The dependencies, labels, resources and variables given replace those that it had.
     """
-    text = inputs.text_of(description, file, "the description")
+    text = inputs.text_of(options["description"], file, "the description")
     changes = fields_of(options | {"description": text})
     for name in {*clear, *(("depends_on", "after_children_of") if no_dependencies else ())}:
         if name in changes:

@@ -1,13 +1,16 @@
 """Tasks and messages as plain text. It is never longer than the JSON that it is made from."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 
-from swarm._frontend import truncation
+from swarm._frontend import task_views, truncation
 from swarm._frontend.truncation import Data
 from swarm._rules.titles import spell
 from swarm.cli.call import Call, shell
+
+# By heading, the key of a row that a column shows, or a function of the row.
+Columns = dict[str, str | Callable[[Data], object]]
 
 _FACTS = (
     *("task_type", "priority", "parent_id", "depends_on", "after_children_of", "labels"),
@@ -66,16 +69,8 @@ def note(data: Data) -> str:
 
 
 def post(data: Data) -> str:
-    where = "".join(
-        f" {word}{data[name]}"
-        for name, word in (
-            ("to", "to "),
-            ("to_task", "on "),
-            ("channel", "in "),
-            ("reply_to", "re #"),
-        )
-        if data.get(name)
-    )
+    words = {"to": "to ", "to_task": "on ", "channel": "in ", "reply_to": "re #"}
+    where = "".join(f" {word}{data[name]}" for name, word in words.items() if data.get(name))
     return entry(f"#{data['seq']} {data.get('sender')}{where}", data.get("content", ""))
 
 
@@ -113,6 +108,19 @@ def lines(rows: Iterable[Sequence[object]]) -> Iterator[str]:
     return ("\t".join(truncation.cells(row)) for row in rows)
 
 
+def cells(columns: Columns, rows: Iterable[Data]) -> list[list[object]]:
+    return [[row[c] if isinstance(c, str) else c(row) for c in columns.values()] for row in rows]
+
+
+def reply_with_page(
+    call: Call, name: str, rows: Iterable[Data], columns: Columns, empty: str, everything: bool
+) -> None:
+    """Reply with as many rows as suit a reply, or with `everything`. In JSON they are `name`."""
+    shown, more = task_views.page(rows, everything=everything)
+    data = {name: shown} | hint_if_more(more)
+    reply_with_table(call, data, list(columns), cells(columns, shown), empty)
+
+
 def reply_with_table(
     call: Call, data: Data, headings: Sequence[str], rows: Sequence[Sequence[object]], empty: str
 ) -> None:
@@ -124,5 +132,4 @@ def reply_with_table(
         call.reply(data, "")
     else:
         call.reply(data, "\n".join(lines(rows)))
-    if data.get("more") and not call.json:
-        call.warn(data["more"])
+    call.warn_of_more(data)

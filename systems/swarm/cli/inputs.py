@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, get_args
 
 import click
 
@@ -20,7 +20,6 @@ from swarm.errors import InvalidInput, SwarmError
 _Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 _COMPLETIONS = 200
-_NO_REASON = "no reason was given"
 
 
 def _complete_id(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
@@ -40,59 +39,68 @@ def time_option(*names: str, **settings: Any) -> _Decorator:
     return click.option(*names, type=parse_seconds, metavar="TIME", **settings)
 
 
-agent_option = click.option(
-    "--agent",
-    metavar="NAME",
-    help="Who you are. Default: $SWARM_AGENT, else the worktree's name, else the user's.",
-)
-file_option = click.option(
-    "--file", "-f", type=click.Path(readable=False), help="Read the text from a file; - is stdin."
-)
-revision_option = click.option(
-    "--revision",
-    type=click.IntRange(0),
-    metavar="N",
-    help="Refuse if the task has changed since you saw it at this revision.",
-)
-full_option = click.option("--full", is_flag=True, help="Cut nothing, however long.")
-all_option = click.option("--all", "everything", is_flag=True, help="Show all, however many.")
+_path, _count = click.Path(readable=False), click.IntRange(1, 10**9)
+_TOKEN = "The token that `swarm claim` gave."
+_AGENT = "Who you are. Default: $SWARM_AGENT, else the worktree's name, else the user's."
+_REVISION = "Refuse if the task has changed since you saw it at this revision."
+
+# The parameters that several commands have. Each goes with the name that its declaration gives it.
+Id = Annotated[str, id_argument()]
+OptionalId = Annotated[str | None, id_argument(metavar="[ID]", required=False)]
+Ids = Annotated[tuple[str, ...], id_argument("task_ids", "[ID]...", nargs=-1)]
+Text = Annotated[str | None, click.argument("text", required=False)]
+File = Annotated[
+    str | None, click.option("--file", "-f", type=_path, help="Read the text from it; - is stdin.")
+]
+Agent = Annotated[str | None, click.option("--agent", metavar="NAME", help=_AGENT)]
+Token = Annotated[str, click.option("--token", required=True, help=_TOKEN)]
+OptionalToken = Annotated[str | None, click.option("--token", help=_TOKEN)]
+Revision = Annotated[
+    int | None, click.option("--revision", type=click.IntRange(0), metavar="N", help=_REVISION)
+]
+Full = Annotated[bool, click.option("--full", is_flag=True, help="Cut nothing, however long.")]
+All = Annotated[bool, click.option("--all", "everything", is_flag=True, help="Leave none out.")]
+Limit = Annotated[
+    int | None, click.option("--limit", "-n", type=_count, metavar="N", help="Show this many.")
+]
+After = Annotated[
+    int,
+    click.option(
+        "--after", type=click.IntRange(0, 2**40 - 1), default=0, metavar="N", help="Go on from N."
+    ),
+]
+
 parent_option = click.option("--parent", "parent_id", metavar="ID", help="Only its children.")
-limit_option = click.option(
-    "--limit", "-n", type=click.IntRange(1, 10**9), metavar="N", help="Show this many."
-)
-after_option = click.option(
-    "--after",
-    type=click.IntRange(0, 2**40 - 1),
-    default=0,
-    metavar="N",
-    help="Go on from an earlier page.",
-)
+types_option = click.option("--type", "-t", "types", multiple=True, help="Only these types.")
+labels_option = click.option("--label", "-l", "labels", multiple=True, help="Only with this label.")
+Parent = Annotated[str | None, parent_option]
+Types = Annotated[tuple[str, ...], types_option]
+# For `**filters`, which go to `task_views.listing`.
+ListFilters = Annotated[
+    Any,
+    click.option("--status", "-s", multiple=True, help="Only these statuses."),
+    click.option("--ready", is_flag=True, help="Only what can be claimed now, most urgent first."),
+    types_option,
+    labels_option,
+    parent_option,
+    click.option("--assignee", metavar="NAME", help="Only those reserved for this agent."),
+    click.option("--claimed-by", metavar="NAME", help="Only those that it holds or finished."),
+    click.option("--search", metavar="TEXT", help="Only those with all these words anywhere."),
+    click.option("--newest-first", is_flag=True, help="Reverse the order."),
+]
+
+agent_option: _Decorator = get_args(Agent)[1]
+file_option: _Decorator = get_args(File)[1]
+revision_option: _Decorator = get_args(Revision)[1]
+full_option: _Decorator = get_args(Full)[1]
+all_option: _Decorator = get_args(All)[1]
+limit_option: _Decorator = get_args(Limit)[1]
 
 
 def list_filters(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Give a command the filters of `task_views.listing`."""
-    options = (
-        click.option("--status", "-s", multiple=True, help="Only this status. Repeat for several."),
-        click.option(
-            "--ready", is_flag=True, help="Only what can be claimed now, most urgent first."
-        ),
-        click.option(
-            "--type", "-t", "types", multiple=True, help="Only this type. Repeat for several."
-        ),
-        click.option("--label", "-l", "labels", multiple=True, help="Only tasks with this label."),
-        parent_option,
-        click.option("--assignee", metavar="NAME", help="Only those reserved for this agent."),
-        click.option("--claimed-by", metavar="NAME", help="Only those that it holds or finished."),
-        click.option("--search", metavar="TEXT", help="Only those with all these words anywhere."),
-        click.option("--newest-first", is_flag=True, help="Reverse the order."),
-    )
-    for option in reversed(options):
+    for option in reversed(get_args(ListFilters)[1:]):
         function = option(function)
     return function
-
-
-def token_option(required: bool = True) -> _Decorator:
-    return click.option("--token", required=required, help="The token that `swarm claim` gave.")
 
 
 def text_of(given: str | None, file: str | None, what: str) -> str | None:
@@ -101,7 +109,8 @@ def text_of(given: str | None, file: str | None, what: str) -> str | None:
         raise InvalidInput(f"give {what} as text or in a file, not both")
     if file is None and given != "-":
         return given
-    return read_file(file if file is not None else "-")
+    path = None if file in (None, "-") else Path(str(file))
+    return read_text(path, remedy="store its path instead").rstrip("\n")
 
 
 def required_text(given: str | None, file: str | None, what: str) -> str:
@@ -113,13 +122,7 @@ def required_text(given: str | None, file: str | None, what: str) -> str:
 
 def reason_of(given: str | None, file: str | None, what: str) -> str:
     """The reason given, or a default. An empty one is refused: it may be an empty pipe."""
-    return _NO_REASON if given is file is None else required_text(given, file, what)
-
-
-def read_file(path: str) -> str:
-    """A file's text, or stdin's for "-", without the line ends at its end."""
-    text = read_text(None if path == "-" else Path(path), remedy="store its path instead")
-    return text.rstrip("\n")
+    return "no reason was given" if given is file is None else required_text(given, file, what)
 
 
 def json_of(text: str, what: str) -> Any:
@@ -131,8 +134,10 @@ def json_of(text: str, what: str) -> Any:
         raise InvalidInput(f"{what} is nested over {MAX_DEPTH} levels deep; flatten it") from None
 
 
-def result_of(text: str) -> Any:
+def result_of(given: str | None, file: str | None) -> Any:
     """Parse a result as JSON, or else keep it as text. An object must be valid JSON."""
+    if (text := text_of(given, file, "the result")) is None:
+        return None
     if re.match(r"""\s*(\[\s*)*\{\s*["']""", text):
         return json_of(text, "the result")
     with suppress(InvalidInput):

@@ -1,6 +1,7 @@
 """Messages between agents and people."""
 
 from dataclasses import asdict
+from typing import Annotated, Any
 
 import click
 
@@ -8,12 +9,12 @@ from swarm._frontend import mail
 from swarm._frontend.truncation import PAGE, Data
 from swarm.cli import formatting, inputs
 from swarm.cli.call import Call, command, command_group
-from swarm.cli.inputs import after_option, agent_option, full_option, limit_option, time_option
+from swarm.cli.inputs import After, Agent, File, Full, Limit, Text, time_option
 from swarm.errors import NotFound
 from swarm.messaging import Post, PostType, SocialLayer
 
 messages = command_group("messages", "Send and read messages.")
-_seq_argument = click.argument("seq", metavar="NUMBER", type=int)
+_Seq = Annotated[int, click.argument("seq", metavar="NUMBER", type=int)]
 
 
 @command(
@@ -22,48 +23,24 @@ _seq_argument = click.argument("seq", metavar="NUMBER", type=int)
     'swarm messages send "Is CI down, @ada?" --channel builds --type question',
     group=messages,
 )
-@click.argument("text", required=False)
-@inputs.file_option
-@agent_option
 @click.option("--to", metavar="NAME", help="Only to this agent or person.")
 @click.option("--to-task", metavar="ID", help="To whoever holds this task, now or later.")
 @click.option("--channel", metavar="NAME", help="In this channel.")
 @click.option("--reply-to", type=int, metavar="NUMBER", help="In answer to that message.")
 @click.option("--type", "post_type", default="status", help=f"One of {', '.join(PostType)}.")
-def send(
-    call: Call,
-    text: str | None,
-    file: str | None,
-    agent: str | None,
-    to: str | None,
-    to_task: str | None,
-    channel: str | None,
-    reply_to: int | None,
-    post_type: str,
-) -> None:
+def send(call: Call, text: Text, file: File, agent: Agent, **envelope: Any) -> None:
     """Send a message, by default to the public feed, and print its number."""
     content = inputs.required_text(text, file, "the message")
-    post = SocialLayer(call.board).post(
-        call.agent(agent), content, post_type, to, reply_to, channel=channel, to_task=to_task
-    )
+    post = SocialLayer(call.board).post(call.agent(agent), content, **envelope)
     call.reply(mail.receipt(post), str(post.seq))
 
 
 @command("swarm messages inbox --agent ada", "swarm messages inbox --wait 10m", group=messages)
-@agent_option
 @click.option("--peek", is_flag=True, help="Leave them unread.")
 @click.option("--all", "everything", is_flag=True, help="Show the latest, read or not.")
 @time_option("--wait", default=0, help="Wait this long for a message.")
-@limit_option
-@full_option
 def inbox(
-    call: Call,
-    agent: str | None,
-    peek: bool,
-    everything: bool,
-    wait: float,
-    limit: int | None,
-    full: bool,
+    call: Call, peek: bool, everything: bool, wait: float, agent: Agent, limit: Limit, full: Full
 ) -> None:
     """Show your unread messages, and mark them as read."""
     name = call.agent(agent)
@@ -80,10 +57,7 @@ def inbox(
 
 @command("swarm messages feed", "swarm messages feed --channel '*' --after 120", group=messages)
 @click.option("--channel", metavar="NAME", help="This channel, or * for all that is public.")
-@after_option
-@limit_option
-@full_option
-def feed(call: Call, channel: str | None, after: int, limit: int | None, full: bool) -> None:
+def feed(call: Call, channel: str | None, after: After, limit: Limit, full: Full) -> None:
     """Show the latest public messages."""
     size = (limit or PAGE) + 1
     posts = SocialLayer(call.board).feed(channel, after=after or None, limit=size)
@@ -91,19 +65,14 @@ def feed(call: Call, channel: str | None, after: int, limit: int | None, full: b
 
 
 @command("swarm messages thread 120", group=messages)
-@_seq_argument
-@after_option
-@limit_option
-@full_option
-def thread(call: Call, seq: int, after: int, limit: int | None, full: bool) -> None:
+def thread(call: Call, seq: _Seq, after: After, limit: Limit, full: Full) -> None:
     """Show the conversation that a message belongs to."""
     posts = SocialLayer(call.board).thread(seq, after=after, limit=(limit or PAGE) + 1)
     _show(call, posts, limit, full, newest=False, more="add --after and the last number shown")
 
 
 @command("swarm messages show 120", group=messages)
-@_seq_argument
-def show(call: Call, seq: int) -> None:
+def show(call: Call, seq: _Seq) -> None:
     """Show one message whole."""
     post = SocialLayer(call.board).get(seq)
     if post is None:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import click
 
@@ -11,66 +10,62 @@ from swarm._frontend.truncation import Data
 from swarm._queries.spending import Spending, format_cost
 from swarm.cli import formatting, status
 from swarm.cli.call import Call, command, plural
-from swarm.cli.inputs import all_option, parent_option, time_option
+from swarm.cli.inputs import All, time_option
 
 _MARKUP = re.compile(r"[\\`*_\[\]<>#|~&$]|^[-+=]|(?<=\d)[.)](?=\s)|(?<=:)/(?=/)")
-
-
-class _Item(NamedTuple):
-    heading: str
-    details: list[str | None]
-    commands: list[str]
+# How each kind of line is written: as text, and as Markdown.
+_LAYOUT = {
+    "title": ("{}", "# {}\n"),
+    "fact": ("{}", "- {}"),
+    "section": ("\n{}", "\n## {}\n"),
+    "item": ("  {}", "- {}"),
+    "detail": ("    - {}", "  - {}"),
+    "command": ("    $ {}", "  - {}"),
+}
+_SECTIONS = {
+    "landed": "Landed",
+    "unchanged": "Completed with no change",
+    "waiting": "Waiting for you",
+    "failed": "Failed",
+}
+_FORMS = click.Choice(["text", "markdown", "json"])
 
 
 @command("swarm report", "swarm report --since 2d --format markdown > report.md")
 @time_option("--since", default="12h", help="How far back to look. Default: 12h.")
-@parent_option
-@click.option(
-    "--format",
-    "form",
-    type=click.Choice(["text", "markdown", "json"]),
-    default="text",
-    help="Default: text.",
-)
-@all_option
-def report(call: Call, since: float, parent_id: str | None, form: str, everything: bool) -> None:
+@click.option("--format", "form", type=_FORMS, default="text", help="Default: text.")
+def report(call: Call, since: float, form: str, everything: All) -> None:
     """Show what landed, what waits for you, what failed, and the cost."""
     call.json |= form == "json"
-    data = board_report(call.board, since, parent_id, everything=everything)
-    is_cut = (
-        data["landed_count"] > len(data["landed"])
-        or data["unchanged_count"] > len(data["unchanged"])
-        or data["waiting_count"] > len(data["waiting"])
-        or data["failed_count"] > sum(len(group["task_ids"]) for group in data["failed"])
-    )
-    data |= formatting.hint_if_more(is_cut)
-    call.reply(data, "\n".join(_markdown(data) if form == "markdown" else _text(data)))
+    data = board_report(call.board, since, everything)
+    shown = {name: len(data[name]) for name in _SECTIONS}
+    shown["failed"] = sum(len(group["task_ids"]) for group in data["failed"])
+    data |= formatting.hint_if_more(any(data[f"{name}_count"] > shown[name] for name in shown))
+    lines = (_line(kind, text, form == "markdown") for kind, text in _outline(data) if text)
+    call.reply(data, "\n".join(lines))
 
 
-def _text(data: Data) -> Iterator[str]:
-    yield _title(data)
-    yield from _overview(data)
-    for heading, items in _sections(data):
-        yield f"\n{heading}"
-        for item in items:
-            yield f"  {_flat(item.heading)}"
-            yield from (f"    - {_flat(detail)}" for detail in item.details if detail)
-            yield from (f"    $ {each}" for each in item.commands)
+def _line(kind: str, text: str, is_markdown: bool) -> str:
+    if kind != "command":
+        text = " ".join(text.split())  # so that no agent's words can pass for a command
+        text = _MARKUP.sub(r"\\\g<0>", text) if is_markdown else text
+    elif is_markdown:
+        fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+        text = f"`{text}`" if fence == "`" else f"{fence} {text} {fence}"
+    return _LAYOUT[kind][is_markdown].format(text)
 
 
-def _markdown(data: Data) -> Iterator[str]:
-    yield f"# {_title(data)}\n"
-    yield from (f"- {_escaped(line)}" for line in _overview(data))
-    for heading, items in _sections(data):
-        yield f"\n## {heading}\n"
-        for item in items:
-            yield f"- {_escaped(item.heading)}"
-            yield from (f"  - {_escaped(detail)}" for detail in item.details if detail)
-            yield from (f"  - {_code(each)}" for each in item.commands)
-
-
-def _title(data: Data) -> str:
-    return f"From {formatting.moment(data['since'])} to {formatting.moment(data['until'])}"
+def _outline(data: Data) -> Iterator[tuple[str, str | None]]:
+    yield "title", f"From {formatting.moment(data['since'])} to {formatting.moment(data['until'])}"
+    yield from (("fact", line) for line in _overview(data))
+    for name, heading in _SECTIONS.items():
+        if data[name]:
+            yield "section", f"{heading}: {data[f'{name}_count']:,}"
+        for row in data[name]:
+            item, *details = _item(name, row)
+            yield "item", item
+            yield from (("detail", each) for each in details)
+            yield from (("command", each) for each in row.get("commands", ()))
 
 
 def _overview(data: Data) -> Iterator[str]:
@@ -87,40 +82,22 @@ def _overview(data: Data) -> Iterator[str]:
         yield f"Not all are shown; {data['more']}"
 
 
-def _sections(data: Data) -> Iterator[tuple[str, list[_Item]]]:
-    if data["landed"]:
-        yield f"Landed: {data['landed_count']:,}", list(map(_landed, data["landed"]))
-    if data["unchanged"]:
-        heading = f"Completed with no change: {data['unchanged_count']:,}"
-        yield heading, list(map(_unchanged, data["unchanged"]))
-    if data["waiting"]:
-        yield f"Waiting for you: {data['waiting_count']:,}", list(map(_waiting, data["waiting"]))
-    if data["failed"]:
-        yield f"Failed: {data['failed_count']:,}", list(map(_failed, data["failed"]))
-
-
-def _landed(row: Data) -> _Item:
+def _item(section: str, row: Data) -> list[str | None]:
+    """A row's heading, and then its details."""
+    if section == "failed":
+        return [_some(row["task_ids"], row["count"]), row["cause"]]
+    heading, spent = f"{row['task_id']}: {row['title']}", _spent(row["spent"])
+    if section == "unchanged":
+        return [heading, row["summary"], spent]
+    if section == "waiting":
+        behind = _some(row["dependents"], row["dependents_count"])
+        return [heading, row["why"], behind and f"Tasks that wait for it: {behind}", spent]
     facts = [row["commit"][:12] + (f" by {row['agent_id']}" if row["agent_id"] else "")]
     if row["files"] is not None:
         facts.append(f"{plural(row['files'], 'file')}, +{row['insertions']} -{row['deletions']}")
     if row["is_undone"]:
         facts.append("since reverted or reopened")
-    details = ["; ".join(filter(None, [*facts, _spent(row["spent"])])), row["summary"]]
-    return _Item(f"{row['task_id']}: {row['title']}", details, [])
-
-
-def _unchanged(row: Data) -> _Item:
-    return _Item(f"{row['task_id']}: {row['title']}", [row["summary"], _spent(row["spent"])], [])
-
-
-def _waiting(row: Data) -> _Item:
-    behind = _some(row["dependents"], row["dependents_count"])
-    details = [row["why"], behind and f"Tasks that wait for it: {behind}", _spent(row["spent"])]
-    return _Item(f"{row['task_id']}: {row['title']}", details, row["commands"])
-
-
-def _failed(group: Data) -> _Item:
-    return _Item(_some(group["task_ids"], group["count"]), [group["cause"]], group["commands"])
+    return [heading, "; ".join(filter(None, [*facts, spent])), row["summary"]]
 
 
 def _some(ids: list[str], count: int) -> str:
@@ -137,17 +114,3 @@ def _spent(spent: Data) -> str | None:
         cost = f"cost at least {format_cost(spent['cost'])}"
     tokens = plural(spent["tokens"], "token") if spent["tokens"] else None
     return ", ".join(filter(None, [plural(spent["runs"], "run"), tokens, cost]))
-
-
-def _flat(text: str) -> str:
-    """On one line, so that no agent's words can pass for a command or a heading."""
-    return " ".join(text.split())
-
-
-def _escaped(text: str) -> str:
-    return _MARKUP.sub(r"\\\g<0>", _flat(text))
-
-
-def _code(text: str) -> str:
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    return f"{fence}{text}{fence}" if len(fence) == 1 else f"{fence} {text} {fence}"

@@ -12,42 +12,27 @@ from itertools import takewhile
 import click
 from pydantic import ValidationError
 
+from swarm import errors
 from swarm._frontend import truncation
-from swarm._frontend.errors import (
-    AlreadyClaimed,
-    NothingLeft,
-    NothingReady,
-    as_swarm_error,
-)
-from swarm.cli.call import Call, common_options
-from swarm.errors import (
-    ClaimLost,
-    InvalidInput,
-    LockTimeout,
-    NotABoard,
-    NotFound,
-    StorageError,
-    SwarmError,
-    WaitTimeout,
-)
+from swarm._frontend.errors import AlreadyClaimed, NothingLeft, NothingReady, as_swarm_error
+from swarm.cli.call import COMMON_OPTIONS, Call
+from swarm.errors import InvalidInput, StorageError, SwarmError
 
 # By section of the help, each module's commands. A module is imported only when it is used. Its
 # attribute is the command's name, with an underscore after it where Python has taken the name.
 _SECTIONS = {
     "Set up": {"setup": "init where completion"},
-    "Plan": {"editing": "add edit", "schedules": "schedule", "plans": "import sync export"},
+    "Plan": {"editing": "add edit", "controls": "schedule", "plans": "import sync export"},
     "Work by hand": {"claims": "claim done fail release note heartbeat context"},
     "Run programs": {"mapping": "map", "worker": "worker", "programs": "run mcp"},
     "Steer": {"steering": "hold resume cancel retry reopen mark-done"},
     "Review": {"review": "diff approve reject revert land"},
-    "Hold back": {"limits": "limit pause unpause"},
+    "Hold back": {"controls": "limit pause unpause"},
     "Watch": {
-        "reading": "list show tree wait",
-        "log": "log",
-        "status": "status workers",
-        "failures": "failures",
+        "reading": "list show tree wait log",
+        "status": "status workers dashboard",
         "report": "report",
-        "dashboard": "dashboard",
+        "steering": "failures",
     },
     "Talk": {"messages": "messages", "agents": "agents"},
     "Upkeep": {"upkeep": "check prune retention backup quarantine doctor"},
@@ -59,17 +44,13 @@ _MODULES = {
     for module, names in modules.items()
     for name in names.split()
 }
-_EXIT_CODES: dict[type[SwarmError], int] = {
-    InvalidInput: 2,
-    NotABoard: 2,
-    NothingReady: 3,
-    WaitTimeout: 3,
-    NothingLeft: 4,
-    ClaimLost: 5,
-    AlreadyClaimed: 5,
-    NotFound: 6,
-    LockTimeout: 7,
-    StorageError: 7,
+_EXIT_CODES = {
+    2: (InvalidInput, errors.NotABoard),
+    3: (NothingReady, errors.WaitTimeout),
+    4: (NothingLeft,),
+    5: (errors.ClaimLost, AlreadyClaimed),
+    6: (errors.NotFound,),
+    7: (errors.LockTimeout, StorageError),
 }
 _NEXT_STEPS = {
     "nothing_ready": "Try again later, or add --wait 10m",
@@ -85,7 +66,6 @@ _IN_A_SANDBOX = (
 _INTERRUPTED, _PIPE_CLOSED = 130, 141  # as a shell reports SIGINT and SIGPIPE
 _MESSAGE_BYTES = 6000  # room for the output of a failed check
 
-_HELP = "A task board in a directory: many workers, one backlog, no server."
 _EPILOG = """`swarm COMMAND --help` has each command's options and examples.
 
 Exit codes: 0 done, 1 other failure, 2 bad input, 3 nothing ready yet, 4 nothing left, 5 claim lost
@@ -128,15 +108,14 @@ class _Root(click.Group):
         click.Command.format_options(self, ctx, formatter)
 
 
-root = click.version_option(package_name="swarm-board", message="swarm %(version)s")(
-    _Root(
-        "swarm",
-        params=[*common_options()],
-        help=_HELP,
-        epilog=_EPILOG,
-        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    )
+root = _Root(
+    "swarm",
+    params=[*COMMON_OPTIONS],
+    help="A task board in a directory: many workers, one backlog, no server.",
+    epilog=_EPILOG,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
+click.version_option(package_name="swarm-board", message="swarm %(version)s")(root)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -198,7 +177,7 @@ def _run(call: Call, arguments: Sequence[str]) -> int:
 
 
 def _report_error(call: Call, error: SwarmError) -> int:
-    codes = (_EXIT_CODES[kind] for kind in type(error).__mro__ if kind in _EXIT_CODES)
+    codes = (code for code, kinds in _EXIT_CODES.items() if isinstance(error, kinds))
     hint = _NEXT_STEPS.get(error.code)
     if isinstance(error, StorageError) and error.errno in _UNWRITABLE:
         hint = _IN_A_SANDBOX

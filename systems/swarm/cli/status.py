@@ -1,34 +1,62 @@
-"""The board at a glance."""
+"""The board at a glance, in the terminal or in a browser."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
-from typing import TYPE_CHECKING
+from importlib.util import find_spec
 
 import click
 
-from swarm._frontend import task_views, truncation
+from swarm._frontend import truncation
 from swarm._frontend.status import status as board_status
 from swarm._frontend.truncation import Data
 from swarm._queries.spending import Spending
-from swarm.cli import formatting, limits, schedules
+from swarm.cli import controls, formatting
 from swarm.cli.call import Call, command, plural
-from swarm.cli.inputs import all_option, parent_option, time_option
+from swarm.cli.inputs import All, Parent, time_option
 from swarm.cli.upkeep import describe_retention
-from swarm.errors import WaitTimeout
+from swarm.errors import SwarmError, WaitTimeout
 from swarm.task import RUNNING, TaskStatus
 
-if TYPE_CHECKING:
-    from swarm.cli.screen import Section
+# By the key of its rows in the state, each table of the status.
+_TABLES: dict[str, formatting.Columns] = {
+    "landed": {
+        "LANDED": "task_id",
+        "STATUS": lambda row: "LANDED",
+        "COMMIT": "commit",
+        "DESCRIPTION": "description",
+    },
+    "landing": {
+        "LANDING": "task_id",
+        "STATUS": "status",
+        "STEP": "step",
+        "DESCRIPTION": "description",
+    },
+    "running": {
+        "RUNNING": "task_id",
+        "STATUS": "status",
+        "AGENT": "claimed_by",
+        "QUIET": lambda row: formatting.duration(row["quiet_seconds"]),
+        "DESCRIPTION": "description",
+    },
+    "attention": {
+        "NEEDS YOU": "task_id",
+        "STATUS": "status",
+        "WHY": "why",
+        "DESCRIPTION": "description",
+    },
+    "limits": controls.LIMITS,
+    "schedules": controls.SCHEDULES,
+}
 
 
 @command("swarm status", "swarm status --watch --drain")
-@parent_option
 @click.option("--watch", "-w", is_flag=True, help="Keep it up to date until Ctrl-C.")
 @click.option("--drain", is_flag=True, help="Watch until every task has ended or is stuck.")
 @time_option("--interval", default=1, help="Between updates. Default: 1s.")
-def status(call: Call, parent_id: str | None, watch: bool, drain: bool, interval: float) -> None:
+def status(call: Call, parent_id: Parent, watch: bool, drain: bool, interval: float) -> None:
     """Show progress, time left, what runs and what needs you."""
     if watch or drain:
         with suppress(KeyboardInterrupt):
@@ -38,24 +66,41 @@ def status(call: Call, parent_id: str | None, watch: bool, drain: bool, interval
 
 
 @command("swarm workers")
-@all_option
-def workers(call: Call, everything: bool) -> None:
+def workers(call: Call, everything: All) -> None:
     """List the live workers and runs, and what they hold."""
     found = (asdict(worker) for worker in call.board.workers())
     cut = (w | {"task_ids": truncation.first(w["task_ids"], 500)} for w in found)
-    rows, more = task_views.page(found if everything else cut, everything=everything)
-    cells = [
-        [
-            *(row["run_id"], row["agent_id"], f"{row['host']}:{row['pid']}"),
-            None if row["cpu_percent"] is None else f"{row['cpu_percent']:.0f}%",
-            None if row["memory_bytes"] is None else f"{row['memory_bytes'] / 2**20:.0f} MiB",
-            " ".join(row["task_ids"]),
-        ]
-        for row in rows
-    ]
-    headings = ("RUN", "AGENT", "WHERE", "CPU", "MEMORY", "HOLDS")
-    data = {"workers": rows} | formatting.hint_if_more(more)
-    formatting.reply_with_table(call, data, headings, cells, "No worker is alive.")
+    columns: formatting.Columns = {
+        "RUN": "run_id",
+        "AGENT": "agent_id",
+        "WHERE": lambda w: f"{w['host']}:{w['pid']}",
+        "CPU": lambda w: None if w["cpu_percent"] is None else f"{w['cpu_percent']:.0f}%",
+        "MEMORY": lambda w: w["memory_bytes"] and f"{w['memory_bytes'] / 2**20:.0f} MiB",
+        "HOLDS": lambda w: " ".join(w["task_ids"]),
+    }
+    rows = found if everything else cut
+    formatting.reply_with_page(call, "workers", rows, columns, "No worker is alive.", everything)
+
+
+@command("swarm dashboard", "swarm dashboard --port 8400 --read-only")
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="Default: any free port.")
+@click.option("--read-only", is_flag=True, help="Refuse every change.")
+def dashboard(call: Call, port: int, read_only: bool) -> None:
+    """Serve a live view of the board to a browser, until Ctrl-C.
+
+    It listens on loopback only, and prints its URL. The token in that URL is random, unless
+    $SWARM_DASHBOARD_TOKEN sets it. Whoever has it can read and steer the board.
+    """
+    if not all(map(find_spec, ("starlette", "uvicorn", "websockets"))):
+        raise SwarmError(
+            "the dashboard needs the extra `dashboard`: pip install 'swarm-board[dashboard]'"
+        )
+    from swarm.dashboard.server import Dashboard
+
+    token = os.environ.get("SWARM_DASHBOARD_TOKEN") or None
+    served = Dashboard(call.board, port=port, read_only=read_only, token=token)
+    call.reply({"url": served.url}, served.url)
+    served.run()
 
 
 def _state(call: Call, parent_id: str | None) -> Data:
@@ -154,36 +199,11 @@ def _abandoned(running: list[Data]) -> list[str]:
 
 
 def _settings(state: Data) -> list[str]:
-    lines = list(map(limits.pause_line, state["pauses"]))
+    lines = list(map(controls.pause_line, state["pauses"]))
     if spent := state["spending"]:
         lines.append(f"Spent: {Spending.model_validate(spent)}")
     return [*lines, describe_retention(state["retention"])] if state["retention"] else lines
 
 
-def _sections(state: Data) -> list["Section"]:
-    running = [
-        [
-            *(row["task_id"], row["status"], row["claimed_by"]),
-            *(formatting.duration(row["quiet_seconds"]), row["description"]),
-        ]
-        for row in state["running"]
-    ]
-    attention = [
-        [row["task_id"], row["status"], row["why"], row["description"]]
-        for row in state["attention"]
-    ]
-    landed = [
-        [row["task_id"], "LANDED", row["commit"], row["description"]]
-        for row in state.get("landed", ())
-    ]
-    landing = [
-        [row["task_id"], row["status"], row["step"], row["description"]] for row in state["landing"]
-    ]
-    return [
-        (("LANDED", "STATUS", "COMMIT", "DESCRIPTION"), landed),
-        (("LANDING", "STATUS", "STEP", "DESCRIPTION"), landing),
-        (("RUNNING", "STATUS", "AGENT", "QUIET", "DESCRIPTION"), running),
-        (("NEEDS YOU", "STATUS", "WHY", "DESCRIPTION"), attention),
-        (limits.HEADINGS, list(map(limits.cells, state["limits"]))),
-        (schedules.HEADINGS, list(map(schedules.cells, state["schedules"]))),
-    ]
+def _sections(state: Data) -> list[tuple[list[str], list[list[object]]]]:
+    return [(list(c), formatting.cells(c, state.get(name, ()))) for name, c in _TABLES.items()]

@@ -1,36 +1,42 @@
-"""What a person does to a task from outside."""
+"""What a person does to tasks from outside, and the failures that call for it."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Annotated, Any
 
 import click
 
 from swarm._frontend import claims, landings, task_views, truncation
-from swarm.cli import inputs
+from swarm._frontend.truncation import Data
+from swarm._queries.attention import FailureGroup
+from swarm._rules.causes import error_of
+from swarm.cli import formatting, inputs
 from swarm.cli.call import Call, command, plural
-from swarm.cli.failures import checked_filters, failure_filters
-from swarm.cli.inputs import agent_option, file_option, id_argument, revision_option
+from swarm.cli.inputs import Agent, All, File, Id, Ids, OptionalToken, Revision
 from swarm.errors import InvalidInput, InvalidState
 from swarm.task import TaskStatus
 
-_note_option = click.option("--note", metavar="TEXT", help="Kept on the task; - is stdin.")
+_EXAMPLE_BYTES = 400
+_Note = Annotated[
+    str | None, click.option("--note", metavar="TEXT", help="Kept on the task; - is stdin.")
+]
+_FailureFilters = Annotated[
+    Any,
+    click.option("--parent", "parent_id", metavar="ID", help="Only tasks below this parent."),
+    inputs.types_option,
+    click.option("--error", metavar="TEXT", help="Only errors with this text, or this cause."),
+]
 
 
 @command('swarm hold ID --reason "Which API version?" --token TOKEN')
-@id_argument()
 @click.option("--reason", metavar="TEXT", help="The question, or what to review; - is stdin.")
-@file_option
-@inputs.token_option(required=False)
-@agent_option
-@revision_option
 def hold(
     call: Call,
-    task_id: str,
+    task_id: Id,
     reason: str | None,
-    file: str | None,
-    token: str | None,
-    agent: str | None,
-    revision: int | None,
+    file: File,
+    token: OptionalToken,
+    agent: Agent,
+    revision: Revision,
 ) -> None:
     """Park a task until someone resumes it.
 
@@ -48,22 +54,12 @@ def hold(
 
 
 @command('swarm resume ID --note "Use version 2"')
-@id_argument()
-@click.option("--note", metavar="TEXT", help="Your answer, for the next holder; - is stdin.")
-@file_option
-@agent_option
-@revision_option
 def resume(
-    call: Call,
-    task_id: str,
-    note: str | None,
-    file: str | None,
-    agent: str | None,
-    revision: int | None,
+    call: Call, task_id: Id, note: _Note, file: File, agent: Agent, revision: Revision
 ) -> None:
     """Return a held task to the backlog.
 
-    The note is kept beside the question, and is sent to whoever asked.
+    The note is your answer. It is kept for the next holder, and is sent to whoever asked.
     """
     text = inputs.text_of(note, file, "the note")
     changed = call.board.resume(task_id, text, author=call.agent(agent), revision=revision)
@@ -71,26 +67,17 @@ def resume(
 
 
 @command("swarm cancel ID", "swarm cancel --parent job-7", "swarm cancel --claimed-by ada")
-@id_argument("task_ids", "[ID]...", nargs=-1)
 @click.option("--parent", "parent_id", metavar="ID", help="Every task below this parent.")
-@click.option("--claimed-by", metavar="NAME", help="Every task that this agent holds.")
+@click.option("--claimed-by", "agent_id", metavar="NAME", help="Every task that it holds.")
 @click.option("--run", "run_id", metavar="ID", help="Every task that this worker's run holds.")
-@revision_option
-def cancel(
-    call: Call,
-    task_ids: tuple[str, ...],
-    parent_id: str | None,
-    claimed_by: str | None,
-    run_id: str | None,
-    revision: int | None,
-) -> None:
+def cancel(call: Call, task_ids: Ids, revision: Revision, **scope: str | None) -> None:
     """End unfinished tasks. A holder's result will be refused."""
 
     def ends_cancelled(task_id: str) -> bool:
         call.board.cancel(task_id, revision=revision)
         return task_views.require(call.board, task_id).status is TaskStatus.CANCELLED
 
-    if bool(task_ids) != (parent_id is claimed_by is run_id is None):
+    if bool(task_ids) != all(value is None for value in scope.values()):
         raise InvalidInput("give either ids, or --parent, --claimed-by or --run")
     if len(task_ids) == 1:
         rule = "only an unfinished task can be cancelled"
@@ -103,7 +90,7 @@ def cancel(
         ids = list(filter(ends_cancelled, dict.fromkeys(named)))
         _refuse_the_rest("cancelled", ids, named, "had already ended")
     else:
-        ids = call.board.cancel_many(parent_id=parent_id, agent_id=claimed_by, run_id=run_id)
+        ids = call.board.cancel_many(**scope)
     _reply_with_ids(call, "cancelled", ids)
 
 
@@ -113,58 +100,42 @@ def cancel(
     "swarm retry --failed --parent crawl",
     'swarm retry --failed --error "HTTP 503" --note "The server is back"',
 )
-@id_argument("task_ids", "[ID]...", nargs=-1)
 @click.option("--failed", is_flag=True, help="Every failed task that passes the filters.")
-@failure_filters
 @click.option("--from-step", metavar="NAME", help="Forget this step and the later ones.")
-@_note_option
-@agent_option
-@revision_option
 def retry(
     call: Call,
-    task_ids: tuple[str, ...],
+    task_ids: Ids,
     failed: bool,
     from_step: str | None,
-    note: str | None,
-    agent: str | None,
-    revision: int | None,
-    **filters: Any,
+    note: _Note,
+    agent: Agent,
+    revision: Revision,
+    **filters: _FailureFilters,
 ) -> None:
     """Revive failed or cancelled tasks."""
     if bool(task_ids) == failed or (task_ids and any(filters.values())):
         raise InvalidInput("give either ids, or --failed with any of --parent, --type and --error")
     text, author = inputs.text_of(note, None, "the note"), call.agent(agent)
     if len(task_ids) == 1:
+        (task_id,) = task_ids
         changed = call.board.retry(
-            task_ids[0], text, author=author, revision=revision, from_step=from_step
+            task_id, text, author=author, revision=revision, from_step=from_step
         )
-        _reply_or_refuse(
-            call, task_ids[0], changed, "only a failed or cancelled task can be retried"
-        )
+        _reply_or_refuse(call, task_id, changed, "only a failed or cancelled task can be retried")
         return
     if from_step is not None:
         raise InvalidInput("--from-step is for one task; give its id")
     _refuse_revision(revision)
     ids = call.board.retry_many(
-        task_ids or None, **checked_filters(call, filters), note=text, author=author
+        task_ids or None, **_checked(call, filters), note=text, author=author
     )
     _refuse_the_rest("retried", ids, task_ids, "are neither failed nor cancelled")
     _reply_with_ids(call, "retried", ids)
 
 
 @command('swarm reopen ID --note "It misses the empty case"')
-@id_argument()
-@_note_option
-@file_option
-@agent_option
-@revision_option
 def reopen(
-    call: Call,
-    task_id: str,
-    note: str | None,
-    file: str | None,
-    agent: str | None,
-    revision: int | None,
+    call: Call, task_id: Id, note: _Note, file: File, agent: Agent, revision: Revision
 ) -> None:
     """Send a completed task back to the backlog.
 
@@ -176,33 +147,60 @@ def reopen(
 
 
 @command('swarm mark-done ID --note "Did it by hand"')
-@id_argument()
 @click.option("--result", metavar="TEXT", help="For its dependents: JSON or text; - is stdin.")
 @click.option("--without-work", is_flag=True, help="Even if its git work has not landed.")
-@_note_option
-@agent_option
-@revision_option
 def mark_done(
     call: Call,
-    task_id: str,
+    task_id: Id,
     result: str | None,
     without_work: bool,
-    note: str | None,
-    agent: str | None,
-    revision: int | None,
+    note: _Note,
+    agent: Agent,
+    revision: Revision,
 ) -> None:
     """Complete a pending or held task without running it."""
-    source = inputs.text_of(result, None, "the result")
+    value, text = inputs.result_of(result, None), inputs.text_of(note, None, "the note")
+    author = call.agent(agent)
     if without_work:
-        revision = landings.set_work_aside(call.board, task_id, call.agent(agent), revision)
-    changed = call.board.mark_done(
-        task_id,
-        None if source is None else inputs.result_of(source),
-        note=inputs.text_of(note, None, "the note"),
-        author=call.agent(agent),
-        revision=revision,
-    )
+        revision = landings.set_work_aside(call.board, task_id, author, revision)
+    changed = call.board.mark_done(task_id, value, note=text, author=author, revision=revision)
     _reply_or_refuse(call, task_id, changed, "only a pending or held task can be marked done")
+
+
+@command("swarm failures", "swarm failures --parent crawl --type fetch")
+def failures(call: Call, everything: All, **filters: _FailureFilters) -> None:
+    """Group the failed tasks by cause.
+
+    `swarm retry --failed --error CAUSE` retries a group.
+    """
+    reply_with_groups(call, call.board.failures(**_checked(call, filters)), {}, everything)
+
+
+def reply_with_groups(
+    call: Call, groups: list[FailureGroup], facts: Data, everything: bool = False
+) -> None:
+    """Print a table of the groups. With --json, `facts` join the reply."""
+    rows, more = task_views.page((_group_row(g, everything) for g in groups), None, everything)
+    data = facts | {"failed": sum(group.count for group in groups), "causes": rows}
+    cells = [[row["count"], row["cause"], row["example"]["task_id"]] for row in rows]
+    data |= formatting.hint_if_more(more)
+    formatting.reply_with_table(
+        call, data, ("TASKS", "CAUSE", "EXAMPLE"), cells, "No task has failed."
+    )
+
+
+def _group_row(group: FailureGroup, whole: bool) -> Data:
+    error = error_of(group.example)
+    error = error if whole else truncation.clip(error, _EXAMPLE_BYTES)
+    example = {"task_id": group.example.task_id, "error": error}
+    row = {"count": group.count, "cause": group.cause, "example": example}
+    return row | {"task_ids": group.task_ids} if whole else row
+
+
+def _checked(call: Call, filters: Data) -> Data:
+    """The arguments of `failures` and `retry_many`. A mistyped parent raises NotFound."""
+    task_views.require_parent(call.board, filters["parent_id"])
+    return filters | {"types": task_views.split_types(filters["types"])}
 
 
 def _reply_or_refuse(call: Call, task_id: str, succeeded: bool, rule: str) -> None:

@@ -8,16 +8,16 @@ from swarm._frontend import location, task_views, truncation
 from swarm._frontend.truncation import REPLY_BYTES, Data
 from swarm.cli import formatting
 from swarm.cli.call import Call, command, command_group, plural
-from swarm.cli.inputs import all_option, time_option
+from swarm.cli.inputs import All, time_option
 from swarm.errors import InvalidInput
 
 quarantine = command_group("quarantine", "List damaged files, and put mended ones back.")
+_archive_option = click.option("--archive", is_flag=True, help="First save the tasks in archive/.")
 
 
 @command("swarm check", "swarm check --repair")
 @click.option("--repair", is_flag=True, help="Put right what can be. Nothing is deleted.")
-@all_option
-def check(call: Call, repair: bool, everything: bool) -> int:
+def check(call: Call, repair: bool, everything: All) -> int:
     """Compare the journal, the index and every file.
 
     Exits with 1 if a problem remains.
@@ -44,7 +44,7 @@ def check(call: Call, repair: bool, everything: bool) -> int:
 
 @command("swarm prune --older-than 7d --archive")
 @time_option("--older-than", required=True, help="Such as 12h or 7d.")
-@click.option("--archive", is_flag=True, help="First write the tasks to a file in archive/.")
+@_archive_option
 def prune(call: Call, older_than: float, archive: bool) -> None:
     """Remove old finished tasks, messages and history."""
     pruned = call.board.prune(older_than, archive=archive)
@@ -56,7 +56,7 @@ def prune(call: Call, older_than: float, archive: bool) -> None:
 
 @command("swarm retention --keep 30d --archive", "swarm retention", "swarm retention --off")
 @time_option("--keep", help="How long a task stays after it has ended, such as 30d.")
-@click.option("--archive", is_flag=True, help="First write the tasks to a file in archive/.")
+@_archive_option
 @click.option("--off", is_flag=True, help="Keep everything, as a new board does.")
 def retention(call: Call, keep: float | None, archive: bool, off: bool) -> None:
     """Have workers prune old tasks, or show whether they do."""
@@ -109,24 +109,18 @@ def doctor(call: Call, directory: str | None, pair: bool, timeout: float) -> int
 
 
 @command("swarm quarantine list", group=quarantine)
-@all_option
-def list_(call: Call, everything: bool) -> None:
+def list_(call: Call, everything: All) -> None:
     """List the files that were set aside, newest first, and why."""
     files = (
         asdict(file) | {"path": str(file.path), "reason": truncation.clip(file.reason, 1000)}
         for file in reversed(call.board.quarantined())
     )
-    rows, more = task_views.page(files, everything=everything)
-    data = {"files": rows} | formatting.hint_if_more(more)
-    cells = [
-        [
-            row["name"],
-            formatting.moment(row["at"]),
-            f"(dismissed) {row['reason']}" if row["dismissed"] else row["reason"],
-        ]
-        for row in rows
-    ]
-    formatting.reply_with_table(call, data, ("NAME", "WHEN", "WHY"), cells, "Nothing is set aside.")
+    columns: formatting.Columns = {
+        "NAME": "name",
+        "WHEN": lambda row: formatting.moment(row["at"]),
+        "WHY": lambda row: ("(dismissed) " if row["dismissed"] else "") + row["reason"],
+    }
+    formatting.reply_with_page(call, "files", files, columns, "Nothing is set aside.", everything)
 
 
 @command(

@@ -10,7 +10,6 @@ from pydantic import BaseModel, Field
 
 from swarm._frontend import status
 from swarm._frontend.report import report as board_report
-from swarm._frontend.schedule_views import schedule_row
 from swarm._frontend.truncation import Data, clip, headline, visible
 from swarm._queries import claims, finding, git_work, history
 from swarm._queries.attention import (
@@ -150,7 +149,10 @@ def limits(board: TaskBoard) -> Data:
 def schedules(board: TaskBoard) -> Data:
     """The schedules, in the order in which they next tick."""
     found = sorted(board.schedules(), key=lambda schedule: schedule.next_at)
-    return {"total": len(found), "rows": [schedule_row(board, each) for each in found[:_LISTED]]}
+    return {
+        "total": len(found),
+        "rows": [status.schedule_row(board, each) for each in found[:_LISTED]],
+    }
 
 
 def spending(board: TaskBoard) -> Data:
