@@ -5,11 +5,12 @@ from dataclasses import asdict
 import click
 
 from swarm import agents as service
-from swarm._frontend import limit_views, task_views, truncation
+from swarm._frontend import task_views, truncation
+from swarm._frontend.status import pause_row
 from swarm._frontend.truncation import PAGE, REPLY_BYTES, Data
 from swarm.agents.budgets import list_spending
 from swarm.agents.errors import UnpricedModel
-from swarm.cli import formatting, inputs, limits
+from swarm.cli import controls, formatting, inputs
 from swarm.cli.call import Call, command, command_group, plural
 from swarm.cli.inputs import all_option, limit_option
 from swarm.errors import InvalidInput, InvalidState, NotFound
@@ -223,7 +224,7 @@ def resume(call: Call, name: str) -> None:
         if pause.owner:
             call.warn(f"{name} is still held back: {pause.reason}")
         else:
-            call.warn(limits.pause_line(limit_views.pause_row(pause)))
+            call.warn(controls.pause_line(pause_row(pause)))
 
 
 @command("swarm agents action merge supervised", group=agents)

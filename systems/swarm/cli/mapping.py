@@ -22,7 +22,7 @@ from swarm._util.validation import check_name
 from swarm.app import mapping
 from swarm.cli import formatting
 from swarm.cli.call import Call, command, plural, shell
-from swarm.cli.failures import reply_with_groups
+from swarm.cli.steering import reply_with_groups
 from swarm.cli.task_options import new_task_fields, task_options
 from swarm.errors import InvalidInput
 from swarm.task import Task, TaskStatus

@@ -11,7 +11,7 @@ from typing import Any, TextIO
 import click
 
 from swarm._frontend import task_views, truncation
-from swarm._frontend.filters import split
+from swarm._frontend.task_views import split
 from swarm._queries import job_rows
 from swarm.cli.call import Call, command, plural
 from swarm.cli.inputs import list_filters
