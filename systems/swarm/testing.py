@@ -7,9 +7,10 @@ from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from typing import Any, cast
 
+from swarm._execution.context import setting
 from swarm._execution.handlers import Handlers
 from swarm._execution.outcomes import RetryLater
-from swarm._execution.replay import Rehearsal, Suspended, rehearsal
+from swarm._execution.replay import Suspended, scripted_answers, skipping_sleeps
 from swarm._operations.steps import SLEEPS
 from swarm._util.validation import Duration, to_seconds
 from swarm.agent import SwarmAgent
@@ -128,11 +129,8 @@ class _Recorder(SwarmAgent):
 @contextmanager
 def _rehearsing(answers: Answers | None, skip_sleeps: bool) -> Iterator[None]:
     answer = answers if callable(answers) else (answers or {}).get
-    token = rehearsal.set(Rehearsal(answer, skip_sleeps))
-    try:
+    with setting(scripted_answers, answer), setting(skipping_sleeps, skip_sleeps):
         yield
-    finally:
-        rehearsal.reset(token)
 
 
 def _call(board: TaskBoard, handlers: Handlers, task: Task, results: Mapping[str, Any]) -> Any:

@@ -1,11 +1,11 @@
 """What a handler can know and do while it runs."""
 
-import inspect
 import threading
 from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import Any
+from inspect import iscoroutinefunction
+from typing import Any, TypeVar
 
 from swarm._operations import posting
 from swarm._rules.transitions import MAX_ERROR_LENGTH
@@ -14,6 +14,8 @@ from swarm._util.validation import storable
 from swarm.errors import InvalidInput, InvalidState
 from swarm.task import Progress, Task
 from swarm.task_board import TaskBoard
+
+T = TypeVar("T")
 
 PROGRESS_SECONDS = 0.5  # the least time between two writes of one task's progress
 
@@ -90,16 +92,14 @@ class Invocation(TaskContext):
         return self._follow_ups
 
     def cancel(self) -> None:
-        """Tell the handler to stop."""
-        self._cancelled = True
-        for listener in list(self._listeners):
-            listener()
+        """Tell the handler to stop, unless it has been told."""
+        if not self._cancelled:
+            self._cancelled = True
+            for listener in list(self._listeners):
+                listener()
 
     def lift_timeout(self) -> None:
-        """Stop applying the task's timeout, since the landing that follows has its own limits.
-
-        Only a worker, which alone runs programs, acts on this.
-        """
+        """Under a worker, stop applying the task's timeout: what follows has its own limits."""
 
     def lending(self) -> AbstractContextManager[None]:
         """For the block the task only waits, and another may run in its place."""
@@ -112,44 +112,36 @@ class Invocation(TaskContext):
             listener()
 
 
-class _NoTask(TaskContext):
-    """The context of a function that was called directly. Progress and notes go nowhere."""
+class LeavesChunk(BaseException):
+    """Unwinds a call that needs a task of its own. Its input leaves its chunk, and runs again."""
 
-    def __init__(self) -> None:
-        self._cancelled, self._listeners = False, []
+
+class _WithoutTask(TaskContext):
+    """The context of one input of a `chunk`, or with None of a direct call. It drops progress."""
+
+    def __init__(self, chunk: Invocation | None) -> None:
+        self._chunk, self._listeners = chunk, chunk._listeners if chunk else []
 
     def __getattr__(self, name: str) -> Any:
-        if name not in ("task", "board", "_follow_ups"):
+        if name not in ("task", "board", "_follow_ups", "_cancelled"):
             raise AttributeError(name)
-        raise InvalidState(
-            "the function was called directly, so it has no task and no board; submit it, or in a "
-            "test use swarm.testing.call_handler"
-        )
+        if name == "_cancelled":
+            return bool(self._chunk and self._chunk.cancelled)
+        if self._chunk is None:
+            raise InvalidState(
+                "the function was called directly, so it has no task and no board; submit it, or "
+                "in a test use swarm.testing.call_handler"
+            )
+        if name == "board":
+            return self._chunk.board
+        raise LeavesChunk
 
     def progress(self, fraction: float | None = None, message: str = "") -> None:
         pass
 
     def note(self, text: str) -> None:
-        pass
-
-
-class LeavesChunk(BaseException):
-    """Unwinds a call that needs a task of its own. Its input leaves its chunk, and runs again."""
-
-
-class _InChunk(_NoTask):
-    """The context of one input of a chunk. Its progress goes nowhere."""
-
-    def __init__(self, chunk: Invocation) -> None:
-        self.board, self._chunk, self._listeners = chunk.board, chunk, chunk._listeners
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "_cancelled":
-            return self._chunk.cancelled
-        raise LeavesChunk if name in ("task", "_follow_ups") else AttributeError(name)
-
-    def note(self, text: str) -> None:
-        raise LeavesChunk
+        if self._chunk:
+            raise LeavesChunk
 
 
 current_invocation: ContextVar[Invocation] = ContextVar("swarm_task")
@@ -163,9 +155,9 @@ def current_task() -> TaskContext:
     is never cancelled. Raises InvalidState anywhere else.
     """
     if invocation := current_invocation.get(None):
-        return _InChunk(invocation) if invocation.is_chunk else invocation
+        return _WithoutTask(invocation) if invocation.is_chunk else invocation
     if _is_called_directly.get():
-        return _NoTask()
+        return _WithoutTask(None)
     raise InvalidState(
         "current_task() works only inside a handler that a worker runs; in a test, use "
         "swarm.testing.call_handler, and for a thread that the handler starts, pass its value "
@@ -177,19 +169,19 @@ def call_directly(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
     """Call an app's function as an ordinary one, in which `current_task()` does not raise."""
 
     async def awaited() -> Any:
-        with _direct_call():
+        with setting(_is_called_directly, True):
             return await function(*args, **kwargs)
 
-    if inspect.iscoroutinefunction(function):
+    if iscoroutinefunction(function):
         return awaited()
-    with _direct_call():
+    with setting(_is_called_directly, True):
         return function(*args, **kwargs)
 
 
 @contextmanager
-def _direct_call() -> Iterator[None]:
-    token = _is_called_directly.set(True)
+def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    token = variable.set(value)
     try:
         yield
     finally:
-        _is_called_directly.reset(token)
+        variable.reset(token)

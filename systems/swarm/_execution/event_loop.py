@@ -4,12 +4,13 @@ asyncio is imported on first use, since most handlers never need it.
 """
 
 import os
-import threading
 import weakref
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from swarm._util.threads import in_background
 
 if TYPE_CHECKING:
     import asyncio
@@ -17,8 +18,9 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _CLEANUP_SECONDS = 5.0
-_loops: "weakref.WeakSet[EventLoop]" = weakref.WeakSet()
-_inherited: "list[asyncio.Runner]" = []
+# By process and by the id of their EventLoop. So a forked child keeps the loops that it inherits,
+# whose selectors it must neither use nor close.
+_idle: "dict[tuple[int, int], list[asyncio.Runner]]" = {}
 
 
 class EventLoop:
@@ -28,9 +30,7 @@ class EventLoop:
     """
 
     def __init__(self) -> None:
-        self._idle: list[asyncio.Runner] = []
-        weakref.finalize(self, _close_all, self._idle)
-        _loops.add(self)
+        weakref.finalize(self, _close_idle, id(self))
 
     def __reduce__(self) -> tuple[type[Self], tuple[()]]:
         return type(self), ()
@@ -46,19 +46,19 @@ class EventLoop:
         import asyncio
 
         try:
-            runner = self._idle.pop()
-        except IndexError:
+            runner = _idle[os.getpid(), id(self)].pop()
+        except LookupError:
             runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         try:
             call = _LoopCall(runner, work)
             result: T = _outside_running_loop(call.run, call.cancel)
             return result
         finally:
-            self._idle.append(runner)
+            _idle.setdefault((os.getpid(), id(self)), []).append(runner)
 
     def close(self) -> None:
         """Cancel the tasks that were left running. A later `run` makes a new loop."""
-        _close_all(self._idle)
+        _close_idle(id(self))
 
 
 class _LoopCall:
@@ -108,19 +108,10 @@ class _LoopCall:
 def _outside_running_loop(action: Callable[[], T], cancel: Callable[[], object]) -> T:
     """Call `action` in this thread, or in another if this one is running a loop, as in Jupyter."""
     import asyncio
-    from concurrent.futures import Future
 
     if asyncio._get_running_loop() is None:
         return action()
-    outcome: Future[T] = Future()
-
-    def act() -> None:
-        try:
-            outcome.set_result(action())
-        except BaseException as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=act, name="swarm-loop", daemon=True).start()
+    outcome = in_background(action)
     try:
         outcome.exception()
     except BaseException:
@@ -130,17 +121,7 @@ def _outside_running_loop(action: Callable[[], T], cancel: Callable[[], object])
     return outcome.result()
 
 
-def _close_all(runners: "list[asyncio.Runner]") -> None:
-    while runners:
+def _close_idle(owner: int) -> None:
+    for runner in _idle.pop((os.getpid(), owner), ()):
         with suppress(RuntimeError):  # it needs a thread, which an exiting interpreter may refuse
-            _outside_running_loop(runners.pop().close, lambda: None)
-
-
-def _after_fork() -> None:
-    """Set aside the inherited loops, whose selectors a child must neither use nor close."""
-    for loop in _loops:
-        _inherited.extend(loop._idle)
-        loop._idle.clear()
-
-
-os.register_at_fork(after_in_child=_after_fork)
+            _outside_running_loop(runner.close, lambda: None)

@@ -11,7 +11,6 @@ from pydantic import BaseModel, ValidationError
 
 from swarm._execution import lending, replay
 from swarm._execution.context import Invocation, current_invocation
-from swarm._execution.threads import pass_scopes_on
 from swarm._execution.working_directory import working_directory
 from swarm._operations import waiting
 from swarm._util.validation import check_name, describe
@@ -20,11 +19,8 @@ from swarm.task import Task, to_line
 from swarm.task_board import lent_board
 
 Handlers = Mapping[str, Callable[..., Any]]
-_POSITIONAL = (
-    inspect.Parameter.POSITIONAL_ONLY,
-    inspect.Parameter.POSITIONAL_OR_KEYWORD,
-    inspect.Parameter.VAR_POSITIONAL,
-)
+
+waiting.blocker = lending.block  # so that `board.wait` in a handler lends its place
 
 
 class Handler:
@@ -48,12 +44,9 @@ class Handler:
 
         A caller of `execute_task` can iterate over the result, so that path skips this check.
         """
-        if inspect.isgeneratorfunction(self._function) or inspect.isasyncgenfunction(
-            self._function
-        ):
-            raise InvalidInput(
-                f"{self._what} is a generator; have it return its result, and not yield"
-            )
+        function, what = self._function, self._what
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise InvalidInput(f"{what} is a generator; have it return its result, and not yield")
 
     def call(self, invocation: Invocation, run_async: Callable[[Awaitable[Any]], Any]) -> Any:
         """Call the function in this thread. If it returns an awaitable, `run_async` runs that."""
@@ -70,7 +63,6 @@ class Handler:
                 tokens.append(current_invocation.set(invocation))
                 tokens.append(lent_board.set(invocation.board))
                 tokens.append(replay.scope_here.set(None))
-                tokens.append(waiting.blocker.set(lending.block))
                 working_directory.enter(invocation)
                 result = self._begin(invocation)
                 if type(result) is not dict and isinstance(result, Awaitable):
@@ -88,7 +80,6 @@ class Handler:
         current_invocation.set(invocation)
         lent_board.set(invocation.board)
         replay.scope_here.set(None)
-        waiting.blocker.set(lending.block)
         try:
             working_directory.enter(invocation, shares_thread=True)
             return await _cancellable(self._begin(invocation), invocation)
@@ -97,7 +88,7 @@ class Handler:
             replay.end(invocation)
 
     def _begin(self, invocation: Invocation) -> Any:
-        pass_scopes_on()
+        replay.pass_scopes_to_threads()
         if invocation.task.attempts:
             replay.begin(invocation)
         task = invocation.task
@@ -132,7 +123,8 @@ async def _cancellable(work: Awaitable[Any], invocation: Invocation) -> Any:
     finally:
         if registry.get_task(task.task_id) is record:
             registry.unregister_task(task.task_id)
-        await replay.await_steps(invocation)
+        if invocation.memory:
+            await invocation.memory.await_steps()
 
 
 def _payload(task: Task, model: type[BaseModel]) -> BaseModel:
@@ -148,7 +140,7 @@ def _read_signature(function: Callable[..., Any], what: str) -> list[type[BaseMo
         signature = inspect.signature(function)
     except ValueError:  # some built-in functions have none
         return [None]
-    positional = [p for p in signature.parameters.values() if p.kind in _POSITIONAL][:2]
+    positional = [p for p in signature.parameters.values() if p.kind < p.KEYWORD_ONLY][:2]
     kinds = [_class_named(function, parameter.annotation) for parameter in positional]
     models = list(map(_model, kinds))
     if len(models) < 2 or models[1] is None:

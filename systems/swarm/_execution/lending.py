@@ -1,21 +1,21 @@
 """A task that waits for subtasks lends its place, or leaves it if they cannot go on."""
 
 import math
+import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from functools import cached_property, partial
 from typing import TypeVar
 
-from swarm._execution import wakeups
 from swarm._execution.replay import Memory, current_scope
 from swarm._operations import steps
 from swarm._operations.waiting import Ended
 from swarm._queries import readiness
-from swarm._storage import Store, View
+from swarm._storage import Store, View, Watcher, listing
 from swarm._util.threads import in_background
 from swarm.errors import InvalidState, SwarmError
 from swarm.task import ENDED, RUNNING, TaskStatus
@@ -27,7 +27,11 @@ LONG_SECONDS = 60.0  # no parent and no block stays for a task that is put off f
 # Endings are gathered for this long, since taking its place back for each would be slow.
 _GATHER_SECONDS = 0.25
 _POLL_SECONDS = 5.0  # for a change that is not in a subtask itself
-_MOST_FOLLOWED = 1000  # a wait for more subtasks than this polls
+_IDLE_SECONDS = 0.5  # after which a thread that follows the journal for no waiters ends
+_STEP = 500
+
+_lock = threading.Lock()
+_waiters: dict[Store, dict[threading.Event, Mapping[str, None]]] = {}
 
 
 async def in_thread(call: Callable[[], T]) -> T:
@@ -40,7 +44,7 @@ async def in_thread(call: Callable[[], T]) -> T:
 
 
 def block(
-    store: Store, unfinished: Collection[str], look: Callable[[float], Ended], seconds: float
+    store: Store, unfinished: Mapping[str, None], look: Callable[[float], Ended], seconds: float
 ) -> Ended:
     """How `board.wait` blocks in the context of a task, which may have ended."""
     if scope := current_scope():
@@ -63,7 +67,7 @@ class SubtaskWait:
         self,
         memory: Memory,
         store: Store,
-        unfinished: Collection[str],
+        unfinished: Mapping[str, None],
         look: Callable[[], Ended],
         seconds: float,
     ) -> None:
@@ -82,16 +86,15 @@ class SubtaskWait:
         asyncio = sys.modules.get("asyncio")
         if asyncio and asyncio._get_running_loop() and not self._invocation.run_inline:
             self.park_if_possible("it would block the event loop that its subtasks need")
-        followed = list(self._unfinished) if len(self._unfinished) <= _MOST_FOLLOWED else []
         event = threading.Event()
         self._memory.waits.add(event)
         try:
-            with wakeups.on_change(self._store, followed, event), self._invocation.lending():
-                return self._gather(event, _POLL_SECONDS if followed else _GATHER_SECONDS)
+            with _set_on_change(event, self._store, self._unfinished), self._invocation.lending():
+                return self._gather(event)
         finally:
             self._memory.waits.discard(event)
 
-    def _gather(self, event: threading.Event, poll: float) -> Ended:
+    def _gather(self, event: threading.Event) -> Ended:
         ended: Ended = []
         until, is_quiet = self._deadline, False
         while self._unfinished:
@@ -111,7 +114,7 @@ class SubtaskWait:
                 break
             if not ended and (is_quiet or run_inline or not self._invocation.can_lend):
                 self._park_if_idle(0 if run_inline else LONG_SECONDS)
-            pause = min(poll if is_quiet else _GATHER_SECONDS, until - time.monotonic())
+            pause = min(_POLL_SECONDS if is_quiet else _GATHER_SECONDS, until - time.monotonic())
             is_quiet = not event.wait(max(pause, 0))
         return ended
 
@@ -156,3 +159,48 @@ class SubtaskWait:
             self._record()
             park = partial(steps.park, subtasks=list(self._unfinished), reason=reason)
             self._memory.suspend(reason, park)
+
+
+@contextmanager
+def _set_on_change(
+    event: threading.Event, store: Store, task_ids: Mapping[str, None]
+) -> Iterator[None]:
+    """One thread follows the journal for all waiters, or each commit would wake them all."""
+    with _lock:
+        if store not in _waiters:
+            in_background(partial(_follow, store, store.watch(), store.read(lambda view: view.seq)))
+        waiters = _waiters.setdefault(store, {})
+        waiters[event] = task_ids
+    try:
+        yield
+    finally:
+        del waiters[event]
+
+
+def _follow(store: Store, watcher: Watcher, seq: int) -> None:
+    is_broken = False
+    while True:
+        with _lock:
+            waiters = _waiters[store]
+            if is_broken or not waiters:
+                del _waiters[store]
+                return
+        try:
+            changed, seq = store.read(partial(listing.changed_ids, after=seq, limit=_STEP))
+            if not changed:
+                watcher.wait(_IDLE_SECONDS)
+        except SwarmError:  # the waiters also poll, and meet the error themselves
+            changed, is_broken = [], True
+        named = set(changed)
+        for event, task_ids in waiters.copy().items():
+            if not task_ids.keys().isdisjoint(named):
+                event.set()
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.Lock()
+    _waiters.clear()
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -7,9 +7,8 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any, TypeVar, overload
 
-from swarm._execution.replay import Memory, current_scope
+from swarm._execution.replay import current_scope
 from swarm._operations import partials, steps
-from swarm._operations.steps import Record
 from swarm._storage import Transaction
 from swarm._util.secrets import mask
 from swarm._util.validation import Duration, listed, storable, to_seconds
@@ -46,8 +45,12 @@ def ask(
         choices: The only answers that are accepted.
         timeout: How long to wait before returning `default`.
     """
-    question, allowed = _checked(question, choices)
-    question = mask(question)
+    if not isinstance(question, str) or not question.strip():
+        raise InvalidInput(f"a question must be some text, not {question!r:.80}")
+    if len(question) > _LONGEST_QUESTION:
+        raise InvalidInput(f"a question can have {_LONGEST_QUESTION:,} characters; shorten it")
+    question = mask(storable(question, _LONGEST_QUESTION))
+    allowed = None if choices is None else _listed(choices)
     seconds = None if timeout is None else to_seconds(timeout, "timeout")
     if timeout is None and default is not None:
         raise InvalidInput("a default is returned only after a timeout; give timeout= too")
@@ -68,9 +71,14 @@ def ask(
         "until": None if seconds is None else now + seconds,
     }
     if "ended_at" not in asked:
-        if (ending := _ending_of(asked, memory)) is None:
+        given = steps.answer_to(memory.invocation.task, asked)
+        answer, at = given or (memory.answer(question), now)
+        if not given and allowed and answer not in (None, *allowed):
+            raise InvalidInput(f"the answer {answer!r:.80} is not one of {allowed}")
+        is_over = asked["until"] is not None and (memory.skips_sleeps or asked["until"] <= now)
+        if answer is None and not is_over:
             memory.suspend(f"it asks {question!r:.200}", partial(steps.ask, key=key, asked=asked))
-        asked = asked | {"result": ending[0], "ended_at": ending[1] or now}
+        asked = asked | {"result": answer, "ended_at": at or now}
         memory.remember(key, asked)
     return default if asked["result"] is None else asked["result"]
 
@@ -101,7 +109,7 @@ def sleep(length: Duration) -> None:
 
     if not (first and stored):
         memory.write(remember)
-    if record["until"] > memory.now() and not memory.rehearsal.skips_sleeps:
+    if record["until"] > memory.now() and not memory.skips_sleeps:
         memory.suspend(steps.SLEEPS, until=record["until"])
 
 
@@ -117,32 +125,10 @@ def _place_of_call() -> list[object]:
     return place
 
 
-def _checked(question: str, choices: Iterable[str] | None) -> tuple[str, list[str] | None]:
-    if not isinstance(question, str) or not question.strip():
-        raise InvalidInput(f"a question must be some text, not {question!r:.80}")
-    if len(question) > _LONGEST_QUESTION:
-        raise InvalidInput(f"a question can have {_LONGEST_QUESTION:,} characters; shorten it")
-    allowed = None if choices is None else listed(choices, "choices")
-    if allowed is not None and (
-        isinstance(choices, str)
-        or not allowed
-        or not all(isinstance(c, str) and c for c in allowed)
-    ):
+def _listed(choices: Iterable[str]) -> list[str]:
+    allowed = listed(choices, "choices")
+    are_texts = not isinstance(choices, str) and all(isinstance(c, str) and c for c in allowed)
+    if not (allowed and are_texts):
         raise InvalidInput(f'choices must be a list of texts, like ["yes", "no"]: {choices!r:.80}')
-    if isinstance(choices, set | frozenset):  # whose order differs between processes
-        allowed = sorted(choices)
-    return storable(question, _LONGEST_QUESTION), allowed and list(map(str.__str__, allowed))
-
-
-def _ending_of(asked: Record, memory: Memory) -> tuple[str | None, float | None] | None:
-    """The answer and its time, with None for the answer after a timeout. None while it is open."""
-    if "notes" in asked and (answer := steps.answer_to(memory.invocation.task, asked)):
-        return answer
-    test = memory.rehearsal
-    if (text := test.answer(asked["question"])) is not None:
-        if asked["choices"] and text not in asked["choices"]:
-            raise InvalidInput(f"the answer {text!r:.80} is not one of {asked['choices']}")
-        return text, None
-    if asked["until"] is not None and (test.skips_sleeps or asked["until"] <= memory.now()):
-        return None, None
-    return None
+    texts = list(map(str.__str__, allowed))
+    return sorted(texts) if isinstance(choices, set | frozenset) else texts  # alike in any process

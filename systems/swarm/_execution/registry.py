@@ -11,13 +11,11 @@ import uuid
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 from swarm.errors import DuplicateTask, InvalidInput
 
-Status = Literal["running", "completed", "failed", "cancelled"]
-
-_DEFAULT_WAIT = 5.0
+_WAIT = 5.0
 
 
 @dataclass(eq=False)
@@ -30,10 +28,9 @@ class TaskRecord:
     task: "asyncio.Future[Any] | None"
     user_id: str | None
     _cancelled: bool = field(default=False, init=False, repr=False)
-    _lock: threading.RLock = field(default_factory=threading.RLock, init=False, repr=False)
 
     @property
-    def status(self) -> Status:
+    def status(self) -> Literal["running", "completed", "failed", "cancelled"]:
         """The asyncio task's current state. One whose loop was closed counts as cancelled."""
         if self._cancelled:
             return "cancelled"
@@ -48,17 +45,16 @@ class TaskRecord:
 
         A task is asked only once, so that a second caller does not cut its clean-up short.
         """
-        with self._lock:
+        with agent_task_registry._lock:
             if not self._is_running():
                 return False
             self._cancelled = True
-        if self.task is not None:
-            _on_loop_of(self.task, self._interrupt)
-        return True
 
-    def _interrupt(self) -> None:
-        if self.task is not None and not self.task.cancel():
-            self._cancelled = False  # It ended by itself while the request was on its way.
+        def interrupt(task: "asyncio.Future[Any]") -> None:
+            self._cancelled = task.cancel()  # False if it ended while the request was on its way
+
+        self._on_its_loop(interrupt)
+        return True
 
     def _is_running(self) -> bool:
         # Not by way of `status`: reading an exception stops asyncio from logging it.
@@ -69,31 +65,19 @@ class TaskRecord:
             return self._cancelled
         return self.task.done() or self.task.get_loop().is_closed()
 
-    def _when_ended(self, then: Callable[[], object]) -> None:
-        task = self.task
-        if (
-            task is None
-            or task.done()
-            or not _on_loop_of(task, lambda: task.add_done_callback(lambda _: then()))
-        ):
-            then()
-
-
-def _on_loop_of(task: "asyncio.Future[Any]", action: Callable[[], object]) -> bool:
-    """Run `action` on the task's loop, at once if that is the caller's. False if it is closed."""
-    loop = task.get_loop()
-    try:
-        here = asyncio.get_running_loop()
-    except RuntimeError:
-        here = None
-    if loop is here:
-        action()
+    def _on_its_loop(self, action: Callable[["asyncio.Future[Any]"], object]) -> bool:
+        """Pass the task to `action`, at once if its loop is the caller's. False if it has none."""
+        if self.task is None:
+            return False
+        loop = self.task.get_loop()
+        if loop is asyncio._get_running_loop():
+            action(self.task)
+            return True
+        try:
+            loop.call_soon_threadsafe(action, self.task)
+        except RuntimeError:  # it is closed
+            return False
         return True
-    try:
-        loop.call_soon_threadsafe(action)
-    except RuntimeError:
-        return False
-    return True
 
 
 class AgentTaskRegistry:
@@ -104,16 +88,13 @@ class AgentTaskRegistry:
     `timeout` seconds (None for no limit), and then return all the same.
     """
 
-    _instance: ClassVar["AgentTaskRegistry | None"] = None
-    _lock: threading.RLock
-    _records: dict[str, TaskRecord]
-
     def __new__(cls) -> "AgentTaskRegistry":
-        # First reached while this module is imported, so no two threads race here.
-        if cls._instance is None:
-            cls._instance = super().__new__(cls)
-            cls._instance._reset()
-        return cls._instance
+        return agent_task_registry
+
+    def _reset(self) -> None:
+        """Forget everything, without cancelling. For tests, and for the child of a fork."""
+        self._lock = threading.RLock()
+        self._records: dict[str, TaskRecord] = {}
 
     def register_task(
         self,
@@ -144,8 +125,7 @@ class AgentTaskRegistry:
 
     def get_task(self, task_id: str) -> TaskRecord | None:
         """The record with this id, or None."""
-        with self._lock:
-            return self._records.get(task_id)
+        return self._records.get(task_id)
 
     def get_agent_tasks(self, agent_id: str) -> list[TaskRecord]:
         """The agent's records of any status, oldest first."""
@@ -169,20 +149,16 @@ class AgentTaskRegistry:
                 agents.setdefault(record.agent_id, []).append(record.task_id)
         return agents
 
-    async def cancel_task(self, task_id: str, *, timeout: float | None = _DEFAULT_WAIT) -> bool:
+    async def cancel_task(self, task_id: str, *, timeout: float | None = _WAIT) -> bool:
         """Cancel one task. False if it is unknown or had already ended."""
         record = self.get_task(task_id)
         return record is not None and await self._cancel([record], timeout) > 0
 
-    async def cancel_agent_run(
-        self, agent_run_id: str, *, timeout: float | None = _DEFAULT_WAIT
-    ) -> bool:
+    async def cancel_agent_run(self, agent_run_id: str, *, timeout: float | None = _WAIT) -> bool:
         """Cancel all of a run's tasks at once. False if none was left to cancel."""
         return await self._cancel(self._of_run(agent_run_id), timeout) > 0
 
-    async def cancel_agent_tasks(
-        self, agent_id: str, *, timeout: float | None = _DEFAULT_WAIT
-    ) -> int:
+    async def cancel_agent_tasks(self, agent_id: str, *, timeout: float | None = _WAIT) -> int:
         """Cancel all of an agent's tasks at once, and return how many."""
         return await self._cancel(self.get_agent_tasks(agent_id), timeout)
 
@@ -201,12 +177,13 @@ class AgentTaskRegistry:
         """Cancel a record, and forget it when its task ends, whether or not anyone still waits."""
         gone: Future[None] = Future()
 
-        def forget() -> None:
+        def forget(_: object = None) -> None:
             self._forget(record)
             gone.set_result(None)
 
         record.cancel()
-        record._when_ended(forget)
+        if record._has_ended() or not record._on_its_loop(lambda t: t.add_done_callback(forget)):
+            forget()
         return gone
 
     def _forget(self, record: TaskRecord) -> bool:
@@ -220,21 +197,14 @@ class AgentTaskRegistry:
         with self._lock:
             return list(self._records.values())
 
-    def _reset(self) -> None:
-        """Forget everything, without cancelling. For tests, and for the child of a fork."""
-        self._lock = threading.RLock()
-        self._records = {}
 
-
-agent_task_registry = AgentTaskRegistry()
+agent_task_registry: AgentTaskRegistry = object.__new__(AgentTaskRegistry)
+agent_task_registry._reset()
 os.register_at_fork(after_in_child=agent_task_registry._reset)
 
 
 def register_agent_task(
-    agent_id: str,
-    agent_run_id: str,
-    task: "asyncio.Future[Any] | None",
-    user_id: str | None = None,
+    agent_id: str, agent_run_id: str, task: "asyncio.Future[Any] | None", user_id: str | None = None
 ) -> str:
     """Register a task under a new id, and return the id."""
     task_id = str(uuid.uuid4())

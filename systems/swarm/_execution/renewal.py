@@ -11,8 +11,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from swarm._execution.context import PROGRESS_SECONDS, Invocation
-from swarm._execution.interrupts import interrupt_in
-from swarm._execution.outcomes import timed_out
+from swarm._execution.outcomes import interrupt_in, timed_out
 from swarm._operations import holding
 from swarm._operations.holding import Ticket
 from swarm._rules import transitions
@@ -170,12 +169,12 @@ class HandlerMonitor(Renewer):
 
     def _next_renewal(self) -> float:
         if (due := super()._next_renewal()) == math.inf:
-            self._cancel()
+            self._invocation.cancel()
         return due
 
     def _tick(self) -> None:
         if self._is_late() or self._store.closed:
-            self._cancel()
+            self._invocation.cancel()
         if time.monotonic() >= self._next_progress:
             self._store_progress()
         super()._tick()
@@ -197,10 +196,6 @@ class HandlerMonitor(Renewer):
     def _is_late(self) -> bool:
         now = time.monotonic()
         return now - self._began - self._waits.seconds(now) > self._timeout
-
-    def _cancel(self) -> None:
-        if not self._invocation.cancelled:
-            self._invocation.cancel()
 
 
 def _renewal_time(task: Task) -> float:

@@ -6,22 +6,23 @@ step that is not run again takes nothing from the counts around it.
 """
 
 import hashlib
-import heapq
 import json
 import logging
 import os
 import sys
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple, NoReturn, TypeVar
+from functools import cache, partial, wraps
+from heapq import heappop, heappush
+from typing import Any, NoReturn, TypeVar
 
-from swarm._execution.context import Invocation, LeavesChunk, current_invocation
-from swarm._execution.interrupts import interrupt_in
-from swarm._execution.outcomes import RetryLater
+from swarm._execution.context import Invocation, LeavesChunk, current_invocation, setting
+from swarm._execution.outcomes import RetryLater, interrupt_in
 from swarm._operations import holding, partials, steps
 from swarm._operations.holding import Ticket
 from swarm._operations.steps import Record
@@ -31,25 +32,19 @@ from swarm.task import Task, evolve
 from swarm.task_board import store_of
 
 T = TypeVar("T")
+Ending = Callable[[Transaction, Task], object]  # given the claimed task, it ends the claim
 
 _POLL_SECONDS = 0.01
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
 _log = logging.getLogger("swarm")
 
+# What a test gives in place of people and time. An answer of None leaves the question open.
+scripted_answers = ContextVar[Callable[[str], str | None]]("swarm_answers", default=lambda _: None)
+skipping_sleeps = ContextVar("swarm_skips_sleeps", default=False)
+
 
 class Suspended(BaseException):
     """Unwinds a task that asks, sleeps or has lost its claim. `except Exception` lets it pass."""
-
-
-class Rehearsal(NamedTuple):
-    """What a test does in place of people and time. `answer` gives None to leave a question."""
-
-    answer: Callable[[str], str | None]
-    skips_sleeps: bool
-
-
-_IN_EARNEST = Rehearsal(lambda _: None, skips_sleeps=False)
-rehearsal = ContextVar("swarm_rehearsal", default=_IN_EARNEST)
 
 
 class Memory:
@@ -57,18 +52,15 @@ class Memory:
 
     def __init__(self, invocation: Invocation) -> None:
         self.invocation, self.store = invocation, store_of(invocation.board)
-        self.root, self.pid = Scope(self, ""), os.getpid()
-        self.lock, self.rehearsal = threading.RLock(), rehearsal.get()
-        self.steps_running = 0
+        self.root, self.pid, self.lock = Scope(self, ""), os.getpid(), threading.RLock()
+        self.answer, self.skips_sleeps = scripted_answers.get(), skipping_sleeps.get()
+        self.running_steps: set[str] = set()
         self.posted: dict[str, tuple[str, str]] = {}  # by id: the call's kind, and the id or job
-        self.awaited: set[tuple[str, str]] = set()
+        self.awaited: set[tuple[str, str]] = set()  # those of `posted` that it has waited for
         self.waits: set[threading.Event] = set()  # set when the attempt is to stop
         self._ticket = Ticket.of(invocation.task)
         self._held_at: int | None = None  # the task's place in the journal when it was last ours
-        # A task that began with no records has only those that this attempt has recalled first.
-        self._began_empty: bool | None = None
-        self._recalled: set[str] = set()
-        self._suspension: tuple[str, Callable[[Transaction], object] | None, float] | None = None
+        self._suspension: tuple[str, Ending | None, float] | None = None
         invocation.on_cancel(self._wake)
 
     def now(self) -> float:
@@ -79,14 +71,10 @@ class Memory:
 
     def recall(self, key: str) -> Record | None:
         """What was stored under this key. Raises Suspended if the task must not go on."""
-        task, is_new = self.invocation.task, key not in self._recalled
-        self._recalled.add(key)
 
         def read(view: View) -> Record | None:
             self._require_claim(view)
-            if self._began_empty is None:
-                self._began_empty = not partials.count(view, task)
-            found = None if is_new and self._began_empty else partials.get(view, task, key)
+            found = partials.get(view, self.invocation.task, key)
             return found and found.data
 
         self.check()
@@ -104,26 +92,13 @@ class Memory:
 
         return self._commit(fenced)
 
-    def _require_claim(self, view: View) -> None:
-        row = view.row_at(self._ticket.sequence)
-        if not (row and (row.position == self._held_at or holding.held(view, self._ticket))):
-            self.suspend("its claim was lost")
-        self._held_at = row.position
-
-    def suspend(
-        self,
-        reason: str,
-        change: Callable[[Transaction, Ticket], object] | None = None,
-        until: float = 0.0,
-    ) -> NoReturn:
+    def suspend(self, reason: str, ending: Ending | None = None, until: float = 0.0) -> NoReturn:
         """End this attempt, whatever the function does next. The first reason stands.
 
-        Once it has unwound, `change` ends the claim, or else the task is released `until` then.
+        Once it has unwound, `ending` ends the claim, or else the task is released `until` then.
         """
         with self.lock:
-            if self._suspension is None:
-                ending = (lambda txn: change(txn, self._ticket)) if change else None
-                self._suspension = reason, ending, until
+            self._suspension = self._suspension or (reason, ending, until)
         self._wake()
         raise Suspended(self._suspension[0])
 
@@ -131,23 +106,36 @@ class Memory:
         if self._suspension or self.invocation.cancelled or self.invocation.has_ended:
             self.suspend("it was told to stop")
 
-    @property
-    def must_wait_for_steps(self) -> bool:
-        """Steps that run beside a question or a sleep may finish, so that they are not lost."""
-        return bool(self._suspension and self.steps_running and not self.invocation.cancelled)
+    async def await_steps(self) -> None:
+        """Call it before `close` on the event loop, which the steps of an async task need."""
+        import asyncio
+
+        while self._must_wait_for_steps():
+            await asyncio.sleep(_POLL_SECONDS)
 
     def close(self) -> None:
         error = sys.exception()
         suspension = None if error and interrupt_in(error) else self._suspension
-        while suspension and self.must_wait_for_steps:
+        while suspension and self._must_wait_for_steps():
             time.sleep(_POLL_SECONDS)
         self.invocation.has_ended = True
         self._wake()
         if suspension:
             reason, ending, until = suspension
             if ending:
-                self._commit(ending)
+                ticket = self._ticket
+                self._commit(lambda txn: (task := holding.held(txn, ticket)) and ending(txn, task))
             raise RetryLater(max(until - self.now(), 0)) from Suspended(reason)
+
+    def _must_wait_for_steps(self) -> bool:
+        """Steps that run beside a question or a sleep may finish, so that they are not lost."""
+        return bool(self._suspension and self.running_steps and not self.invocation.cancelled)
+
+    def _require_claim(self, view: View) -> None:
+        row = view.row_at(self._ticket.sequence)
+        if not (row and (row.position == self._held_at or holding.held(view, self._ticket))):
+            self.suspend("its claim was lost")
+        self._held_at = row.position
 
     def _commit(self, change: Callable[[Transaction], T]) -> T:
         while True:
@@ -165,49 +153,45 @@ class Scope:
     def __init__(self, memory: Memory, prefix: str) -> None:
         self.memory, self._prefix = memory, prefix
         self._counts = Counter[str]()
-        self._freed: dict[str, list[int]] = {}
+        self._freed = defaultdict[str, list[int]](list)  # the counts of steps that raised
 
     def next_key(self, *call: object) -> str:
         """The key of this call, which is given as JSON data."""
         if self.memory.invocation.is_chunk:  # what is remembered belongs to one task
             raise LeavesChunk
         digest = hashlib.blake2b(_canonical(call).encode(), digest_size=12).hexdigest()
+        stem = self._prefix + digest
         with self.memory.lock:
-            if freed := self._freed.get(digest):
-                return f"{self._prefix}{digest}.{heapq.heappop(freed)}"
-            self._counts[digest] += 1
-            return f"{self._prefix}{digest}.{self._counts[digest]}"
+            if freed := self._freed.get(stem):
+                return f"{stem}.{heappop(freed)}"
+            self._counts[stem] += 1
+            return f"{stem}.{self._counts[stem]}"
 
     @contextmanager
     def running(self, key: str) -> Iterator[None]:
         """Run a step. One that raises is not counted, so a loop that retries it replays once."""
-        memory, token = self.memory, scope_here.set(Scope(self.memory, f"{key}/"))
-        with memory.lock:
-            memory.steps_running += 1
+        self.memory.running_steps.add(key)
         try:
-            yield
+            with setting(scope_here, Scope(self.memory, f"{key}/")):
+                yield
         except BaseException:
-            digest, _, count = key.removeprefix(self._prefix).partition(".")
-            with memory.lock:
-                heapq.heappush(self._freed.setdefault(digest, []), int(count))
+            stem, _, count = key.rpartition(".")
+            with self.memory.lock:
+                self.memory.running_steps.discard(key)  # before another call can get its key
+                heappush(self._freed[stem], int(count))
             raise
-        finally:
-            with memory.lock:
-                memory.steps_running -= 1
-            scope_here.reset(token)
+        self.memory.running_steps.discard(key)
 
 
 # The innermost step, or in a thread the scope that started it. Handlers begin with None.
 scope_here: ContextVar[Scope | None] = ContextVar("swarm_scope", default=None)
+_is_submitting = ContextVar("swarm_submitting", default=False)
 
 
 def begin(invocation: Invocation) -> None:
     """Before a later attempt: undo a parking, and after a failure retry the subtasks too."""
     task, store = invocation.task, store_of(invocation.board)
     has_failed = task.attempts[-1].outcome == "failed"
-
-    def is_needed(view: View) -> bool:
-        return steps.is_parked(view, task) or (has_failed and steps.has_subtasks(view, task))
 
     def change(txn: Transaction) -> Task:
         if (stored := holding.held(txn, Ticket.of(task))) is None:
@@ -216,7 +200,7 @@ def begin(invocation: Invocation) -> None:
             steps.retry_subtasks(txn, stored)
         return evolve(steps.unpark(txn, stored))
 
-    if store.read(is_needed):
+    if store.read(lambda v: steps.is_parked(v, task) or (has_failed and partials.count(v, task))):
         invocation.task = store.write(change)
 
 
@@ -225,14 +209,6 @@ def end(invocation: Invocation) -> None:
     if invocation.memory:
         invocation.memory.close()
     invocation.has_ended = True
-
-
-async def await_steps(invocation: Invocation) -> None:
-    """Call it before `end` on the event loop, which the steps of an async task need."""
-    import asyncio
-
-    while invocation.memory and invocation.memory.must_wait_for_steps:
-        await asyncio.sleep(_POLL_SECONDS)
 
 
 def current_scope() -> Scope | None:
@@ -244,3 +220,35 @@ def current_scope() -> Scope | None:
     if scope is None or scope.memory.invocation.has_ended or scope.memory.pid != os.getpid():
         return None
     return scope
+
+
+@cache
+def pass_scopes_to_threads() -> None:
+    """Wrap the two standard ways to start work in a thread, as tracing libraries do.
+
+    Python gives such work an empty context, and has no hook for this. A step there would be taken
+    for an ordinary call, and run again after every crash. Outside a task nothing changes.
+    """
+    start: Callable[..., Any] = threading.Thread.start
+    submit: Callable[..., Any] = ThreadPoolExecutor.submit
+
+    def call_in(scope: Scope, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        with setting(scope_here, scope):
+            return function(*args, **kwargs)
+
+    @wraps(start)
+    def start_in_scope(self: threading.Thread) -> None:
+        # A pool's own thread belongs to no task, since it serves whoever calls next.
+        if not _is_submitting.get() and (scope := current_scope()):
+            self.run = partial(call_in, scope, self.run)  # type: ignore[method-assign]
+        start(self)
+
+    @wraps(submit)
+    def submit_in_scope(self: ThreadPoolExecutor, fn: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if (scope := current_scope()) is None:
+            return submit(self, fn, *args, **kwargs)
+        with setting(_is_submitting, True):
+            return submit(self, partial(call_in, scope, fn), *args, **kwargs)
+
+    threading.Thread.start = start_in_scope  # type: ignore[method-assign]
+    ThreadPoolExecutor.submit = submit_in_scope  # type: ignore[method-assign,assignment]

@@ -16,11 +16,15 @@ _CLONE_FS = 0x200
 
 
 class _WorkingDirectory:
-    _original: str | None
-
     def __init__(self) -> None:
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._lock = threading.RLock()
+        self._running: dict[Invocation, int | None] = {}  # with the thread, if it is its own
+        self._unshared: set[int] = set()  # threads that have changed a directory of their own
+        self._original: str | None = None
 
     def enter(self, invocation: Invocation, *, shares_thread: bool = False) -> None:
         thread = None if shares_thread else threading.get_ident()
@@ -58,21 +62,12 @@ class _WorkingDirectory:
     def _leave(self, invocation: Invocation) -> None:
         thread = threading.get_ident()
         is_last = len(self._running) == 1 and invocation in self._running
-        if (
-            (is_last or thread in self._unshared)
-            and self._original
-            and self._original != _current()
-        ):
+        may_restore = is_last or thread in self._unshared
+        if may_restore and self._original and self._original != _current():
             with suppress(OSError):
                 os.chdir(self._original)
         self._unshared.discard(thread)
         self._running.pop(invocation, None)
-
-    def _reset(self) -> None:
-        self._lock = threading.RLock()
-        self._running: dict[Invocation, int | None] = {}  # with the thread, if it is its own
-        self._unshared: set[int] = set()  # threads that have changed a directory of their own
-        self._original = None
 
 
 def _unshare_directory() -> bool:

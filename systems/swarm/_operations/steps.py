@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from swarm._operations import holding, partials
-from swarm._operations.holding import Ticket
 from swarm._operations.partials import Partial
 from swarm._queries import standstill
 from swarm._rules import transitions
@@ -48,12 +47,17 @@ class Step:
 
 def steps_of(view: View, task: Task) -> list[Step]:
     """In the order in which they were stored."""
-    return [_step(view, task, each) for each in _recorded(view, task)]
-
-
-def awaited(view: View, task: Task) -> list[str]:
-    """The ids of the unfinished subtasks that the task waits for."""
-    return [] if task.status in ENDED else _unfinished_awaited(view, task)
+    found = []
+    for each in _recorded(view, task):
+        data = {name: item for name, item in each.data.items() if name in Step.__annotations__}
+        if data["kind"] == "sleep":
+            data["ended_at"] = data["until"] if data["until"] <= view.now else None
+        elif data["kind"] != "ask":
+            data["ended_at"] = each.at
+        elif "ended_at" not in data and (answer := answer_to(task, each.data)):
+            data["result"], data["ended_at"] = answer
+        found.append(Step(**data))
+    return found
 
 
 def why(view: View, task: Task) -> str | None:
@@ -62,7 +66,7 @@ def why(view: View, task: Task) -> str | None:
         attempt = task.attempts[-1] if task.attempts else None
         if attempt and (attempt.error or "").endswith(SLEEPS):
             return f"it sleeps until {standstill.moment(transitions.due_at(task))}"
-    if task.status in RUNNING and (task_ids := awaited(view, task)):
+    if task.status in RUNNING and (task_ids := _awaited(view, task)):
         more = f" and {len(task_ids) - _IDS_SHOWN:,} more" if len(task_ids) > _IDS_SHOWN else ""
         named = ", ".join(map(repr, task_ids[:_IDS_SHOWN]))
         return f"{standstill.explain(view, task)}, and waits for its subtasks {named}{more}"
@@ -71,31 +75,25 @@ def why(view: View, task: Task) -> str | None:
 
 def answer_to(task: Task, asked: Record) -> tuple[str, float | None] | None:
     """The answer and its time. It is the first note on the question since that was asked."""
-    notes = (note for note in task.notes[asked["notes"] :] if note.question == asked["question"])
+    since = asked.get("notes", len(task.notes))
+    notes = (note for note in task.notes[since:] if note.question == asked["question"])
     return next(((note.text, note.at) for note in notes), None)
 
 
-def ask(txn: Transaction, ticket: Ticket, key: str, asked: Record) -> None:
-    """Hold the task for an answer."""
-    if task := holding.held(txn, ticket):
-        partials.save(txn, ticket, key, asked | {"notes": len(task.notes)})
-        terms = {"choices": asked["choices"], "until": asked["until"]}
-        held = transitions.hold(task, txn.now, asked["question"], **terms)
-        assert held
-        txn.put(held, "hold")
+def ask(txn: Transaction, task: Task, key: str, asked: Record) -> None:
+    """Hold a claimed task for an answer."""
+    partials.put(txn, task, key, asked | {"notes": len(task.notes)})
+    terms = {"choices": asked["choices"], "until": asked["until"]}
+    held = transitions.hold(task, txn.now, asked["question"], **terms)
+    assert held
+    txn.put(held, "hold")
 
 
-def park(txn: Transaction, ticket: Ticket, subtasks: Sequence[str], reason: str) -> None:
-    """Release the task until these have ended, in any way. `unpark` restores its own fields."""
-    if task := holding.held(txn, ticket):
-        own = {"depends_on": task.depends_on, "wait_for": task.wait_for}
-        partials.save(txn, ticket, _PARKED, own)
-        txn.put(evolve(task, wait_for="ended"), "update")
-        holding.release(txn, ticket, after=subtasks, reason=reason)
-
-
-def has_subtasks(view: View, task: Task) -> bool:
-    return any(_kind_of(each) in ("submit", "map") for each in partials.of(view, task))
+def park(txn: Transaction, task: Task, subtasks: Sequence[str], reason: str) -> None:
+    """Release a claimed task until these have ended in any way. `unpark` restores its fields."""
+    partials.put(txn, task, _PARKED, {"depends_on": task.depends_on, "wait_for": task.wait_for})
+    txn.put(evolve(task, wait_for="ended"), "update")
+    holding.release(txn, holding.Ticket.of(task), after=subtasks, reason=reason)
 
 
 def is_parked(view: View, task: Task) -> bool:
@@ -116,7 +114,7 @@ def after_cancel(txn: Transaction, task: Task) -> None:
         task = tasks.pop()
         asked = (each for each in _recorded(txn, task) if each.data["kind"] == "ask")
         partials.forget(txn, task, [each.key for each in asked if "ended_at" not in each.data])
-        for task_id in _unfinished_awaited(txn, task):
+        for task_id in _awaited(txn, task):
             subtask = txn.task(task_id)
             if subtask and (cancelled := transitions.cancel(subtask, txn.now)):
                 tasks.append(txn.put(cancelled, "cancel"))
@@ -169,18 +167,8 @@ def _kind_of(partial: Partial) -> object:
     return partial.data.get("kind") if isinstance(partial.data, dict) else None
 
 
-def _step(view: View, task: Task, partial: Partial) -> Step:
-    data = {name: item for name, item in partial.data.items() if name in Step.__annotations__}
-    if data["kind"] == "sleep":
-        data["ended_at"] = data["until"] if data["until"] <= view.now else None
-    elif data["kind"] != "ask":
-        data["ended_at"] = partial.at
-    elif "ended_at" not in data and (answer := answer_to(task, partial.data)):
-        data["result"], data["ended_at"] = answer
-    return Step(**data)
-
-
-def _unfinished_awaited(view: View, task: Task) -> list[str]:
+def _awaited(view: View, task: Task) -> list[str]:
+    """The ids of the unfinished subtasks that the task waits for."""
     waits = (each for each in partials.of(view, task) if each.key.startswith(AWAITED))
     found = (pair for each in waits for pair in _subtasks(view, each))
     return [task_id for task_id, status in found if status not in ENDED]

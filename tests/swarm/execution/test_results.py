@@ -15,7 +15,7 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 
 from swarm import InvalidInput
-from swarm._execution.results import storable_result
+from swarm._execution.outcomes import storable_result
 
 
 class Aliased(BaseModel):

@@ -13,8 +13,15 @@ from contextlib import suppress
 from typing import Any, Self
 
 from swarm._execution.context import Invocation, LeavesChunk
-from swarm._execution.interrupts import interrupt_in
-from swarm._execution.outcomes import Halt, Outcome, Success, outcome_of, settle, timed_out
+from swarm._execution.outcomes import (
+    Halt,
+    Outcome,
+    Success,
+    interrupt_in,
+    outcome_of,
+    settle,
+    timed_out,
+)
 from swarm._operations import chunks as moving
 from swarm._operations import holding
 from swarm._operations.holding import Failure, Ticket
