@@ -11,10 +11,8 @@ from typing import Any, Self
 
 from swarm._execution.event_loop import EventLoop
 from swarm._execution.handlers import Handlers, bind
-from swarm._execution.interrupts import interrupt_in
-from swarm._execution.outcomes import Deferral, Halt, outcome_of
+from swarm._execution.outcomes import Deferral, Halt, interrupt_in, outcome_of, storable_result
 from swarm._execution.renewal import HandlerMonitor
-from swarm._execution.results import storable_result
 from swarm._operations import waiting
 from swarm._util.lock_waits import current_clock
 from swarm._util.validation import Duration, check_name, names

@@ -1,7 +1,7 @@
 """The verbs that take time: a claim that waits for work, and waiting for tasks to end."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
@@ -16,15 +16,15 @@ from swarm.errors import SwarmError, WaitTimeout
 from swarm.task import ENDED, Task, TaskStatus
 
 Ended = list[tuple[str, TaskStatus]]
-Blocker = Callable[[Store, Collection[str], Callable[[float], Ended], float], Ended]
+Blocker = Callable[[Store, Mapping[str, None], Callable[[float], Ended], float], Ended]
 
 # Set by a caller that may be cancelled. A wait then ends, and returns nothing.
 abandoned: ContextVar[Stop | None] = ContextVar("abandoned", default=None)
 # Set by a caller that must give back its claims if it is interrupted. A claim is added to the list
 # before it is committed, since an interrupt can come between the commit and the return.
 granted: ContextVar[list[Task] | None] = ContextVar("granted", default=None)
-# Set for the code of a running task, so that it lends its place while it waits for others.
-blocker: ContextVar[Blocker] = ContextVar("blocker")
+# Set where handlers run, so that a task lends its place while it waits for others.
+blocker: Blocker | None = None
 _STEP = 500
 # With claims on the board, an idle claimant must still notice a dead holder within a second.
 _LONGEST_PAUSE_BESIDE_CLAIMS = 0.75
@@ -119,8 +119,8 @@ def _until_settled(
         with suppress(_Halted):
             while endings.unfinished and not _is_abandoned():
                 left = max(deadline - clock(), 0.0)
-                if block := blocker.get(None):
-                    block(store, endings.unfinished, look, left)
+                if blocker:
+                    blocker(store, endings.unfinished, look, left)
                 else:
                     look(left)
 

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple, get_args
 from pydantic_core import from_json
 
 from swarm._execution.context import Invocation
-from swarm._execution.outcomes import Deferral, Halt, Success
-from swarm._execution.results import storable_result
+from swarm._execution.outcomes import Deferral, Halt, Success, storable_result
 from swarm._operations.holding import Failure
 from swarm._storage import side_files
 from swarm._util.secrets import mask
