@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, wait
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from swarm import errors
 from swarm._frontend import landings, location, task_views
@@ -24,11 +24,11 @@ _REFUSALS = (errors.InvalidInput, errors.InvalidState, errors.NotFound, errors.P
 _log = logging.getLogger("swarm.dashboard")
 
 
-class _RequestBody(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+class Body(BaseModel, extra="forbid"):
+    """The body of a request."""
 
 
-class Target(_RequestBody):
+class Target(Body):
     """A task's id, with the version that the page showed, or the name of a quarantined file.
 
     `created_at` tells it from a later task with that id. An approval also brings back the `digest`
@@ -48,30 +48,26 @@ class Action(Target):
     by: str | None = None
 
 
-class Batch(_RequestBody):
+class Batch(Body):
     verb: Literal["approve", "reject", "resume", "retry", "hold", "cancel"]
     targets: list[Target] = Field(max_length=MAX_SELECTED)
     note: str | None = None
     by: str | None = None
 
 
-class CauseRetry(_RequestBody):
+class CauseRetry(Body):
     """A request to retry a group of failures, as the "attention" panel listed it."""
 
     cause: str
     position: int
 
 
-class PauseChange(_RequestBody):
+class PauseChange(Body):
     """A request to pause or unpause. With neither a type nor an agent, it is for the board."""
 
     paused: bool
     task_type: str | None = Field(default=None, min_length=1)
     agent_id: str | None = Field(default=None, min_length=1)
-
-
-class QueueRun(_RequestBody):
-    """A request to work on the queue of landings."""
 
 
 class Actions:
@@ -132,7 +128,7 @@ class Actions:
         verb = self._board.pause if change.paused else self._board.unpause
         verb(types=change.task_type and [change.task_type], agent_id=change.agent_id)
 
-    def run_queue(self, request: QueueRun) -> None:
+    def run_queue(self, _: Body) -> None:
         """Begin to land what waits in the queue, as `swarm land` does."""
         from swarm.landing import run_queue
 

@@ -13,7 +13,6 @@ from swarm._frontend.report import report as board_report
 from swarm._frontend.truncation import Data, clip, headline, visible
 from swarm._queries import claims, finding, git_work, history
 from swarm._queries.attention import (
-    CauseGroup,
     RecentFailures,
     need_of,
     silent_claims,
@@ -21,17 +20,17 @@ from swarm._queries.attention import (
     undismissed,
     waiting_landings,
 )
-from swarm._queries.limits import ResourceUse, in_use
+from swarm._queries.jobs import JobRanking
 from swarm._queries.spending import all_spending
+from swarm._queries.workers import count as count_workers
 from swarm._rules import chunks
-from swarm._rules.limits import Limit
 from swarm._util.validation import storable, to_seconds
 from swarm.dashboard import tasks
 from swarm.messaging import SocialLayer
 from swarm.task import Task, TaskStatus
 from swarm.task_board import TaskBoard, store_of
 
-_OF_A_KIND, _LISTED, _HELD_READ = 10, 50, 200
+_OF_A_KIND, _LISTED, _HELD_READ, _JOBS_A_PAGE = 10, 50, 200, 8
 _POSTS, _POST_LENGTH = 30, 2000
 _KINDS_OF_HOLD = ("approval", "review", "held")
 _WORKER_WIDTH = 20  # characters of a task's title
@@ -73,7 +72,17 @@ def attention(board: TaskBoard, failures: RecentFailures) -> Data:
             row | {"kind": kind, "at": _held_at(board, task) or row["at"]}
             for (kind, task), row in zip(listed, rows, strict=True)
         ],
-        "causes": [_cause(group) for group in groups[:_OF_A_KIND] if len(group.rows) > 1],
+        "causes": [
+            {
+                "cause": g.cause,
+                "label": g.label,
+                "count": len(g.rows),
+                "position": g.position,
+                "at": g.failed_at,
+            }
+            for g in groups[:_OF_A_KIND]
+            if len(g.rows) > 1
+        ],
         "files": [
             {
                 "name": storable(file.name, 1000),
@@ -108,6 +117,19 @@ def queue(board: TaskBoard) -> Data:
     return {"total": len(waiting), "rows": tasks.rows(board, waiting[:_LISTED])}
 
 
+class JobsQuery(BaseModel, frozen=True):
+    skip: int = Field(default=0, ge=0, lt=2**40)
+
+
+def jobs(ranking: JobRanking, query: JobsQuery) -> Data:
+    found, total = ranking.page(query.skip, _JOBS_A_PAGE)
+    rows = [
+        {"parent_id": name, "title": parent and headline(parent.description), "counts": counts}
+        for name, parent, counts in found
+    ]
+    return {"total": total, "skip": query.skip, "page_size": _JOBS_A_PAGE, "jobs": rows}
+
+
 class ReportQuery(BaseModel):
     since: str = Field(default="12h", max_length=100)
 
@@ -139,24 +161,37 @@ def pauses(board: TaskBoard) -> Data:
 
 
 def limits(board: TaskBoard) -> Data:
-    """Each limited resource with its use, the busiest first, and the limits that are not in use."""
-    uses, declared = store_of(board).read(in_use), board.limits()
-    uses.sort(key=lambda use: not (use.holders or use.starts or use.next_start))
-    used = {use.limit for use in uses}
-    return _listed([*map(_use, uses), *(_limit(each) for each in declared if each not in used)])
+    return _listed(status.limit_rows(board))
 
 
 def schedules(board: TaskBoard) -> Data:
     """The schedules, in the order in which they next tick."""
     found = sorted(board.schedules(), key=lambda schedule: schedule.next_at)
-    return {
-        "total": len(found),
-        "rows": [status.schedule_row(board, each) for each in found[:_LISTED]],
-    }
+    rows = [status.schedule_row(board, each) for each in found[:_LISTED]]
+    return {"total": len(found), "rows": rows}
 
 
 def spending(board: TaskBoard) -> Data:
     return _listed([each.to_dict() for each in store_of(board).read(all_spending)])
+
+
+def metrics(board: TaskBoard) -> str:
+    """The counts, in Prometheus's text format."""
+    store, now = store_of(board), summary(board)
+    by_status = {f'{{status="{status}"}}': n for status, n in now["counts"].items()}
+    silent, files = len(store.read(silent_claims)), len(undismissed(board.quarantined()))
+    families = [
+        ("tasks", "gauge", "Tasks on the board.", by_status),
+        ("workers", "gauge", "Workers that are alive.", {"": count_workers(store)}),
+        ("silent_claims", "gauge", "Claims whose holder is dead or silent.", {"": silent}),
+        ("quarantined_files", "gauge", "Files in quarantine, unless dismissed.", {"": files}),
+        ("changes_total", "counter", "Entries written to the journal.", {"": now["seq"]}),
+    ]
+    lines = []
+    for name, kind, meaning, samples in families:
+        lines += [f"# HELP swarm_{name} {meaning}", f"# TYPE swarm_{name} {kind}"]
+        lines += [f"swarm_{name}{labels} {value}" for labels, value in samples.items()]
+    return "\n".join(lines) + "\n"
 
 
 def _listed(rows: list[Data]) -> Data:
@@ -166,27 +201,3 @@ def _listed(rows: list[Data]) -> Data:
 def _held_at(board: TaskBoard, task: Task) -> float | None:
     is_held = task.status is TaskStatus.HELD
     return store_of(board).read(partial(history.held_at, task=task)) if is_held else None
-
-
-def _cause(group: CauseGroup) -> Data:
-    return {
-        "cause": group.cause,
-        "label": group.label,
-        "count": len(group.rows),
-        "position": group.position,
-        "at": group.failed_at,
-    }
-
-
-def _limit(limit: Limit) -> Data:
-    return {"name": limit.name, "concurrent": limit.concurrent, "rate": limit.rate}
-
-
-def _use(use: ResourceUse) -> Data:
-    return (_limit(use.limit) if use.limit else {}) | {
-        "name": use.resource,
-        "holders": len(use.holders),
-        "starts": use.starts,
-        "next_start": use.next_start,
-        "is_resting": use.is_resting,
-    }

@@ -11,43 +11,40 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 from starlette.applications import Starlette
-from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route, WebSocketRoute
 
 from swarm._frontend.errors import as_swarm_error
 from swarm._frontend.truncation import Data, visible
-from swarm.dashboard import jobs, metrics, panels, table, task_page, tasks
-from swarm.dashboard.actions import Action, Actions, Batch, CauseRetry, PauseChange, QueueRun
-from swarm.dashboard.answers import SharedAnswers
-from swarm.dashboard.guard import STATIC, Guard
-from swarm.dashboard.live import Broadcast
-from swarm.dashboard.monitor import Monitor, require_board
+from swarm.dashboard import panels, table, task_page, tasks
+from swarm.dashboard.actions import Action, Actions, Batch, Body, CauseRetry, PauseChange
+from swarm.dashboard.live import Broadcast, Monitor, SharedAnswers, require_board
 from swarm.errors import InvalidInput, InvalidState, NotFound, PermissionDenied, SwarmError
 from swarm.task_board import TaskBoard
 
 Q = TypeVar("Q", bound=BaseModel)
 
+STATIC = "/static"  # the page's own code, which says nothing of the board
+_METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _FILES = Path(__file__).with_name("static")
+_SHARED = ("/api/tasks", "/api/count", "/api/jobs", "/api/graph")  # many pages ask these alike
 _MAX_BODY = 1024 * 1024
 _STATUSES = {InvalidInput: 400, PermissionDenied: 403, NotFound: 404, InvalidState: 409}
 
 
-def application(board: TaskBoard, token: str, read_only: bool) -> Starlette:
+def application(board: TaskBoard, read_only: bool) -> Starlette:
     monitor, tables = Monitor(board, read_only), table.Tables(board)
     broadcast, answers = Broadcast(monitor), SharedAnswers(board)
     actions = Actions(board, monitor.failures)
     # So that the scripts are fetched at once, and not one level of imports after another.
     preloads = ", ".join(f"<{STATIC}/{js.name}>; rel=modulepreload" for js in _FILES.glob("*.js"))
 
-    def reading(
-        path: str, query: type[Q], answer: Callable[[Q], Data], shared: bool = False
-    ) -> Route:
+    def reading(path: str, query: type[Q], answer: Callable[[Q], Data]) -> Route:
         def endpoint(request: Request) -> Response:
             require_board(board)
             asked = _asked(request, query)
-            if shared:
+            if path in _SHARED:
                 return _json(answers.get((path, asked), lambda: answer(asked)))
             return _json(to_json(answer(asked)))
 
@@ -65,19 +62,15 @@ def application(board: TaskBoard, token: str, read_only: bool) -> Starlette:
         async def endpoint(request: Request) -> Response:
             if read_only:
                 raise PermissionDenied("this dashboard is read-only; start it without --read-only")
-            outcome = await asyncio.to_thread(
-                checked, body.model_validate_json(await _body(request))
-            )
+            asked = body.model_validate_json(await _body(request))
+            outcome = await asyncio.to_thread(checked, asked)
             return Response(status_code=204) if outcome is None else _json(to_json(outcome))
 
         return Route(path, endpoint, methods=["POST"])
 
-    def state(request: Request) -> Response:
-        return _json(monitor.frame(monitor.refresh()))
-
     def prometheus(request: Request) -> Response:
         require_board(board)
-        return Response(metrics.exposition(board), media_type=metrics.MEDIA_TYPE)
+        return Response(panels.metrics(board), media_type=_METRICS_TYPE)
 
     def download(request: Request) -> Response:
         require_board(board)
@@ -95,11 +88,11 @@ def application(board: TaskBoard, token: str, read_only: bool) -> Starlette:
         routes=[
             _file("/", _FILES / "index.html", {"Link": preloads}),
             Route("/metrics", prometheus),
-            Route("/api/state", state),
-            reading("/api/tasks", tasks.Query, partial(tasks.page, board), shared=True),
-            reading("/api/count", tasks.Query, partial(tasks.count, board), shared=True),
-            reading("/api/jobs", jobs.JobsQuery, partial(jobs.page, monitor.ranking), shared=True),
-            reading("/api/graph", jobs.GraphQuery, partial(jobs.graph, board), shared=True),
+            Route("/api/state", lambda request: _json(monitor.frame(monitor.refresh()))),
+            reading("/api/tasks", tasks.Query, partial(tasks.page, board)),
+            reading("/api/count", tasks.Query, partial(tasks.count, board)),
+            reading("/api/jobs", panels.JobsQuery, partial(panels.jobs, monitor.ranking)),
+            reading("/api/graph", tasks.GraphQuery, partial(tasks.graph, board)),
             reading("/api/table", table.TableQuery, tables.page),
             Route("/api/table.csv", download),
             reading("/api/task", task_page.TaskQuery, partial(task_page.detail, board)),
@@ -110,11 +103,10 @@ def application(board: TaskBoard, token: str, read_only: bool) -> Starlette:
             changing("/api/batch", Batch, actions.perform_batch),
             changing("/api/retry-cause", CauseRetry, actions.retry_cause),
             changing("/api/pause", PauseChange, actions.change_pause),
-            changing("/api/land", QueueRun, actions.run_queue),
+            changing("/api/land", Body, actions.run_queue),
             WebSocketRoute("/api/live", broadcast.serve),
             *(_file(f"{STATIC}/{file.name}", file) for file in _FILES.iterdir() if file.is_file()),
         ],
-        middleware=[Middleware(Guard, token=token)],
         exception_handlers=dict.fromkeys((SwarmError, ValidationError), _failure),
         lifespan=lifespan,
     )
@@ -132,11 +124,10 @@ def _asked(request: Request, query: type[Q]) -> Q:
         return query.model_validate(dict(request.query_params))
     except ValidationError as error:
         fault = error.errors()[0]
+        message = f"{fault['input']!r:.80} is not valid in the address; remove it"
         if fault["type"] == "missing":
-            raise InvalidInput(f"the address needs a {fault['loc'][0]}") from None
-        raise InvalidInput(
-            f"{fault['input']!r:.80} is not valid in the address; remove it"
-        ) from None
+            message = f"the address needs a {fault['loc'][0]}"
+        raise InvalidInput(message) from None
 
 
 async def _body(request: Request) -> bytes:

@@ -15,7 +15,7 @@ from itertools import chain, islice
 from tempfile import TemporaryFile
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from swarm._frontend.truncation import Data, clip
 from swarm._queries import job_rows, search
@@ -24,8 +24,7 @@ from swarm._queries.search import Words
 from swarm._rules import causes, titles
 from swarm._rules.titles import spell
 from swarm._values.tagged import untagged
-from swarm.dashboard.labels import told_apart
-from swarm.dashboard.tasks import statuses_of
+from swarm.dashboard.tasks import statuses_of, told_apart
 from swarm.task import TaskStatus
 from swarm.task_board import TaskBoard, store_of
 
@@ -39,13 +38,11 @@ _CSV_PART = 2**20  # characters
 _NUMBER = re.compile(r"-?(\d+(\.\d+)?(e[-+]?\d+)?|inf(inity)?)", re.IGNORECASE).fullmatch
 
 
-class TableQuery(BaseModel):
+class TableQuery(BaseModel, frozen=True):
     """`sort` is a column's name, after a minus sign for descending order.
 
     `scan` is any name. A request that repeats it goes on from where the last one stopped.
     """
-
-    model_config = ConfigDict(frozen=True)
 
     parent: str = Field(min_length=1)
     status: str | None = None
@@ -61,76 +58,69 @@ class Tables:
     def __init__(self, board: TaskBoard) -> None:
         self._board = board
         self._lock = threading.Lock()
-        self._scans: dict[TableQuery, _Scan] = {}
+        self._scans: dict[TableQuery, Iterator[Data]] = {}
 
     def page(self, query: TableQuery) -> Data:
         """The page as far as it is known. While `is_partial`, ask again with the same `scan`."""
-        began, store = time.thread_time(), store_of(self._board)
+        began = time.thread_time()
         with self._lock:
-            scan = self._scans.pop(query, None)
-        scan = scan or _Scan(self._board, query)
-        if not scan.advance():
+            scan = self._scans.pop(query, None) or _scan(self._board, query)
+        if (page := next(scan))["is_partial"]:
             with self._lock:
                 self._scans[query] = scan
                 if len(self._scans) > _SCANS_KEPT:
                     del self._scans[next(iter(self._scans))]
+        return page | {"cost": round(time.thread_time() - began, 4)}
+
+
+def _scan(board: TaskBoard, query: TableQuery) -> Iterator[Data]:
+    """One pass over a job. Now and then, and at the end, it yields the page as it stands."""
+    store, words, wanted = store_of(board), Words(query.q), query.skip + PAGE
+    seq = store.read(lambda view: view.seq)
+    rows = islice(_rows(board, query), None if query.sort or query.q else wanted)
+    first: list[JobRow] = []
+    read, matches, is_partial = 0, 0, True
+    while is_partial:
+        until = time.monotonic() + _SECONDS_A_CALL
+        while is_partial:
+            step = list(islice(rows, _ROWS_A_STEP))
+            found = [row for row in step if _has(words, row)]
+            read, matches = read + len(step), matches + len(found)
+            first = list(_ordered(first + found, query.sort, wanted))
+            is_partial = len(step) == _ROWS_A_STEP
+            if time.monotonic() > until:
+                break
         counts = store.read(partial(job_rows.counts, parent_id=query.parent))
-        in_tab = sum(map(counts.__getitem__, statuses_of(query.status) or counts))
-        return self._shown(scan.first[query.skip :]) | {
+        in_tab = sum(counts[status] for status in statuses_of(query.status) or counts)
+        yield _shown(board, first[query.skip :]) | {
             "counts": counts,
-            "matches": scan.matches if query.q else in_tab,
-            "share_read": min(scan.read / max(in_tab, 1), 1.0),
-            "is_partial": not scan.is_done,
+            "matches": matches if query.q else in_tab,
+            "share_read": min(read / max(in_tab, 1), 1.0),
+            "is_partial": is_partial,
             "page_size": PAGE,
-            "seq": scan.seq,
-            "cost": round(time.thread_time() - began, 4),
-        }
-
-    def _shown(self, rows: list[JobRow]) -> Data:
-        values = list(map(_cells, rows))
-        names = _columns(dict.fromkeys(chain.from_iterable(values)))
-        tasks = [row.task for row in rows]
-        states = store_of(self._board).read(partial(search.states, tasks=tasks))
-        return {
-            "columns": [_column(name, values) for name in names[:_COLUMNS_SHOWN]],
-            "columns_left": max(len(names) - _COLUMNS_SHOWN, 0),
-            "rows": [
-                {
-                    "task_id": row.task.task_id,
-                    "place": row.place,
-                    "state": state if row.status is row.task.status else row.status,
-                    "seconds": row.seconds,
-                    "error": row.error and causes.summary_of(row.error),
-                }
-                for row, state in zip(rows, states, strict=True)
-            ],
+            "seq": seq,
         }
 
 
-class _Scan:
-    """One pass over a job, which keeps the `first` rows in the wanted order, to the page's end."""
-
-    def __init__(self, board: TaskBoard, query: TableQuery) -> None:
-        self._query, self._words = query, Words(query.q)
-        self.seq = store_of(board).read(lambda view: view.seq)
-        self._rows = _rows(board, query)
-        self.first: list[JobRow] = []
-        self.read = self.matches = 0
-        self.is_done = False
-
-    def advance(self) -> bool:
-        """Read on for a short while, and return whether the pass is over."""
-        query, until = self._query, time.monotonic() + _SECONDS_A_CALL
-        wanted, needs_all = query.skip + PAGE, bool(query.sort or query.q)
-        while True:
-            size = _ROWS_A_STEP if needs_all else min(_ROWS_A_STEP, wanted - self.read)
-            step = list(islice(self._rows, size))
-            found = [row for row in step if _has(self._words, row)]
-            self.read, self.matches = self.read + len(step), self.matches + len(found)
-            self.first = list(_ordered(self.first + found, query.sort, wanted))
-            self.is_done = len(step) < size or (not needs_all and self.read == wanted)
-            if self.is_done or time.monotonic() > until:
-                return self.is_done
+def _shown(board: TaskBoard, rows: list[JobRow]) -> Data:
+    values = list(map(_cells, rows))
+    names = _columns(dict.fromkeys(chain.from_iterable(values)))
+    tasks = [row.task for row in rows]
+    states = store_of(board).read(partial(search.states, tasks=tasks))
+    return {
+        "columns": [_column(name, values) for name in names[:_COLUMNS_SHOWN]],
+        "columns_left": max(len(names) - _COLUMNS_SHOWN, 0),
+        "rows": [
+            {
+                "task_id": row.task.task_id,
+                "place": row.place,
+                "state": state if row.status is row.task.status else row.status,
+                "seconds": row.seconds,
+                "error": row.error and causes.summary_of(row.error),
+            }
+            for row, state in zip(rows, states, strict=True)
+        ],
+    }
 
 
 def as_csv(board: TaskBoard, query: TableQuery) -> Iterator[str]:
@@ -144,24 +134,27 @@ def as_csv(board: TaskBoard, query: TableQuery) -> Iterator[str]:
         cells = _cells(job_rows.whole(store_of(board), row))
         names.update(dict.fromkeys(cells))
         cells |= {name: getattr(row, name) for name in _LAST} | {"id": row.task.task_id}
-        print(
-            json.dumps({k: spreadsheet_cell(untagged(v)) for k, v in cells.items()}), file=waiting
-        )
+        texts = {name: spreadsheet_cell(untagged(value)) for name, value in cells.items()}
+        print(json.dumps(texts), file=waiting)
     columns = [*_columns(names), *_LAST, "id"]
-
-    def text(records: Iterable[Iterable[str]]) -> str:
-        csv.writer(buffer := StringIO()).writerows(records)
-        return buffer.getvalue()
+    # An argument goes by its own name, unless another column has that.
+    bare = {name: name.removeprefix(_GIVEN) for name in columns}
+    headings = [name if short in columns else short for name, short in bare.items()]
 
     def parts() -> Iterator[str]:
         with waiting:
             # Excel reads a file as UTF-8 only after a byte order mark.
-            yield "\ufeff" + text([map(spreadsheet_cell, _headings(columns))])
+            yield "\ufeff" + _csv_text([map(spreadsheet_cell, headings)])
             waiting.seek(0)
             while lines := list(map(json.loads, waiting.readlines(_CSV_PART))):
-                yield text([line.get(name, "") for name in columns] for line in lines)
+                yield _csv_text([line.get(name, "") for name in columns] for line in lines)
 
     return parts()
+
+
+def _csv_text(records: Iterable[Iterable[str]]) -> str:
+    csv.writer(buffer := StringIO()).writerows(records)
+    return buffer.getvalue()
 
 
 def _rows(board: TaskBoard, query: TableQuery) -> Iterator[JobRow]:
@@ -176,26 +169,17 @@ def _cells(row: JobRow) -> dict[str, Any]:
         cells["task"] = task.description
     elif not cells:
         cells["task"] = titles.command_of(task) or task.task_id
-    if _is_object(result) and 0 < len(result) <= _RESULT_COLUMNS:
+    is_object = isinstance(result, dict) and titles.TAG not in result and "$file" not in result
+    if is_object and 0 < len(result) <= _RESULT_COLUMNS:
         cells |= {f"result.{key}": value for key, value in result.items()}
     elif row.status is TaskStatus.COMPLETED:
         cells["result"] = result
     return cells
 
 
-def _is_object(data: Any) -> bool:
-    return isinstance(data, dict) and titles.TAG not in data and "$file" not in data
-
-
 def _columns(names: Iterable[str]) -> list[str]:
     """The task, then its arguments, and then its result."""
     return sorted(names, key=lambda name: (name != "task", name.startswith("result")))
-
-
-def _headings(columns: list[str]) -> list[str]:
-    """An argument goes by its own name, unless another column has that."""
-    bare = (name.removeprefix(_GIVEN) for name in columns)
-    return [name if short in columns else short for name, short in zip(columns, bare, strict=True)]
 
 
 def _column(name: str, rows: list[dict[str, Any]]) -> Data:

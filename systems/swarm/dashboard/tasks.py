@@ -1,30 +1,32 @@
-"""The list of tasks, and how a task is named wherever it is mentioned."""
+"""The list of tasks, a job's graph, and how a task is named wherever it is mentioned."""
 
+import re
 from collections.abc import Collection, Sequence
 from functools import partial
-from itertools import islice
+from itertools import accumulate, islice, pairwise
+from os.path import commonprefix
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field
 
 from swarm._frontend.truncation import Data, clip, headline
-from swarm._queries import finding, search
+from swarm._queries import dependencies, finding, search
 from swarm._queries.search import Criteria, Scan
 from swarm._rules import causes, chunks
 from swarm._rules.decisions import options
 from swarm._rules.titles import spell, title
-from swarm.dashboard.labels import told_apart
 from swarm.task import RUNNING, Task, TaskStatus
 from swarm.task_board import TaskBoard, store_of
 
 PAGE = 25
 _LABELS_SHOWN = 3
-_NAME_WIDTH, _TITLE_READ, _TITLE_SENT = 40, 8000, 300  # characters
+_NAME_WIDTH, _NODE_WIDTH, _TITLE_READ, _TITLE_SENT = 40, 22, 8000, 300  # characters
+_HEAD, _BEFORE, _AFTER = 10, 12, 14  # characters kept at the start, and around each difference
+_LEAST_GAP = 4
+_WORD_START = re.compile(r"[^\s/,]*\Z").search
 
 
-class Query(BaseModel):
+class Query(BaseModel, frozen=True):
     """The list's filters. `q` is words that must all occur, and `before` is a page's `next`."""
-
-    model_config = ConfigDict(frozen=True)
 
     status: str | None = None
     type: str | None = None
@@ -73,6 +75,34 @@ def count(board: TaskBoard, query: Query) -> Data:
     return {"count": scan.count(), "next": scan.next}
 
 
+class GraphQuery(BaseModel, frozen=True):
+    parent: str = Field(min_length=1)
+
+
+def graph(board: TaskBoard, query: GraphQuery) -> Data:
+    """A job's dependency graph. An edge is a pair of indexes into `nodes`."""
+    found = store_of(board).read(partial(dependencies.graph, parent_id=query.parent))
+    vertices = [*(task.task_id for task in found.tasks), *found.groups]
+    index = {vertex: place for place, vertex in enumerate(vertices)}
+    named = mentions(board, found.tasks, _NODE_WIDTH)
+    nodes = [
+        mention | {"is_outside": task.parent_id != query.parent}
+        for task, mention in zip(found.tasks, named, strict=True)
+    ]
+    blockers = mentions(board, [blocker.task for blocker in found.blockers])
+    return {
+        "nodes": nodes + [group._asdict() | {"size": n} for group, n in found.groups.items()],
+        "edges": [(index[before], index[after]) for before, after in found.edges],
+        "blockers": [
+            mention | {"holds_up": count, "is_exact": count < dependencies.MAX_HELD_UP}
+            for (_, count), mention in zip(found.blockers, blockers, strict=True)
+        ],
+        "blockers_in_all": found.blockers_in_all,
+        "children": found.children,
+        "has_all_edges": found.has_all_edges,
+    }
+
+
 def mentions(board: TaskBoard, tasks: Sequence[Task], width: int = _NAME_WIDTH) -> list[Data]:
     """What a link to each task shows. The titles can be told apart within `width` characters."""
     states = store_of(board).read(partial(search.states, tasks=tasks))
@@ -119,3 +149,36 @@ def _trouble(task: Task) -> str:
     elif task.status is TaskStatus.PENDING and task.attempts:
         text = task.attempts[-1].error or ""
     return causes.summary_of(text) if text else ""
+
+
+def told_apart(texts: Sequence[str], width: int) -> list[str]:
+    """The texts, less what they share where that would push a difference beyond `width`.
+
+    The page cuts off whatever is still too long at its end.
+    """
+    distinct = sorted(set(texts))
+    shared = [len(commonprefix(pair)) for pair in pairwise(distinct)]  # noqa: RUF071
+    short = {
+        text: _around(text, _falling(shared[:at][::-1]) | _falling(shared[at:]), width)
+        for at, text in enumerate(distinct)
+        if len(text) > width
+    }
+    return [short.get(text, text) for text in texts]
+
+
+def _falling(shared: list[int]) -> set[int]:
+    """Where a text first differs from each of those on one side of it in sorted order."""
+    return set(accumulate(shared, min))
+
+
+def _around(text: str, differences: set[int], width: int) -> str:
+    if max(differences, default=0) < width - _AFTER:
+        return text
+    kept, end = text[:_HEAD], _HEAD
+    for at in sorted(differences):
+        word = _WORD_START(text, max(at - _BEFORE, 0), at)
+        start = word.start() if word else at
+        if start - end > _LEAST_GAP:
+            kept, end = kept + "…", start
+        kept, end = kept + text[end : at + _AFTER], max(end, at + _AFTER)
+    return kept + text[end:]

@@ -7,20 +7,13 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
-from urllib.parse import quote_from_bytes, unquote_to_bytes
+from urllib.parse import unquote_to_bytes
 
 from swarm.task import Task
 
-MEASURES = ("modules", "lines", "classes", "functions", "imports", "syntax nodes", "unparsable")
+MEASURES = ("modules", "lines", "classes", "functions", "imports", "unparsable")
 
 _NOT_SOURCE = {"site-packages", "dist-packages", "node_modules", "__pycache__"}
-_KINDS: dict[type[ast.AST], str] = {
-    ast.ClassDef: "classes",
-    ast.FunctionDef: "functions",
-    ast.AsyncFunctionDef: "functions",
-    ast.Import: "imports",
-    ast.ImportFrom: "imports",
-}
 _STALL_SECONDS = 60
 
 
@@ -44,30 +37,21 @@ def analyse(path: Path) -> dict[str, int]:
     except (OSError, SyntaxError, ValueError, RecursionError, MemoryError):
         counts["unparsable"] = 1
     else:
-        counts["syntax nodes"] = nodes.total()
-        for kind, measure in _KINDS.items():
-            counts[measure] += nodes[kind]
+        counts["classes"] = nodes[ast.ClassDef]
+        counts["functions"] = nodes[ast.FunctionDef] + nodes[ast.AsyncFunctionDef]
+        counts["imports"] = nodes[ast.Import] + nodes[ast.ImportFrom]
     return dict(counts)
 
 
 def add_up(results: Iterable[dict[str, int]]) -> Counter[str]:
-    totals: Counter[str] = Counter()
-    for result in results:
-        totals.update(result)
-    return totals
-
-
-def payload_for(path: Path, stall: bool) -> dict[str, object]:
-    """A module's payload. The path is percent-encoded, since a file's name need not be text."""
-    return {"path": quote_from_bytes(bytes(path)), "stall": stall}
-
-
-def path_of(task: Task) -> Path:
-    return Path(os.fsdecode(unquote_to_bytes(task.payload["path"])))
+    return sum(map(Counter, results), Counter())
 
 
 def handle(task: Task) -> dict[str, int]:
-    """The workers' handler. One task stalls its first holder, who is thus killed in mid-task."""
+    """The workers' handler. One task stalls its first holder, who is thus killed in mid-task.
+
+    The path is percent-encoded, since a file's name need not be text.
+    """
     if task.payload["stall"] and not task.lost_claims:
         time.sleep(_STALL_SECONDS)
-    return analyse(path_of(task))
+    return analyse(Path(os.fsdecode(unquote_to_bytes(task.payload["path"]))))

@@ -12,7 +12,7 @@ from tests.swarm.dashboard.rig import serving
 
 
 def test_every_route_needs_the_token(idle_client, board):
-    routes = application(board, "", False).routes
+    routes = application(board, False).routes
     paths = {route.path for route in routes if not route.path.startswith("/static/")}
     assert {"/", "/metrics", "/api/actions"} < paths
     for path in paths:
@@ -54,7 +54,7 @@ def test_read_only_refuses_changes(board):
     board.post(Task(task_id="a", task_type="t"))
     with serving(board, read_only=True) as client:
         answer = client.act("cancel", "a")
-        routes = application(board, "", True).routes
+        routes = application(board, True).routes
         changing = [route.path for route in routes if "POST" in getattr(route, "methods", ())]
         assert {client.request(path, "{}").status for path in changing} == {403}
         assert client.request("/api/state").json["board"]["read_only"]

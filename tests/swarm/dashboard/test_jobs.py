@@ -4,13 +4,13 @@ import pytest
 
 from swarm import Task
 from swarm._queries import dependencies
-from swarm.dashboard import jobs, task_page
+from swarm.dashboard import task_page, tasks
 from tests.swarm.dashboard.rig import fail, hold, post
 
 
 def graph(board, parent="job"):
     """With each node under its id, or under the kind, name and size of its group."""
-    found = jobs.graph(board, jobs.GraphQuery(parent=parent))
+    found = tasks.graph(board, tasks.GraphQuery(parent=parent))
     ids = [n.get("task_id") or (n["kind"], n["name"], n["size"]) for n in found["nodes"]]
     return found | {
         "nodes": dict(zip(ids, found["nodes"], strict=True)),

@@ -12,8 +12,7 @@ from swarm._queries import activity
 from swarm._queries.activity import Activity
 from swarm.agents.live_replies import LiveReplies
 from swarm.dashboard import live, panels
-from swarm.dashboard.live import Broadcast
-from swarm.dashboard.monitor import Monitor
+from swarm.dashboard.live import Broadcast, Monitor
 from swarm.errors import StorageError
 from swarm.messaging import EventBus
 from swarm.task_board import store_of

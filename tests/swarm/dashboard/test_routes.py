@@ -11,7 +11,7 @@ from swarm._queries import search
 from swarm._queries.jobs import JobRanking
 from swarm._storage import store
 from swarm.dashboard import task_page
-from swarm.dashboard.monitor import Monitor
+from swarm.dashboard.live import Monitor
 from swarm.governance import Governance
 from swarm.messaging import SocialLayer
 from swarm.task_board import store_of

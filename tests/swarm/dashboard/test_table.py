@@ -12,8 +12,8 @@ import pytest
 from swarm import App, Task
 from swarm._storage import View, side_files
 from swarm.dashboard import table, task_page, tasks
-from swarm.dashboard.labels import told_apart
 from swarm.dashboard.table import TableQuery, Tables
+from swarm.dashboard.tasks import told_apart
 from swarm.task_board import store_of
 from swarm.testing import run_inline
 

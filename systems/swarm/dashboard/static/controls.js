@@ -58,10 +58,10 @@ function pause({ agent_id, task_type, reason, owner, since }) {
 
 export const drawLimits = () => drawCard("limits", limit, "swarm limit");
 
-function limit({ name, concurrent, rate, holders = 0, starts = 0, next_start, is_resting }) {
-  const shares = [concurrent ? holders / concurrent : 0, rate ? starts / parseInt(rate) : 0];
+function limit({ resource: name, concurrent, rate, held, starts, next_start, resting }) {
+  const shares = [concurrent ? held / concurrent : 0, rate ? starts / parseInt(rate) : 0];
   const use = [
-    concurrent && `${number(holders)} of ${plural(concurrent, "slot")}`,
+    concurrent && `${number(held)} of ${plural(concurrent, "slot")}`,
     rate && `${number(starts)} of ${rate}`,
   ];
   const isFull = Math.max(...shares) >= 1;
@@ -72,7 +72,7 @@ function limit({ name, concurrent, rate, holders = 0, starts = 0, next_start, is
       "div.line",
       {},
       h("b.cut", { title: name }, name),
-      is_resting && tag("resting"),
+      resting && tag("resting"),
       h("span.count.end", {}, use.filter(Boolean).join(" · ")),
     ),
     (concurrent || rate) && bar([[isFull ? "held" : "running", Math.max(...shares)]]),
