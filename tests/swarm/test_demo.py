@@ -4,10 +4,9 @@ import sys
 from collections import Counter
 
 import pytest
-from rich.console import Console
 
 from swarm.demo import census
-from swarm.demo.show import Demo, main
+from swarm.demo.__main__ import compare, main
 
 SOURCE = "import os\nfrom a import b\n\nclass C:\n    async def f(self): ...\n\ndef g(): ...\n"
 
@@ -35,8 +34,8 @@ def test_the_demo_survives_its_accidents_and_the_totals_are_right(tmp_path):
     assert list(scratch.iterdir()) == []
 
 
-def test_totals_that_differ_are_a_failure(tmp_path, capsys):
-    assert Demo(Console(), tmp_path).compare(Counter(lines=1), Counter(lines=2)) == 1
+def test_totals_that_differ_are_a_failure(capsys):
+    assert compare(Counter(lines=1), Counter(lines=2)) == 1
     assert "DIFFERS" in capsys.readouterr().out
 
 

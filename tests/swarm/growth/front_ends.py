@@ -112,7 +112,7 @@ def _new_tasks(s):
 
 
 def routes(board):
-    return {route.path: route for route in application(board, "token", read_only=False).routes}
+    return {route.path: route for route in application(board, read_only=False).routes}
 
 
 async def _in_this_thread(function, *arguments):
