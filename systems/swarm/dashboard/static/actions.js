@@ -101,7 +101,7 @@ const confirmCancelling = ({ title, task_id }) =>
   confirm(
     `Cancel the task “${title || task_id}”?`,
     "Cancel the task",
-    h("p.muted", {}, "It will not run, and a result from its holder is refused. It can be retried later."),
+    h("p.muted", "It will not run, and a result from its holder is refused. It can be retried later."),
   );
 
 export async function act(action) {

@@ -24,7 +24,7 @@ export function drawActivity() {
   show(
     "#activity .body",
     span && (span.buckets.length || running.length)
-      ? h("div.charts", {}, throughput(span), waiting(span), timeline(span, running))
+      ? h("div.charts", throughput(span), waiting(span), timeline(span, running))
       : empty(
           "No work in this time",
           "Throughput, waiting time and who ran what appear once a task is claimed.",
@@ -50,8 +50,8 @@ function throughput(span) {
   const total = (name) => sum(span.buckets.map((bucket) => bucket[name]));
   return plot(span, {
     caption: [
-      h("span.figure", {}, number(total("completed"))),
-      h("span.muted", {}, `completed · ${plural(total("failed"), "attempt")} failed`),
+      h("span.figure", number(total("completed"))),
+      h("span.muted", `completed · ${plural(total("failed"), "attempt")} failed`),
     ],
     legend: "per minute",
     scale: [top, top / 2].map((value) => (value < 1 ? Number(value.toPrecision(2)) : compact(value))),
@@ -79,7 +79,7 @@ function waiting(span) {
   };
   const latest = measured.length ? duration(measured.at(-1).median) : "–";
   return plot(span, {
-    caption: [h("span.figure", {}, latest), h("span.muted", {}, "latest wait")],
+    caption: [h("span.figure", latest), h("span.muted", "latest wait")],
     legend: [
       h("span.status", { tone: "running" }, "median"),
       h("span.status", { tone: "p95" }, "95th percentile"),
@@ -102,21 +102,20 @@ function plot(span, { caption, legend, scale, describe, marks }) {
     h(
       "rect.hover",
       { x: bucket.x, width: 1, height: 100 },
-      h("title", {}, `${timeOfDay(bucket.at)}: ${describe(bucket)}`),
+      h("title", `${timeOfDay(bucket.at)}: ${describe(bucket)}`),
     );
   const drawing = h(
     "svg",
     { viewBox: `0 0 ${count} 100`, preserveAspectRatio: "none", "aria-hidden": true },
     h("path.grid", { d: [0, 50, 100].map((y) => `M0 ${y}H${count}`).join("") }),
-    h("g", {}, marks(buckets)),
-    h("g", {}, buckets.map(hover)),
+    h("g", marks(buckets)),
+    h("g", buckets.map(hover)),
   );
   const heights = h(
     "div.scale",
-    {},
-    [...scale, 0].map((text) => h("span", {}, text)),
+    [...scale, 0].map((text) => h("span", text)),
   );
-  return figure(caption, legend, h("div.plot", {}, heights, drawing, axis(start, span.seconds)));
+  return figure(caption, legend, h("div.plot", heights, drawing, axis(start, span.seconds)));
 }
 
 function timeline(span, running) {
@@ -138,22 +137,21 @@ function timeline(span, running) {
     });
   const lane = (agent) => [
     h("span.cut", { title: agent }, agent),
-    h("div.lane", {}, lanes.get(agent).map(attempt)),
+    h("div.lane", lanes.get(agent).map(attempt)),
   ];
   const agents = [...lanes.keys()].sort((a, b) => a.localeCompare(b, [], { numeric: true }));
   const legend = ["running", "completed", "failed", "held", "lost"].map(status);
-  const body = h("div.lanes", {}, agents.map(lane), axis(start, span.seconds));
-  return h("div.timeline", {}, figure(h("h3", {}, "Who ran what"), legend, body));
+  const body = h("div.lanes", agents.map(lane), axis(start, span.seconds));
+  return h("div.timeline", figure(h("h3", "Who ran what"), legend, body));
 }
 
 const figure = (caption, legend, body) =>
-  h("figure", {}, h("figcaption.line", {}, caption, h("span.legend.end", {}, legend)), body);
+  h("figure", h("figcaption.line", caption, h("span.legend.end", legend)), body);
 
 function axis(start, seconds) {
   const marks = [0, 1, 2].map((third) => timeOfDay(start + (third * seconds) / 3));
   return h(
     "div.axis",
-    {},
-    [...marks, "now"].map((text) => h("span", {}, text)),
+    [...marks, "now"].map((text) => h("span", text)),
   );
 }

@@ -1,11 +1,11 @@
 // What needs a person.
 
 import { VERBS, act, actionButton, canAct, outcomes, send, taskButtons } from "./actions.js";
-import { href, noFilters } from "./address.js";
+import { href } from "./address.js";
 import { state } from "./api.js";
 import { $, h } from "./dom.js";
 import { number, plain, plural, sum } from "./format.js";
-import { empty, rows, tag, taskLink, when } from "./parts.js";
+import { empty, listLink, rows, tag, taskLink, when } from "./parts.js";
 import { noteListed } from "./reading.js";
 import { inShownOrder, show } from "./steady.js";
 
@@ -52,13 +52,12 @@ function footer(left, folded) {
     isUnfolded = true;
     drawAttention();
   };
-  const list = (status, text) =>
-    h("a.button.quiet", { href: href({ ...noFilters, status }), "data-shows": "#tasks" }, text);
+  const list = (status, text) => listLink("a.button.quiet", { status }, text);
   const ways =
     folded > 0
       ? h("button.quiet", { onclick: unfold }, `Show ${number(folded)} more`)
       : [`${number(left)} more`, list("HELD", "All held"), list("FAILED", "All failed")];
-  return left > 0 && h("p.foot", {}, ways);
+  return left > 0 && h("p.foot", ways);
 }
 
 function taskItem(task) {
@@ -85,13 +84,12 @@ function causeItem({ cause, label, count, position, at }) {
     return `Retried ${plural(done, "task")}${done < count ? `. The other ${number(count - done)} had changed.` : ""}`;
   };
   const retry = () => send("retry-cause", { cause, position }, `Retrying ${tasks}`, report);
-  const list = () => ({ href: href({ ...noFilters, status: "FAILED", cause }), "data-shows": "#tasks" });
   return {
     key: `cause ${cause}`,
     target: cause,
     kind: "failed",
     count,
-    name: () => h("a.cut.name", list(), tasks),
+    name: () => listLink("a.cut.name", { status: "FAILED", cause }, tasks),
     why: plain(label),
     at,
     buttons: () => actionButton("Retry all", `retry-cause ${cause}`, retry),
@@ -120,9 +118,9 @@ function row({ key, target, kind, tone, name, why, at, buttons, isGone }) {
     isGone ? "li.gone" : "li",
     { "data-key": key },
     tag(tone ?? kind),
-    h("div.line", {}, name(), h("span.cut.muted", { title: why }, why)),
+    h("div.line", name(), h("span.cut.muted", { title: why }, why)),
     when(at),
-    canAct() && h("div.actions", {}, isGone ? h("span.muted", {}, lastDone.get(target)) : buttons()),
+    canAct() && h("div.actions", isGone ? h("span.muted", lastDone.get(target)) : buttons()),
   );
 }
 

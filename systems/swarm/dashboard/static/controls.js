@@ -3,7 +3,7 @@
 import { actionButton, send } from "./actions.js";
 import { state } from "./api.js";
 import { $, h } from "./dom.js";
-import { ago, compact, date, duration, money, now, number, plural, sentence } from "./format.js";
+import { ago, compact, date, dotted, duration, money, now, number, plural, sentence } from "./format.js";
 import { bar, details, showList, tag, taskLink, when } from "./parts.js";
 import { show } from "./steady.js";
 
@@ -51,8 +51,8 @@ function pause({ agent_id, task_type, reason, owner, since }) {
   return h(
     "li.split",
     { "data-key": `${scope} ${owner}` },
-    h("div", {}, h("b", {}, sentence(scope)), details(reason, `paused ${ago(since)}`)),
-    button && h("div.actions", {}, button),
+    h("div", h("b", sentence(scope)), details(reason, `paused ${ago(since)}`)),
+    button && h("div.actions", button),
   );
 }
 
@@ -70,10 +70,9 @@ function limit({ resource: name, concurrent, rate, held, starts, next_start, res
     { "data-key": name },
     h(
       "div.line",
-      {},
       h("b.cut", { title: name }, name),
       resting && tag("resting"),
-      h("span.count.end", {}, use.filter(Boolean).join(" · ")),
+      h("span.count.end", dotted(...use)),
     ),
     (concurrent || rate) && bar([[isFull ? "held" : "running", Math.max(...shares)]]),
     next_start > now() + 5 && details(`next start ${ago(next_start)}`),
@@ -97,10 +96,9 @@ function schedule({ name, cron, every, timezone, next_at, last_at, last_task_id,
   return h(
     "li",
     { "data-key": name },
-    h("div.line", {}, h("b.cut", { title: name }, name), h("time.end", { title: date(next_at) }, next)),
+    h("div.line", h("b.cut", { title: name }, name), h("time.end", { title: date(next_at) }, next)),
     h(
       "div.line",
-      {},
       details(
         cron ? `${cron} (${timezone})` : `every ${duration(every)}`,
         skipped && `${number(skipped)} skipped`,
@@ -125,10 +123,9 @@ function spending({ agent_id, calls, unpriced_calls, tokens, cost, max_cost, max
     { "data-key": `agent ${agent_id}` },
     h(
       "div.line",
-      {},
-      h("b.cut", {}, agent_id ?? "All agents"),
+      h("b.cut", agent_id ?? "All agents"),
       exhausted && tag("exhausted"),
-      h("span.count.end", {}, unpriced_calls > 0 && "at least ", outOf(cost, max_cost, money)),
+      h("span.count.end", unpriced_calls > 0 && "at least ", outOf(cost, max_cost, money)),
     ),
     shares.length > 0 && bar([[exhausted ? "failed" : "running", Math.max(...shares)]]),
     details(

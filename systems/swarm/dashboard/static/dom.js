@@ -7,8 +7,9 @@ const KEPT_ATTRIBUTES = new Set(["open", "tabindex"]); // the browser and steady
 const MISLEADING =
   /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u202a-\u202e\u2060\u2066-\u2069\ufeff]|\r(?!\n)/g;
 
-/** `h("a.mono.cut", {href}, ...children)`. Children that are null, false or "" are left out. */
-export function h(selector, attributes = {}, ...children) {
+/** `h("a.mono.cut", {href}, ...children)`. Attributes are optional. Null, false and "" are left out. */
+export function h(selector, ...children) {
+  const attributes = children[0]?.constructor === Object ? children.shift() : {};
   const [tag, ...classes] = selector.split(".");
   const element = SVG.has(tag)
     ? document.createElementNS("http://www.w3.org/2000/svg", tag)

@@ -21,7 +21,7 @@ export function drawFeed() {
     posts.length
       ? rows(posts.map(post))
       : empty("No messages", "What agents and people post in public appears here."),
-    hasOlder && h("p.foot", {}, h("button.quiet", { onclick }, "Earlier messages")),
+    hasOlder && h("p.foot", h("button.quiet", { onclick }, "Earlier messages")),
   );
 }
 
@@ -54,9 +54,9 @@ async function loadEarlier() {
 
 function post({ seq, at, sender, post_type, channel, content }) {
   const heading = [
-    h("b.cut", {}, sender),
+    h("b.cut", sender),
     post_type !== "status" && tag(post_type),
-    channel && h("span.muted.cut", {}, `#${channel}`),
+    channel && h("span.muted.cut", `#${channel}`),
   ];
-  return said(seq, heading, at, h("p.prose", {}, content));
+  return said(seq, heading, at, h("p.prose", content));
 }

@@ -21,9 +21,8 @@ export const isQuestion = (task) => task.actions[0] === "resume" && Boolean(task
 export const question = (author, text) =>
   h(
     "blockquote",
-    {},
-    h("p.muted", {}, author ? `${author} asked` : "Held with this reason"),
-    h("p.question", {}, plain(text)),
+    h("p.muted", author ? `${author} asked` : "Held with this reason"),
+    h("p.question", plain(text)),
   );
 
 /** `commit` is that of the diff on the screen, if all of it is there. */
@@ -44,7 +43,7 @@ export function form(task, commit, redraw) {
     isQuestion(task) && question(task.held_by, task.question),
     isQuestion(task) &&
       task.held_until &&
-      h("p.muted", {}, `Without an answer, it goes on ${ago(task.held_until)}.`),
+      h("p.muted", `Without an answer, it goes on ${ago(task.held_until)}.`),
     canBeSteered && h("div.actions", { "data-key": "actions" }, controls),
     canAct() && awaitsDecision(task) && signature(task),
   ];
@@ -104,10 +103,8 @@ function overtaken(task, draft, redraw) {
   return h(
     "section.changes",
     { "data-key": "overtaken", role: "alert" },
-    h("b", {}, "This task has moved on since you began to type, so Enter will not send your text."),
-    draft.verb === "resume" &&
-      draft.question &&
-      h("p.prose", {}, "You were answering: ", plain(draft.question)),
-    h("p", {}, h("button", { onclick: discard }, "Discard my text")),
+    h("b", "This task has moved on since you began to type, so Enter will not send your text."),
+    draft.verb === "resume" && draft.question && h("p.prose", "You were answering: ", plain(draft.question)),
+    h("p", h("button", { onclick: discard }, "Discard my text")),
   );
 }

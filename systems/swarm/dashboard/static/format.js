@@ -9,6 +9,7 @@ export const number = (value) => value.toLocaleString("en");
 export const compact = new Intl.NumberFormat("en", { notation: "compact" }).format;
 export const sum = (values) => values.reduce((total, value) => total + value, 0);
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const dotted = (...parts) => parts.filter(Boolean).join(" · ");
 export const label = (name) => sentence(name.toLowerCase().replace("_", " "));
 
 export const plural = (count, noun, nouns = `${noun}s`) => `${number(count)} ${count === 1 ? noun : nouns}`;

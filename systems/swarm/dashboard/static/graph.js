@@ -66,19 +66,18 @@ const groupNode = ({ kind, name, size }) => ({
 
 function content(found) {
   if (!found) return absent(graph, "The graph cannot be shown");
-  if (!found.children) return h("p.foot", {}, "This job has no tasks.");
+  if (!found.children) return h("p.foot", "This job has no tasks.");
   if (!found.places) {
     const shown = plural(found.nodes.length, "task");
     const whole = found.has_all_edges && found.nodes.length === found.children;
     return h(
       "p.foot",
-      {},
       `${whole ? "The tasks of this job" : `The ${shown} that were looked at`} have no dependencies or dependents.`,
     );
   }
   return [
     h("div.graph", { "data-key": "graph", onkeydown: (event) => step(event, found) }, drawing(found)),
-    h("p.foot.legend", {}, LEGEND.map(status)),
+    h("p.foot.legend", LEGEND.map(status)),
   ];
 }
 
@@ -96,10 +95,10 @@ function blockers({ blockers, blockers_in_all }) {
       { "data-key": task_id },
       status(state),
       taskLink(task_id, title),
-      h("span.muted", {}, `holds up ${is_exact ? "" : "at least "}${plural(holds_up, "task")}`),
+      h("span.muted", `holds up ${is_exact ? "" : "at least "}${plural(holds_up, "task")}`),
     );
   const unnamed = blockers_in_all - blockers.length;
-  return [blockers.map(blocker), unnamed > 0 && h("li.muted", {}, `and ${number(unnamed)} more`)];
+  return [blockers.map(blocker), unnamed > 0 && h("li.muted", `and ${number(unnamed)} more`)];
 }
 
 /** An arrow key moves the focus to the nearest node in its direction. */

@@ -4,7 +4,7 @@ import { view } from "./address.js";
 import { state } from "./api.js";
 import { h } from "./dom.js";
 import { number, sum } from "./format.js";
-import { bar, empty, jobLink, outdated, pager, rows } from "./parts.js";
+import { bar, details, empty, jobLink, outdated, pager, rows } from "./parts.js";
 import { Poller } from "./polling.js";
 import { show } from "./steady.js";
 
@@ -51,11 +51,10 @@ function job({ parent_id, title, counts }) {
     { "data-key": parent_id },
     h(
       "div.line",
-      {},
       jobLink(parent_id, title || parent_id),
-      h("span.count.end", {}, `${Math.floor((100 * counts.COMPLETED) / total)}%`),
+      h("span.count.end", `${Math.floor((100 * counts.COMPLETED) / total)}%`),
     ),
     bar(parts.map(([tone, count]) => [tone, count / total])),
-    h("p.muted", {}, [`${number(counts.COMPLETED)} of ${number(total)}`, ...others].join(" · ")),
+    details(`${number(counts.COMPLETED)} of ${number(total)}`, ...others),
   );
 }

@@ -27,8 +27,8 @@ export function confirm(question, yes, ...details) {
   show(
     "#confirm",
     h("h2.prose", { id: "question" }, question),
-    h("div.details", {}, details),
-    h("div.actions", {}, choice("Go back", "", { autofocus: "" }), yes && choice(yes, "yes")),
+    h("div.details", details),
+    h("div.actions", choice("Go back", "", { autofocus: "" }), yes && choice(yes, "yes")),
   );
   dialog.returnValue = "";
   dialog.showModal();

@@ -22,11 +22,11 @@ export function drawQueue() {
   show(
     "#queue .body",
     rows([
-      landing_notes.map((note) => h("li.prose.error", {}, sentence(note))),
+      landing_notes.map((note) => h("li.prose.error", sentence(note))),
       waiting.map(change),
       landed.slice(0, LATEST).map(commit),
     ]),
-    total > waiting.length && h("p.foot", {}, `${number(total - waiting.length)} more are waiting`),
+    total > waiting.length && h("p.foot", `${number(total - waiting.length)} more are waiting`),
   );
 }
 
@@ -34,8 +34,8 @@ const change = ({ task_id, title, trouble }, place) =>
   h(
     "li.waiting",
     { "data-key": task_id },
-    h("div.line", {}, h("span.count", {}, `${place + 1}.`), taskLink(task_id, title)),
-    h("p.muted.prose", {}, sentence(plain(trouble))),
+    h("div.line", h("span.count", `${place + 1}.`), taskLink(task_id, title)),
+    h("p.muted.prose", sentence(plain(trouble))),
   );
 
 const commit = ({ task_id, commit, description }) =>

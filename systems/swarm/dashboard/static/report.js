@@ -1,9 +1,9 @@
 // What a stretch of time has brought, as `swarm report` has it. The address says how long.
 
-import { href, noFilters, view } from "./address.js";
+import { href, view } from "./address.js";
 import { $, h } from "./dom.js";
 import { compact, date, money, number, plain, plural, sentence, sum } from "./format.js";
-import { absent, details, leftOut, outdated, rows, tab, tag, taskLink, when } from "./parts.js";
+import { absent, details, leftOut, listLink, outdated, rows, tab, tag, taskLink, when } from "./parts.js";
 import { Poller } from "./polling.js";
 import { show } from "./steady.js";
 
@@ -36,11 +36,9 @@ export function drawReport() {
 }
 
 function content(found) {
-  const figure = (value, meaning) =>
-    h("p", {}, h("span.figure", {}, value), " ", h("span.muted", {}, meaning));
+  const figure = (value, meaning) => h("p", h("span.figure", value), " ", h("span.muted", meaning));
   const part = (heading, items, left) =>
-    items.length > 0 &&
-    h("section", {}, h("h3", {}, heading), rows(items), leftOut(left, "swarm report --all"));
+    items.length > 0 && h("section", h("h3", heading), rows(items), leftOut(left, "swarm report --all"));
   const failures = sum(found.failed.map((group) => group.count));
   const holdups = [
     found.standstill,
@@ -50,13 +48,12 @@ function content(found) {
   return [
     h(
       "div.totals",
-      {},
       figure(number(found.landed_count), "landed"),
       figure(number(found.waiting_count), "waiting for you"),
       figure(number(found.failed_count), "failed"),
       found.spent.runs > 0 && figure(cost(found.spent), `spent on ${effort(found.spent)}`),
     ),
-    rows(holdups.filter(Boolean).map((text) => h("li.prose.error", {}, sentence(plain(text))))),
+    rows(holdups.filter(Boolean).map((text) => h("li.prose.error", sentence(plain(text))))),
     part("Landed", found.landed.map(landed), found.landed_count - found.landed.length),
     part("Waiting for you", found.waiting.map(waiting), found.waiting_count - found.waiting.length),
     part("Failed", found.failed.map(failed), found.failed_count - failures),
@@ -76,25 +73,23 @@ function landed({ task_id, title, commit, at, agent_id, files, insertions, delet
   const size = files !== null && `${plural(files, "file")}, +${number(insertions)} −${number(deletions)}`;
   return h(
     "li",
-    {},
-    h("div.line", {}, taskLink(task_id, title), when(at)),
+    h("div.line", taskLink(task_id, title), when(at)),
     details(commit.slice(0, 7), agent_id, size, spentOn(spent)),
-    summary && h("p.prose", {}, plain(summary)),
+    summary && h("p.prose", plain(summary)),
   );
 }
 
 const waiting = ({ task_id, title, kind, why, spent }) =>
   h(
     "li",
-    {},
-    h("div.line", {}, tag(kind), taskLink(task_id, title)),
-    h("p.prose", {}, plain(why)),
+    h("div.line", tag(kind), taskLink(task_id, title)),
+    h("p.prose", plain(why)),
     details(spentOn(spent)),
   );
 
 function failed({ cause, count, task_ids }) {
-  const all = { href: href({ ...noFilters, status: "FAILED" }), "data-shows": "#tasks" };
-  const others = count > task_ids.length && h("a.muted", all, `and ${number(count - task_ids.length)} more`);
+  const left = count - task_ids.length;
+  const others = left > 0 && listLink("a.muted", { status: "FAILED" }, `and ${number(left)} more`);
   const links = task_ids.map((id) => taskLink(id));
-  return h("li", {}, h("p.prose", {}, plain(cause)), h("div.line.names", {}, links, others));
+  return h("li", h("p.prose", plain(cause)), h("div.line.names", links, others));
 }

@@ -47,7 +47,7 @@ export function checkbox(tasks, name) {
     redraw();
   };
   const attributes = { type: "checkbox", "aria-label": name, "data-means": name, checked, onclick };
-  return canAct() && h("label.check", {}, some.length > 0 && h("input", attributes));
+  return canAct() && h("label.check", some.length > 0 && h("input", attributes));
 }
 
 /** `listed` are the tasks in the list now. */
@@ -74,8 +74,8 @@ export function drawSelection(listed) {
     leftAlone.length > 0 && refusals(),
     canAct() &&
       selected.size > 0 && [
-        h("b", {}, `${number(selected.size)} selected`),
-        h("div.actions", {}, BULK_VERBS.map(button)),
+        h("b", `${number(selected.size)} selected`),
+        h("div.actions", BULK_VERBS.map(button)),
         h("button.quiet.end", { onclick: clear }, "Clear selection"),
       ],
   );
@@ -91,11 +91,10 @@ function refusals() {
     { "data-key": "refusals" },
     h(
       "div.line",
-      {},
-      h("b", {}, `Not ${VERBS[leftAlone[0].verb].done.toLowerCase()}: ${plural(leftAlone.length, "task")}`),
+      h("b", `Not ${VERBS[leftAlone[0].verb].done.toLowerCase()}: ${plural(leftAlone.length, "task")}`),
       h("button.quiet.end", { onclick: dismiss }, "Dismiss"),
     ),
-    h("div.reasons", {}, leftAlone.map(refusal)),
+    h("div.reasons", leftAlone.map(refusal)),
   );
 }
 
@@ -165,27 +164,24 @@ function confirmation(verb, chosen) {
   const [going, left] = [chosen.filter((each) => !each.message), chosen.filter((each) => each.message)];
   const text = going.length > 0 && offer(verb, going);
   if (verb !== "approve") {
-    const names = going.slice(0, NAMED).map((task) => h("li.cut", {}, nameOf(task)));
-    const rest = going.length > NAMED && h("li", {}, `and ${number(going.length - NAMED)} more`);
-    return confirm(`${text}?`, text, h("ul.muted", {}, names, rest));
+    const names = going.slice(0, NAMED).map((task) => h("li.cut", nameOf(task)));
+    const rest = going.length > NAMED && h("li", `and ${number(going.length - NAMED)} more`);
+    return confirm(`${text}?`, text, h("ul.muted", names, rest));
   }
   const leftOut = (each) =>
     h(
       "section.changes",
-      {},
-      h("b", {}, `Left out: ${nameOf(each)}`),
+      h("b", `Left out: ${nameOf(each)}`),
       sentence(`${each.message}.`),
       each.page && changeList(each.page),
     );
   const whole = ({ page }) =>
     h(
       "div.sections.to-decide",
-      {},
       h(
         "div",
-        {},
-        h("b.prose", {}, page.description || nameOf(page)),
-        h("p.muted.prose", {}, `${page.task_id}, of the type ${page.task_type}: ${page.question}`),
+        h("b.prose", page.description || nameOf(page)),
+        h("p.muted.prose", `${page.task_id}, of the type ${page.task_type}: ${page.question}`),
       ),
       content(page),
     );

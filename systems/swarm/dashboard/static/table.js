@@ -3,7 +3,7 @@
 import { bindSearch, href, view } from "./address.js";
 import { download } from "./api.js";
 import { $, h } from "./dom.js";
-import { duration, number, plain, plural, sentence } from "./format.js";
+import { dotted, duration, number, plain, plural, sentence } from "./format.js";
 import { toast } from "./notices.js";
 import { absent, empty, outdated, pager, status, statusTabs } from "./parts.js";
 import { Poller } from "./polling.js";
@@ -40,15 +40,12 @@ export function drawTable() {
   show("#table .body", outdated(table), page?.rows.length ? [grid(page), pages(page)] : nothing(page));
 }
 
-function extent({ matches, is_partial, share_read, columns_left }) {
-  return [
+const extent = ({ matches, is_partial, share_read, columns_left }) =>
+  dotted(
     view.find && plural(matches, "match", "matches"),
     is_partial && `${Math.floor(100 * share_read)}% read…`,
     columns_left > 0 && `the CSV has ${plural(columns_left, "more column")}`,
-  ]
-    .filter(Boolean)
-    .join(" · ");
-}
+  );
 
 const nothing = (page) =>
   table.error || !page || page.is_partial
@@ -67,18 +64,18 @@ function grid({ columns, rows, counts }) {
     const link = (text, title, tabindex = -1) =>
       h("a.cut", { href: href({ task: task_id }), title, tabindex }, text);
     const cell = ({ texts, whole, is_numeric }) =>
-      h(is_numeric ? "td.number" : "td", {}, link(texts[at], whole[at]));
+      h(is_numeric ? "td.number" : "td", link(texts[at], whole[at]));
     return h(
       error ? "tr.failed" : "tr",
       { "data-key": `${task_id} ${place}` },
       columns.map(cell),
-      h("td", {}, link(status(state), task_id, 0)),
-      h("td.number.muted", {}, seconds !== null && duration(seconds)),
-      hasErrors && h("td.error", {}, link(plain(error), plain(error))),
+      h("td", link(status(state), task_id, 0)),
+      h("td.number.muted", seconds !== null && duration(seconds)),
+      hasErrors && h("td.error", link(plain(error), plain(error))),
     );
   };
-  const parts = [h("thead", {}, h("tr", {}, headings)), h("tbody", {}, rows.map(row))];
-  return h("div.grid", { "data-key": "grid" }, h("table", {}, parts));
+  const parts = [h("thead", h("tr", headings)), h("tbody", rows.map(row))];
+  return h("div.grid", { "data-key": "grid" }, h("table", parts));
 }
 
 /** A column's heading. Presses go through ascending, descending and the order of posting. */

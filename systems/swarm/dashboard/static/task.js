@@ -4,7 +4,7 @@ import { VERBS, acceptClick, outcomes } from "./actions.js";
 import { closeTask, go, href, view } from "./address.js";
 import { changeList, content, diffOf } from "./content.js";
 import { $, h } from "./dom.js";
-import { ago, date, duration, money, number, plain, plural, sentence } from "./format.js";
+import { ago, date, dotted, duration, money, number, plain, plural, sentence } from "./format.js";
 import { form, isQuestion, question } from "./form.js";
 import { moveNoticesTo } from "./notices.js";
 import { absent, bar, jobLink, outdated, rows, said, section, status, tag, taskLink } from "./parts.js";
@@ -36,7 +36,7 @@ export function drawTask() {
   const close = h("button.quiet.end", { "data-key": "close", onclick: closeTask }, "Close");
   show(
     "#task article",
-    h("div.line.title-bar", {}, task && tag(task.state), h("span.mono.muted.cut", {}, view.task), close),
+    h("div.line.title-bar", task && tag(task.state), h("span.mono.muted.cut", view.task), close),
     h("div.sections", { "data-key": view.task }, body),
   );
   if (!dialog.open) {
@@ -83,7 +83,7 @@ function sections(task) {
     const extent = total > shown.length && `${shown.length} of ${number(total)}`;
     return section(heading, shown.length > 0 && rows(shown.map(item)), extent);
   };
-  const linked = (other) => h("li.line", {}, status(other.state), taskLink(other.task_id, other.title));
+  const linked = (other) => h("li.line", status(other.state), taskLink(other.task_id, other.title));
   return [
     heading(task, firstLine),
     hasChanged(task) && changes(task),
@@ -92,7 +92,7 @@ function sections(task) {
     form(task, diff?.commit, drawTask),
     list("stuck_behind", "Stuck behind", linked),
     output(task),
-    section("Result", task.result && h("pre", {}, task.result.text), task.result?.is_prose && "text"),
+    section("Result", task.result && h("pre", task.result.text), task.result?.is_prose && "text"),
     list("steps", "Steps", step),
     facts(task),
     !awaitsDecision(task) && toRun,
@@ -111,8 +111,7 @@ function heading(task, firstLine) {
     plain(task.why).replace(/^(nothing|it is [A-Z]+): /, "");
   return h(
     "header",
-    {},
-    h("h2.prose", {}, firstLine || task.title || task.task_id),
+    h("h2.prose", firstLine || task.title || task.task_id),
     why && words(why.replace(/^it/, "It"), task.status === "FAILED" ? ".why.error" : ".why.muted"),
     fraction != null && bar([["running", fraction]]),
     message && words(sentence(plain(message))),
@@ -120,8 +119,7 @@ function heading(task, firstLine) {
 }
 
 /** Several lines are usually a program's output, which needs its own alignment. */
-const words = (text, classes = "") =>
-  h(`${text.trim().includes("\n") ? "pre" : "p"}.prose${classes}`, {}, text);
+const words = (text, classes = "") => h(`${text.trim().includes("\n") ? "pre" : "p"}.prose${classes}`, text);
 
 /** It stays, and decisions are refused, until the person says that they have read it. */
 function changes(task) {
@@ -138,13 +136,12 @@ function changes(task) {
     { "data-key": "changes", role: "alert" },
     h(
       "b",
-      {},
       refused
         ? `Not ${VERBS[refused].done.toLowerCase()}: this task changed after you saw it.`
         : "This task has changed since you saw it.",
     ),
     changeList(task),
-    h("p", {}, h("button", { "data-means": `accept ${task.digest}`, onclick }, "I have read the change")),
+    h("p", h("button", { "data-means": `accept ${task.digest}`, onclick }, "I have read the change")),
   );
 }
 
@@ -155,28 +152,28 @@ function output(task) {
   if (!isSelected) drawnLog = { text: plain(task.log), isCut: task.is_log_cut };
   const isLive = task.lapses_at && task.state !== "DIED";
   const remarks = [isLive && (isSelected ? "paused while selected" : "live"), drawnLog.isCut && "its end"];
-  const cut = drawnLog.isCut && h("span.muted", {}, "[Earlier output is left out]\n");
-  const body = drawnLog.text && h("pre.log", {}, h("span", {}, cut, drawnLog.text));
-  return section("Output", body, remarks.filter(Boolean).join(" · "));
+  const cut = drawnLog.isCut && h("span.muted", "[Earlier output is left out]\n");
+  const body = drawnLog.text && h("pre.log", h("span", cut, drawnLog.text));
+  return section("Output", body, dotted(...remarks));
 }
 
 function note({ author, at, text, question: asked, asked_by }) {
-  const heading = [h("b.cut", {}, author ?? "Someone"), asked && h("span.muted", {}, "answered")];
+  const heading = [h("b.cut", author ?? "Someone"), asked && h("span.muted", "answered")];
   return said(null, heading, at, asked && question(asked_by, asked), words(plain(text)));
 }
 
 function step({ kind, name, started_at, ended_at, result, question, until }) {
   const isOver = ended_at !== null;
   const bodies = {
-    step: () => h("p.prose.mono", {}, `→ ${result}`),
-    ask: () => [h("p.prose", {}, plain(question)), isOver && h("p.prose.mono", {}, `→ ${result}`)],
-    sleep: () => !isOver && h("p", {}, `It wakes ${ago(until)}.`),
-    submit: () => h("p.line", {}, "Subtask", taskLink(result)),
-    map: () => h("p.line", {}, "Job", jobLink(result)),
+    step: () => h("p.prose.mono", `→ ${result}`),
+    ask: () => [h("p.prose", plain(question)), isOver && h("p.prose.mono", `→ ${result}`)],
+    sleep: () => !isOver && h("p", `It wakes ${ago(until)}.`),
+    submit: () => h("p.line", "Subtask", taskLink(result)),
+    map: () => h("p.line", "Job", jobLink(result)),
   };
   const heading = [
     h("b.status.cut", { tone: isOver ? "completed" : "held" }, name),
-    h("span.muted", {}, isOver ? duration(ended_at - started_at) : "waiting"),
+    h("span.muted", isOver ? duration(ended_at - started_at) : "waiting"),
   ];
   return said(null, heading, ended_at ?? started_at, bodies[kind]());
 }
@@ -211,7 +208,7 @@ function facts(task) {
     "Claim lapses": moment(task.state !== "DIED" && task.lapses_at),
     Finished: moment(task.finished_at),
   };
-  const fact = ([name, value]) => Boolean(value) && h("div", {}, h("dt", {}, name), h("dd", {}, value));
+  const fact = ([name, value]) => Boolean(value) && h("div", h("dt", name), h("dd", value));
   return h("dl", { "data-key": "facts" }, Object.entries(byName).map(fact));
 }
 
@@ -224,11 +221,11 @@ function attempt({ outcome, agent_id, started_at, ended_at, error, traceback, us
   ];
   return said(
     null,
-    [status(outcome), h("b.cut", {}, agent_id), h("span.muted", {}, figures.filter(Boolean).join(" · "))],
+    [status(outcome), h("b.cut", agent_id), h("span.muted", dotted(...figures))],
     ended_at,
-    session_id && h("p.muted", {}, "Session ", h("code", {}, session_id)),
+    session_id && h("p.muted", "Session ", h("code", session_id)),
     error && words(plain(error)),
-    traceback && h("details", {}, h("summary", {}, "Traceback"), h("pre", {}, plain(traceback))),
+    traceback && h("details", h("summary", "Traceback"), h("pre", plain(traceback))),
   );
 }
 

@@ -110,7 +110,7 @@ function nothing(totals) {
   if (list.error) return empty("The tasks could not be read", sentence(list.error.message));
   if (!list.answer || list.answer.isPartial) return empty(isNarrowed() ? "Searching…" : "Loading…");
   if (!totals[""] && !view.parent)
-    return empty("The board is empty", "Add a task with ", h("code", {}, 'swarm add --command "echo hello"'));
+    return empty("The board is empty", "Add a task with ", h("code", 'swarm add --command "echo hello"'));
   return empty(
     "No task matches",
     view.q && "Search looks at ids, descriptions, labels, agents, notes, errors, payloads and results.",
@@ -143,16 +143,15 @@ function row(task) {
     status(task.state),
     h(
       "div.line",
-      {},
       taskLink(task.task_id, task.title),
       isRunning && task.progress !== null && bar([["running", task.progress]]),
       task.labels.map((name) => filter("a.tag.cut.wide", "label", name)),
       trouble && h("span.muted.cut.trouble", { title: trouble }, trouble),
       task.result && h("span.mono.muted.cut.result", { title: task.result }, `→ ${task.result}`),
-      task.title && !trouble && !task.result && h("span.mono.muted.cut.wide.end", {}, task.task_id),
+      task.title && !trouble && !task.result && h("span.mono.muted.cut.wide.end", task.task_id),
     ),
     filter("a.muted.cut.wide", "type", task.task_type),
-    h("span.muted.cut.wide", {}, task.agent),
+    h("span.muted.cut.wide", task.agent),
     when(task.at),
   );
 }
