@@ -114,7 +114,9 @@ def release(
         return _task_unless_lost(board, task_id, token, accepted)
     reason = f"it was given back {earlier + 1} times"
     reason += f", now to wait for {', '.join(needs)}" if needs else ""
-    return hold(board, task_id, token, f"{reason}: {note}" if note else reason)
+    held = hold(board, task_id, token, f"{reason}: {note}" if note else reason)
+    new = [each for each in dict.fromkeys(needs) if each not in held.depends_on]
+    return board.update(task_id, depends_on=[*held.depends_on, *new]) if new else held
 
 
 def hold(board: TaskBoard, task_id: str, token: str, reason: str) -> Task:

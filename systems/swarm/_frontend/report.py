@@ -1,26 +1,23 @@
 """The report: what landed, what waits for a person, what failed, and the cost."""
 
 import shlex
-from collections import defaultdict
 from collections.abc import Iterable
-from itertools import islice
 
 from swarm._frontend import landings, status, task_views
 from swarm._frontend.truncation import PAGE, Data, clip, headline
-from swarm._queries import attention, dependencies, git_work
+from swarm._queries import attention, git_work
 from swarm._queries.attention import FailureGroup, Need
 from swarm._queries.spending import runs_since
-from swarm._rules import causes
 from swarm._rules.titles import title
 from swarm.task import RunUsage, Task, TaskStatus
 from swarm.task_board import TaskBoard, store_of
 
 _TEXT_BYTES, _IDS_SHOWN = 1000, 10
-_PENDING_READ = 2000
+# An approval names the revision, so that it is refused if the task changes after the report.
 _COMMANDS = {
     "held": ["resume --note ANSWER"],
-    "approval": ["approve", "reject"],
-    "review": ["diff", "approve", "reject --reason WHY"],
+    "approval": ["approve --revision {}", "reject"],
+    "review": ["diff", "approve --revision {}", "reject --reason WHY"],
     "landing": [],  # its reason says what to do, and the landing then goes on by itself
 }
 
@@ -53,11 +50,10 @@ def report(board: TaskBoard, seconds: float, everything: bool = False) -> Data:
         "landed": [_landed(board.get(each["task_id"]), each) for each in landed[:limit]],
         "unchanged_count": len(unchanged),
         "unchanged": [_about(task) | {"summary": _summary(task)} for task in unchanged[:limit]],
-        "given_back": _given_back(board, since)[:limit],
         "landing_count": queue.get("landing_count", 0),
         "landing_notes": queue.get("landing_notes", []),
         "waiting_count": len(waiting),
-        "waiting": [_waiting(board, *pair) for pair in waiting[:limit]],
+        "waiting": [_waiting(*pair) for pair in waiting[:limit]],
         "failed_count": sum(group.count for group in failed),
         "failed": [_failed(group, everything) for group in failed[:limit]],
         "standstill": status.why_idle(board),
@@ -91,28 +87,12 @@ def _summary(task: Task) -> str | None:
     return clip(said.strip(), _TEXT_BYTES) if isinstance(said, str) else None
 
 
-def _given_back(board: TaskBoard, since: float) -> list[Data]:
-    """The errors for which waiting tasks were given back. These outlast the worker's rest."""
-    pending = board.iter_tasks(status=TaskStatus.PENDING)
-    summaries: dict[str, list[str]] = defaultdict(list)
-    for task in islice(pending, _PENDING_READ):
-        last = task.attempts[-1] if task.attempts else None
-        if last and last.error and last.outcome == "released" and last.ended_at >= since:
-            summaries[causes.cause_of(last.error)].append(causes.summary_of(last.error))
-    return [
-        {"cause": causes.label(cause, set(each)), "count": len(each)}
-        for cause, each in summaries.items()
-    ]
-
-
-def _waiting(board: TaskBoard, task: Task, need: Need) -> Data:
-    links = store_of(board).read(lambda view: dependencies.links(view, task, _IDS_SHOWN))
+def _waiting(task: Task, need: Need) -> Data:
+    lines = (line.format(task.revision).split() for line in _COMMANDS[need.kind])
     return _about(task) | {
         "kind": need.kind,
         "why": clip(need.why, 2 * _TEXT_BYTES + 200),
-        "dependents": [each.task_id for each in links.dependents.tasks],
-        "dependents_count": links.dependents.total,
-        "commands": [_command(task.task_id, *each.split()) for each in _COMMANDS[need.kind]],
+        "commands": [_command(task.task_id, *words) for words in lines],
     }
 
 

@@ -75,8 +75,6 @@ def _overview(data: Data) -> Iterator[str]:
         yield f"Spent in this time: {_spent(data['spent'])}"
     if data["spending"]:
         yield f"Spent in all: {Spending.model_validate(data['spending'])}"
-    for group in data["given_back"]:
-        yield f"{plural(group['count'], 'task')} given back, after {group['cause']}"
     yield from status.holdups(data)
     if "more" in data:
         yield f"Not all are shown; {data['more']}"
@@ -85,23 +83,19 @@ def _overview(data: Data) -> Iterator[str]:
 def _item(section: str, row: Data) -> list[str | None]:
     """A row's heading, and then its details."""
     if section == "failed":
-        return [_some(row["task_ids"], row["count"]), row["cause"]]
+        left = row["count"] - len(row["task_ids"])
+        return [", ".join(row["task_ids"]) + (f" and {left:,} more" if left else ""), row["cause"]]
     heading, spent = f"{row['task_id']}: {row['title']}", _spent(row["spent"])
     if section == "unchanged":
         return [heading, row["summary"], spent]
     if section == "waiting":
-        behind = _some(row["dependents"], row["dependents_count"])
-        return [heading, row["why"], behind and f"Tasks that wait for it: {behind}", spent]
+        return [heading, row["why"], spent]
     facts = [row["commit"][:12] + (f" by {row['agent_id']}" if row["agent_id"] else "")]
     if row["files"] is not None:
         facts.append(f"{plural(row['files'], 'file')}, +{row['insertions']} -{row['deletions']}")
     if row["is_undone"]:
         facts.append("since reverted or reopened")
     return [heading, "; ".join(filter(None, [*facts, spent])), row["summary"]]
-
-
-def _some(ids: list[str], count: int) -> str:
-    return ", ".join(ids) + (f" and {count - len(ids):,} more" if count > len(ids) else "")
 
 
 def _spent(spent: Data) -> str | None:

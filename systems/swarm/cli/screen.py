@@ -3,8 +3,7 @@
 Users' words reach rich as `Text` alone, so that they are never read as markup.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 
 from rich.cells import cell_len
 from rich.console import Group, RenderableType
@@ -50,7 +49,7 @@ def table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> Renderab
         drawn.add_column(heading, no_wrap=at < len(headings), overflow="fold")
     for line in lines[1:]:
         pairs = zip(headings, line, strict=True)
-        drawn.add_row(*(Text(cell, _STYLES.get(cell, "") * (h == "STATUS")) for h, cell in pairs))
+        drawn.add_row(*(Text(c, _STYLES.get(c, "") if h == "STATUS" else "") for h, c in pairs))
     return drawn
 
 
@@ -65,8 +64,7 @@ def overview(done: int, total: int, summary: str, sections: Sequence[Section]) -
     return Group(*parts)
 
 
-@contextmanager
-def live() -> Iterator[Callable[[RenderableType], None]]:
-    """Yields a function that draws over the last drawing."""
+def draw_over_each_other(drawings: Iterable[RenderableType]) -> None:
     with Live(console=console(), auto_refresh=False) as display:
-        yield lambda drawing: display.update(drawing, refresh=True)
+        for drawing in drawings:
+            display.update(drawing, refresh=True)

@@ -133,48 +133,54 @@ def _show(call: Call, states: Iterator[Data], brief: bool) -> None:
             screen.overview(s["ended"], s["total"], "\n".join(_summary(s)), _sections(s))
             for s in states
         )
-        if not brief:
+        if brief:
+            screen.draw_over_each_other(drawings)
+        else:
             screen.console().print(next(drawings))
-            return
-        with screen.live() as draw:
-            for drawing in drawings:
-                draw(drawing)
         return
     counts = None
     for state in states:
         if state["counts"] != counts:
-            counts, lines = state["counts"], _summary(state)
+            counts, lines = state["counts"], list(_summary(state))
             if not brief:
                 lines += [line for _, rows in _sections(state) for line in formatting.lines(rows)]
             call.reply(state, ("; " if brief else "\n").join(lines))
 
 
-def _summary(state: Data) -> list[str]:
+def _summary(state: Data) -> Iterator[str]:
     total, ended, counts = state["total"], state["ended"], state["counts"]
-    if not total:
-        return ["No tasks.", *holdups(state), *_settings(state)]
-    progress = [f"{ended:,} of {plural(total, 'task')} ended ({100 * ended // total}%)"]
-    if rate := state["tasks_per_minute"]:
-        progress.append(f"{rate:,.1f} a minute" if rate >= 1 else f"{60 * rate:.1f} an hour")
-    if state["seconds_left"] is not None:
-        progress.append(f"about {formatting.duration(state['seconds_left'])} left")
-    lines = [", ".join(progress), ", ".join(f"{n:,} {name}" for name, n in counts.items() if n)]
-    if "landed" in state:
+    if total:
+        progress = [f"{ended:,} of {plural(total, 'task')} ended ({100 * ended // total}%)"]
+        if rate := state["tasks_per_minute"]:
+            progress.append(f"{rate:,.1f} a minute" if rate >= 1 else f"{60 * rate:.1f} an hour")
+        if state["seconds_left"] is not None:
+            progress.append(f"about {formatting.duration(state['seconds_left'])} left")
+        yield ", ".join(progress)
+    yield ", ".join(f"{n:,} {name}" for name, n in counts.items() if n) or "No tasks."
+    if total and "landed" in state:
         shown, count = len(state["landed"]), state["landed_count"]
         rest = f"; these are the latest {shown}, and `git log` has all" if shown < count else ""
-        lines.append(f"{plural(count, 'task')} landed{rest}")
-    lines += _abandoned(state["running"])
-    lines += holdups(state)
+        yield f"{plural(count, 'task')} landed{rest}"
+    if lost := [row for row in state["running"] if "abandoned" in row]:
+        others = f" The same goes for {len(lost) - 1} more in this list." if lost[1:] else ""
+        name, why = lost[0]["task_id"], lost[0]["abandoned"]
+        yield f"The task {name} is abandoned: {why}, and the next claim takes it over.{others}"
+    yield from holdups(state)
     if state["has_stuck"]:
-        lines.append("Some tasks are stuck until someone steps in: swarm show ID says why.")
+        yield "Some tasks are stuck until someone steps in: swarm show ID says why."
     if state["delayed_until"] is not None:
-        lines.append(f"The next delay ends at {formatting.moment(state['delayed_until'])}.")
+        yield f"The next delay ends at {formatting.moment(state['delayed_until'])}."
     if state["delayed_because"]:
-        lines.append(f"That task was put off after {state['delayed_because']}")
-    lines += _settings(state)
+        yield f"That task was put off after {state['delayed_because']}"
+    yield from map(controls.pause_line, state["pauses"])
+    if state["spending"]:
+        yield f"Spent: {Spending.model_validate(state['spending'])}"
+    if state["retention"]:
+        yield describe_retention(state["retention"])
     if state["quarantined"]:
-        lines.append(f"{plural(state['quarantined'], 'file')} set aside: swarm quarantine list")
-    return [*lines, state["more"]] if "more" in state else lines
+        yield f"{plural(state['quarantined'], 'file')} set aside: swarm quarantine list"
+    if "more" in state:
+        yield state["more"]
 
 
 def holdups(state: Data) -> Iterator[str]:
@@ -187,22 +193,6 @@ def holdups(state: Data) -> Iterator[str]:
         yield f"The worker {rest['agent_id']} is resting{until}: {rest['reason']}"
     if state["standstill"]:
         yield f"Nothing is running: {state['standstill']}"
-
-
-def _abandoned(running: list[Data]) -> list[str]:
-    rows = [row for row in running if "abandoned" in row]
-    if not rows:
-        return []
-    others = f" The same goes for {len(rows) - 1} more in this list." if rows[1:] else ""
-    name, why = rows[0]["task_id"], rows[0]["abandoned"]
-    return [f"The task {name} is abandoned: {why}, and the next claim takes it over.{others}"]
-
-
-def _settings(state: Data) -> list[str]:
-    lines = list(map(controls.pause_line, state["pauses"]))
-    if spent := state["spending"]:
-        lines.append(f"Spent: {Spending.model_validate(spent)}")
-    return [*lines, describe_retention(state["retention"])] if state["retention"] else lines
 
 
 def _sections(state: Data) -> list[tuple[list[str], list[list[object]]]]:

@@ -250,3 +250,14 @@ def test_a_task_that_keeps_coming_back_is_held_until_a_person_resumes_it(board):
         assert statuses == ["PENDING"] * 4 + ["HELD"]
         assert board.get("a").hold_reason == "it was given back 5 times: I cannot"
         data("resume", "a")
+
+
+def test_a_release_that_becomes_a_hold_still_waits_for_the_tasks_that_it_names(board):
+    data("add", "Work", "--id", "a")
+    for _ in range(4):
+        data("release", *claim())
+    proof = claim()
+    data("add", "First", "--id", "first")
+    assert data("release", *proof, "--after", "first")["status"] == "HELD"
+    data("resume", "a")
+    assert "waits for 'first'" in board.why("a")

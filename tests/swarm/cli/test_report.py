@@ -5,7 +5,7 @@ import shlex
 import pytest
 from markdown_it import MarkdownIt
 
-from swarm import InvalidInput, TaskBoard, Worker
+from swarm import Governance, InvalidInput, TaskBoard, Worker
 from swarm._frontend.report import report
 from swarm._operations.spending import record_run
 from swarm.agents import set_budget
@@ -50,15 +50,12 @@ def run(command):
 def test_a_night_is_reported_with_the_commands_that_answer_it(project):
     for name in ("writes", "asks", "fails"):
         project.add(name, description=f"It {name}", max_retries=0)
-    project.add("next", depends_on=["asks"])
     Worker(project.board, preset="../mine.toml", agent_id="ada").run(drain=True)
 
     night = data("report")
     (landed,), (waiting,), (failed,) = night["landed"], night["waiting"], night["failed"]
     assert (landed["commit"], landed["summary"]) == (project.main(), "Wrote it")
     assert (waiting["why"], waiting["spent"]["cost"]) == ("Which one?", 0.5)
-    assert (waiting["dependents"], waiting["dependents_count"]) == (["next"], 1)
-    assert "Tasks that wait for it: next" in swarm("report").out
     assert failed["cause"].endswith("mine exited with status 1: The disk is full")
     assert night["spent"] == {"runs": 3, "unpriced_runs": 0, "cost": 1.5, "tokens": 0}
     assert project.board.get("writes").attempts[0].usage.session_id == "s1"
@@ -146,15 +143,23 @@ def test_status_lists_the_queue_apart_from_the_running_tasks(project):
     assert "2 tasks in the queue to land" in swarm("report").out
 
 
-def test_it_shows_what_needed_no_change_what_was_undone_and_a_past_outage(project):
+def test_it_shows_what_needed_no_change_and_what_was_undone(project):
     project.claim("same").done("--no-change", "--result", "It works already")
     project.claim("undone").write({"a.md": "a"}).done()
     project.board.reopen("undone")
-    for name in "ab":
-        project.board.release(claimed(project.board, name), reason="No quota")
     night, text = data("report"), swarm("report").out
     assert [(row["task_id"], row["summary"]) for row in night["unchanged"]] == [
         ("same", "It works already")
     ]
     assert "since reverted or reopened" in text
-    assert "2 tasks given back, after No quota" in text
+
+
+def test_a_reports_approval_is_refused_once_the_task_has_changed(board):
+    Governance(board).register("sam", "supervised")
+    board.post(job("pay", action="update", payload={"amount": 10}))
+    board.claim_next("sam")
+    stale = data("report")["waiting"][0]["commands"][0]
+    board.update("pay", payload={"amount": 99_999})
+    assert (run(stale), board.get("pay").status) == (1, "HELD")
+    assert run(data("report")["waiting"][0]["commands"][0]) == 0
+    assert board.get("pay").status == "PENDING"
