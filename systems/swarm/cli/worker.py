@@ -154,7 +154,7 @@ def _run(
     **options: Any,
 ) -> int:
     """Returns the exit code: 0, or 1 if the worker failed, or 2 if it was given bad arguments."""
-    from swarm.worker.logs import log_to_stderr
+    from swarm.worker.console import log_to_stderr
     from swarm.worker.runtime import Worker
 
     log_to_stderr(log_format, log_level)
@@ -174,7 +174,7 @@ def _run(
 
 def _keywords(app: str | None, agent: str | None, **options: Any) -> dict[str, Any]:
     """The arguments of `Worker`."""
-    from swarm.worker.importing import import_agent, import_app
+    from swarm.worker.settings import Importer, import_app
 
     given = {name: value for name, value in options.items() if value is not None}
     has_program = given["run_commands"] or "program" in given or "preset" in given
@@ -182,9 +182,11 @@ def _keywords(app: str | None, agent: str | None, **options: Any) -> dict[str, A
         raise InvalidInput(
             "say what to run, with --handler, --app, --exec, --preset, --run-commands or --agent"
         )
-    importers = [partial(import_app, app)] if app else []
+    importers: list[Importer] = [partial(import_app, app)] if app else []
     if agent:
+        from swarm.agents import agent_handlers
+
         if given.setdefault("agent_id", agent) != agent:
             raise InvalidInput("--agent NAME works under that name; leave out --agent-id")
-        importers.append(partial(import_agent, agent))
+        importers.append(partial(agent_handlers, name=agent))
     return given | {"_importers": importers}

@@ -15,7 +15,7 @@ from swarm.app import App
 from swarm.errors import InvalidInput, NotFound, SwarmError
 from swarm.task_board import TaskBoard
 from swarm.worker.background import BackgroundWorker
-from swarm.worker.logs import log_to_stderr
+from swarm.worker.console import log_to_stderr
 from swarm.worker.runtime import Worker, check_options
 
 try:

@@ -3,24 +3,22 @@
 supervisor ── claims, renews and finishes tasks, and holds runners to their limits (supervisor/)
 ├── runner ── calls handlers (runner/), one of which runs programs (programs/)
 ├── runner
-└── watchdog ── waits for the supervisor's death, and cleans up after it (supervisor/watchdog.py)
+└── watchdog ── waits for the supervisor's death, and cleans up after it (process_tree.py)
 
-runtime.py is the public `Worker`, and background.py runs one in a process of its own. starting.py
-and snapshot/ prepare what runners need from the program, and console.py shows their output in it.
+runtime.py is the public `Worker`, and background.py runs one in a process of its own. snapshot/
+takes what fresh runners need from the program, and console.py shows their output in it.
 """
 
+from importlib import import_module
 from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from swarm.worker.runtime import Worker
 
 __all__ = ["Worker"]
 
-if not TYPE_CHECKING:  # loaded when first used, so that reading a log does not load the runtime
+if TYPE_CHECKING:
+    from swarm.worker.runtime import Worker
+else:  # loaded when first used, so that reading a log does not load the runtime
 
     def __getattr__(name: str) -> object:
         if name != "Worker":
             raise AttributeError(f"module 'swarm.worker' has no attribute {name!r}")
-        from swarm.worker.runtime import Worker
-
-        return Worker
+        return import_module("swarm.worker.runtime").Worker

@@ -1,29 +1,34 @@
 """Showing a worker's log and its handlers' output in the program that started it.
 
-The supervisor only queues them, in an `Outlet`. Threads pass them to a `Console`, which may block
-for as long as nobody reads a pipe.
+The supervisor only queues them. Other threads write them, and may block for as long as nobody reads
+a pipe.
 """
 
 import io
+import json
 import logging
 import os
 import sys
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from swarm.worker.log_records import deliver, handlers_of
-from swarm.worker.reports import LOG_RECORD, STDERR, STDOUT
 
-_MOST_QUEUED_BYTES, _BYTES_PER_MESSAGE = 32 << 20, 200
-PATIENCE_SECONDS = 2.0  # with a reader that takes nothing, once the worker has stopped
-_PAUSE_SECONDS = 0.1
+STDOUT, STDERR, LOG_RECORD = 1, 2, 0  # the last is for a record that was printed on neither stream
 _STREAM_NAMES = {STDOUT: "stdout", STDERR: "stderr", LOG_RECORD: "logging"}
+_MOST_QUEUED_BYTES, _BYTES_PER_MESSAGE = 32 << 20, 200
+_PATIENCE_SECONDS = 2.0  # with a reader that takes nothing, once the worker has stopped
+_PAUSE_SECONDS = 0.1
+_FACTS = ("event", "task_ids", "run_id", "stream", "retry_at", "types", "commit", "lines")
 _log = logging.getLogger("swarm.worker")
 _output_log = logging.getLogger("swarm.worker.output")
+
+_writing: dict[int, threading.Lock] = defaultdict(threading.Lock)  # by stream
+os.register_at_fork(after_in_child=_writing.clear)
 
 
 class Lines(NamedTuple):
@@ -33,71 +38,22 @@ class Lines(NamedTuple):
     data: bytes
     level: int
     task_id: str | None
-    to_stream: bool = True
-    to_log: bool = True
 
 
 Message = Lines | logging.LogRecord
 
 
-class Console:
-    """This process's streams and logging. `handlers` are those that runners have stand-ins for."""
-
-    def __init__(self, handlers: Sequence[logging.Handler] = ()) -> None:
-        self._handlers = handlers
-
-    def show(self, message: Message) -> None:
-        with _activity.showing(), suppress(Exception):  # a user's stream or handler may be broken
-            if isinstance(message, Lines):
-                _show_lines(message)
-            else:
-                deliver(message, self._handlers)
-
-
 class Outlet:
     """Passes messages to `show` without ever waiting. Beyond a limit it drops them, and says so.
 
-    If stdout and stderr are different files, each has a queue, so that the log goes on while nobody
-    reads stdout. `is_one_queue` is for a `show` that leads to one place.
+    It says so in `log`, which by default is itself.
     """
 
-    def __init__(self, show: Callable[[Message], object], *, is_one_queue: bool = False) -> None:
-        with suppress(OSError):
-            is_one_queue = is_one_queue or os.path.sameopenfile(STDOUT, STDERR)
-        self._log = _Queue(show, self._report_dropped)
-        self._stdout = self._log if is_one_queue else _Queue(show, self._report_dropped)
-
-    def put(self, message: Message) -> None:
-        if (
-            isinstance(message, Lines)
-            and message.stream == STDOUT
-            and self._stdout is not self._log
-        ):
-            self._stdout.put(message._replace(to_log=False))
-            message = message._replace(to_stream=False)
-        self._log.put(message)
-
-    def close(self, is_urgent: Callable[[], bool]) -> None:
-        """Wait for what is queued, for as long as it is being read."""
-        self._stdout.close(is_urgent)
-        self._log.close(is_urgent)
-
-    def _report_dropped(self, count: int) -> None:
-        text = "%d lines were not shown, since nobody read them in time; tasks' logs have theirs"
-        facts = {"event": "dropped", "lines": count}
-        self.put(
-            _log.makeRecord(_log.name, logging.WARNING, "", 0, text, (count,), None, "", facts)
-        )
-
-
-class _Queue:
-    """Messages, and the thread that shows them, which starts with the first."""
-
-    def __init__(self, show: Callable[[Message], object], dropped: Callable[[int], None]) -> None:
-        self._show, self._report_dropped = show, dropped
+    def __init__(self, show: Callable[[Any], object], log: "Outlet | None" = None) -> None:
+        self._show, self._log = show, log or self
         self._changed = threading.Condition()
         self._messages: deque[Message] = deque()  # the first stays here while it is being shown
-        self._bytes = self._dropped = self._shown = 0
+        self._bytes = self._dropped = 0
         self._thread: threading.Thread | None = None
         self._is_closed = False
 
@@ -113,20 +69,21 @@ class _Queue:
                     self._thread = threading.Thread(target=self._run, name="swarm", daemon=True)
                     self._thread.start()
 
-    def close(self, is_urgent: Callable[[], bool]) -> None:
-        shown, deadline = -1, 0.0
+    def close(self, is_urgent: Callable[[], bool] = lambda: False) -> None:
+        """Wait for what is queued, for as long as it is being read."""
+        first, deadline = None, 0.0
         with self._changed:
             while self._messages and not self._is_closed:
-                if shown < 0 or (shown != self._shown and not is_urgent()):
-                    shown, deadline = self._shown, time.monotonic() + PATIENCE_SECONDS
+                if first is None or (first is not self._messages[0] and not is_urgent()):
+                    first, deadline = self._messages[0], time.monotonic() + _PATIENCE_SECONDS
                 if time.monotonic() >= deadline:
                     break
                 self._changed.wait(_PAUSE_SECONDS)
             self._is_closed = True
-            dropped = self._dropped + sum(map(_count_lines, self._messages))
+            self._dropped += sum(map(_count_lines, self._messages))
             self._changed.notify_all()
-        if dropped:
-            self._report_dropped(dropped)
+        if self._dropped:
+            self._report_dropped()
         elif self._thread:
             self._thread.join()
 
@@ -136,57 +93,101 @@ class _Queue:
                 self._changed.wait_for(lambda: self._messages or self._is_closed)
                 if self._is_closed:
                     return
-                message = self._messages[0]
-            self._show(message)
+            with suppress(Exception):  # a user's stream or logging handler may be broken
+                self._show(self._messages[0])
             with self._changed:
                 self._bytes -= _size(self._messages.popleft())
-                self._shown += 1
-                if not self._messages:
-                    if self._dropped and not self._is_closed:
-                        self._report_dropped(self._dropped)
-                        self._dropped = 0
+                if not (self._messages or self._is_closed):
+                    if self._dropped:
+                        self._report_dropped()
                     self._changed.notify_all()
 
-
-class _Activity:
-    """Keeps a fork from copying a file's lock and buffer in the middle of a console's write."""
-
-    def __init__(self) -> None:
-        self._reset()
-        os.register_at_fork(after_in_child=self._reset)
-
-    @contextmanager
-    def showing(self) -> Iterator[None]:
-        with self._changed:
-            self._count += 1
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._count -= 1
-                self._changed.notify_all()
-
-    @contextmanager
-    def paused(self) -> Iterator[bool]:
-        """Let no write begin. Gives False if one is stuck, so that the streams cannot be used."""
-        with self._changed:
-            yield self._changed.wait_for(lambda: not self._count, _PAUSE_SECONDS)
-
-    def _reset(self) -> None:
-        self._changed, self._count = threading.Condition(), 0
+    def _report_dropped(self) -> None:
+        count, self._dropped = self._dropped, 0
+        text = f"{count} lines were not shown, since nobody read them in time"
+        text += "; tasks' logs have theirs"
+        facts = {"event": "dropped", "lines": count}
+        self._log.put(_log.makeRecord(_log.name, logging.WARNING, "", 0, text, (), None, "", facts))
 
 
-_activity = _Activity()
-consoles_paused = _activity.paused
+class Console(Outlet):
+    """This process's streams and logging. `handlers` are those that runners have stand-ins for.
+
+    If stdout and stderr are different files, stdout has a queue of its own, so that the log goes on
+    while nobody reads stdout.
+    """
+
+    def __init__(self, handlers: Sequence[logging.Handler] = ()) -> None:
+        super().__init__(self._log_message)
+        self._handlers = handlers
+        self._stdout: Outlet | None = Outlet(_print, log=self)
+        with suppress(OSError):
+            if os.path.sameopenfile(STDOUT, STDERR):
+                self._stdout = None
+
+    def put(self, message: Message) -> None:
+        if self._stdout and isinstance(message, Lines) and message.stream == STDOUT:
+            self._stdout.put(message)
+        super().put(message)
+
+    def close(self, is_urgent: Callable[[], bool] = lambda: False) -> None:
+        if self._stdout:
+            self._stdout.close(is_urgent)
+        super().close(is_urgent)
+
+    def _log_message(self, message: Message) -> None:
+        if not isinstance(message, Lines):
+            with _writing[LOG_RECORD]:
+                deliver(message, self._handlers)
+            return
+        stream, data, level, task_id = message
+        if stream == LOG_RECORD and logging.getLogger("swarm").propagate:
+            return  # the worker's log goes where the record itself went
+        if stream == STDERR or (stream == STDOUT and not self._stdout):
+            _print(message)
+        if _output_log.isEnabledFor(level):
+            facts: dict[str, object] = {"event": "output", "stream": _STREAM_NAMES[stream]}
+            prefix = ""
+            if task_id:
+                facts["task_ids"], prefix = [task_id], f"task {task_id}: "
+            with _writing[LOG_RECORD]:
+                for line in filter(None, data.splitlines()):
+                    text = line.decode(errors="replace")
+                    _output_log.log(level, "%s%s", prefix, text, extra=facts)
 
 
-def write(target: TextIO, data: bytes) -> None:
+@contextmanager
+def consoles_paused() -> Iterator[bool]:
+    """Keeps a fork from copying a file's lock and buffer in the middle of a console's write.
+
+    Gives False if a write is stuck, so that the streams cannot be used.
+    """
+    locks = [_writing[stream] for stream in _STREAM_NAMES]
+    held = [lock for lock in locks if lock.acquire(timeout=_PAUSE_SECONDS)]
+    try:
+        yield held == locks
+    finally:
+        for lock in held:
+            lock.release()
+
+
+def _print(lines: Lines) -> None:
+    target = sys.stdout if lines.stream == STDOUT else sys.stderr
+    if not _is_log_shown_on(target):  # or they would appear twice
+        with _writing[lines.stream]:
+            _write(target, lines.data)
+
+
+def _write(target: TextIO, data: bytes) -> None:
     """Write UTF-8 text, or any other bytes, to a stream.
 
     A plain stream is bypassed: Python cannot exit while a thread is stuck with that stream's lock.
     """
+    fd = None
+    with suppress(OSError, ValueError):
+        fd = target.fileno() if type(target) is io.TextIOWrapper else None
     with suppress(AttributeError, OSError, ValueError):  # it may be closed, or None
-        if fd := _descriptor_of(target):
+        if fd:
             with suppress(UnicodeError):
                 data = data.decode().encode(target.encoding, target.errors or "strict")
             unsent = memoryview(data)
@@ -197,40 +198,15 @@ def write(target: TextIO, data: bytes) -> None:
             target.flush()
 
 
-def _descriptor_of(stream: TextIO) -> int | None:
-    with suppress(OSError):
-        return stream.fileno() if type(stream) is io.TextIOWrapper else None
-    return None
-
-
-def _show_lines(lines: Lines) -> None:
-    """Log each line under its task's id, and write it out unless the log is shown there."""
-    stream, data, level, task_id, to_stream, to_log = lines
-    target = sys.stdout if stream == STDOUT else sys.stderr
-    if stream == LOG_RECORD:
-        if logging.getLogger("swarm").propagate:
-            return  # the worker's log goes where the record itself went
-    elif to_stream and not _is_log_shown_on(target):
-        write(target, data)
-    if to_log and _output_log.isEnabledFor(level):
-        facts: dict[str, object] = {"event": "output", "stream": _STREAM_NAMES[stream]}
-        prefix = ""
-        if task_id:
-            facts["task_ids"], prefix = [task_id], f"task {task_id}: "
-        for line in filter(None, data.splitlines()):
-            _output_log.log(level, "%s%s", prefix, line.decode(errors="replace"), extra=facts)
-
-
 def _is_log_shown_on(target: TextIO) -> bool:
-    if _output_log.isEnabledFor(logging.INFO):
-        for handler in handlers_of(_output_log):
-            if isinstance(handler, logging.StreamHandler) and handler.level <= logging.INFO:
-                with suppress(AttributeError, OSError, ValueError):
-                    if handler.stream is target or (
-                        isinstance(target, io.TextIOWrapper)  # a user's wrapper may keep a copy
-                        and os.path.sameopenfile(handler.stream.fileno(), target.fileno())
-                    ):
-                        return True
+    for handler in handlers_of(_output_log) if _output_log.isEnabledFor(logging.INFO) else ():
+        if isinstance(handler, logging.StreamHandler) and handler.level <= logging.INFO:
+            with suppress(AttributeError, OSError, ValueError):
+                if handler.stream is target or (
+                    isinstance(target, io.TextIOWrapper)  # a user's wrapper may keep a copy
+                    and os.path.sameopenfile(handler.stream.fileno(), target.fileno())
+                ):
+                    return True
     return False
 
 
@@ -241,3 +217,39 @@ def _size(message: Message) -> int:
 
 def _count_lines(message: Message) -> int:
     return (message.data.count(b"\n") or 1) if isinstance(message, Lines) else 1
+
+
+def log_to_stderr(style: str, level: str) -> None:
+    """Send swarm's log to stderr. The root logger is left for the task handlers to configure."""
+    logger = logging.getLogger("swarm")
+    logger.handlers = [_JsonHandler() if style == "json" else _TextHandler()]
+    logger.propagate = False
+    logger.setLevel(level.upper())
+    _output_log.setLevel(logging.INFO)  # prints are never hidden
+
+
+class _TextHandler(logging.StreamHandler):  # type: ignore[type-arg]
+    """It holds no lock while it writes, so that the process can exit though nobody reads."""
+
+    def handle(self, record: logging.LogRecord) -> bool:
+        if record.exc_info:  # one that comes from a runner has only the text
+            record.exc_text = logging.Formatter().formatException(record.exc_info)
+        _write(self.stream, f"{self.format(record)}\n".encode(errors="backslashreplace"))
+        return True
+
+    def format(self, record: logging.LogRecord) -> str:
+        text = record.getMessage()
+        if not text.isprintable():  # it may come from a task
+            text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+        moment = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(record.created))
+        return "\n".join(filter(None, [f"{moment} {record.levelname:<7} {text}", record.exc_text]))
+
+
+class _JsonHandler(_TextHandler):
+    def format(self, record: logging.LogRecord) -> str:
+        level, text = record.levelname.lower(), record.getMessage()
+        line = {"time": record.created, "level": level, "message": text, "event": "message"}
+        line |= {name: vars(record)[name] for name in _FACTS if name in vars(record)}
+        if record.exc_text:
+            line["traceback"] = record.exc_text
+        return json.dumps(line, default=str)

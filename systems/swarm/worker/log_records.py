@@ -9,41 +9,14 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from swarm._util.own_code import PLAIN
+
 Send = Callable[[logging.LogRecord], object]
-_OUR_LOGGERS = ("swarm", "swarm.worker")
-_HANDLER_NUMBER = "_swarm_handler"
-_PLAIN = (str, int, float, bool, type(None))
-
-
-def fields_of(record: logging.LogRecord) -> dict[str, Any]:
-    """The record as plain values, for `logging.makeLogRecord`."""
-    fields = vars(record) | {"msg": record.getMessage(), "args": None, "exc_info": None}
-    if record.exc_info and not record.exc_text:
-        fields["exc_text"] = logging.Formatter().formatException(record.exc_info)
-    return {name: _plain(value) for name, value in fields.items()}
-
-
-def deliver(record: logging.LogRecord, handlers: Sequence[logging.Handler]) -> None:
-    """In the program: handle a record of swarm's own, or one that a stand-in has sent."""
-    number = vars(record).pop(_HANDLER_NUMBER, None)
-    if number is None:
-        logging.getLogger(record.name).handle(record)
-    elif number < 0:
-        handlers[~number].handle(record)
-    else:  # the stand-in has applied its filters
-        with handlers[number].lock or nullcontext():
-            handlers[number].emit(record)
-
-
-def handlers_of(logger: logging.Logger | None) -> Iterator[logging.Handler]:
-    """Every logging handler that receives the logger's records."""
-    while logger:
-        yield from logger.handlers
-        logger = logger.parent if logger.propagate else None
+OUR_LOGGERS = ("swarm", "swarm.worker")
 
 
 def all_loggers() -> list[logging.Logger]:
@@ -55,8 +28,11 @@ def is_ours(logger: logging.Logger) -> bool:
     return logger.name.partition(".")[0] == "swarm"
 
 
-def our_levels() -> dict[str, int]:
-    return {name: logging.getLogger(name).getEffectiveLevel() for name in _OUR_LOGGERS}
+def handlers_of(logger: logging.Logger | None) -> Iterator[logging.Handler]:
+    """Every logging handler that receives the logger's records."""
+    while logger:
+        yield from logger.handlers
+        logger = logger.parent if logger.propagate else None
 
 
 def set_levels(levels: dict[str, int]) -> None:
@@ -75,7 +51,7 @@ def diverting(send: Send, *, all_threads: bool = False) -> Iterator[None]:
             send(record)
         return not is_diverted
 
-    loggers = list(map(logging.getLogger, _OUR_LOGGERS))
+    loggers = list(map(logging.getLogger, OUR_LOGGERS))
     for logger in loggers:
         logger.filters = [divert, *logger.filters]
     try:
@@ -85,99 +61,94 @@ def diverting(send: Send, *, all_threads: bool = False) -> Iterator[None]:
             logger.filters = [each for each in logger.filters if each is not divert]
 
 
-class _BlankFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return ""
+def fields_of(record: logging.LogRecord) -> dict[str, Any]:
+    """The record as plain values, for `logging.makeLogRecord`."""
+    fields = vars(record) | {"msg": record.getMessage(), "args": None, "exc_info": None}
+    if record.exc_info and not record.exc_text:
+        fields["exc_text"] = logging.Formatter().formatException(record.exc_info)
+    for name, value in fields.items():
+        try:
+            if type(value) not in PLAIN:
+                fields[name] = to_jsonable_python(value, fallback=str)
+        except Exception:  # a cycle, say
+            fields[name] = repr(value)
+    return fields
 
 
-class _HandlerCopy(NamedTuple):
-    number: int  # its place in `LoggingCopy.handlers`, or `~place` if it has lost its filters
-    level: int
-    filters: list[Any]
-    formatter: logging.Formatter | None
+def deliver(record: logging.LogRecord, handlers: Sequence[logging.Handler]) -> None:
+    """In the program: handle a record of swarm's own, or one that a stand-in has sent."""
+    number, is_filtered = vars(record).pop("_swarm_handler", (None, False))
+    if is_filtered:
+        with handlers[number].lock or nullcontext():
+            handlers[number].emit(record)
+    else:
+        (logging.getLogger(record.name) if number is None else handlers[number]).handle(record)
 
-    def picklable(self) -> "_HandlerCopy":
-        """If the filters or the formatter cannot travel, the program applies them.
 
-        They may hide secrets, so the task's log then does not get the record.
-        """
+class LoggingCopy:
+    """How the program has set up these loggers. `handlers` stay behind when it is pickled."""
+
+    def __init__(self, loggers: list[logging.Logger]) -> None:
+        self.handlers: list[logging.Handler] = []
+        self._disabled_up_to = logging.root.manager.disable
+        self._loggers = {
+            each.name: (each.level, each.propagate, each.disabled, each.filters, self._copies(each))
+            for each in loggers
+            if not is_ours(each)
+        }
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"handlers": []}
+
+    def install(self, send: Send) -> None:
+        """In a runner, after it has imported the handlers. What the program left unset stays."""
+        StandIn.send = staticmethod(send)
+        logging.disable(max(self._disabled_up_to, logging.root.manager.disable))
+        for name, (level, propagate, disabled, filters, stand_ins) in self._loggers.items():
+            logger = logging.getLogger(name)
+            if stand_ins or level != (logging.NOTSET if logger.parent else logging.WARNING):
+                logger.setLevel(level)
+            logger.propagate &= propagate
+            logger.disabled |= disabled
+            logger.filters = filters or logger.filters
+            logger.handlers = stand_ins or logger.handlers
+
+    def _copies(self, logger: logging.Logger) -> list[logging.Handler]:
+        copies: list[logging.Handler] = []
+        for each in logger.handlers:
+            if not isinstance(each, logging.NullHandler):
+                copies.append(StandIn(len(self.handlers), each.level, each.filters, each.formatter))
+                self.handlers.append(each)
+        return copies
+
+
+class StandIn(logging.Handler):
+    """Filters a record as one of the program's handlers would, and sends it to that handler.
+
+    Without `filters`, the program applies them: they or the formatter could not be pickled.
+    """
+
+    send: Send
+
+    def __init__(
+        self, number: int, level: int, filters: list[Any] | None = None, formatter: Any = None
+    ) -> None:
+        super().__init__(level)
+        self._number, self.is_faithful = number, filters is not None
+        self.filters, self.formatter = filters or [], formatter
+
+    def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle
 
         try:
             cloudpickle.dumps((self.filters, self.formatter))
         except Exception:
-            return _HandlerCopy(~self.number, self.level, [], _BlankFormatter())
-        return self
-
-
-class _LoggerCopy(NamedTuple):
-    name: str
-    level: int
-    propagate: bool
-    disabled: bool
-    filters: list[Any]
-    handlers: list[_HandlerCopy]
-
-
-class LoggingCopy:
-    """How this program has set up logging. `handlers` stay behind when it is pickled."""
-
-    def __init__(self, *, is_empty: bool = False) -> None:
-        self.handlers: list[logging.Handler] = []
-        self._disabled_up_to = logging.root.manager.disable
-        loggers = [] if is_empty else all_loggers()
-        self._loggers = [self._copy(each) for each in loggers if not is_ours(each)]
-
-    def __getstate__(self) -> dict[str, Any]:
-        loggers = [
-            logger._replace(handlers=[handler.picklable() for handler in logger.handlers])
-            for logger in self._loggers
-        ]
-        return vars(self) | {"handlers": [], "_loggers": loggers}
-
-    def install(self, send: Send) -> None:
-        """In a runner, after it has imported the handlers. What the program left unset stays."""
-        logging.disable(max(self._disabled_up_to, logging.root.manager.disable))
-        for copy in self._loggers:
-            logger = logging.getLogger(copy.name)
-            unset = logging.WARNING if logger is logging.root else logging.NOTSET
-            if copy.handlers or copy.level != unset:
-                logger.setLevel(copy.level)
-            logger.propagate &= copy.propagate
-            logger.disabled |= copy.disabled
-            logger.filters = copy.filters or logger.filters
-            logger.handlers = [_StandIn(each, send) for each in copy.handlers] or logger.handlers
-
-    def _copy(self, logger: logging.Logger) -> _LoggerCopy:
-        copies = []
-        for handler in logger.handlers:
-            if not isinstance(handler, logging.NullHandler):
-                settings = handler.level, list(handler.filters), handler.formatter
-                copies.append(_HandlerCopy(len(self.handlers), *settings))
-                self.handlers.append(handler)
-        settings_of_logger = logger.level, logger.propagate, logger.disabled, list(logger.filters)
-        return _LoggerCopy(logger.name, *settings_of_logger, copies)
-
-
-class _StandIn(logging.Handler):
-    """Filters a record as one of the program's handlers would, and sends it to that handler."""
-
-    def __init__(self, copy: _HandlerCopy, send: Send) -> None:
-        super().__init__(copy.level)
-        self.filters, self.formatter = copy.filters, copy.formatter
-        self._number, self._send = copy.number, send
+            return StandIn, (self._number, self.level)
+        return StandIn, (self._number, self.level, self.filters, self.formatter)
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            self._send(logging.makeLogRecord(vars(record) | {_HANDLER_NUMBER: self._number}))
+            address = {"_swarm_handler": (self._number, self.is_faithful)}
+            self.send(logging.makeLogRecord(vars(record) | address))
         except Exception:
             self.handleError(record)
-
-
-def _plain(value: object) -> object:
-    if type(value) in _PLAIN:
-        return value
-    try:
-        return to_jsonable_python(value, fallback=str)
-    except Exception:  # a cycle, say
-        return repr(value)

@@ -1,14 +1,19 @@
-"""Reading a task's log, and the two formats of the worker's own."""
+"""A task's log: writing what its handlers print, and reading it."""
 
-import json
 import logging
-import time
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
 
-from swarm._storage import logs
+from swarm._storage import LogWriter, Store, logs
+from swarm._util.secrets import Masker
 from swarm.errors import InvalidInput
+from swarm.task import Task
 from swarm.task_board import TaskBoard, store_of
+from swarm.worker.console import Lines, Outlet
 
-_FACTS = ("event", "task_ids", "run_id", "stream", "retry_at", "types", "commit", "lines")
+_LONGEST_LINE, _MOST_UNSAVED = 8192, 1 << 16
+_log = logging.getLogger("swarm.worker")
 
 
 def read_log(board: TaskBoard, task_id: str, limit_bytes: int = 64 * 1024) -> str:
@@ -29,52 +34,46 @@ def read_log(board: TaskBoard, task_id: str, limit_bytes: int = 64 * 1024) -> st
     return data.decode(errors="replace")
 
 
-def log_to_stderr(style: str, level: str) -> None:
-    """Send swarm's log to stderr. The root logger is left for the task handlers to configure."""
-    handler = _StderrHandler()
-    handler.setFormatter(_JsonFormatter() if style == "json" else _TextFormatter())
-    logger = logging.getLogger("swarm")
-    logger.handlers, logger.propagate = [handler], False
-    logger.setLevel(level.upper())
-    logging.getLogger("swarm.worker.output").setLevel(logging.INFO)  # prints are never hidden
+class TaskOutput:
+    """The output of one attempt, or, with no task, what a runner writes outside any.
 
+    It is masked, kept in the task's log, and passed on in whole lines to the outlet. `secrets` are
+    those that the runner's handlers have added to the worker's.
+    """
 
-class _StderrHandler(logging.StreamHandler):  # type: ignore[type-arg]
-    """It holds no lock while it writes, so that the process can exit though nobody reads."""
+    def __init__(
+        self, store: Store, outlet: Outlet, task: Task | None, secrets: Sequence[str]
+    ) -> None:
+        self._store, self._outlet, self._task = store, outlet, task
+        self._maskers: dict[int, Masker] = defaultdict(partial(Masker, secrets))
+        self._unsaved, self._has_failed = bytearray(), False
+        self._partial_lines: dict[int, bytes] = {}
 
-    def handle(self, record: logging.LogRecord) -> bool:
-        from swarm.worker.console import write
+    def add(self, stream: int, data: bytes, level: int = logging.INFO, last: bool = False) -> None:
+        masker = self._maskers[stream]
+        data = masker.flush() if last else masker.feed(data)
+        self._unsaved += data
+        if last or len(self._unsaved) > _MOST_UNSAVED:
+            self.save()
+        data = self._partial_lines.pop(stream, b"") + data
+        end = max(data.rfind(b"\n"), data.rfind(b"\r")) + 1
+        if last or len(data) - end > _LONGEST_LINE:
+            end = len(data)
+        self._partial_lines[stream] = data[end:]
+        if end:
+            task_id = self._task.task_id if self._task else None
+            self._outlet.put(Lines(stream, data[:end], level, task_id))
 
-        write(self.stream, f"{self.format(record)}\n".encode(errors="backslashreplace"))
-        return True
+    def save(self) -> None:
+        """Append to the task's log, which is opened each time: thousands may be running."""
+        data, self._unsaved = bytes(self._unsaved), bytearray()
+        if data and self._task and not self._has_failed:
+            try:
+                LogWriter(self._store.directory, self._task, append=True).write(data)
+            except OSError as error:
+                self._has_failed = True
+                _log.warning("the log of task %s ends here: %s", self._task.task_id, error)
 
-
-class _TextFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        """Format one line, with control characters escaped, since the text may come from a task."""
-        text = record.getMessage()
-        if not text.isprintable():
-            text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-        moment = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(record.created))
-        line = f"{moment} {record.levelname:<7} {text}"
-        return "\n".join(filter(None, [line, _traceback(record)]))
-
-
-class _JsonFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        line = {
-            "time": record.created,
-            "level": record.levelname.lower(),
-            "message": record.getMessage(),
-            "event": "message",
-        }
-        line |= {name: vars(record)[name] for name in _FACTS if name in vars(record)}
-        if traceback := _traceback(record):
-            line["traceback"] = traceback
-        return json.dumps(line, default=str)
-
-
-def _traceback(record: logging.LogRecord) -> str | None:
-    """A record that comes from a runner has only the text."""
-    info = record.exc_info
-    return logging.Formatter().formatException(info) if info else record.exc_text
+    def close(self) -> None:
+        for stream in self._maskers:
+            self.add(stream, b"", last=True)

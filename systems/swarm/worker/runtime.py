@@ -1,28 +1,40 @@
 """The public Worker."""
 
+import logging
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from inspect import signature
+from itertools import count
 from typing import Any
 
 from swarm._execution.handlers import Handler, bind
 from swarm._util.validation import Duration, check_count, check_name, names, to_seconds
 from swarm.errors import InvalidInput, InvalidState
 from swarm.task_board import TaskBoard, store_of
-from swarm.worker.console import Outlet
-from swarm.worker.importing import Importer, import_handlers
+from swarm.worker import channel
+from swarm.worker.console import Console
+from swarm.worker.log_records import OUR_LOGGERS, LoggingCopy, all_loggers
 from swarm.worker.programs.relay import Relay
-from swarm.worker.settings import NotTransferred, Routes, Settings, StartMethod
-from swarm.worker.starting import prepare
+from swarm.worker.runner.forked import Inheritance
+from swarm.worker.settings import (
+    Importer,
+    NotTransferred,
+    Routes,
+    Settings,
+    StartMethod,
+    import_handlers,
+)
 from swarm.worker.supervisor.loop import StopRequest, supervise
 
 DEFAULT_BATCH, DEFAULT_GRACE = 128, 2.0
 _AGENT_TIMEOUT = 3600.0
 _PRESET_GRACE = 60.0  # for an agent that has held its task to end, and to report what it used
 _MAX_PROCESSES, _MAX_CONCURRENCY, _MAX_BATCH = 1024, 10_000, 10_000
+_ordinals = count()
+_log = logging.getLogger("swarm.worker")
 
 
 class Worker:
@@ -107,7 +119,9 @@ class Worker:
             prefix = f"{own.preset.name}-" if own and own.preset else ""
             agent_id = f"{prefix}{os.uname().nodename}-{os.getpid()}"
         self.board, self.agent_id = board, check_name(agent_id, "an agent id")
-        asked_types = _types(types)
+        asked = None if types is None else [check_name(t, "a task type") for t in names(types)]
+        if asked == []:
+            raise InvalidInput("types is empty, so nothing could be claimed; leave it out")
         routes = _routes(handlers, tuple(_importers))
         if own or run_commands:
             from swarm.worker.programs.handler import ProgramHandler
@@ -136,11 +150,11 @@ class Worker:
             raise InvalidInput(f'start_method must be "fork" or "spawn", not {start_method!r:.80}')
         if start_method == "fork" or not routes.importers:
             routes = routes.imported(board)
-            routes.types_to_claim(asked_types)
+            routes.types_to_claim(asked)
         self._settings = Settings(
             agent_id=self.agent_id,
             routes=routes,
-            types=asked_types,
+            types=asked,
             labels=names(labels),
             program=own,
             outage_after=check_count(outage_after, "outage_after", 0),
@@ -149,10 +163,8 @@ class Worker:
             batch=_count(batch, "batch", _MAX_BATCH),
             timeout=None if timeout is None else to_seconds(timeout, "timeout", zero=False),
             grace=to_seconds(grace, "grace"),
-            max_memory=None if max_memory is None else _count(max_memory, "max_memory"),
-            max_tasks_per_process=None
-            if max_tasks_per_process is None
-            else _count(max_tasks_per_process, "max_tasks_per_process"),
+            max_memory=_limit(max_memory, "max_memory"),
+            max_tasks_per_process=_limit(max_tasks_per_process, "max_tasks_per_process"),
             start_method=start_method,
             owns_process=_owns_process,
         )
@@ -173,16 +185,14 @@ class Worker:
         `interrupted` then says so. If a handler raises StopWorker, the other running tasks are
         finished, and that error is raised here.
         """
-        if max_tasks is not None:
-            _count(max_tasks, "max_tasks")
+        _limit(max_tasks, "max_tasks")
         if not self._running.acquire(blocking=False):
             raise InvalidState("this worker is already running; make another, or add processes")
         stop = self._stop
 
         def attempt(obstacle: str = "") -> int:
             settings, console = prepare(self.board, self._settings, obstacle)
-            outlet = Outlet(console.show)
-            return supervise(self.board, settings, stop, outlet, drain=drain, max_tasks=max_tasks)
+            return supervise(self.board, settings, stop, console, drain=drain, max_tasks=max_tasks)
 
         try:
             return attempt()
@@ -199,6 +209,39 @@ class Worker:
         has not begun, it returns at once.
         """
         self._stop.make(urgent=now)
+
+
+def prepare(board: TaskBoard, settings: Settings, obstacle: str = "") -> tuple[Settings, Console]:
+    """Decide how one run's runners start, and take what they need from this program.
+
+    `obstacle` is the text of a NotTransferred that ended an earlier try before it began any task.
+    """
+    levels = {name: logging.getLogger(name).getEffectiveLevel() for name in OUR_LOGGERS}
+    settings = replace(settings, log_levels=levels, ordinal=next(_ordinals))
+    routes, method = settings.routes, settings.start_method
+    channel.flush_output()  # what the program has printed comes before what handlers print
+    if not routes.has_handlers:
+        return replace(settings, start_method=method or "fork"), Console()
+    if settings.owns_process and method != "fork" and not routes.handlers:
+        return replace(settings, start_method="spawn"), Console()
+    from swarm.worker.snapshot.program import take
+
+    loggers = LoggingCopy([] if settings.owns_process else all_loggers())
+    console = Console(loggers.handlers)
+    if method != "fork" and not obstacle:
+        try:
+            data, needs_trial = take(board, routes.handlers, loggers, is_lenient=method == "spawn")
+        except Exception as error:
+            obstacle = str(error) or type(error).__name__
+        else:
+            settings = replace(settings, routes=replace(routes, handlers={}), start_method="spawn")
+            return replace(settings, snapshot=data, needs_trial=needs_trial), console
+    cause = f"the handlers cannot go to a fresh process: {obstacle}" if obstacle else "you asked"
+    if method == "spawn":
+        raise InvalidInput(f"{cause}; leave out start_method, and they are forked")
+    _log.info("runners are forks, since %s", cause, extra={"event": "forking"})
+    settings = replace(settings, routes=routes.imported(board), start_method="fork")
+    return replace(settings, inherited=Inheritance(loggers, cause)), console
 
 
 def check_options(options: Iterable[str]) -> None:
@@ -229,17 +272,11 @@ def _routes(
     return Routes(handlers=bind(functions), importers=importers)
 
 
-def _types(given: str | Iterable[str] | None) -> list[str] | None:
-    if given is None:
-        return None
-    types = [check_name(name, "a task type") for name in names(given)]
-    if not types:
-        raise InvalidInput("types is empty, so nothing could be claimed; leave it out")
-    return types
-
-
-def _count(value: int, what: str, most: int | None = None) -> int:
-    if isinstance(value, int) and 1 <= value <= (most or value):
+def _count(value: int, what: str, most: int) -> int:
+    if isinstance(value, int) and 1 <= value <= most:
         return value
-    span = f"from 1 to {most:,}" if most else "1 or more"
-    raise InvalidInput(f"{what} must be a whole number, {span}, not {value!r}")
+    raise InvalidInput(f"{what} must be a whole number, from 1 to {most:,}, not {value!r}")
+
+
+def _limit(value: int | None, what: str) -> int | None:
+    return None if value is None else check_count(value, what, 1)

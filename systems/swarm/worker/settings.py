@@ -1,20 +1,27 @@
 """What a worker was asked to do, and which handler gets which task."""
 
+import os
+import sys
+import traceback
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Literal, Self
+from functools import reduce
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-from swarm._execution.handlers import Handler, bind
+from swarm._execution.handlers import Handler, Handlers, bind
 from swarm._storage import Wanted
 from swarm.errors import InvalidInput
 from swarm.task import Task
 from swarm.task_board import TaskBoard
-from swarm.worker.importing import Importer, preserving_our_loggers
+from swarm.worker.log_records import all_loggers, is_ours
 
 if TYPE_CHECKING:
     from swarm.worker.programs.exec_program import ExecProgram
     from swarm.worker.runner.forked import Inheritance
 
 StartMethod = Literal["fork", "spawn"]
+Importer = Callable[[TaskBoard], Handlers]
 
 
 class NotTransferred(InvalidInput):
@@ -29,8 +36,7 @@ class Routes:
     """
 
     handlers: dict[str, Handler]
-    # they supply more handlers; a later one overrides an earlier
-    importers: tuple[Importer, ...] = ()
+    importers: tuple[Importer, ...] = ()  # of more handlers; a later one overrides an earlier
     handled_types: tuple[str, ...] = ()
     program: Handler | None = None
     commands_land: bool = False
@@ -39,9 +45,8 @@ class Routes:
     def imported(self, board: TaskBoard) -> Self:
         """A copy with the importers' handlers added."""
         handlers: dict[str, Handler] = {}
-        with preserving_our_loggers():
-            for importer in self.importers:
-                handlers |= bind(importer(board))
+        for importer in self.importers:
+            handlers |= bind(importer(board))
         handlers |= self.handlers
         for handler in handlers.values():
             handler.refuse_generator()
@@ -105,10 +110,60 @@ class Settings:
     grace: float
     max_memory: int | None
     max_tasks_per_process: int | None
-    start_method: StartMethod | None  # starting.py settles it, and sets those with defaults
+    start_method: StartMethod | None  # `prepare` settles it, and sets the fields with defaults
     owns_process: bool  # the process exists to be this worker, and is not a user's own program
     log_levels: dict[str, int] = field(default_factory=dict)  # of swarm's loggers
     ordinal: int = 0  # how many workers the program started before this one
     snapshot: bytes | None = None  # for fresh runners, unless they only import their handlers
     needs_trial: bool = False  # whether they may well find that they cannot use it
     inherited: "Inheritance | None" = None  # for runners that are forks of the program
+
+
+def import_handlers(names: Mapping[str, str], _: TaskBoard | None = None) -> Handlers:
+    """Import each type's `MODULE:FUNCTION`. With `names` bound, this is an Importer."""
+    return {
+        task_type: _import_object(name, f"the handler {task_type}={name}")
+        for task_type, name in names.items()
+    }
+
+
+def import_app(name: str, board: TaskBoard) -> Handlers:
+    """Import an App, and move it to `board`. It is known by its methods: `App` is a layer above."""
+    app = _import_object(name, f"--app {name}")
+    if not hasattr(type(app), "handlers"):
+        raise InvalidInput(
+            f"--app {name} is a {type(app).__name__}; name the variable that holds a swarm.App"
+        )
+    app.board = board
+    handlers: Handlers = app.handlers()
+    return handlers
+
+
+def _import_object(name: str, what: str) -> Any:
+    """Import `MODULE:NAME`, looking in the current directory too. Raises InvalidInput."""
+    module_name, _, attribute = name.partition(":")
+    if not (module_name and attribute):
+        raise InvalidInput(f"{what} is not of the form MODULE:NAME")
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    enabled = [logger for logger in all_loggers() if is_ours(logger) and not logger.disabled]
+    try:
+        module = import_module(module_name)
+    except (Exception, SystemExit) as error:
+        advice = ""
+        if isinstance(error, ModuleNotFoundError) and module_name.startswith(error.name or "?"):
+            advice = f"; name a module (no path, no .py) that is installed or in {os.getcwd()}"
+        elif not isinstance(error, SyntaxError):
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            advice = f" ({place.filename}, line {place.lineno})"
+        raise InvalidInput(
+            f"{what}: cannot import {module_name!r}: {type(error).__name__}: {error}{advice}"
+        ) from None
+    finally:
+        for logger in enabled:  # `logging.config` disables those that it is not told about
+            logger.disabled = False
+    try:
+        return reduce(getattr, attribute.split("."), module)
+    except AttributeError:
+        where = getattr(module, "__file__", None) or module_name
+        raise InvalidInput(f"{what}: {where} has no {attribute!r}") from None

@@ -84,7 +84,7 @@ def test_the_log_goes_on_and_counts_the_lines_that_stdout_did_not_take(rig):
 def test_a_full_queue_drops_lines_and_says_how_many_once_it_is_read_again(monkeypatch):
     monkeypatch.setattr(console, "_MOST_QUEUED_BYTES", 1000)
     is_read, shown = threading.Event(), []
-    outlet = Outlet(lambda message: is_read.wait() and shown.append(message), is_one_queue=True)
+    outlet = Outlet(lambda message: is_read.wait() and shown.append(message))
     for n in range(100):
         outlet.put(Lines(1, b"%d\n-\n" % n, logging.INFO, None))
     is_read.set()

@@ -1,4 +1,4 @@
-"""Catching what handlers print and log, inside a runner. supervisor/output.py is the other end.
+"""Catching what handlers print and log, inside a runner. worker/logs.py is the other end.
 
 Python's streams are replaced, and each write is reported under the task whose context made it.
 Descriptors 1 and 2 are pipes to the supervisor, for child processes, C code and other threads.
@@ -13,12 +13,12 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from copy import copy
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from swarm._util.secrets import secrets_among
 from swarm.worker.channel import flush
-from swarm.worker.log_records import all_loggers, handlers_of, is_ours
-from swarm.worker.reports import LOG_RECORD, STDERR, STDOUT, Output
+from swarm.worker.console import LOG_RECORD, STDERR, STDOUT
+from swarm.worker.log_records import StandIn, all_loggers, handlers_of, is_ours
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -27,31 +27,26 @@ _DRAIN_SECONDS, _DRAIN_POLL_SECONDS = 1.0, 0.0005
 _LONGEST_WRITE = 1 << 16
 _BASIC_FORMATTER = logging.Formatter(logging.BASIC_FORMAT)
 
-
-class Pipe(NamedTuple):
-    reading: int
-    writing: int
+Report = Callable[[int, bytes, int], bool]  # given a stream, some output and its logging level
 
 
 class Capture:
     """Redirects this process's output for good.
 
-    `report` sends output under the current task, and returns False if it cannot. Unless
-    `can_use_streams`, the streams that a fork has inherited are never touched: they may be locked,
-    or hold the parent's output.
+    `pipes` are the reading and writing ends for stdout, and then for stderr. `report` sends output
+    under the current task, and returns False if it cannot. Unless `can_use_streams`, the streams
+    that a fork has inherited are never touched: they may be locked, or hold the parent's output.
     """
 
-    def __init__(
-        self, pipes: Sequence[Pipe], report: Callable[[Output], bool], can_use_streams: bool
-    ) -> None:
-        self._report = report
-        self._unread = select.poll()
+    def __init__(self, pipes: Sequence[int], report: Report, can_use_streams: bool) -> None:
+        self._report, self._unread = report, select.poll()
         # These are kept, since a stream that is freed may close its descriptor.
         self._inherited = sys.stdout, sys.stderr, sys.__stdout__, sys.__stderr__
-        self._pipes = list(zip((STDOUT, STDERR), pipes, strict=True))
-        for fd, pipe in self._pipes:
-            os.dup2(pipe.writing, fd)
-            self._unread.register(pipe.reading, select.POLLIN)
+        self._writing_ends = (STDOUT, pipes[1]), (STDERR, pipes[3])
+        for fd, end in self._writing_ends:
+            os.dup2(end, fd)
+        for end in pipes[::2]:
+            self._unread.register(end, select.POLLIN)
         self._streams = sys.stdout, sys.stderr = self._open(STDOUT), self._open(STDERR)
         self._referenced: tuple[object, ...] = ()
         if can_use_streams:
@@ -68,11 +63,11 @@ class Capture:
 
     def end_task(self) -> None:
         """Flush what is buffered, and put back a stream or a descriptor that the task closed."""
-        for fd, pipe in self._pipes:
+        for fd, end in self._writing_ends:
             try:
                 os.get_inheritable(fd)
             except OSError:
-                os.dup2(pipe.writing, fd)
+                os.dup2(end, fd)
         for stream in self._referenced:
             flush(stream)
         if sys.stdout is not self._streams[0] and not flush(sys.stdout):
@@ -111,20 +106,20 @@ class Capture:
                 with suppress(Exception):  # logging reports a bad format string itself
                     if line := _unprinted_line(logger, record):
                         data = f"{line}\n".encode(errors="backslashreplace")
-                        self._report(Output(LOG_RECORD, data, record.levelno))
+                        self._report(LOG_RECORD, data, record.levelno)
 
         logging.Logger.callHandlers = call_and_keep  # type: ignore[method-assign,assignment]
 
 
 class _TaskWriter(io.BufferedIOBase):
-    def __init__(self, fd: int, report: Callable[[Output], bool]) -> None:
+    def __init__(self, fd: int, report: Report) -> None:
         self._fd, self._report = fd, report
         self.name = "<stdout>" if fd == STDOUT else "<stderr>"
 
     def write(self, data: "ReadableBuffer") -> int:
         whole = rest = memoryview(data).cast("B")
         while chunk := bytes(rest[:_LONGEST_WRITE]):
-            is_reported = self._report(Output(self._fd, chunk, logging.INFO))
+            is_reported = self._report(self._fd, chunk, logging.INFO)
             rest = rest[len(chunk) if is_reported else os.write(self._fd, chunk) :]
         return len(whole)
 
@@ -157,7 +152,7 @@ def watch_for_secrets(announce: Callable[[tuple[str, ...]], object]) -> None:
 def _unprinted_line(logger: logging.Logger, record: logging.LogRecord) -> str | None:
     """The record as its first handler writes it, since filters and formatters may hide secrets.
 
-    None if it is printed, or if the filters of all its handlers drop it.
+    None if it is printed, if all its handlers' filters drop it, or if those stayed in the program.
     """
     configured = list(handlers_of(logger)) or filter(None, [logging.lastResort])
     handlers = [
@@ -170,6 +165,8 @@ def _unprinted_line(logger: logging.Logger, record: logging.LogRecord) -> str | 
     if not handlers:
         return _BASIC_FORMATTER.format(record)
     for handler in handlers:
+        if isinstance(handler, StandIn) and not handler.is_faithful:
+            return None
         if passed := handler.filter(own := copy(record)):
             own = passed if isinstance(passed, logging.LogRecord) else own
             return (handler.formatter or _BASIC_FORMATTER).format(own)

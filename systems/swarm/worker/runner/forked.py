@@ -19,31 +19,42 @@ import weakref
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from queue import SimpleQueue
 from types import FunctionType
 from typing import Any
 
 from swarm.errors import SwarmError
-from swarm.worker.channel import flush
+from swarm.worker import channel
+from swarm.worker.console import consoles_paused
 from swarm.worker.log_records import LoggingCopy
-from swarm.worker.runner import generators
-from swarm.worker.runner.files import OpenFiles, descriptors
-from swarm.worker.runner.threads import start_helper
+from swarm.worker.runner import heap
+from swarm.worker.settings import Settings
 
 # Once these have started their threads, they wait for them for ever in a fork.
-_UNSAFE_IN_FORKS = frozenset({"jax", "polars", "tensorflow"})
+UNSAFE_IN_FORKS = frozenset({"jax", "polars", "tensorflow"})
 _HANG_SECONDS, _IDLE_SHARE = 5.0, 0.01
-_LOCK, _RLOCK = type(threading.Lock()), type(threading.RLock())
+
+
+def fork_program(settings: Settings, main: Callable[[bool], object]) -> int:
+    """Fork with a user's files open. `main` is told whether it can use stdout and stderr."""
+    with consoles_paused() as can_use_streams:
+        if settings.inherited:
+            settings.inherited.files.flush()  # or each child would write the buffered data again
+        if can_use_streams:
+            channel.flush_output()
+        return channel.fork(partial(main, can_use_streams))
 
 
 class Inheritance:
     """What the program has that its forks must see to. `cause` says why they are forks."""
 
     def __init__(self, logging: LoggingCopy, cause: str) -> None:
-        self.logging, self.files, self.generators = logging, OpenFiles(), generators.find()
-        self._cause, self._unsafe = cause, _UNSAFE_IN_FORKS.intersection(sys.modules)
-        kinds = (_LOCK, _RLOCK, ThreadPoolExecutor)
-        self._of_threads = [each for each in gc.get_objects() if issubclass(type(each), kinds)]
+        self.logging, self.files, self.generators = logging, heap.OpenFiles(), heap.generators()
+        self.files.find()
+        self.unsafe_libraries, self._cause = UNSAFE_IN_FORKS.intersection(sys.modules), cause
+        locks = type(threading.Lock()), type(threading.RLock())
+        self._of_threads = heap.instances(ThreadPoolExecutor, *locks)
 
     def take_over(self, is_shared: bool) -> None:
         """Call it first in the fork. `is_shared` is whether other runners work beside this one."""
@@ -53,49 +64,34 @@ class Inheritance:
         if is_shared:
             _drop_tcp_connections()
 
-    def watch_for_hangs(self, report: Callable[[SwarmError], object]) -> None:
-        """Report a thread that stays at one place in such a library while the process is idle."""
-
-        def watch() -> None:
-            before: set[tuple[str, int, int]] = set()
-            while True:
-                used = time.process_time()
-                time.sleep(_HANG_SECONDS)
-                now = self._places_in_libraries()
-                if now & before and time.process_time() - used < _HANG_SECONDS * _IDLE_SHARE:
-                    break
-                before = now
-            library = min(now & before)[0]
-            report(
-                SwarmError(
-                    f"a task hangs in {library}, whose threads a fork does not have. Runners are "
-                    f"forks since {self._cause}. Make such an object in the function, or on import "
-                    f"in a module of its own, or start the workers before using {library}"
+    def await_hang(self) -> SwarmError:
+        """Return once a thread stays at one place in an unsafe library while the process idles."""
+        before: set[tuple[str, int, int]] = set()
+        while True:
+            used = time.process_time()
+            time.sleep(_HANG_SECONDS)
+            now = {
+                (frame.f_globals.get("__name__", "").partition(".")[0], id(frame), frame.f_lasti)
+                for frame in sys._current_frames().values()
+            }
+            stuck = self.unsafe_libraries.intersection(place[0] for place in now & before)
+            if stuck and time.process_time() - used < _HANG_SECONDS * _IDLE_SHARE:
+                return SwarmError(
+                    f"a task hangs in {min(stuck)}, whose threads a fork does not have. Runners "
+                    f"are forks since {self._cause}. Make such an object in the function, or on "
+                    f"import in a module of its own, or start the workers before using it"
                 )
-            )
-
-        if self._unsafe:
-            start_helper(watch)
-
-    def _places_in_libraries(self) -> set[tuple[str, int, int]]:
-        return {
-            (library, id(frame), frame.f_lasti)
-            for frame in sys._current_frames().values()
-            if (library := frame.f_globals.get("__name__", "").partition(".")[0]) in self._unsafe
-        }
+            before = now
 
     def shut_down(self) -> None:
         """Wait for threads, run exit hooks and destructors, and flush every file."""
         threading._shutdown()  # type: ignore[attr-defined]
         atexit._run_exitfuncs()
-        own = gc.get_objects()
-        files = OpenFiles()
-        for file in own:  # text first: it may be wrapped around something that is closed next
-            if type(file) is io.TextIOWrapper:
-                flush(file)
-        for thing in reversed(own):
+        self.files.find()
+        for file in heap.instances(io.TextIOWrapper):  # it may wrap something that is closed next
+            channel.flush(file)
+        for thing in reversed(gc.get_objects()):
             _finalize(thing)
-        files.flush()
         self.files.flush()
         with suppress(ImportError):
             import ctypes
@@ -153,7 +149,7 @@ def _drop_tcp_connections() -> None:
     default_timeout = socket.getdefaulttimeout()
     socket.setdefaulttimeout(None)  # or looking at a socket would make it non-blocking
     with closed:
-        for fd in descriptors():
+        for fd in heap.descriptors():
             if fd > 2 and _is_tcp_connection(fd):
                 os.dup2(closed.fileno(), fd, inheritable=False)
     socket.setdefaulttimeout(default_timeout)

@@ -44,11 +44,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self._file.seek(0)
             self._file.truncate()
 
-    def persistent_id(self, value: object) -> str | None:
+    def persistent_id(self, value: object) -> Place | None:
         if (place := self._places.get(id(value))) is None or place == self._own_place:
             return None
         self.modules.add(place[0])
-        return ":".join(place)
+        return place
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
@@ -69,7 +69,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 if depth := _depth_under_decorators(value, module, name):
                     return _imported, (module, name, depth)
         elif kind is _CACHED_FUNCTION:
-            if _goes_by_value(value):
+            if value.__module__ == "__main__" or "<" in value.__qualname__:
                 return _cached, (value.__wrapped__, value.cache_parameters())
             self._will_import(value.__module__)
         elif (place := self._sentinels(kind).get(id(value))) and place != self._own_place:
@@ -83,18 +83,12 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.modules.add(module)
 
 
-class Unpickler(pickle.Unpickler):
-    def __init__(self, data: bytes, resolve: Callable[[Place], object]) -> None:
-        super().__init__(io.BytesIO(data))
-        self._resolve = resolve
+def loads(data: bytes, resolve: Callable[[Place], object]) -> Any:
+    class Unpickler(pickle.Unpickler):
+        def persistent_load(self, place: Place) -> object:
+            return resolve(place)
 
-    def persistent_load(self, reference: str) -> object:
-        module, _, name = reference.partition(":")
-        return self._resolve((module, name))
-
-
-def _goes_by_value(function: Any) -> bool:
-    return function.__module__ == "__main__" or "<" in function.__qualname__
+    return Unpickler(io.BytesIO(data)).load()
 
 
 def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> object:

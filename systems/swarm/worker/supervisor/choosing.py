@@ -1,16 +1,19 @@
-"""Claiming tasks for a worker, with extra care for those that have lost claims before."""
+"""Which tasks a worker claims, and which it leaves because it cannot run them."""
 
 import time
 from collections.abc import Callable, Iterable
+from itertools import islice
 
 from swarm._operations import claiming, holding
 from swarm._operations.holding import Ticket
 from swarm._queries.claims import Claimant
 from swarm._rules import transitions
-from swarm._storage import Transaction, Wanted
-from swarm.task import Task
+from swarm._storage import Filter, Transaction, View, Wanted
+from swarm.task import Task, TaskStatus
+from swarm.worker.settings import Routes
 
 _TRIAL_SECONDS = 1.0
+_MOST_ROWS, _MOST_FILES, _MOST_TYPES = 100_000, 1000, 20  # so that a worker's exit stays quick
 
 
 class Chooser:
@@ -53,3 +56,21 @@ class Chooser:
                 self._on_trial = Ticket.of(task)
                 self._trial_ends = time.monotonic() + _TRIAL_SECONDS
             yield task
+
+
+def unhandled_types(view: View, routes: Routes) -> list[str]:
+    """The types of the pending tasks that `routes` cannot run, in posting order."""
+    if routes.program and routes.commands:
+        return []
+    found: list[str] = []
+    known, files_read = Filter(types=routes.handled_types), 0
+    for row in islice(view.rows(Filter([TaskStatus.PENDING])), _MOST_ROWS):
+        if row.status is not TaskStatus.PENDING or known.matches(row):
+            continue
+        files_read += 1
+        if (task := view.task_at(row)) and not routes.can_run(task):
+            found.append(task.task_type)
+            known = Filter(types=[*routes.handled_types, *found])
+        if files_read == _MOST_FILES or len(found) == _MOST_TYPES:
+            break
+    return found

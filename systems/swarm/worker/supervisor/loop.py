@@ -19,10 +19,10 @@ from swarm._queries.claims import Claimant
 from swarm._storage import Presence, retention
 from swarm.errors import StopWorker, SwarmError
 from swarm.task_board import TaskBoard, store_of
-from swarm.worker import channel, log_records
+from swarm.worker import channel, log_records, process_tree
 from swarm.worker.console import Outlet
-from swarm.worker.process_tree import STOP_SIGNALS
 from swarm.worker.settings import Settings
+from swarm.worker.supervisor.active_claim import ActiveClaim
 from swarm.worker.supervisor.batch_size import BatchSize
 from swarm.worker.supervisor.board_client import BoardClient
 from swarm.worker.supervisor.brake import Brake
@@ -30,7 +30,6 @@ from swarm.worker.supervisor.choosing import Chooser
 from swarm.worker.supervisor.dispatcher import Dispatcher
 from swarm.worker.supervisor.events import log_unhandled
 from swarm.worker.supervisor.handover import Handover
-from swarm.worker.supervisor.heartbeats import Heartbeats
 from swarm.worker.supervisor.lander import Lander
 from swarm.worker.supervisor.limits import Limits
 from swarm.worker.supervisor.pool import Pool
@@ -38,7 +37,7 @@ from swarm.worker.supervisor.pool import Pool
 _TICK_SECONDS, _IDLE_TICK_SECONDS = 0.05, 0.5
 # Each check reads the board. Both are short enough for NOTICE_SECONDS (handover.py).
 _SLOW_CHECK_SECONDS, _SHARED_SLOW_CHECK_SECONDS = 0.2, 0.45
-_LAST_COMMIT_SECONDS = 5.0
+_START_SHOWN_AFTER, _LAST_COMMIT_SECONDS = 0.05, 5.0
 _PATIENCE_SECONDS = 3.0
 _DRAIN_CAUSES = ("delay", "limit", "pause")  # the worker logs its own rests and disk faults
 _LOG_SWEEP_SECONDS = 3600.0
@@ -70,7 +69,7 @@ class StopRequest:
             self.make(urgent=self.is_made)
 
         is_main = threading.current_thread() is threading.main_thread()
-        numbers = STOP_SIGNALS if is_main else ()
+        numbers = channel.STOP_SIGNALS if is_main else ()
         before = {number: signal.signal(number, on_signal) for number in numbers}
         mask = signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)  # see `channel.spawn`
         try:
@@ -93,22 +92,32 @@ def supervise(
 ) -> int:
     """One run of a worker, from starting its processes to ending them. Returns the tasks begun."""
 
-    def work(presence: Presence, pool: Pool) -> int:
+    def acknowledge_stop() -> None:
+        woken.recv(1024)
+        what = "releasing" if stop.is_urgent else "finishing"
+        _log.info("stopping after %s what is held", what, extra={"event": "stopping"})
+
+    def work(presence: Presence) -> int:
+        facts = {"event": "started", "run_id": presence.run_id}
+        _log.info("%s is working %s", settings.agent_id, board.storage_path, extra=facts)
         with suppress(OSError):  # on a full disk
             presence.announce(starting=True)
-        if not pool.start(lambda: stop.is_made):
-            return 0
-        supervisor = Supervisor(board, settings, presence, stop, pool)
-        on_ready()
-        return supervisor.run(drain, max_tasks)
+        pool = Pool(board, settings, presence, outlet)
+        try:
+            pool.selector.register(woken, EVENT_READ, acknowledge_stop)
+            if not pool.start(lambda: stop.is_made):
+                return 0
+            supervisor = Supervisor(board, settings, presence, stop, pool)
+            on_ready()
+            return supervisor.run(drain, max_tasks or math.inf)
+        finally:
+            pool.close(lambda: stop.is_urgent)
 
     with stop.made_by_signals(), log_records.diverting(outlet.put):
         try:
-            with board.presence(settings.agent_id) as presence:
-                facts = {"event": "started", "run_id": presence.run_id}
-                _log.info("%s is working %s", settings.agent_id, board.storage_path, extra=facts)
-                with _pool(board, settings, presence, stop, outlet) as pool:
-                    ran = work(presence, pool)
+            stop.wakeup, woken = channel.pair()
+            with stop.wakeup, woken, board.presence(settings.agent_id) as presence:
+                ran = work(presence)
             plural = "" if ran == 1 else "s"
             _log.info("stopped after %d run%s", ran, plural, extra={"event": "stopped"})
             return ran
@@ -121,27 +130,6 @@ def supervise(
             ) from error
         finally:
             outlet.close(lambda: stop.is_urgent)
-
-
-@contextmanager
-def _pool(
-    board: TaskBoard, settings: Settings, presence: Presence, stop: StopRequest, outlet: Outlet
-) -> Iterator[Pool]:
-    """A pool whose waits end at a request to stop."""
-
-    def acknowledge_stop() -> None:
-        woken.recv(1024)
-        what = "releasing" if stop.is_urgent else "finishing"
-        _log.info("stopping after %s what is held", what, extra={"event": "stopping"})
-
-    stop.wakeup, woken = channel.pair()
-    with stop.wakeup, woken:
-        pool = Pool(board, settings, presence, outlet)
-        try:
-            pool.selector.register(woken, EVENT_READ, acknowledge_stop)
-            yield pool
-        finally:
-            pool.close(lambda: stop.is_urgent)
 
 
 class Supervisor:
@@ -175,18 +163,18 @@ class Supervisor:
         dispatcher = Dispatcher(settings, run_id, pool, client, handover, batch, brake)
         self._dispatcher = dispatcher
         self._limits = Limits(settings, run_id, pool, dispatcher, client)
-        self._heartbeats = Heartbeats(board.claim_timeout, pool, dispatcher)
         self._lander = Lander(board, client.handed_in, is_on=routes.may_land)
-        self._tick_seconds = min(_TICK_SECONDS, self._heartbeats.interval / 2)
-        self._max_tasks = math.inf
+        self._renewal_seconds, self._checked_at = board.claim_timeout / 3, 0.0
+        self._due: list[ActiveClaim] = []  # those to renew, or to show a start or progress for
+        self._tick_seconds = min(_TICK_SECONDS, self._renewal_seconds / 2)
         self._explain_at, self._explained = time.monotonic() + _PATIENCE_SECONDS, set[str]()
         self._next_tick = self._next_slow_check = 0.0
         self._next_presence_check = self._next_log_sweep = 0.0
         if (fd := client.watcher.fileno()) is not None:
             pool.selector.register(fd, EVENT_READ, client.notice_commits)
 
-    def run(self, drain: bool, max_tasks: int | None) -> int:
-        self._max_tasks = math.inf if max_tasks is None else max_tasks
+    def run(self, drain: bool, max_tasks: float) -> int:
+        self._max_tasks = max_tasks
         try:
             with closing(self._lander):
                 self._loop(drain)
@@ -234,7 +222,7 @@ class Supervisor:
     def _next_exchange(self, now: float, has_room: bool, wants_tasks: bool) -> float:
         """When there will be reason to write to the board, unless something happens first."""
         client = self._client
-        if self._heartbeats.due or (client.endings and has_room):
+        if self._due or (client.endings and has_room):
             return now
         due = client.oldest_ending + self._batch.window if client.endings else math.inf
         due = min(due, client.starts.due_at)
@@ -250,10 +238,10 @@ class Supervisor:
         batch = self._batch.size
         if self._handover.using:  # before the board frees them, so that the next holder never waits
             self._handover.announce_using(dispatcher.claims())
-        claims = self._client.exchange(self._heartbeats.due_at, wanted, start=batch == 1)
+        claims = self._client.exchange(self._due_at, wanted, start=batch == 1)
         if claims is None:
             return
-        self._heartbeats.due = []
+        self._due = []
         if claims:
             self._next_tick = min(self._next_tick, claims[0].claimed_at + self._tick_seconds)
             dispatcher.accept(claims, batch)
@@ -274,11 +262,38 @@ class Supervisor:
             self._next_slow_check = now + self._slow_check_seconds
             self._run_slow_checks(now)
         self._handover.announce_stopping({c.task.task_id for c in dispatcher.claims() if c.is_lost})
-        self._heartbeats.check(self._store.system.time())
+        self._find_due(self._store.system.time())
         is_idle = dispatcher.holds_nothing() and not any(r.is_retiring for r in pool.runners)
         if is_idle:
             self._client.sweep_now_and_then()
         self._next_tick = time.monotonic() + (_IDLE_TICK_SECONDS if is_idle else self._tick_seconds)
+
+    def _find_due(self, board_time: float) -> None:
+        """A lease runs on the board's clock, which can leap, so either clock makes a claim due."""
+        now, self._checked_at = time.monotonic(), board_time
+
+        def is_stale(claim: ActiveClaim) -> bool:
+            age = max(now - claim.renewed_at, board_time - claim.lease_began)
+            return age >= self._renewal_seconds
+
+        def has_news(claim: ActiveClaim) -> bool:
+            if claim.progress and now >= claim.next_progress_at:
+                return True
+            return not claim.is_in_progress and now - (claim.began_at or now) >= _START_SHOWN_AFTER
+
+        self._due = list(filter(is_stale, self._dispatcher.waiting))
+        for runner in self._pool.runners:
+            claims = [claim for claim in runner.claims.values() if not claim.is_lost]
+            if stale := list(filter(is_stale, claims)):
+                self._due += [] if process_tree.is_suspended(runner.pid) else stale
+            else:
+                self._due += filter(has_news, claims)
+
+    def _due_at(self, board_time: float) -> list[ActiveClaim]:
+        """After a leap or a long wait, a transaction renews our claims, or would take them over."""
+        if board_time - self._checked_at >= self._renewal_seconds:
+            self._find_due(board_time)
+        return self._due
 
     def _run_slow_checks(self, now: float) -> None:
         """The checks that cost too much for every tick."""
@@ -286,7 +301,8 @@ class Supervisor:
         self._limits.stop_lost_claims(now)
         self._limits.enforce_memory()
         client.try_to(self._brake.announce)
-        client.try_to(self._announce_starting)
+        is_starting = any(each.is_retiring or not each.is_ready for each in self._pool.runners)
+        client.try_to(lambda: self._presence.announce(starting=is_starting))
         client.try_to(self._lander.tick)
         self._pool.reap_orphans()
         if self._pool.routes.has_programs and now >= self._next_log_sweep:
@@ -311,10 +327,6 @@ class Supervisor:
         elif now >= self._explain_at:
             self._explain_at = now + self._client.watcher.backoff(0) + _PATIENCE_SECONDS
             self._client.try_to(explain)
-
-    def _announce_starting(self) -> None:
-        is_starting = any(each.is_retiring or not each.is_ready for each in self._pool.runners)
-        self._presence.announce(starting=is_starting)
 
     def _check_presence(self) -> None:
         if not self._presence.is_intact():

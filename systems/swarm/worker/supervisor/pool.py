@@ -3,7 +3,6 @@
 import gc
 import io
 import logging
-import math
 import os
 import resource
 import selectors
@@ -18,15 +17,13 @@ from swarm._execution.programs import describe_exit
 from swarm._storage import Presence
 from swarm._util.lock_waits import Listener
 from swarm.errors import SwarmError
-from swarm.task_board import TaskBoard, store_of
+from swarm.task_board import TaskBoard
 from swarm.worker import process_tree
 from swarm.worker.console import Outlet
-from swarm.worker.reports import Imported
-from swarm.worker.settings import Routes, Settings
+from swarm.worker.runner.loop import Orders
+from swarm.worker.settings import Settings
 from swarm.worker.supervisor.active_claim import ActiveClaim
-from swarm.worker.supervisor.launching import Launcher
 from swarm.worker.supervisor.runner_process import Finished, RunnerProcess
-from swarm.worker.supervisor.watchdog import Watchdog
 
 _SHUTDOWN_SECONDS = 10.0
 _FLUSH_SECONDS, _POLL_SECONDS = 0.001, 0.02
@@ -41,9 +38,9 @@ class Pool:
         self, board: TaskBoard, settings: Settings, presence: Presence, outlet: Outlet
     ) -> None:
         self.runners: list[RunnerProcess] = []
-        self._outlet = outlet
-        self._store, self._settings, self._presence = store_of(board), settings, presence
-        self._launcher = Launcher(board, settings, presence)
+        self.routes = settings.routes  # it gains the types that the first runner reports
+        self._board, self._settings, self._presence = board, settings, presence
+        self._outlet, self._ordinals = outlet, count()
         if settings.owns_process:
             _collect_garbage_less()
         self._needs_runners = True
@@ -52,38 +49,26 @@ class Pool:
         _allow_descriptors(settings.processes * (1 + programs))
         # Each registration's data is a runner, or a function to call when it is readable.
         self.selector = selectors.DefaultSelector()
-        self._watchdog = Watchdog(presence)
+        self._watchdog = process_tree.Watchdog(presence)
         self.selector.register(self._watchdog.link, selectors.EVENT_READ, _watchdog_died)
         self._waits = Listener()
         self.selector.register(self._waits.socket, selectors.EVENT_READ, self._waits.receive)
 
-    @property
-    def routes(self) -> Routes:
-        return self._launcher.routes
-
-    # Starting
-
     def start(self, should_stop: Callable[[], bool]) -> bool:
-        """Start the runners, and wait for them to import the handlers. False if stopped first."""
+        """Start the runners, and wait for one to import the handlers. False if stopped first."""
         self.fill()
-        if self.routes.has_handlers:
-            if (imported := self._await_import(should_stop)) is None:
-                return False
-            self._launcher.routes = replace(self.routes, handled_types=imported.types)
-        return True
-
-    def _await_import(self, should_stop: Callable[[], bool]) -> Imported | None:
-        while not should_stop():
-            for runner, _ in self.wait(_POLL_SECONDS):
-                if runner.is_ready:
-                    return runner.imported
+        while not (ready := [runner for runner in self.runners if runner.is_ready]):
             for runner in self.runners:
                 if runner.error or runner.has_exited():
                     runner.receive(everything=True)  # it may have said why
                     how = describe_exit(runner.exit_status())
                     cause = f"a runner {how} while it was importing the handlers"
                     raise runner.error or SwarmError(cause)
-        return None
+            if should_stop():
+                return False
+            self.wait(_POLL_SECONDS)
+        self.routes = replace(self.routes, handled_types=ready[0].types)
+        return True
 
     def fill(self) -> None:
         """Replace the runners that were removed."""
@@ -92,32 +77,19 @@ class Pool:
                 self._start(self._settings.concurrency)
             self._needs_runners = False
 
-    def _start(self, capacity: int, only_task: ActiveClaim | None = None) -> RunnerProcess:
-        is_extra = only_task is not None
-        # A program needs no handlers, so it is spared the time that loading them takes.
-        is_for_program = only_task and self.routes.program_for(only_task.task)
-        loads = self.routes.has_handlers and not is_for_program
-        taken = {runner.number for runner in self.runners if runner.is_extra == is_extra}
+    def _start(self, capacity: int, only: ActiveClaim | None = None) -> RunnerProcess:
+        taken = {runner.number for runner in self.runners if runner.is_extra == bool(only)}
         number = next(n for n in count(1) if n not in taken)
         waits, address = self._waits.new_clock()
-        runner = RunnerProcess(
-            self._store,
-            self._outlet,
-            partial(self._launcher.start, capacity, number, address, loads),
-            capacity,
-            number=number,
-            waits=waits,
-            is_extra=is_extra,
-            is_ready=not loads,
-            task_limit=1 if is_extra else self._settings.max_tasks_per_process or math.inf,
-        )
+        settings, run_id = replace(self._settings, routes=self.routes), self._presence.run_id
+        ordinal = next(self._ordinals)
+        orders = Orders(self._board, settings, run_id, capacity, number, ordinal, address)
+        runner = RunnerProcess(orders, self._outlet, waits, self._presence.fileno(), only)
         self.runners.append(runner)
         self._watchdog.guard([other.pid for other in self.runners])
         for source in runner.sources:
             self.selector.register(source, selectors.EVENT_READ, runner)
         return runner
-
-    # Running tasks
 
     def free_capacity(self, batch: int, reserved: int) -> int:
         """How many tasks to claim, when `reserved` are claimed and not yet placed."""
@@ -145,7 +117,7 @@ class Pool:
         if not self.free_capacity(1, 0):
             return False
         if self._settings.concurrency > 1 or claim.needs_new_process:
-            runner = self._start(1, only_task=claim)
+            runner = self._start(1, only=claim)
         else:
             runner = next(runner for runner in self.runners if runner.free_capacity(1))
         runner.give([claim])
@@ -171,12 +143,9 @@ class Pool:
                     self.selector.unregister(source)
         return list(heard.items())
 
-    # Ending
-
     def kill(self, runners: list[RunnerProcess]) -> None:
         """Kill these with all that they started. Their last reports can still be read."""
-        if runners:
-            process_tree.end(self._presence.run_id, [runner.pid for runner in runners])
+        process_tree.end(self._presence.run_id, [runner.pid for runner in runners])
 
     def remove(self, runner: RunnerProcess) -> None:
         self.runners.remove(runner)
@@ -189,7 +158,7 @@ class Pool:
         runner.close()
 
     def reap_orphans(self) -> None:
-        if (self._settings.owns_process or os.getpid() == 1) and process_tree.has_exited_child():
+        if self._settings.owns_process or os.getpid() == 1:
             process_tree.reap_orphans({self._watchdog.pid, *(r.pid for r in self.runners)})
 
     def close(self, is_urgent: Callable[[], bool]) -> None:

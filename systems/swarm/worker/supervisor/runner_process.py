@@ -7,37 +7,31 @@ import os
 import pickle
 import socket
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from itertools import islice
+from typing import Any, get_args
+
+from pydantic_core import from_json
 
 from swarm._execution.outcomes import Outcome, Success
-from swarm._storage import Store
 from swarm._util.lock_waits import WaitClock
+from swarm._util.secrets import mask
 from swarm.errors import SwarmError
-from swarm.task import Progress
-from swarm.worker import channel, reports
+from swarm.task import Progress, load
+from swarm.task_board import store_of
+from swarm.worker import channel
 from swarm.worker.channel import NUMBER
-from swarm.worker.console import Outlet
-from swarm.worker.reports import (
-    STDERR,
-    STDOUT,
-    Broken,
-    Imported,
-    Lent,
-    Logged,
-    Output,
-    Secrets,
-    Started,
-    TimeoutLifted,
-)
-from swarm.worker.runner.capture import Pipe
-from swarm.worker.runner.loop import Links
+from swarm.worker.console import STDERR, STDOUT, Outlet
+from swarm.worker.logs import TaskOutput
+from swarm.worker.runner.loop import Orders
+from swarm.worker.runner.start import launch
 from swarm.worker.supervisor.active_claim import ActiveClaim
-from swarm.worker.supervisor.output import TaskOutput
+from swarm.worker.supervisor.starts import Started
 
 _PERMITS_AT_ONCE = 256  # few enough for the kernel to pass them on in one piece
 _PIPE_BYTES = 1 << 20  # the most that a pipe can hold
+_OUTCOMES: dict[str, Any] = {kind.__name__: kind for kind in get_args(Outcome)}
 
 Finished = tuple[ActiveClaim, float, Outcome]  # with the seconds that it ran
 
@@ -50,59 +44,48 @@ class RunnerProcess:
     """
 
     def __init__(
-        self,
-        store: Store,
-        outlet: Outlet,
-        start: Callable[[Links], int],
-        capacity: int,
-        *,
-        number: int,
-        waits: WaitClock,
-        is_extra: bool,
-        is_ready: bool,
-        task_limit: float = math.inf,
+        self, orders: Orders, outlet: Outlet, waits: WaitClock, lock: int, only: ActiveClaim | None
     ) -> None:
-        self.capacity, self.is_extra, self.tasks_left = capacity, is_extra, task_limit
+        """`lock` is the presence lock, and `only` is the task of an extra runner."""
+        routes = orders.settings.routes
+        self.capacity, self.number, self.is_extra = orders.capacity, orders.number, bool(only)
+        self.tasks_left = 1 if only else orders.settings.max_tasks_per_process or math.inf
+        # A program needs no handlers, so it is spared the time that loading them takes.
+        self.is_ready = not routes.has_handlers or bool(only and routes.program_for(only.task))
+        self.types: tuple[str, ...] = ()  # of the handlers that it has loaded
         self.claims: dict[int, ActiveClaim] = {}
         self.lent: dict[int, float] = {}  # the claims that lend their places, with their time used
         self.starts: list[tuple[ActiveClaim, Started]] = []  # received, for the dispatcher to take
-        self.number, self.is_ready = number, is_ready
         self.waits = waits  # the time that it, or what it started, has waited for the board
-        self.imported = Imported(())
         self.error: SwarmError | None = None
         self.is_gone = self.has_run_a_task = self.is_retiring = False
         self.exit_by = math.inf
-        self._store, self._outlet = store, outlet
+        self._store, self._outlet = store_of(orders.board), outlet
         self._secrets: tuple[str, ...] = ()
         self._outputs: dict[int | None, TaskOutput] = {}  # by claim number
         self._status: int | None = None
-        self._unsent = bytearray()
-        self._unsent_permits = bytearray()
+        self._unsent, self._unsent_permits = bytearray(), bytearray()
         self.link, work = channel.pair()
         self._permits, self._their_permits = channel.pair()
         self._interrupts, interrupts = channel.pair()
         self._reader = channel.Reader(self.link)
-        with work, interrupts, ExitStack() as stack:
-            stdout, stderr = _pipe(stack), _pipe(stack)
-            self.pipes = {
-                channel.reading_end(stdout.reading): STDOUT,
-                channel.reading_end(stderr.reading): STDERR,
-            }
-            self.pid = start(Links(work, self._their_permits, interrupts, (stdout, stderr)))
-
-    @property
-    def sources(self) -> list[socket.socket | io.FileIO]:
-        """The socket and pipes that the supervisor waits on."""
-        return [self.link, *self.pipes]
+        with work, interrupts, ExitStack() as closing:
+            # It shares the presence lock, in case the watchdog is killed with the supervisor.
+            fds = [*os.pipe(), *os.pipe(), os.dup(lock)]
+            for fd in fds:
+                closing.callback(os.close, fd)
+            self.pipes = {channel.reading_end(fds[0]): STDOUT, channel.reading_end(fds[2]): STDERR}
+            sockets = [end.fileno() for end in (work, self._their_permits, interrupts)]
+            self.pid = launch(sockets + fds, orders, loads_handlers=not self.is_ready)
+        self.sources: list[socket.socket | io.FileIO] = [self.link, *self.pipes]
 
     # Giving it tasks
 
     def free_capacity(self, batch: int) -> int:
         """How many more tasks to give it. It gets none while it is running all that it can."""
         count = len(self.claims) - len(self.lent)
-        if count >= self.capacity or not self.is_ready:
-            return 0
-        if self.is_extra or self.is_gone or self.is_retiring:
+        is_closed = self.is_extra or self.is_gone or self.is_retiring
+        if count >= self.capacity or is_closed or not self.is_ready:
             return 0
         tasks_left = max(self.tasks_left, 1) if self.lent else self.tasks_left  # for subtasks
         return max(int(min(self.capacity * batch, tasks_left)) - count, 0)
@@ -156,33 +139,33 @@ class RunnerProcess:
         except EOFError:
             self.is_gone = True
         finished: list[Finished] = []
-        for number, seconds, encoded in self._reader.messages():
-            content = reports.decode(encoded)
-            if type(content) is Success or isinstance(content, Outcome):
-                finished.append((self.claims.pop(number), seconds, content))
-                self.lent.pop(number, None)
-                if number in self._outputs:
-                    self._outputs.pop(number).close()
-            elif isinstance(content, Output):
-                self._output_of(number).add(content)
-            elif isinstance(content, Logged):
-                self._outlet.put(logging.makeLogRecord(content.fields))
-            elif isinstance(content, Secrets):
-                self._secrets = tuple({*self._secrets, *content.values})
-                self._close_outputs()  # the next ones mask the new secrets
-            elif isinstance(content, Progress):
-                if claim := self.claims.get(number):
-                    claim.progress = content
-            elif isinstance(content, Started):
-                self.starts.append((self.claims[number], content))
-            elif isinstance(content, Lent):
-                self._note_loan(number, content.is_lent)
-            elif isinstance(content, TimeoutLifted):
-                self.claims[number].is_timed = False
-            elif isinstance(content, Imported):
-                self.is_ready, self.imported = True, content
-            elif isinstance(content, Broken):
-                self.error = pickle.loads(content.pickled_error)
+        for report in self._reader.messages():
+            match report:
+                case "ended", number, seconds, fields:
+                    finished.append((self.claims.pop(number), seconds, _outcome(*fields)))
+                    self.lent.pop(number, None)
+                    if number in self._outputs:
+                        self._outputs.pop(number).close()
+                case "output", number, stream, data, level:
+                    self._output_of(number).add(stream, data, level)
+                case "record", fields:
+                    self._outlet.put(logging.makeLogRecord(fields))
+                case "secrets", values:
+                    self._secrets = tuple({*self._secrets, *values})
+                    self._close_outputs()  # the next ones mask the new secrets
+                case "progress", number, fraction, message if number in self.claims:
+                    message = mask(message, self._secrets)
+                    self.claims[number].progress = Progress(fraction=fraction, message=message)
+                case "started", number, at, ended_at:
+                    self.starts.append((self.claims[number], Started(at, ended_at)))
+                case "lent", number, is_lent if number in self.claims:
+                    self._note_loan(self.claims[number], is_lent)
+                case "timeout lifted", number:
+                    self.claims[number].is_timed = False
+                case "ready", types:
+                    self.is_ready, self.types = True, types
+                case "broken", error:  # it cannot go on, and nor could another
+                    self.error = pickle.loads(error)
         if finished:
             self.has_run_a_task = True
             self.tasks_left -= len(finished)
@@ -200,7 +183,7 @@ class RunnerProcess:
             numbers = [claim.number for claim in islice(self._in_places(), 2)]
             is_clear_whose = self.is_ready and (self.capacity == 1 or len(numbers) == 1)
             number = numbers[0] if numbers and is_clear_whose else None
-            self._output_of(number).add(Output(self.pipes[pipe], data, logging.INFO))
+            self._output_of(number).add(self.pipes[pipe], data)
         return data != b""
 
     def save_output(self) -> None:
@@ -224,14 +207,14 @@ class RunnerProcess:
         claims = self.claims.values()
         return (claim for claim in claims if claim.number not in self.lent) if self.lent else claims
 
-    def _note_loan(self, number: int, is_lent: bool) -> None:
+    def _note_loan(self, claim: ActiveClaim, is_lent: bool) -> None:
         """The time for which a place is lent does not count against the task's timeout."""
-        now, claim = time.monotonic(), self.claims.get(number)
-        if claim and is_lent:
-            self.lent[number] = self.time_used(claim, now)
+        now = time.monotonic()
+        if is_lent:
+            self.lent[claim.number] = self.time_used(claim, now)
             claim.began_at = claim.began_at or now
-        elif claim:
-            claim.began_at = now - self.lent.pop(number)
+        else:
+            claim.began_at = now - self.lent.pop(claim.number)
             claim.waited_before = self.waits.seconds(now)
             for behind in islice(self._in_places(), self.capacity, None):
                 behind.began_at = None  # the place that it was expected to get has gone
@@ -271,8 +254,9 @@ class RunnerProcess:
             end.close()
 
 
-def _pipe(closing: ExitStack) -> Pipe:
-    pipe = Pipe(*os.pipe())
-    for fd in pipe:
-        closing.callback(os.close, fd)
-    return pipe
+def _outcome(kind: str, *fields: Any) -> Outcome:
+    if kind == "Success":
+        result, follow_ups, stamp = fields
+        return Success(from_json(result), follow_ups and list(map(load, follow_ups)), stamp)
+    outcome: Outcome = _OUTCOMES[kind](*fields)
+    return outcome

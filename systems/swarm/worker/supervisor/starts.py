@@ -8,16 +8,22 @@ Times are `time.monotonic()`, which all the processes of a host share.
 
 import math
 import time
+from typing import NamedTuple
 
 from swarm._operations import limiting
 from swarm._operations.limiting import StartReport
 from swarm._storage import System, Transaction
 from swarm.task import Task
-from swarm.worker.reports import START_DELAY_SECONDS, Started
+from swarm.worker.runner.loop import DELAY_SECONDS
 
 # A worker's first handlers import modules and open connections, so their requests leave late and
 # would crowd the next window. They count as starting this much later, or at their end if sooner.
 _WARM_UP_SECONDS = 0.5
+
+
+class Started(NamedTuple):
+    at: float
+    ended_at: float  # infinite while it runs
 
 
 class PendingStarts:
@@ -36,7 +42,7 @@ class PendingStarts:
             if started.at < self._warm_at:
                 started = started._replace(at=min(self._warm_at, started.ended_at))
         self._unwritten.append((task, started))
-        due_at = max(time.monotonic() + START_DELAY_SECONDS, started.at if started else 0.0)
+        due_at = max(time.monotonic() + DELAY_SECONDS, started.at if started else 0.0)
         self.due_at = min(self.due_at, due_at)
 
     def write(self, txn: Transaction) -> None:

@@ -1,19 +1,25 @@
-"""Running several tasks in one runner: with `concurrency`, or beside tasks that wait for subtasks.
+"""A runner's threads: for `concurrency`, and to run tasks beside those that wait for subtasks.
 
 A runner has as many *places* as tasks may run at once. A task that only waits *lends* its place,
-and takes one again before it goes on.
+and takes one again before it goes on. If one of the runner's own threads fails, the runner exits.
 """
 
+import os
 import threading
+import traceback
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any
 
 from swarm._execution.context import Invocation
-from swarm.worker.runner.threads import die
+from swarm.worker import channel
 
-MOST_LENDERS = 2000  # each takes a thread; further ones leave the process until they can go on
+if TYPE_CHECKING:
+    import asyncio
+    from concurrent.futures import Future
 
 _Inbox = SimpleQueue[Callable[[], object] | None]
 
@@ -138,11 +144,76 @@ class Threads:
 
     def _serve(self, inbox: _Inbox) -> None:
         while work := inbox.get():
-            try:
-                with suppress(ConnectionError):
-                    work()
-            except BaseException as error:
-                die(error)
+            run_or_exit(work)
             del work
             (self._idle.appendleft if inbox is self._main else self._idle.append)(inbox)
             self._places.give()
+
+
+class LoopThread:
+    """The runner's event loop. It keeps running between tasks, and starts on first use."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._started: tuple[asyncio.AbstractEventLoop, threading.Thread] | None = None
+        self._is_closing = False
+
+    def submit(self, work: "Coroutine[Any, Any, Any]") -> "Future[Any]":
+        import asyncio
+
+        with self._lock:
+            if self._started is None:
+                loop = asyncio.new_event_loop()
+                self._started = loop, start_helper(partial(self._run_loop, loop))
+        return asyncio.run_coroutine_threadsafe(work, self._started[0])
+
+    def run(self, work: Awaitable[Any]) -> Any:
+        async def caught() -> tuple[Any, BaseException | None]:
+            try:
+                return await work, None
+            except BaseException as error:  # a future would lose a CancelledError's traceback
+                return None, error
+
+        result, error = self.submit(caught()).result()
+        if error is not None:
+            raise error
+        return result
+
+    def close(self) -> None:
+        """Cancel what handlers left running, as `asyncio.run` does."""
+        if self._started:
+            loop, thread = self._started
+            loop.call_soon_threadsafe(self._stop, loop)
+            thread.join()
+
+    def _stop(self, loop: "asyncio.AbstractEventLoop") -> None:
+        self._is_closing = True
+        loop.stop()
+
+    def _run_loop(self, loop: "asyncio.AbstractEventLoop") -> None:
+        import asyncio
+
+        with asyncio.Runner(loop_factory=lambda: loop):
+            while not self._is_closing:
+                # A handler's sys.exit() stops the loop on its way to failing that task.
+                with suppress(SystemExit, KeyboardInterrupt):
+                    loop.run_forever()
+
+
+def start_helper(main: Callable[[], object]) -> threading.Thread:
+    thread = threading.Thread(target=run_or_exit, args=[main], name="swarm-runner", daemon=True)
+    thread.start()
+    return thread
+
+
+def run_or_exit(work: Callable[[], object]) -> None:
+    """Exit if it raises, so that the supervisor replaces a runner that has lost a thread."""
+    try:
+        with suppress(ConnectionError):  # the supervisor is gone, and the watchdog will end us
+            work()
+    except BaseException:
+        try:
+            traceback.print_exc()
+            channel.flush_output()
+        finally:
+            os._exit(1)

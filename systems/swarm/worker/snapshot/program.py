@@ -1,28 +1,36 @@
-"""Giving a fresh process's modules the state that they have in the program.
+"""Giving a fresh process the program's handlers, and the state of the modules that they use.
 
-The program sends a digest of each global, and a pickle if it has one. The runner imports the
-module, and replaces each global whose digest differs. If it cannot, runners must be forks.
+The functions of a script or a notebook go by value. For a module, the program sends a digest of
+each global, and a pickle if it has one. The runner imports the module, and replaces each global
+whose digest differs. If something can be neither sent nor made again, runners must be forks.
 
 In the user's own modules, that covers every global and class attribute. In the libraries that those
 import, it covers public globals that hold a plain value or a user's function.
 """
 
+import atexit
 import dis
 import pickle
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import reduce
 from importlib import import_module
 from inspect import getattr_static
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+from swarm._execution.handlers import Handler
 from swarm._util.own_code import PLAIN, is_users_module
 from swarm.task_board import TaskBoard
+from swarm.worker.log_records import LoggingCopy
+from swarm.worker.settings import NotTransferred
+from swarm.worker.snapshot import library_settings
 from swarm.worker.snapshot.digests import Digest, Place, is_of_an_app
-from swarm.worker.snapshot.pickler import Pickler, Unpickler, import_obstacle
+from swarm.worker.snapshot.pickler import Pickler, import_obstacle, loads
 
 _ABSENT = object()
+_NOT_THE_USERS = {"swarm", *sys.stdlib_module_names}
 _IMPORT = dis.opmap["IMPORT_NAME"]
 
 
@@ -38,7 +46,67 @@ class Module(NamedTuple):
     imports: set[str]  # what its functions import when they run
 
 
-class Capture:
+def take(
+    board: TaskBoard, handlers: dict[str, Handler], loggers: LoggingCopy, *, is_lenient: bool
+) -> tuple[bytes, bool]:
+    """The snapshot, and whether a runner may well find that it cannot use it.
+
+    Raises if none could. With `is_lenient`, what cannot be sent stays as importing makes it.
+    """
+    if not sys.executable or hasattr(sys, "frozen"):
+        raise pickle.PicklingError("this program has no Python interpreter to start")
+    capture = _Capture({each.package for each in handlers.values()} - _NOT_THE_USERS)
+    # The names come last, by when pickling the handlers has collected them.
+    contents = (board, handlers, loggers), library_settings.read(), capture.pickler.defined_in_main
+    data, modules = capture.pickler.dumps(contents), capture.modules()
+    is_unsure = any(is_users_module(name) and each.globals for name, each in modules.items())
+    return pickle.dumps((modules, is_lenient, data)), is_unsure
+
+
+@contextmanager
+def restoring(snapshot: bytes) -> Iterator[tuple[TaskBoard, dict[str, Handler], LoggingCopy]]:
+    """In a runner. Modules that the block imports get their state too. Raises NotTransferred."""
+    modules, is_lenient, data = pickle.loads(snapshot)
+    restoration = _Restoration(modules, is_lenient)
+    with _without_exit_hooks_of(modules):
+        with _transferring():
+            taken, settings, defined_in_main = restoration.loads(data)
+            # So that a handler can itself pickle them, as when it saves a model.
+            vars(sys.modules["__main__"]).update(defined_in_main)
+        yield taken
+        with _transferring():
+            restoration.restore_imported()
+            library_settings.write(settings)
+
+
+@contextmanager
+def _transferring() -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        raise NotTransferred(f"{type(error).__name__}: {error}") from None
+
+
+@contextmanager
+def _without_exit_hooks_of(modules: Iterable[str]) -> Iterator[None]:
+    """The program has imported these too, and runs its own modules' hooks when it exits."""
+    register, skipped = atexit.register, set(modules)
+
+    def register_unless_skipped(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        if not (caller in skipped and is_users_module(caller)):
+            register(function, *args, **kwargs)
+        return function
+
+    atexit.register = register_unless_skipped
+    try:
+        yield
+    finally:
+        atexit.register = register
+        skipped.clear()  # for those who imported the function by name
+
+
+class _Capture:
     """In the program: pickles the handlers, and then takes the modules that they may use."""
 
     def __init__(self, packages: set[str]) -> None:
@@ -102,9 +170,7 @@ class Capture:
         }
 
 
-class Restoration:
-    """In a runner. With `is_lenient`, what cannot be sent stays as importing made it."""
-
+class _Restoration:
     def __init__(self, modules: dict[str, Module], is_lenient: bool) -> None:
         self._modules, self._is_lenient = modules, is_lenient
         self._places: dict[int, Place] = {}
@@ -112,7 +178,7 @@ class Restoration:
         self._referenced: set[Place] = set()
 
     def loads(self, data: bytes) -> Any:
-        return Unpickler(data, self._reference).load()
+        return loads(data, self._reference)
 
     def restore_imported(self) -> None:
         left = self._modules.copy()
