@@ -15,8 +15,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import IO, Any
 
-from swarm.worker.process_tree import STOP_SIGNALS
-
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 # A claim's number. It has a fixed size, so that a reader takes a whole number or none.
 NUMBER = struct.Struct("Q")
 _CHUNK = 1 << 16

@@ -97,7 +97,7 @@ def meter(monkeypatch, tmp_path):
     monkeypatch.setattr("swarm._storage.listing._STEP", 20)
     monkeypatch.setattr("swarm._queries.finding._SMALL_BOARD", 0)
     # So would a worker's last look for tasks that it cannot run, and the statistics on one task.
-    monkeypatch.setattr("swarm.worker.supervisor.unhandled._MOST_ROWS", 5)
+    monkeypatch.setattr("swarm.worker.supervisor.choosing._MOST_ROWS", 5)
     monkeypatch.setattr("swarm._storage.listing._BYTES_PER_TASK", 20_000)
     # A transaction keeps 256 files open, and opens the others a second time to write them. So the
     # cost of each file doubles once, and that step must not fall between the two sizes.

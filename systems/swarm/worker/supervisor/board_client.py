@@ -21,10 +21,9 @@ from swarm.task import Task, TaskStatus
 from swarm.worker.settings import Routes
 from swarm.worker.supervisor.active_claim import ActiveClaim, Ending, Loss, Refund, Unstarted
 from swarm.worker.supervisor.batch_size import BatchSize
-from swarm.worker.supervisor.choosing import Chooser
+from swarm.worker.supervisor.choosing import Chooser, unhandled_types
 from swarm.worker.supervisor.events import Recorded, log_endings
 from swarm.worker.supervisor.starts import PendingStarts
-from swarm.worker.supervisor.unhandled import unhandled_types
 
 # The longest that a stalled writer keeps the supervisor from enforcing its limits.
 _LOCK_SECONDS = 0.2

@@ -176,8 +176,8 @@ class Dispatcher:
             raise runner.error
         if runner.error:
             raise SwarmError(f"a new runner cannot load the handlers: {runner.error}")
-        if runner.imported.types and (
-            missing := set(self._pool.routes.handled_types).difference(runner.imported.types)
+        if runner.types and (
+            missing := set(self._pool.routes.handled_types).difference(runner.types)
         ):
             raise SwarmError(
                 f"a new runner found no handler for {min(missing)!r}, so the handlers have "
