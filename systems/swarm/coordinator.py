@@ -16,10 +16,7 @@ Strategy = str | Callable[..., Any]
 
 
 class SwarmCoordinator:
-    """Posts, follows and combines jobs.
-
-    A job is the tasks that share a `parent_id`. The parent need not be a task itself.
-    """
+    """Posts, follows and combines jobs: the tasks that share a `parent_id`, which is any name."""
 
     def __init__(self, task_board: TaskBoard) -> None:
         self.task_board = task_board
@@ -133,10 +130,6 @@ def _with_key(results: list[Any], key: str, option: str) -> list[Mapping[str, An
     return found
 
 
-def _first(results: list[Any]) -> Any:
-    return results[0]
-
-
 def _best_score(results: list[Any], score_key: str = "score") -> Any:
     scored = _with_key(results, score_key, "score_key")
     for result in scored:
@@ -165,7 +158,7 @@ def _merge_all(results: list[Any]) -> dict[str, list[Any]]:
 
 
 _STRATEGIES: dict[str, Callable[..., Any]] = {
-    "first": _first,
+    "first": lambda results: results[0],
     "best_score": _best_score,
     "majority_vote": _majority_vote,
     "merge_all": _merge_all,

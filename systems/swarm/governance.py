@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from swarm._operations import governing, steering
-from swarm._operations.governing import AUDIT, Approver
+from swarm._operations.governing import Approver
 from swarm._queries import authorization, finding
-from swarm._queries.authorization import ACTIONS, STANDINGS, Decision, Maturity, Standing, Verdict
+from swarm._queries.authorization import Decision, Maturity, Standing, Verdict
 from swarm._rules import transitions
-from swarm._storage import Message, Transaction, View
+from swarm._storage import ACTIONS, STANDINGS, Transaction, View
 from swarm._util.validation import check_name, storable
 from swarm.errors import InvalidInput, InvalidState, NotFound, PermissionDenied
 from swarm.messaging.paging import Window
@@ -54,9 +54,8 @@ class Governance:
 
     def unregister(self, agent_id: str, *, by: str | None = None) -> bool:
         """Forget an agent's standing, though not its audit log. False if it had none."""
-        return store_of(self.board).write(
-            lambda txn: governing.unregister(txn, agent_id, _person(by))
-        )
+        person = Approver.of(by).name
+        return store_of(self.board).write(lambda txn: governing.unregister(txn, agent_id, person))
 
     def get(self, agent_id: str) -> Standing | None:
         """An agent's standing, or None if it is not registered."""
@@ -77,43 +76,36 @@ class Governance:
         The level follows, unless a person has set it. A pause stays. Call this only for work done
         off the board: the outcome of a task that names an action is recorded as its claim ends.
         """
-        standing = store_of(self.board).write(
-            lambda txn: governing.record_outcome(txn, agent_id, success, high_impact=high_impact)
-        )
-        if standing is None:
-            raise _unregistered(agent_id)
-        return standing
+
+        def change(txn: Transaction) -> Standing:
+            new = governing.record_outcome(txn, agent_id, success, high_impact=high_impact)
+            return new or _require(txn, agent_id)
+
+        return store_of(self.board).write(change)
 
     def set_maturity(
         self, agent_id: str, maturity: str | None, *, by: str | None = None
     ) -> Standing:
         """Fix an agent's level, whatever its outcomes. None lets its confidence decide again."""
-        level = None if maturity is None else authorization.maturity_of(maturity)
-
-        def change(txn: Transaction) -> Standing:
-            old = _require(txn, agent_id)
-            new_level = level or authorization.earned_level(old.confidence)
-            new = old.model_copy(update={"maturity": new_level, "pinned": level is not None})
-            return governing.save_standing(txn, old, new, by=_person(by))
-
-        return store_of(self.board).write(change)
+        if maturity is None:
+            return self._change(agent_id, by, pinned=False)
+        return self._change(agent_id, by, pinned=True, maturity=Maturity(maturity))
 
     def pause(self, agent_id: str, reason: str | None = None, *, by: str | None = None) -> Standing:
         """Block an agent's claims and actions until `resume`. It keeps the claims that it has."""
-        return self._set_pause(agent_id, True, _reason(reason), _person(by))
+        return self._change(agent_id, by, paused=True, pause_reason=_reason(reason))
 
     def resume(self, agent_id: str, *, by: str | None = None) -> Standing:
         """End an agent's pause."""
-        return self._set_pause(agent_id, False, None, _person(by))
+        return self._change(agent_id, by, paused=False, pause_reason=None)
 
-    def _set_pause(self, agent_id: str, paused: bool, reason: str | None, by: str) -> Standing:
+    def _change(self, agent_id: str, by: str | None, **fields: Any) -> Standing:
         def change(txn: Transaction) -> Standing:
             old = _require(txn, agent_id)
-            new = old.model_copy(update={"paused": paused, "pause_reason": reason})
-            if new != old:
-                event = "paused" if paused else "resumed"
-                governing.audit(txn, event, agent_id, by=by, reason=reason)
-            return governing.save_standing(txn, old, new)
+            if fields.get("pinned") is False:
+                fields["maturity"] = authorization.earned_level(old.confidence)
+            new = old.model_copy(update=fields)
+            return governing.save_standing(txn, old, new, Approver.of(by).name)
 
         return store_of(self.board).write(change)
 
@@ -121,7 +113,8 @@ class Governance:
 
     def check(self, agent_id: str, action: str) -> Decision:
         """Whether the agent may take the action, and why. Asking leaves no trace."""
-        _check_names(agent_id, action)
+        if not (isinstance(agent_id, str) and isinstance(action, str)):
+            raise InvalidInput(f"an agent id and an action are text, not {agent_id, action!r:.80}")
         return store_of(self.board).read(lambda view: authorization.decide(view, agent_id, action))
 
     def require(self, agent_id: str, action: str) -> None:
@@ -143,12 +136,12 @@ class Governance:
         An action of the level "supervised" needs a person's approval for agents of that level.
         """
         check_name(action, "an action")
-        level = authorization.maturity_of(maturity).value
+        level = Maturity(maturity).value
 
         def change(txn: Transaction) -> None:
             if txn.record(ACTIONS, action) != {"maturity": level}:
                 txn.put_record(ACTIONS, action, {"maturity": level})
-                facts = {"action": action, "maturity": level, "by": _person(by)}
+                facts = {"action": action, "maturity": level, "by": Approver.of(by).name}
                 governing.audit(txn, "action_defined", None, **facts)
 
         store_of(self.board).write(change)
@@ -158,9 +151,7 @@ class Governance:
 
         def table(view: View) -> dict[str, Maturity]:
             names = [*authorization.BUILT_IN_ACTIONS, *sorted(view.records(ACTIONS))]
-            return {
-                name: level for name in names if (level := authorization.least_level(view, name))
-            }
+            return {n: level for n in names if (level := authorization.least_level(view, n))}
 
         return store_of(self.board).read(table)
 
@@ -185,7 +176,7 @@ class Governance:
         `revision`, at which the person saw it, and PermissionDenied if `by` is a registered agent,
         or if `by` or $SWARM_AGENT made the request.
         """
-        return self._settle(task_id, True, Approver.of(by), _reason(reason), revision)
+        return self._settle(task_id, "approve", Approver.of(by), _reason(reason), revision)
 
     def reject(
         self,
@@ -196,17 +187,31 @@ class Governance:
         revision: int | None = None,
     ) -> Task:
         """Cancel a task that awaits approval, with a note that says why. Raises as `approve`."""
-        return self._settle(task_id, False, Approver.of(by), _reason(reason), revision)
+        return self._settle(task_id, "reject", Approver.of(by), _reason(reason), revision)
 
     def _settle(
-        self, task_id: str, approved: bool, by: Approver, reason: str | None, revision: int | None
+        self, task_id: str, verb: str, by: Approver, reason: str | None, revision: int | None
     ) -> Task:
-        task = store_of(self.board).write(
-            lambda txn: _settle(txn, steering.as_seen(txn, task_id, revision), approved, by, reason)
-        )
-        if isinstance(task, str):
-            raise PermissionDenied(task)
-        return task
+        def change(txn: Transaction) -> Task | str:
+            """Returns a refusal as text: raising would roll back its entry in the audit log."""
+            task = steering.as_seen(txn, task_id, revision)
+            if task.approval is None or not transitions.awaits_approval(task):
+                raise InvalidState(f"{task_id!r} is {task.status} and awaits no approval")
+            if refusal := by.refusal(txn, verb, task_id, task.approval.agent_id, agents_may=False):
+                return refusal
+            event = "approved" if (yes := verb == "approve") else "rejected"
+            facts = {"action": task.action, "task_id": task_id, **by.signature(), "reason": reason}
+            governing.audit(txn, event, task.approval.agent_id, **facts)
+            new = transitions.approve(task, by.name) if yes else transitions.cancel(task, txn.now)
+            assert new
+            if reason or not yes:
+                note = f"{event}: {reason}" if reason else event
+                new = transitions.add_note(new, txn.now, note, by.name)
+            return txn.put(new, "approve" if yes else "cancel")
+
+        if isinstance(outcome := store_of(self.board).write(change), str):
+            raise PermissionDenied(outcome)
+        return outcome
 
     def audit_log(
         self,
@@ -217,57 +222,20 @@ class Governance:
         limit: int | None = 100,
     ) -> list[AuditEntry]:
         """A page of the log, oldest first: the newest entries, or those that follow `after`."""
-        window = Window(after, before, limit)
-        stream = AUDIT if agent_id is None else governing.audit_stream(agent_id)
-        messages = store_of(self.board).read(lambda view: window.cut(window.walk(view, stream)))
-        return list(map(_entry, messages))
-
-
-def _settle(
-    txn: Transaction, task: Task, approved: bool, by: Approver, reason: str | None
-) -> Task | str:
-    """Returns a refusal as text: raising would roll back its entry in the audit log."""
-    task_id = task.task_id
-    if task.approval is None or not transitions.awaits_approval(task):
-        raise InvalidState(f"{task_id!r} is {task.status} and awaits no approval")
-    verb, event = ("approve", "approved") if approved else ("reject", "rejected")
-    if refusal := by.refusal(txn, verb, task_id, task.approval.agent_id, agents_may=False):
-        return refusal
-    facts = {"action": task.action, "task_id": task_id, **by.signature(), "reason": reason}
-    governing.audit(txn, event, task.approval.agent_id, **facts)
-    settled = transitions.approve(task, by.name) if approved else transitions.cancel(task, txn.now)
-    assert settled
-    if reason or not approved:
-        note = f"{event}: {reason}" if reason else event
-        settled = transitions.add_note(settled, txn.now, note, by.name)
-    return txn.put(settled, "approve" if approved else "cancel")
+        window, stream = Window(after, before, limit), governing.audit_stream(agent_id)
+        entries = []
+        for each in store_of(self.board).read(lambda view: window.cut(window.walk(view, stream))):
+            facts = dict(each.body)
+            event, agent = facts.pop("event"), facts.pop("agent_id")
+            entries.append(AuditEntry(each.seq, each.at, event, agent, facts))
+        return entries
 
 
 def _require(view: View, agent_id: str) -> Standing:
-    standing = authorization.standing_of(view, check_name(agent_id, "an agent id"))
-    if standing is None:
-        raise _unregistered(agent_id)
-    return standing
-
-
-def _unregistered(agent_id: str) -> NotFound:
-    return NotFound(f"{agent_id!r} is not registered with governance; register it first")
-
-
-def _check_names(agent_id: str, action: str) -> None:
-    if not (isinstance(agent_id, str) and isinstance(action, str)):
-        raise InvalidInput(f"an agent id and an action are text, not {(agent_id, action)!r:.80}")
-
-
-def _person(name: str | None) -> str:
-    return Approver.of(name).name
+    if standing := authorization.standing_of(view, check_name(agent_id, "an agent id")):
+        return standing
+    raise NotFound(f"{agent_id!r} is not registered with governance; register it first")
 
 
 def _reason(text: str | None) -> str | None:
     return storable(str(text), transitions.MAX_ERROR_LENGTH) if text else None
-
-
-def _entry(message: Message) -> AuditEntry:
-    details = dict(message.body)
-    event, agent_id = details.pop("event"), details.pop("agent_id")
-    return AuditEntry(message.seq, message.at, event, agent_id, details)

@@ -9,6 +9,7 @@ from datetime import tzinfo
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self
 
+from swarm import _storage
 from swarm._operations import (
     claiming,
     handover,
@@ -26,17 +27,20 @@ from swarm._operations.posting import Posted
 from swarm._operations.pruning import Retention
 from swarm._operations.steering import Remark
 from swarm._operations.steps import Step
-from swarm._queries import attention, finding, limits, readiness, standstill
+from swarm._queries import attention, finding, limits, readiness, standstill, workers
 from swarm._queries.attention import FailureGroup
 from swarm._queries.authorization import Decision
 from swarm._queries.claims import Claimant
 from swarm._queries.limits import Pause
+from swarm._queries.workers import WorkerInfo
 from swarm._rules import schedules
+from swarm._rules.causes import error_of
 from swarm._rules.limits import Limit
 from swarm._rules.schedules import Schedule
 from swarm._rules.transitions import DEFAULT_CLAIM_TIMEOUT, MAX_ERROR_LENGTH
 from swarm._storage import (
     Change,
+    Filter,
     Presence,
     Pruned,
     QuarantinedFile,
@@ -57,6 +61,7 @@ from swarm._util.validation import (
     check_text,
     listed,
     names,
+    names_or_none,
     storable,
     to_seconds,
 )
@@ -64,7 +69,6 @@ from swarm.errors import InvalidInput, PermissionDenied, StorageError
 from swarm.task import Progress, Task, TaskStatus
 
 if TYPE_CHECKING:
-    from swarm._queries.workers import WorkerInfo
     from swarm._storage import CheckReport
     from swarm.aio import AsyncTaskBoard
 
@@ -131,9 +135,7 @@ class TaskBoard:
 
     def __getstate__(self) -> dict[str, Any]:
         settings = ("storage_path", "claim_timeout", "durability", "lock_timeout")
-        return {name: getattr(self, name) for name in settings} | {
-            "clock": self._store.system.clock
-        }
+        return {"clock": self._store.system.clock, **{n: getattr(self, n) for n in settings}}
 
     def __setstate__(self, settings: dict[str, Any]) -> None:
         if not os.path.isdir(path := settings["storage_path"]):  # opening would make an empty one
@@ -235,12 +237,12 @@ class TaskBoard:
     ) -> bool:
         """Allow no new claims: on the board, of some `types`, or by one agent. Running work goes
         on. False if all of that was paused already."""
-        kinds = None if types is None else names(types)
+        kinds = names_or_none(types)
         return self._store.write(lambda txn: limiting.pause(txn, kinds, agent_id, reason))
 
     def unpause(self, *, types: Names | None = None, agent_id: str | None = None) -> bool:
         """Lift the pause that was made with these arguments, and no other. False if none was."""
-        kinds = None if types is None else names(types)
+        kinds = names_or_none(types)
         return self._store.write(lambda txn: limiting.unpause(txn, kinds, agent_id))
 
     def pauses(self) -> list[Pause]:
@@ -443,8 +445,8 @@ class TaskBoard:
         revision: int | None = None,
     ) -> bool:
         """Return a HELD task to the backlog. The note answers the hold's reason, and keeps it."""
-        remark = Remark(note, author)
-        return self._store.write(lambda txn: steering.resume(txn, task_id, remark, revision))
+        remark = Remark(note, author, revision)
+        return self._store.write(lambda txn: steering.resume(txn, task_id, remark))
 
     def cancel(
         self,
@@ -455,8 +457,8 @@ class TaskBoard:
         revision: int | None = None,
     ) -> bool:
         """End an unfinished task as CANCELLED. Its holder's result will be refused."""
-        remark = Remark(note, author)
-        return self._store.write(lambda txn: steering.cancel(txn, task_id, remark, revision))
+        remark = Remark(note, author, revision)
+        return self._store.write(lambda txn: steering.cancel(txn, task_id, remark))
 
     def cancel_many(
         self,
@@ -485,12 +487,8 @@ class TaskBoard:
         With `from_step`, it forgets the first step of that name and all later ones, and may also
         be waiting or COMPLETED. Raises NotFound if it has no such step.
         """
-        remark = Remark(note, author)
-        if from_step is not None:
-            return self._store.write(
-                lambda txn: steering.retry_from_step(txn, task_id, from_step, remark, revision)
-            )
-        return self._store.write(lambda txn: steering.retry(txn, task_id, remark, revision))
+        remark = Remark(note, author, revision)
+        return self._store.write(lambda txn: steering.retry(txn, task_id, remark, from_step))
 
     def retry_many(
         self,
@@ -526,8 +524,8 @@ class TaskBoard:
 
         Dependents that have not been claimed wait for it again.
         """
-        remark = Remark(note, author)
-        return self._store.write(lambda txn: steering.reopen(txn, task_id, remark, revision))
+        remark = Remark(note, author, revision)
+        return self._store.write(lambda txn: steering.reopen(txn, task_id, remark))
 
     def mark_done(
         self,
@@ -539,10 +537,8 @@ class TaskBoard:
         revision: int | None = None,
     ) -> bool:
         """Complete a PENDING or HELD task without running it, whatever it waits for."""
-        remark, result = Remark(note, author), self._storable(result)
-        return self._store.write(
-            lambda txn: steering.mark_done(txn, task_id, result, remark, revision)
-        )
+        remark, result = Remark(note, author, revision), self._storable(result)
+        return self._store.write(lambda txn: steering.mark_done(txn, task_id, result, remark))
 
     def add_note(self, task_id: str, text: str, author: str | None = None) -> None:
         """Append a note to a task of any status."""
@@ -563,7 +559,7 @@ class TaskBoard:
         None leaves `priority`, `description` and `depends_on` alone, and clears another field.
         Raises InvalidState unless the task is PENDING or HELD.
         """
-        needs = None if depends_on is None else names(depends_on)
+        needs = names_or_none(depends_on)
         given = {"priority": priority, "description": description, "depends_on": needs}
         changes = {name: value for name, value in given.items() if value is not None} | fields
         return self._store.write(lambda txn: steering.update(txn, task_id, changes, revision))
@@ -585,7 +581,11 @@ class TaskBoard:
     def dependency_failures(self, task: Task) -> dict[str, str]:
         """By id, the errors of the FAILED tasks that `task` waits for, and "cancelled" for the
         CANCELLED. With `wait_for="ended"`, these and the results cover all that it waited for."""
-        return attention.errors_among(finding.awaited_by(self._store, task))
+        return {
+            each.task_id: error_of(each) if each.status is TaskStatus.FAILED else "cancelled"
+            for each in finding.awaited_by(self._store, task)
+            if each.status in (TaskStatus.FAILED, TaskStatus.CANCELLED)
+        }
 
     def failures(
         self, *, parent_id: str | None = None, types: Names | None = None, error: str | None = None
@@ -600,9 +600,7 @@ class TaskBoard:
     def get_pending(self, types: Names | None = None, *, labels: Names | None = None) -> list[Task]:
         """What can be claimed now, lapsed claims included, most urgent first."""
         self._store.sweep()
-        return finding.claimable(
-            self._store, None if types is None else names(types), names(labels or ())
-        )
+        return readiness.pending(self._store, names_or_none(types), names(labels or ()))
 
     def get_by_type(self, task_type: str) -> list[Task]:
         """The tasks of one type, in posting order."""
@@ -636,8 +634,7 @@ class TaskBoard:
         To go on from a task, in either direction, pass its `sequence` as `after`.
         """
         statuses = None if status is None else set(map(finding.status_of, names(status)))
-        kinds = None if types is None else names(types)
-        wanted = names(labels or ())
+        kinds, wanted = names_or_none(types), names(labels or ())
         check_text("an id", parent_id, assignee)
         check_count(after, "after", 0)
         finding.notice_unindexed(self._store)
@@ -671,11 +668,9 @@ class TaskBoard:
         """The task's steps, questions, sleeps and subtasks, oldest first. Raises NotFound."""
         return self._store.read(lambda view: steps.steps_of(view, finding.require(view, task_id)))
 
-    def workers(self) -> "list[WorkerInfo]":
+    def workers(self) -> list[WorkerInfo]:
         """Who is alive, where, holding what, with CPU and memory. Takes a tenth of a second."""
-        from swarm._queries.workers import workers
-
-        return workers(self._store)
+        return workers.workers(self._store)
 
     def is_drained(
         self, agent_id: str, types: Names | None = None, *, labels: Names | None = None
@@ -697,19 +692,20 @@ class TaskBoard:
         """Block until each task has ended or is stuck, and return them.
 
         Without `task_ids`, that is the children of `parent_id`, or else the whole board.
-        Raises WaitTimeout after `timeout` seconds, and NotFound for an unknown id.
+        If nothing moves for some seconds, it says why on stderr. Raises WaitTimeout after
+        `timeout` seconds, and NotFound for an unknown id.
         """
-        seconds = None if timeout is None else to_seconds(timeout, "timeout")
+        seconds = math.inf if timeout is None else to_seconds(timeout, "timeout")
         check_text("parent_id", parent_id)
         if task_ids is None:
             finding.notice_unindexed(self._store)
-            waiting.for_children(self._store, parent_id, seconds)
+            waiting.until_settled(self._store, Filter(parent_id=parent_id), seconds)
             return list(map(self._whole, finding.tasks(self._store, parent_id=parent_id)))
         if parent_id is not None:
             raise InvalidInput("wait for task_ids or for a parent_id, not both")
         ids = names(task_ids)
         finding.each(self._store, ids)
-        waiting.for_tasks(self._store, ids, seconds)
+        waiting.until_settled(self._store, ids, seconds)
         return list(map(self._whole, finding.each(self._store, ids)))
 
     # Upkeep
@@ -740,9 +736,7 @@ class TaskBoard:
         With `repair`, also take in hand edits, restore files and rebuild the index. Nothing is
         deleted: what cannot stay goes to quarantine.
         """
-        from swarm._storage import check
-
-        return check(self._store, repair)
+        return _storage.check(self._store, repair)
 
     def restore(self, name: str) -> Task | None:
         """Put a mended file back from quarantine, and return its task, or None for a record.
@@ -750,23 +744,16 @@ class TaskBoard:
         Raises NotFound, InvalidInput if it is still damaged, DuplicateTask, or InvalidState if
         the board has a later revision.
         """
-        from swarm._storage import restore
-
-        return restore(self._store, name)
+        return _storage.restore(self._store, name)
 
     def dismiss(self, name: str) -> None:
-        """Mark a file in quarantine as seen, so that it needs no more attention. It stays there.
-
-        Raises NotFound.
-        """
+        """Mark a file in quarantine as seen. It stays there. Raises NotFound."""
         with self._store.faults():
             quarantine.dismiss(self._store.directory, name)
 
     def backup(self, destination: str | os.PathLike[str]) -> Path:
         """Copy the board, as it is at one commit, to a new or empty directory. Workers go on."""
-        from swarm._storage import backup
-
-        return backup(self._store, destination)
+        return _storage.backup(self._store, destination)
 
     def quarantined(self) -> list[QuarantinedFile]:
         """The files in `quarantine/`, each with its reason, oldest first."""

@@ -6,13 +6,12 @@ from contextlib import suppress
 from typing import NamedTuple, Self
 
 from swarm._queries import authorization
-from swarm._queries.authorization import STANDINGS, Decision, Maturity, Standing
-from swarm._storage import Transaction
+from swarm._queries.authorization import FIRST_CONFIDENCE, Decision, Maturity, Standing
+from swarm._storage import STANDINGS, Transaction
 from swarm._util.validation import check_name
 from swarm.errors import InvalidInput
 from swarm.task import Task
 
-AUDIT = "audit"
 AGENT_VARIABLE = "SWARM_AGENT"
 
 
@@ -29,25 +28,21 @@ def authorize(txn: Transaction, agent_id: str, action: str, **facts: object) -> 
 
 def audit(txn: Transaction, event: str, agent_id: str | None, **facts: object) -> None:
     """Add to the audit log, which pruning spares."""
-    streams = [AUDIT] if agent_id is None else [AUDIT, audit_stream(agent_id)]
+    streams = list(dict.fromkeys([audit_stream(None), audit_stream(agent_id)]))
     txn.publish(streams, {"event": event, "agent_id": agent_id, **facts}, keep=True)
 
 
-def audit_stream(agent_id: str) -> str:
-    return f"{AUDIT}:{agent_id}"
+def audit_stream(agent_id: str | None) -> str:
+    return "audit" if agent_id is None else f"audit:{agent_id}"
 
 
 def register(txn: Transaction, agent_id: str, maturity: str | None = None) -> Standing:
     """`Governance.register`, as part of a larger transaction."""
-    level = Maturity.STUDENT if maturity is None else authorization.maturity_of(maturity)
+    level = Maturity.STUDENT if maturity is None else Maturity(maturity)
     old = authorization.standing_of(txn, check_name(agent_id, "an agent id"))
     if old and (maturity is None or old.pinned or old.registered_as is level):
         return old
-    start = {
-        "maturity": level,
-        "registered_as": level,
-        "confidence": authorization.FIRST_CONFIDENCE[level],
-    }
+    start = {"maturity": level, "registered_as": level, "confidence": FIRST_CONFIDENCE[level]}
     if old:
         return save_standing(txn, old, old.model_copy(update=start))
     audit(txn, "registered", agent_id, maturity=level.value)
@@ -84,9 +79,12 @@ def record_task_outcome(txn: Transaction, task: Task, success: bool) -> None:
 def save_standing(
     txn: Transaction, old: Standing | None, new: Standing, by: str | None = None
 ) -> Standing:
-    """Store a standing, and audit any change of level. Nothing else writes a standing."""
+    """Store a standing, and audit any change of level or pause. Nothing else writes a standing."""
     if new != old:
         txn.put_record(STANDINGS, new.agent_id, new.model_dump(mode="json", exclude={"agent_id"}))
+    if old and (old.paused, old.pause_reason) != (new.paused, new.pause_reason):
+        event = "paused" if new.paused else "resumed"
+        audit(txn, event, new.agent_id, by=by, reason=new.pause_reason)
     if old and (old.maturity, old.pinned) != (new.maturity, new.pinned):
         facts = new.model_dump(mode="json", include={"maturity", "confidence", "pinned"})
         audit(txn, "level_changed", new.agent_id, previous=old.maturity.value, by=by, **facts)
@@ -101,10 +99,7 @@ class Approver(NamedTuple):
 
     @classmethod
     def of(cls, name: str | None, agent: str | None = None) -> Self:
-        """The approver of this name.
-
-        By default it is the process's agent, or else the login name.
-        """
+        """Without a name, it is the process's agent, or else the user's login name."""
         agent = agent or os.environ.get(AGENT_VARIABLE) or None
         if name is None:
             name = agent or login_name("operator")

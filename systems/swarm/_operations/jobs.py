@@ -102,12 +102,10 @@ def delete(store: Store, job: str) -> int:
         waiters = list(graph.waiting_for_children(job))
         for row in txn.rows(own):
             waiters += graph.waiting_for(row.task_id)
-        if waiter := next(
-            (w for w in waiters if w.status not in ENDED and not own.matches(w)), None
-        ):
-            raise InvalidState(
-                f"{waiter.task_id!r} still needs the results of {job!r}; let it end, or cancel it"
-            )
+        for waiter in waiters:
+            if waiter.status not in ENDED and not own.matches(waiter):
+                needs = f"{waiter.task_id!r} still needs the results of {job!r}"
+                raise InvalidState(f"{needs}; let it end, or cancel it")
         abandon(txn, job)
         txn.delete_record(JOBS, job)
 

@@ -1,22 +1,14 @@
-"""Setting limits, and keeping the record of starts and rests that rates are judged by."""
+"""Holding claims back: limits, pauses, and the record of starts and rests that rates go by."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import NamedTuple
 from urllib.parse import urlencode
 
-from swarm._queries.limits import (
-    Availability,
-    LimitLookup,
-    Pause,
-    collection_of,
-    limit_of,
-    parse,
-    parse_pause,
-    usage_of,
-)
+from swarm._queries import limits
+from swarm._queries.limits import Availability, Pause, limit_of, parse_pause, usage_of
 from swarm._rules import resources
 from swarm._rules.limits import Limit, StartHistory, rate_of
 from swarm._storage import LIMIT_PATTERNS, PAUSES, USAGE, Transaction
@@ -25,6 +17,8 @@ from swarm.errors import InvalidInput
 from swarm.task import Task
 
 MAX_PATTERNS = 100
+MAX_PAUSES = 1000  # every claim reads all the pauses from the index
+_MAX_REASON_LENGTH = 1000
 # A record of usage is deleted at the first multiple of this after it has ceased to matter.
 _EXPIRY_SECONDS = 60.0
 
@@ -40,16 +34,13 @@ class StartReport(NamedTuple):
 def set_limit(txn: Transaction, limit: Limit) -> Limit:
     """Store the caps that `limit` has, and return the whole limit under its normalised name."""
     name = resources.normalized(limit.name)
-    collection = collection_of(name)
+    collection = limits.collection_of(name)
     old = txn.record(collection, name)
-    if kept := parse(name, old):
+    if kept := limits.parse(name, old):
         limit = Limit(name, limit.concurrent or kept.concurrent, limit.rate or kept.rate)
     data = {"concurrent": limit.concurrent, "rate": limit.rate}
-    if (
-        old is None
-        and collection == LIMIT_PATTERNS
-        and len(txn.records(collection)) >= MAX_PATTERNS
-    ):
+    is_new_pattern = old is None and collection == LIMIT_PATTERNS
+    if is_new_pattern and txn.count_records(collection) >= MAX_PATTERNS:
         raise InvalidInput(
             f"a board can have {MAX_PATTERNS} limits on patterns; remove one, or use plain names"
         )
@@ -61,7 +52,7 @@ def set_limit(txn: Transaction, limit: Limit) -> Limit:
 def remove_limit(txn: Transaction, resource: str) -> bool:
     """Remove a limit. This also ends the resource's rest, in case that was made too long."""
     name = resources.normalized(check_name(resource, "a limit's name"))
-    had_limit = txn.delete_record(collection_of(name), name)
+    had_limit = txn.delete_record(limits.collection_of(name), name)
     limit = limit_of(txn, name)  # a pattern's limit may now apply
     usage = usage_of(txn, name, limit)
     if was_resting := usage.resting_until > txn.now:
@@ -94,13 +85,13 @@ def take_start(txn: Transaction, resource: str) -> float:
 
 def report_starts(txn: Transaction, reports: Iterable[StartReport]) -> None:
     """Record when handlers began. A claimant that `reports_starts` does so before they end."""
-    limits = LimitLookup(txn)
+    lookup = limits.LimitLookup(txn)
     by_resource = defaultdict(list)
     for report in reports:
         for name in set(map(resources.normalized, report.task.resources)):
             by_resource[name].append(report)
     for name, some in by_resource.items():
-        if (rate := rate_of(limit := limits.of(name))) is None:
+        if (rate := rate_of(limit := lookup.of(name))) is None:
             continue
         usage = usage_of(txn, name, limit)
         awaited = len(usage.unstarted)
@@ -129,15 +120,11 @@ def expire(txn: Transaction, resource: str) -> None:
         txn.delete_record(USAGE, resource)
 
 
-MAX_PAUSES = 1000  # every claim reads all the pauses from the index
-_MAX_REASON_LENGTH = 1000
-
-
 def pause(
     txn: Transaction,
-    types: Sequence[str] | None = None,
-    agent_id: str | None = None,
-    reason: str | None = None,
+    types: Sequence[str] | None,
+    agent_id: str | None,
+    reason: str | None,
     owner: str | None = None,
 ) -> bool:
     """Add pauses, and return whether any is new. A new reason replaces an existing pause's."""
@@ -151,23 +138,14 @@ def pause(
         raise InvalidInput(f"a board can have {MAX_PAUSES:,} pauses; lift some, or pause the board")
     for name, task_type in records.items():
         old = before[name]
-        new = Pause(
-            agent_id=agent_id,
-            task_type=task_type,
-            reason=reason or (old.reason if old else None),
-            owner=owner,
-            since=old.since if old else txn.now,
-        )
-        if new != old:
+        new = old or Pause(agent_id=agent_id, task_type=task_type, owner=owner, since=txn.now)
+        if (new := replace(new, reason=reason or new.reason)) != old:
             txn.put_record(PAUSES, name, asdict(new))
     return added > 0
 
 
 def unpause(
-    txn: Transaction,
-    types: Sequence[str] | None = None,
-    agent_id: str | None = None,
-    owner: str | None = None,
+    txn: Transaction, types: Sequence[str] | None, agent_id: str | None, owner: str | None = None
 ) -> bool:
     """Lift what `pause` did with the same arguments, and nothing else. True if there was any."""
     lifted = [txn.delete_record(PAUSES, name) for name in _records(types, agent_id, owner)]
@@ -185,7 +163,6 @@ def _records(
     records = {}
     for task_type in [None] if types is None else [check_name(t, "a task type") for t in types]:
         scope = {"agent": agent_id, "type": task_type, "owner": owner}
-        records[urlencode({key: name for key, name in scope.items() if name}) or "board"] = (
-            task_type
-        )
+        record = urlencode({key: name for key, name in scope.items() if name})
+        records[record or "board"] = task_type
     return records

@@ -20,9 +20,7 @@ from swarm.errors import SwarmError
 
 _NAME = "tasks"  # of the one record
 _SHORTEST_INTERVAL, _LONGEST_INTERVAL = 1.0, 86400.0
-_TAKEOVER_SECONDS = (
-    600.0  # after which another claim takes over from a process that died in its pass
-)
+_TAKEOVER_SECONDS = 600.0  # until another claim takes over from a process that died in its pass
 _REST = 20  # the pause after a pass, as a multiple of the time that it took
 _GRACE_SECONDS = 2.0
 _LOCK_TIMEOUT = 30.0
@@ -101,9 +99,8 @@ def _run_pass(directory: Directory) -> None:
             _save(txn, policy, txn.now + max(policy._interval(), rest))
 
     try:
-        with closing(
-            Store(Path(directory.root), system, True, _LOCK_TIMEOUT, create=False)
-        ) as store:
+        store = Store(Path(directory.root), system, True, _LOCK_TIMEOUT, create=False)
+        with closing(store):
             if policy := store.write(retention_of):  # under the lock: after the claim has committed
                 pruned = prune(store, policy.keep, policy.archive)
                 _log.debug("pruned %d tasks and %d messages", pruned.tasks, pruned.messages)

@@ -21,14 +21,9 @@ def record_run(txn: Transaction, claimed: Task, usage: RunUsage, completion_toke
 
     The run is paid for whatever has become of its claim, which the agent itself may have ended.
     """
-    add_call(
-        txn,
-        None,
-        prompt_tokens=(usage.tokens or 0) - completion_tokens,
-        completion_tokens=completion_tokens,
-        cost=usage.cost or 0.0,
-        unpriced_calls=int(usage.cost is None),
-    )
+    prompt_tokens = (usage.tokens or 0) - completion_tokens
+    price = {"cost": usage.cost or 0.0, "unpriced_calls": int(usage.cost is None)}
+    add_call(txn, None, prompt_tokens=prompt_tokens, completion_tokens=completion_tokens, **price)
     txn.publish([RUNS], {"task_id": claimed.task_id, "usage": usage.model_dump()})
     if (task := txn.task(claimed.task_id)) is None:
         return

@@ -1,21 +1,20 @@
-"""The verbs that need no claim: what a person, or any program, does to a task from outside.
+"""The verbs that need no claim: what a person, or any program, does to a task from outside."""
 
-Those that take a `revision` act only on the task as it was seen: see `as_seen`.
-"""
-
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from itertools import islice, takewhile
+from itertools import chain, islice, takewhile
 from typing import Any, NamedTuple
 
 from swarm._operations import partials, posting, steps
 from swarm._queries import claims, git_work
 from swarm._queries.finding import require
 from swarm._rules import transitions
-from swarm._storage import Filter, Row, Store, Transaction, View
+from swarm._storage import Filter, Store, Transaction, View
 from swarm._util.validation import check_count, check_json, check_text, storable
 from swarm.errors import InvalidInput, InvalidState, TaskChanged
 from swarm.task import AUTHOR_FIELDS, ENDED, RUNNING, Task, TaskStatus, evolve, revalidated
+
+DIRECTED = "directed"  # the first stream of every post that is not public
 
 _STEP = 500
 _QUOTED_LENGTH = 2000
@@ -24,13 +23,14 @@ _LINKS = {"depends_on", "after_children_of", "parent_id"}
 
 
 class Remark(NamedTuple):
-    """What is said along with an action. With text, it becomes a note on the task."""
+    """What comes with an action: a note for the task, and the `revision` that its author saw."""
 
     text: str | None = None
     author: str | None = None
+    revision: int | None = None
 
 
-_NO_REMARK = Remark()
+_SILENT = Remark()
 
 
 def as_seen(view: View, task_id: str, revision: int | None) -> Task:
@@ -69,10 +69,8 @@ def hold(
     return _put(txn, task, held, "hold")
 
 
-def resume(
-    txn: Transaction, task_id: str, remark: Remark = _NO_REMARK, revision: int | None = None
-) -> bool:
-    task = as_seen(txn, task_id, revision)
+def resume(txn: Transaction, task_id: str, remark: Remark = _SILENT) -> bool:
+    task = as_seen(txn, task_id, remark.revision)
     if transitions.awaits_approval(task):
         raise InvalidState(f"{task_id!r} is held for approval; approve or reject it instead")
     if transitions.awaits_review(task):
@@ -86,33 +84,23 @@ def resume(
     return _put(txn, task, transitions.resume(task), "resume", remark)
 
 
-def cancel(
-    txn: Transaction, task_id: str, remark: Remark = _NO_REMARK, revision: int | None = None
-) -> bool:
-    task = as_seen(txn, task_id, revision)
+def cancel(txn: Transaction, task_id: str, remark: Remark = _SILENT) -> bool:
+    task = as_seen(txn, task_id, remark.revision)
     cancelled = transitions.cancel(_without_dead_claim(txn, task), txn.now)
     return _put(txn, task, cancelled, "cancel", remark)
 
 
 def retry(
-    txn: Transaction, task_id: str, remark: Remark = _NO_REMARK, revision: int | None = None
+    txn: Transaction, task_id: str, remark: Remark = _SILENT, step: str | None = None
 ) -> bool:
-    task = as_seen(txn, task_id, revision)
-    return _put(txn, task, transitions.retry(task), "retry", remark)
+    check_text("a step's name", step)
+    task = as_seen(txn, task_id, remark.revision)
+    revived = transitions.retry(task) if step is None else steps.rewound(txn, task, step)
+    return _put(txn, task, revived, "retry", remark)
 
 
-def retry_from_step(
-    txn: Transaction, task_id: str, name: str, remark: Remark, revision: int | None
-) -> bool:
-    check_text("a step's name", name)
-    task = as_seen(txn, task_id, revision)
-    return _put(txn, task, steps.rewound(txn, task, name), "retry", remark)
-
-
-def reopen(
-    txn: Transaction, task_id: str, remark: Remark = _NO_REMARK, revision: int | None = None
-) -> bool:
-    task = as_seen(txn, task_id, revision)
+def reopen(txn: Transaction, task_id: str, remark: Remark = _SILENT) -> bool:
+    task = as_seen(txn, task_id, remark.revision)
     # A completed task does not keep its dependencies from being pruned, and would wait for ever.
     remaining = [other for other in task.depends_on if txn.row(other)]
     reopened = transitions.reopen(evolve(task, depends_on=remaining))
@@ -121,15 +109,9 @@ def reopen(
     return _put(txn, task, reopened, "reopen", remark)
 
 
-def mark_done(
-    txn: Transaction,
-    task_id: str,
-    result: object,
-    remark: Remark = _NO_REMARK,
-    revision: int | None = None,
-) -> bool:
+def mark_done(txn: Transaction, task_id: str, result: object, remark: Remark = _SILENT) -> bool:
     check_json(result, "the result")
-    task = as_seen(txn, task_id, revision)
+    task = as_seen(txn, task_id, remark.revision)
     git_work.refuse_inside_claim(txn, "mark a task done")
     done = transitions.mark_done(task, txn.now, result)
     if done and git_work.has_unlanded_work(txn, task):
@@ -145,31 +127,26 @@ def retry_many(store: Store, tasks: Iterable[Task], remark: Remark) -> list[str]
     """Retry each task whose status is still as it was read, in steps that let other writers in."""
     seen = [(task.task_id, task.status) for task in tasks]
 
-    def step(txn: Transaction, some: Sequence[tuple[str, TaskStatus]]) -> list[str]:
+    def step(txn: Transaction, at: int) -> list[str]:
         return [
             task_id
-            for task_id, status in some
-            if (task := txn.task(task_id))
-            and task.status is status
-            and _put(txn, task, transitions.retry(task), "retry", remark)
+            for task_id, status in seen[at : at + _STEP]
+            if (task := txn.task(task_id)) and task.status is status
+            if _put(txn, task, transitions.retry(task), "retry", remark)
         ]
 
-    steps = (seen[at : at + _STEP] for at in range(0, len(seen), _STEP))
-    return [task_id for some in steps for task_id in store.write(partial(step, some=some))]
+    steps = (store.write(partial(step, at=at)) for at in range(0, len(seen), _STEP))
+    return list(chain.from_iterable(steps))
 
 
 def cancel_many(
     txn: Transaction, parent_id: str | None, agent_id: str | None, run_id: str | None
 ) -> list[str]:
     by_holder = agent_id is not None or run_id is not None
-    tasks = (
-        txn.running()
-        if parent_id is None
-        else (txn.task(row.task_id, row.sequence) for row in _unfinished_below(txn, parent_id))
-    )
+    tasks = txn.running() if parent_id is None else _unfinished_below(txn, parent_id)
     cancelled = []
     for task in tasks:
-        if task is None or (by_holder and task.status not in RUNNING):
+        if by_holder and task.status not in RUNNING:
             continue
         matches = agent_id in (None, task.claimed_by) and run_id in (None, task.run_id)
         if matches and _put(txn, task, transitions.cancel(task, txn.now), "cancel"):
@@ -217,10 +194,10 @@ def _without_dead_claim(view: View, task: Task) -> Task:
 
 
 def _put(
-    txn: Transaction, old: Task, new: Task | None, verb: str, remark: Remark = _NO_REMARK
+    txn: Transaction, old: Task, new: Task | None, verb: str, remark: Remark = _SILENT
 ) -> bool:
     """Store `new` if the rule allowed it. A remark on a held task answers its question."""
-    check_text("a note or its author", *remark)
+    check_text("a note or its author", remark.text, remark.author)
     if new is None:
         return False
     if remark.text:
@@ -238,11 +215,17 @@ def _put(
 def _tell_asker(txn: Transaction, held: Task, new: Task, answer: Remark) -> None:
     question, text = (storable(t or "", _QUOTED_LENGTH) for t in (held.hold_reason, answer.text))
     content = f"{held.task_id!r} is {new.status}.\nYou asked: {question}\nThe answer: {text}"
-    send_response(txn, answer.author or "someone", held.held_by or "", content)
+    post = {"sender": answer.author or "someone", "content": content, "post_type": "response"}
+    asker = held.held_by or ""
+    txn.publish([DIRECTED, inbox_stream(asker)], post | {"to": asker, "mentions": []})
 
 
-def _unfinished_below(view: View, parent_id: str) -> list[Row]:
-    """The unfinished tasks among a parent's descendants."""
+def inbox_stream(name: str) -> str:
+    return "inbox:" + name
+
+
+def _unfinished_below(view: View, parent_id: str) -> Iterator[Task]:
+    """The unfinished tasks among a parent's descendants, each read when its turn comes."""
     rows, parents, seen = [], [parent_id], {parent_id}
     while parents:
         for row in view.rows(Filter(parent_id=parents.pop())):
@@ -250,16 +233,4 @@ def _unfinished_below(view: View, parent_id: str) -> list[Row]:
                 seen.add(row.task_id)
                 parents.append(row.task_id)
                 rows.append(row)
-    return [row for row in rows if row.status not in ENDED]
-
-
-DIRECTED = "directed"  # the first stream of every post that is not public
-
-
-def inbox_stream(name: str) -> str:
-    return "inbox:" + name
-
-
-def send_response(txn: Transaction, sender: str, to: str, content: str) -> None:
-    body = {"sender": sender, "content": content, "post_type": "response", "to": to, "mentions": []}
-    txn.publish([DIRECTED, inbox_stream(to)], body)
+    return filter(None, (view.task(r.task_id, r.sequence) for r in rows if r.status not in ENDED))

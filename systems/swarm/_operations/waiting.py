@@ -1,17 +1,18 @@
 """The verbs that take time: a claim that waits for work, and waiting for tasks to end."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
-from itertools import islice
 
 from swarm._operations import claiming, handover
-from swarm._operations.claiming import LIVENESS_SECONDS
+from swarm._queries import finding, standstill
 from swarm._queries.claims import Claimant
-from swarm._queries.endings import Endings, statuses
-from swarm._storage import Filter, Row, Stop, Store, Transaction, View, Watcher
+from swarm._queries.endings import Endings, rows_of
+from swarm._storage import Filter, Stop, Store, Transaction, View, Watcher
 from swarm.errors import SwarmError, WaitTimeout
 from swarm.task import ENDED, Task, TaskStatus
 
@@ -25,9 +26,12 @@ abandoned: ContextVar[Stop | None] = ContextVar("abandoned", default=None)
 granted: ContextVar[list[Task] | None] = ContextVar("granted", default=None)
 # Set where handlers run, so that a task lends its place while it waits for others.
 blocker: Blocker | None = None
-_STEP = 500
+
+PATIENCE_SECONDS = 3.0  # without an ending, before a wait looks for the cause
+_REPEAT_SECONDS = 600.0  # before the same kind of cause is given again, for one board
 # With claims on the board, an idle claimant must still notice a dead holder within a second.
 _LONGEST_PAUSE_BESIDE_CLAIMS = 0.75
+_said_at: dict[tuple[str, str], float] = {}
 
 
 class _Halted(SwarmError):
@@ -47,9 +51,7 @@ def claim(store: Store, claimant: Claimant, limit: int, wait: float) -> list[Tas
     eager = True
     while True:
         claimed, suspect, pause = store.write(partial(attempt, eager=eager))
-        if not claimed and (
-            store.sweep() if suspect else bool(wait) and store.sweep_now_and_then()
-        ):
+        if not claimed and (store.sweep() if suspect else wait and store.sweep_now_and_then()):
             claimed = store.write(partial(attempt, eager=False))[0]
         left = deadline - store.system.monotonic()
         if claimed or watcher is None or left <= 0:
@@ -66,50 +68,35 @@ def claim_pause(view: View, watcher: Watcher) -> float:
 
     Time alone brings work when a timer runs out, a holder dies, or a file is moved in.
     """
-    pause = watcher.backoff(LIVENESS_SECONDS)
+    pause = watcher.backoff(claiming.LIVENESS_SECONDS)
     if pause > _LONGEST_PAUSE_BESIDE_CLAIMS and view.count_running():
         pause = _LONGEST_PAUSE_BESIDE_CLAIMS
     due = view.next_due()
     return pause if due is None else min(pause, max(due - view.now, 0.001))
 
 
-def for_tasks(store: Store, task_ids: Sequence[str], timeout: float | None) -> None:
-    def unfinished() -> Iterator[str]:
-        for at in range(0, len(task_ids), _STEP):
-            found = store.read(partial(statuses, task_ids=task_ids[at : at + _STEP]))
-            yield from (task_id for task_id, status in found.items() if status not in ENDED)
-
-    _until_settled(store, unfinished, timeout)
-
-
-def for_children(store: Store, parent_id: str | None, timeout: float | None) -> None:
-    """Without `parent_id`, for the whole board."""
-
-    def step(view: View, after: int) -> list[Row]:
-        return list(islice(view.rows(Filter(parent_id=parent_id), after), _STEP))
-
-    def unfinished() -> Iterator[str]:
-        after = 0
-        while rows := store.read(partial(step, after=after)):
-            yield from (row.task_id for row in rows if row.status not in ENDED)
-            after = rows[-1].sequence
-
-    _until_settled(store, unfinished, timeout)
-
-
-def _until_settled(
-    store: Store, unfinished: Callable[[], Iterable[str]], timeout: float | None
-) -> None:
+def until_settled(store: Store, tasks: list[str] | Filter, timeout: float) -> None:
     """Wait for the unfinished tasks, and then for any that were posted or revived meanwhile."""
     clock = store.system.monotonic
-    deadline = math.inf if timeout is None else clock() + timeout
+    deadline = clock() + timeout
+
+    def unfinished() -> Iterator[str]:
+        if isinstance(tasks, list):
+            rows = finding.in_steps(store, rows_of, tasks)
+        else:
+            rows = (row for step, _ in finding.row_steps(store, tasks) for row in step)
+        return (row.task_id for row in rows if row.status not in ENDED)
 
     def look(seconds: float) -> Ended:
-        if not (ended := endings.take(seconds)) and endings.unfinished:
+        if not (ended := endings.take(min(seconds, PATIENCE_SECONDS))) and endings.unfinished:
             if endings.is_stuck or _is_abandoned():
                 raise _Halted
             if endings.awaited and clock() >= deadline:
-                raise WaitTimeout(f"{endings.awaited!r} was still under way after {timeout:g} s")
+                late = f"{endings.awaited!r} was still under way after {timeout:g} s"
+                cause = standstill.why(store, endings.unfinished)
+                raise WaitTimeout(f"{late}: {cause.text}" if cause else late)
+            if seconds >= PATIENCE_SECONDS:
+                say_why(store, standstill.why(store, endings.unfinished))
         return ended
 
     while not _is_abandoned():
@@ -123,6 +110,22 @@ def _until_settled(
                     blocker(store, endings.unfinished, look, left)
                 else:
                     look(left)
+
+
+def say_why(store: Store, cause: standstill.Standstill | None) -> None:
+    """Tell the user why a wait goes on, unless this process has said that lately."""
+    if cause:
+        key, now = (store.directory.root, cause.kind), time.monotonic()
+        if now >= _said_at.get(key, -math.inf) + _REPEAT_SECONDS:
+            _said_at[key] = now
+            say(f"still waiting: {cause.text}")
+
+
+def say(line: str) -> None:
+    """Tell the user on stderr. A stream that is missing or broken must not fail their program."""
+    with suppress(OSError, ValueError):
+        if sys.stderr:
+            print(f"swarm: {line}", file=sys.stderr, flush=True)
 
 
 def _is_abandoned() -> bool:

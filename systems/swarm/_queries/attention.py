@@ -1,7 +1,5 @@
-"""What needs a person: questions, silent claims, recent failures and quarantined files."""
+"""What needs a person: questions, silent claims, failures and quarantined files."""
 
-import threading
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +9,7 @@ from typing import Literal, NamedTuple
 from swarm._queries import claims, finding, git_work
 from swarm._rules import causes, transitions
 from swarm._storage import SUFFIX, Filter, QuarantinedFile, Row, Store, View
-from swarm._util.validation import check_text, names
+from swarm._util.validation import check_text, names_or_none
 from swarm.task import RUNNING, Task, TaskStatus
 
 CLAIMS_READ = FAILURES_READ = 2000
@@ -67,80 +65,6 @@ def state_of_source(view: View, file: QuarantinedFile) -> Literal["restored", "m
     return "restored" if view.locate(file.source[: -len(SUFFIX)]) else "missing"
 
 
-class CauseGroup(NamedTuple):
-    """FAILED tasks with one cause. `label` describes the cause, and `rows` are newest first."""
-
-    cause: str
-    label: str
-    rows: list[Row]
-    failed_at: float
-
-    @property
-    def position(self) -> int:
-        """Where the latest of them is in the journal. Any later failure has a higher position."""
-        return max(row.position for row in self.rows)
-
-
-class _Error(NamedTuple):
-    cause: str
-    summary: str
-    at: float
-
-
-class RecentFailures:
-    """The last posted FAILED tasks, by cause. Each file is read once. Thread-safe."""
-
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self._lock = threading.Lock()
-        self._errors: dict[Row, _Error] = {}  # a task's row changes whenever the task does
-
-    def groups(self) -> list[CauseGroup]:
-        """The failed tasks grouped by cause, the largest group first."""
-        with self._lock:
-            errors = self._errors = dict(self._read())
-        by_cause: dict[str, list[Row]] = defaultdict(list)
-        for row, error in errors.items():
-            by_cause[error.cause].append(row)
-        found = [
-            CauseGroup(
-                cause,
-                causes.label(cause, {errors[row].summary for row in rows}),
-                rows,
-                max(errors[row].at for row in rows),
-            )
-            for cause, rows in by_cause.items()
-        ]
-        return sorted(found, key=lambda group: -len(group.rows))
-
-    def as_seen(self, cause: str, position: int) -> list[Task]:
-        """The tasks of a group that have not changed since it had this `position`."""
-        rows = [row for group in self.groups() if group.cause == cause for row in group.rows]
-
-        def unchanged(view: View) -> list[Task]:
-            current = filter(None, (view.row_at(row.sequence) for row in reversed(rows)))
-            tasks = (view.task_at(row) for row in current if row.position <= position)
-            return list(filter(None, tasks))
-
-        return self._store.read(unchanged)
-
-    def _read(self) -> Iterator[tuple[Row, _Error]]:
-        def newest(view: View) -> tuple[list[Row], View]:
-            failed = view.rows(Filter([TaskStatus.FAILED]), backwards=True)
-            return list(islice(failed, FAILURES_READ)), view
-
-        rows, files = self._store.read(
-            newest
-        )  # a view's files can be read after its index is stale
-        with self._store.faults():
-            for row in rows:
-                if known := self._errors.get(row):
-                    yield row, known
-                elif task := files.task_at(row):
-                    error, at = causes.error_of(task), task.finished_at or 0.0
-                    yield row, _Error(causes.cause_of(error), causes.summary_of(error), at)
-
-
 @dataclass(frozen=True)
 class FailureGroup:
     """FAILED tasks whose errors differ only in names, paths and numbers.
@@ -165,47 +89,83 @@ def failed_tasks(
     """The FAILED tasks that match, in posting order. `parent_id` covers all its descendants."""
     check_text("parent_id or error", parent_id, error)
     finding.notice_unindexed(store)
-    below: dict[str | None, bool] = {None: False, parent_id: True}
-    for task in finding.tasks(store, {TaskStatus.FAILED}, None if types is None else names(types)):
+    is_below: dict[str | None, bool] = {None: False, parent_id: True}
+
+    def trace(view: View, name: str | None) -> dict[str | None, bool]:
+        """Follow parents up to one that is known, and give its answer for each on the way."""
+        path = set()
+        while name is not None and name not in is_below and name not in path:
+            path.add(name)
+            name = parent.parent_id if (parent := view.task(name)) else None
+        return dict.fromkeys(path, is_below.get(name, False))
+
+    for task in finding.tasks(store, {TaskStatus.FAILED}, names_or_none(types)):
         if error is not None and not causes.matches(causes.error_of(task), error):
             continue
-        if parent_id is not None and task.parent_id not in below:
-            below.update(store.read(partial(_trace_parents, name=task.parent_id, known=below)))
-        if parent_id is None or below[task.parent_id]:
+        if parent_id is not None and task.parent_id not in is_below:
+            is_below.update(store.read(partial(trace, name=task.parent_id)))
+        if parent_id is None or is_below[task.parent_id]:
             yield task
 
 
 def by_cause(tasks: Iterable[Task]) -> list[FailureGroup]:
     """Group failed tasks by the cause of their errors, the largest group first."""
-    groups: dict[str, FailureGroup] = {}
-    summaries: dict[str, set[str]] = {}
-    for task in tasks:
-        error = causes.error_of(task)
-        cause = causes.cause_of(error)
-        groups.setdefault(cause, FailureGroup(cause, task, [])).task_ids.append(task.task_id)
-        summaries.setdefault(cause, set()).add(causes.summary_of(error))
-    found = [
-        FailureGroup(causes.label(cause, summaries[cause]), group.example, group.task_ids)
-        for cause, group in groups.items()
-    ]
-    return sorted(found, key=lambda group: -group.count)
+    examples: dict[str, Task] = {}  # of the others only the ids are kept, as they may be millions
+
+    def summarise(task: Task) -> tuple[str, str]:
+        examples.setdefault(causes.cause_of(error := causes.error_of(task)), task)
+        return task.task_id, causes.summary_of(error)
+
+    groups = causes.grouped(map(summarise, tasks))
+    return [FailureGroup(label, examples[cause], task_ids) for cause, label, task_ids in groups]
 
 
-def errors_among(tasks: Iterable[Task]) -> dict[str, str]:
-    return {
-        task.task_id: "cancelled" if task.status is TaskStatus.CANCELLED else causes.error_of(task)
-        for task in tasks
-        if task.status in (TaskStatus.FAILED, TaskStatus.CANCELLED)
-    }
+class CauseGroup(NamedTuple):
+    """Recent failures with one cause, newest first. Any later failure has a higher `position`."""
+
+    cause: str
+    label: str
+    rows: list[Row]
+    failed_at: float
+    position: int
 
 
-def _trace_parents(
-    view: View, name: str | None, known: dict[str | None, bool]
-) -> dict[str | None, bool]:
-    """Follow parents up to one that is known, and give its answer for each on the way."""
-    path: set[str | None] = set()
-    while name is not None and name not in known and name not in path:
-        path.add(name)
-        parent = view.task(name)
-        name = parent.parent_id if parent else None
-    return dict.fromkeys(path, known.get(name, False))
+class RecentFailures:
+    """The last posted FAILED tasks, by cause. Each file is read once. Thread-safe."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        # The summary and the time of each error. A task's row changes whenever the task does.
+        self._errors: dict[Row, tuple[str, float]] = {}
+
+    def groups(self) -> list[CauseGroup]:
+        rows, files = self._store.read(_newest_failures)
+        known, errors = self._errors, {}
+        with self._store.faults():
+            for row in rows:
+                if row in known:
+                    errors[row] = known[row]
+                elif task := files.task_at(row):
+                    errors[row] = causes.summary_of(causes.error_of(task)), task.finished_at or 0.0
+        self._errors = errors
+        found = []
+        for cause, label, some in causes.grouped((row, errors[row][0]) for row in errors):
+            at, position = max(errors[row][1] for row in some), max(row.position for row in some)
+            found.append(CauseGroup(cause, label, some, at, position))
+        return found
+
+    def as_seen(self, cause: str, position: int) -> list[Task]:
+        """The tasks of a group that have not changed since it had this `position`."""
+        rows = [row for group in self.groups() if group.cause == cause for row in group.rows]
+
+        def unchanged(view: View) -> list[Task]:
+            current = filter(None, (view.row_at(row.sequence) for row in reversed(rows)))
+            tasks = (view.task_at(row) for row in current if row.position <= position)
+            return list(filter(None, tasks))
+
+        return self._store.read(unchanged)
+
+
+def _newest_failures(view: View) -> tuple[list[Row], View]:
+    """With the view, whose files can still be read once its index is stale."""
+    return list(islice(view.rows(Filter([TaskStatus.FAILED]), backwards=True), FAILURES_READ)), view

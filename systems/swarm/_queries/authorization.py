@@ -1,22 +1,20 @@
-"""What an agent may do, from its stored standing and the table of actions.
+"""The rules of governance: what each level may do, and how outcomes change a level.
 
-Claims ask this inside their transaction, so that no process can forget to.
+Claims ask `decide` inside their transaction, so that no process can forget to.
 """
 
 from dataclasses import dataclass
-from enum import StrEnum
-from typing import Any, Self
+from enum import StrEnum, nonmember
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from swarm._storage import ACTIONS as ACTIONS
-from swarm._storage import STANDINGS as STANDINGS
-from swarm._storage import View
-from swarm._util.validation import describe
+from swarm._storage import ACTIONS, STANDINGS, View
+from swarm._util.validation import Choice, describe
 from swarm.errors import InvalidInput
 
 
-class Maturity(StrEnum):
+class Maturity(Choice):
     """How far an agent is trusted, least first. Names are read in any letter case."""
 
     STUDENT = "student"
@@ -24,9 +22,7 @@ class Maturity(StrEnum):
     SUPERVISED = "supervised"
     AUTONOMOUS = "autonomous"
 
-    @classmethod
-    def _missing_(cls, value: object) -> Self | None:
-        return cls.__members__.get(str(value).strip().upper())
+    _noun = nonmember("level")
 
 
 _LEVELS = list(Maturity)
@@ -83,13 +79,6 @@ class Standing(BaseModel):
     registered_as: Maturity | None = None
 
 
-def maturity_of(name: object) -> Maturity:
-    try:
-        return Maturity(str(name))
-    except ValueError:
-        raise InvalidInput(f"{name!r:.80} is not a level; use {', '.join(Maturity)}") from None
-
-
 def earned_level(confidence: float) -> Maturity:
     return [level for level, least in _LEAST_CONFIDENCE.items() if confidence >= least][-1]
 
@@ -97,34 +86,10 @@ def earned_level(confidence: float) -> Maturity:
 def after_outcome(standing: Standing, success: bool, high_impact: bool) -> Standing:
     # Rounded, or twenty steps of 0.01 from 0.5 could fall just short of 0.7.
     confidence = round(min(max(standing.confidence + _STEPS[success, high_impact], 0.0), 1.0), 6)
-    return standing.model_copy(
-        update={
-            "confidence": confidence,
-            "maturity": standing.maturity if standing.pinned else earned_level(confidence),
-            "successes": standing.successes + success,
-            "failures": standing.failures + (not success),
-        }
-    )
-
-
-def judge(
-    agent_id: str, standing: Standing | None, action: str, least: Maturity | None
-) -> Decision:
-    """Decide on an action. `least` is the lowest level that may take it, or None if unknown."""
-    if standing is None:
-        return Decision(Verdict.BLOCKED, f"{agent_id!r} is not registered with governance")
-    if standing.paused:
-        why = f": {standing.pause_reason}" if standing.pause_reason else ""
-        return Decision(Verdict.BLOCKED, f"{agent_id!r} is paused{why}")
-    if least is None:
-        return Decision(Verdict.BLOCKED, f"{action!r} is not a known action; names match exactly")
-    level = standing.maturity
-    if _LEVELS.index(level) < _LEVELS.index(least):
-        return Decision(Verdict.BLOCKED, f"{action!r} needs the level {least}, not {level}")
-    if level is least is Maturity.SUPERVISED:
-        reason = f"a supervised agent needs a person's approval for {action!r}"
-        return Decision(Verdict.NEEDS_APPROVAL, reason)
-    return Decision(Verdict.ALLOWED, f"the level {level} allows {action!r}")
+    level = standing.maturity if standing.pinned else earned_level(confidence)
+    tally = "successes" if success else "failures"
+    changes = {"confidence": confidence, "maturity": level, tally: getattr(standing, tally) + 1}
+    return standing.model_copy(update=changes)
 
 
 def standing_of(view: View, agent_id: str) -> Standing | None:
@@ -150,7 +115,7 @@ def least_level(view: View, action: str) -> Maturity | None:
     data = view.record(ACTIONS, action)
     if data is None:
         return BUILT_IN_ACTIONS.get(action)
-    return maturity_of(_lower_keys(data).get("maturity"))
+    return Maturity(str(_lower_keys(data).get("maturity")))
 
 
 def decide(view: View, agent_id: str, action: str) -> Decision:
@@ -159,7 +124,20 @@ def decide(view: View, agent_id: str, action: str) -> Decision:
         standing, least = standing_of(view, agent_id), least_level(view, action)
     except InvalidInput as error:
         return Decision(Verdict.BLOCKED, str(error))
-    return judge(agent_id, standing, action, least)
+    if standing is None:
+        return Decision(Verdict.BLOCKED, f"{agent_id!r} is not registered with governance")
+    if standing.paused:
+        why = f": {standing.pause_reason}" if standing.pause_reason else ""
+        return Decision(Verdict.BLOCKED, f"{agent_id!r} is paused{why}")
+    if least is None:
+        return Decision(Verdict.BLOCKED, f"{action!r} is not a known action; names match exactly")
+    level = standing.maturity
+    if _LEVELS.index(level) < _LEVELS.index(least):
+        return Decision(Verdict.BLOCKED, f"{action!r} needs the level {least}, not {level}")
+    if level is least is Maturity.SUPERVISED:
+        reason = f"a supervised agent needs a person's approval for {action!r}"
+        return Decision(Verdict.NEEDS_APPROVAL, reason)
+    return Decision(Verdict.ALLOWED, f"the level {level} allows {action!r}")
 
 
 def _lower_keys(data: dict[str, Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 from swarm._rules import transitions
 from swarm._storage import Row, View, Wanted, presence
-from swarm._util.validation import check_name, check_text, names
+from swarm._util.validation import check_name, check_text, names, names_or_none
 from swarm.errors import InvalidInput
 from swarm.task import RUNNING, Task
 
@@ -35,8 +35,7 @@ class Claimant(NamedTuple):
         if run_id is not None and not presence.is_run_id(run_id):
             raise InvalidInput(f"{run_id!r} is not a run id; take one from board.presence()")
         agent_id = check_name(agent_id, "an agent id")
-        kinds = None if types is None else names(types)
-        wanted = Wanted.of(agent_id, kinds, names(labels) if labels else ())
+        wanted = Wanted.of(agent_id, names_or_none(types), names(labels) if labels else ())
         return cls(agent_id, wanted, timeout, run_id)
 
 

@@ -7,11 +7,12 @@ from itertools import chain, islice
 from typing import Literal, NamedTuple
 
 from swarm._queries import readiness
+from swarm._queries.chunks import size_of
 from swarm._storage import Filter, Graph, Row, View
 from swarm.task import RUNNING, Task, TaskStatus
 
 MAX_NODES, MAX_OUTSIDE_NODES, MAX_EDGES = 300, 50, 2000
-MAX_BLOCKERS, MAX_HELD_UP = 10, 10_000
+MAX_BLOCKERS, MAX_HELD_UP, _PLAIN_CHUNKS = 10, 10_000, 20
 _CHILDREN_READ, _TROUBLED_READ, _LINKS_READ = 5000, 1000, 20_000
 # Which tasks a list or a graph keeps when it cannot have all.
 _URGENCY = {
@@ -100,6 +101,9 @@ def graph(view: View, parent_id: str) -> JobGraph:
     job = Filter(parent_id=parent_id)
     read = _children(view, job, children)
     own = heapq.nsmallest(MAX_NODES, read, key=_importance)
+    # A chunk is slow to parse, and one that has neither trouble nor dependencies shows little.
+    plain = [row for row in own if size_of(row) and _importance(row)[:2] == (True, True)]
+    own = sorted({*own} - {*plain[_PLAIN_CHUNKS:]}, key=_importance)
     drawn = {task.task_id: task for task in filter(None, map(view.task_at, own))}
     waiters = list(islice(waits.waiting_for_children(parent_id), MAX_OUTSIDE_NODES))
     # Pairs of a task that is waited for and one that waits, of which the job has at least one.
@@ -113,7 +117,7 @@ def graph(view: View, parent_id: str) -> JobGraph:
     drawn |= {task.task_id: task for task in filter(None, map(view.task_at, extra))}
     into_extra = (pair for row in extra for pair in _awaited(view, row, drawn))
     pairs += (pair for pair in islice(into_extra, _LINKS_READ) if job.matches(pair[0]))
-    edges, groups = _edges(view, job, parent_id, drawn, pairs, children)
+    edges, groups = _edges(view, parent_id, drawn, pairs)
     return JobGraph(
         sorted(drawn.values(), key=lambda task: task.sequence),
         groups,
@@ -174,14 +178,10 @@ def _counted(view: View, waits: Graph, blockers: list[Row], rows: set[Row]) -> l
 
 
 def _edges(
-    view: View,
-    job: Filter,
-    parent_id: str,
-    drawn: dict[str, Task],
-    pairs: list[tuple[Row, Row]],
-    children: int,
+    view: View, parent_id: str, drawn: dict[str, Task], pairs: list[tuple[Row, Row]]
 ) -> tuple[list[tuple[Vertex, Vertex]], dict[Group, int]]:
     """The edges between the drawn tasks and the groups that stand for all others."""
+    job, children = Filter(parent_id=parent_id), sum(view.counts(parent_id).values())
     members: dict[Group, set[str]] = defaultdict(set)
 
     def vertex(row: Row, side: Literal["before", "after"]) -> Vertex:

@@ -1,24 +1,27 @@
 """Finding tasks: by id or by filters."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import partial
+from itertools import islice
+from typing import TypeVar
 
-from swarm._queries import readiness
-from swarm._storage import Filter, Store, View, listing
+from swarm._storage import Filter, Row, Store, View, listing
 from swarm.errors import InvalidInput, NotFound
-from swarm.task import RUNNING, Task, TaskStatus, is_safe_id
+from swarm.task import Task, TaskStatus, is_safe_id
+
+T = TypeVar("T")
+U = TypeVar("U")
 
 _SMALL_BOARD = 1000
-_STEP = 500
+STEP = 500  # how many tasks one snapshot looks at, so that writers do not outrun it
 
 
 def status_of(name: str) -> TaskStatus:
     try:
         return TaskStatus(name)
     except ValueError:
-        raise InvalidInput(
-            f"{name!r} is not a status; use one of {', '.join(TaskStatus)}"
-        ) from None
+        known = ", ".join(TaskStatus)
+        raise InvalidInput(f"{name!r} is not a status; use one of {known}") from None
 
 
 def notice_unindexed(store: Store) -> None:
@@ -51,6 +54,34 @@ def tasks(
             yield task
 
 
+def row_steps(
+    store: Store, among: Filter, after: int = 0, backwards: bool = False
+) -> Iterator[tuple[list[Row], View]]:
+    """`View.rows`, a step at a time. Each step has a view that is good for reading its files."""
+
+    def step(view: View) -> tuple[list[Row], View]:
+        return list(islice(view.rows(among, after, backwards), STEP)), view
+
+    while True:
+        rows, files = store.read(step)
+        yield rows, files
+        if len(rows) < STEP:
+            return
+        after = rows[-1].sequence
+
+
+def in_steps(
+    store: Store, query: Callable[[View, list[T]], Iterable[U]], items: list[T]
+) -> Iterator[U]:
+    """Ask a question about many items, a step at a time."""
+
+    def step(view: View, at: int) -> list[U]:
+        return list(query(view, items[at : at + STEP]))
+
+    for at in range(0, len(items), STEP):
+        yield from store.read(partial(step, at=at))
+
+
 def each(store: Store, task_ids: list[str]) -> list[Task]:
     """The tasks with these ids. Raises NotFound."""
     return [store.read(partial(require, task_id=task_id)) for task_id in task_ids]
@@ -67,23 +98,14 @@ def awaited_by(store: Store, task: Task) -> Iterator[Task]:
         yield from tasks(store, parent_id=task.after_children_of)
 
 
-def claimable(store: Store, types: Collection[str] | None, labels: Collection[str]) -> list[Task]:
-    unfinished = list(tasks(store, {TaskStatus.PENDING, *RUNNING}, types, labels))
-    ready = []
-    for at in range(0, len(unfinished), _STEP):
-        ready += store.read(partial(readiness.claimable, tasks=unfinished[at : at + _STEP]))
-    return sorted(ready, key=lambda task: task.priority)
-
-
 def require(view: View, task_id: str) -> Task:
-    task = view.task(task_id)
-    if task is None:
-        if task_id and isinstance(task_id, str) and any(view.counts(task_id).values()):
-            raise NotFound(f"{task_id!r:.220} is a job, not a task; list the tasks of that parent")
-        if is_safe_id(task_id) and (row := view.row(task_id)) and row.task_id != task_id:
-            raise NotFound(f"no task has the id {task_id!r}; case matters, so try {row.task_id!r}")
-        raise NotFound(f"no task has the id {task_id!r:.220}; it is mistyped, or was pruned")
-    return task
+    if task := view.task(task_id):
+        return task
+    if task_id and isinstance(task_id, str) and any(view.counts(task_id).values()):
+        raise NotFound(f"{task_id!r:.220} is a job, not a task; list the tasks of that parent")
+    if is_safe_id(task_id) and (row := view.row(task_id)) and row.task_id != task_id:
+        raise NotFound(f"no task has the id {task_id!r}; case matters, so try {row.task_id!r}")
+    raise NotFound(f"no task has the id {task_id!r:.220}; it is mistyped, or was pruned")
 
 
 def plan_file(task: Task) -> str | None:

@@ -1,4 +1,4 @@
-"""The latest changes to tasks, other than heartbeats."""
+"""What the journal knows of the past: the latest changes, and a task's earlier states."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -11,11 +11,12 @@ from swarm._rules import decisions, transitions
 from swarm._storage import Change, Store, View, listing
 from swarm.task import Task
 
-_FURTHEST_BACK = 20_000
+_FURTHEST_BACK = 20_000  # entries of the journal
+_MOST_REVISIONS = 200  # of one task
 
 
 def changes(store: Store, count: int) -> list[Change]:
-    """The last `count` changes, oldest first."""
+    """The last `count` changes other than heartbeats, oldest first."""
 
     def look_back(view: View) -> list[Change]:
         found: list[Change] = []
@@ -39,9 +40,6 @@ def follow(store: Store, after: int, task_id: str | None, limit: int) -> Iterato
             yield wanted
         if not page:
             watcher.wait(watcher.backoff(1.0))
-
-
-_MOST_REVISIONS = 200  # changes
 
 
 def held_at(view: View, task: Task) -> float | None:

@@ -7,11 +7,10 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
-from swarm._queries import job_rows
+from swarm._queries import finding, job_rows
 from swarm._storage import JobCounts, Store, View
 from swarm.task import ENDED, RUNNING, WAITING, Task, TaskStatus
 
-_JOBS_A_STEP = 500
 _KEEPS_ITS_PLACE = 60.0  # seconds, after a job has ended
 _UNDER_WAY, _NOT_BEGUN, _ENDED = range(3)
 
@@ -24,10 +23,8 @@ class JobProgress(NamedTuple):
     counts: dict[TaskStatus, int]
 
 
-class _Rank(NamedTuple):
-    stage: int
-    recency: float  # of an ended job; the lowest is the latest
-    is_idle: bool
+# The stage, the recency of an ended job (the lowest is the latest), and whether nothing runs.
+_Rank = tuple[int, float, bool]
 
 
 class JobRanking:
@@ -43,15 +40,12 @@ class JobRanking:
 
     def page(self, skip: int, limit: int) -> tuple[list[JobProgress], int]:
         """Some of the jobs, and how many there are."""
+        now = self._store.system.time()
         with self._lock:
-            now, earlier, self._last_unfinished = (
-                self._store.system.time(),
-                self._last_unfinished,
-                {},
-            )
+            earlier, self._last_unfinished = self._last_unfinished, {}
             ranked = [(self._rank(job, earlier.get(job.cursor), now), job) for job in self._jobs()]
         first = heapq.nsmallest(skip + limit, ranked, key=lambda pair: pair[0])
-        # Sorted again without `is_idle`, so that a job keeps its place between two claims.
+        # Sorted again without regard to what runs, so that a job keeps its place between two claims.
         chosen = sorted(first[skip:], key=lambda pair: (pair[0][:2], pair[1].cursor))
         found = self._store.read(lambda view: [_progress(view, job) for _, job in chosen])
         return list(filter(None, found)), len(ranked)
@@ -66,15 +60,15 @@ class JobRanking:
         present = {status for status, count in job.counts.items() if count}
         if not present <= ENDED:
             stage = _NOT_BEGUN if present <= WAITING else _UNDER_WAY
-            last = _Rank(stage, 0.0, present.isdisjoint(RUNNING)), now
+            last = (stage, 0.0, present.isdisjoint(RUNNING)), now
         if last is None:
-            return _Rank(_ENDED, 0.0, True)
+            return _ENDED, 0.0, True
         rank, at = self._last_unfinished[job.cursor] = last
-        return rank if now - at < _KEEPS_ITS_PLACE else _Rank(_ENDED, -at, True)
+        return rank if now - at < _KEEPS_ITS_PLACE else (_ENDED, -at, True)
 
 
 def _jobs_after(view: View, after: str) -> list[JobCounts]:
-    return list(islice(view.jobs(after), _JOBS_A_STEP))
+    return list(islice(view.jobs(after), finding.STEP))
 
 
 def _progress(view: View, job: JobCounts) -> JobProgress | None:

@@ -1,10 +1,14 @@
-"""The stored limits, and how much of each is in use."""
+"""What holds claims back: the holders of resources, limits, rests and pauses.
+
+Claims, `why` and `get_pending` all ask here. For pauses a claim asks the index instead: see
+`View.unless_paused`.
+"""
 
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import filterfalse, islice, product
 from typing import Any, Literal, NamedTuple
 
@@ -17,11 +21,10 @@ from swarm.errors import InvalidInput
 from swarm.task import RUNNING, Task
 
 _log = logging.getLogger("swarm")
-_usage_readers: list[TypeAdapter[StartHistory]] = []  # made on first use, which takes milliseconds
+_usage_reader = cache(lambda: TypeAdapter(StartHistory))  # making it takes milliseconds
 
 
-@dataclass(frozen=True, kw_only=True)
-class ResourceUse:
+class ResourceUse(NamedTuple):
     """One resource that has a limit or is resting, as it stands now.
 
     `holders` has each holding task's id, with its slot if it has one. `starts` is how many count
@@ -94,10 +97,8 @@ def usage_of(view: View, resource: str, limit: Limit | None) -> StartHistory:
     data = view.indexed_record(USAGE, resources.normalized(resource))
     if data is None:
         return StartHistory()
-    if not _usage_readers:
-        _usage_readers.append(TypeAdapter(StartHistory))
     try:
-        usage = _usage_readers[0].validate_python(data)
+        usage = _usage_reader().validate_python(data)
     except ValidationError:
         return StartHistory()
     rate = rate_of(limit)
@@ -130,22 +131,14 @@ def in_use(view: View) -> list[ResourceUse]:
         if task := view.task_numbered(sequence):
             for resource in task.resources:
                 holders[resources.normalized(resource)][task.task_id] = task.slots.get(resource)
-    limits, found = LimitLookup(view), []
+    availability, found = Availability(view, bool), []
     for name in sorted({*view.records(LIMITS), *view.records(USAGE), *holders}):
-        limit = limits.of(name)
-        usage, rate = usage_of(view, name, limit), rate_of(limit)
-        starts = usage.used(rate, view.now) if rate else 0
-        until = max(usage.resting_until, usage.next_start(rate, view.now) if rate else 0.0)
-        if until > view.now or (limit and (limit.name == name or starts or holders[name])):
-            use = ResourceUse(
-                resource=name,
-                limit=limit,
-                holders=holders[name],
-                starts=starts,
-                next_start=until if until > view.now else None,
-                is_resting=usage.resting_until > view.now,
-            )
-            found.append(use)
+        limit, usage = availability.limits.of(name), availability.usage(name)
+        starts = usage.used(rate, view.now) if (rate := rate_of(limit)) else 0
+        until = refusal.until if (refusal := availability.too_soon(name)) else None
+        if until or (limit and (limit.name == name or starts or holders[name])):
+            is_resting = usage.resting_until > view.now or bool(refusal and refusal.cause == "rest")
+            found.append(ResourceUse(name, limit, holders[name], starts, until, is_resting))
     return found
 
 
@@ -203,10 +196,7 @@ class Availability:
         return grant
 
     def usage(self, resource: str) -> StartHistory:
-        """A resource's start history.
-
-        It is cached, so the caller can count its own claims in it.
-        """
+        """A resource's start history. It is cached, so a caller can count its claims in it."""
         name = resources.normalized(resource)
         if name not in self._usage:
             self._usage[name] = usage_of(self._view, name, self.limits.of(name))
@@ -279,14 +269,10 @@ class Pause:
         return (self.agent_id, self.task_type) in scopes_over(task)
 
     def __str__(self) -> str:
-        if self.agent_id and self.task_type:
-            what = f"the agent {self.agent_id} is paused for the type {self.task_type!r}"
-        elif self.agent_id:
-            what = f"the agent {self.agent_id} is paused"
-        elif self.task_type:
-            what = f"the type {self.task_type!r} is paused"
-        else:
-            what = "the board is paused"
+        kind = self.task_type and f"the type {self.task_type!r}"
+        what = f"{kind or 'the board'} is paused"
+        if self.agent_id:
+            what = f"the agent {self.agent_id} is paused" + (f" for {kind}" if kind else "")
         return f"{what}: {self.reason}" if self.reason else what
 
 
@@ -298,12 +284,8 @@ def scopes_over(task: Task) -> Iterator[tuple[str | None, str | None]]:
 def pauses(view: View) -> list[Pause]:
     """The board's pauses, oldest first."""
     by_governance = (
-        {
-            "agent_id": name,
-            "task_type": None,
-            "reason": data.get("pause_reason"),
-            "owner": "governance",
-        }
+        {"agent_id": name, "task_type": None, "reason": data.get("pause_reason")}
+        | {"owner": "governance"}
         for name, data in view.paused_standings().items()
     )
     found = filter(None, map(parse_pause, [*view.records(PAUSES).values(), *by_governance]))

@@ -1,17 +1,18 @@
-"""What will become of a task if nobody steps in: whether it is stuck, and why it is not running."""
+"""What will become of a task if nobody steps in: whether it is stuck, or can be claimed."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from functools import cache
-from typing import NamedTuple
 
-from swarm._queries import authorization, claims, git_work
-from swarm._queries.authorization import Verdict
+from swarm._queries import claims, finding, git_work
+from swarm._queries.authorization import Verdict, decide
 from swarm._queries.claims import Claimant
 from swarm._queries.limits import Availability, Grant, Taken, pauses, scopes_over
 from swarm._rules import resources, transitions
-from swarm._storage import Graph, Obstacle, Row, View, Wanted
+from swarm._storage import Graph, Obstacle, Row, Store, View, Wanted
 from swarm.task import RUNNING, Task, TaskStatus
+
+_MOST_PASSED_OVER = 1000  # by `demand`: tasks that cannot be claimed, each for a reason of its own
 
 
 def graph_of(view: View, stuck: dict[str, Obstacle] | None = None) -> Graph:
@@ -49,26 +50,22 @@ def is_drained(view: View, claimant: Claimant) -> bool:
 
     A task that a pause, a limit or a rest holds back is not stuck: its turn will come.
     """
-    graph = graph_of(view)
-    may_take: dict[str | None, bool] = {None: True}
-
-    def is_permitted(row: Row) -> bool:
-        task = view.task_at(row) if row.has_needs else None
-        action = task.action if task else None
-        if action and action not in may_take:
-            decision = authorization.decide(view, claimant.agent_id, action)
-            may_take[action] = decision.verdict is not Verdict.BLOCKED
-        return may_take[action]
-
-    search = view.search(claimant.wanted)
+    graph, search = graph_of(view), view.search(claimant.wanted)
+    is_permitted = _permission(view, claimant.agent_id)
     for row in search.unfinished():
         if claimant.accepts and not claimant.accepts(row):
             continue
-        if not is_permitted(row):
+        if row.has_needs and (task := view.task_at(row)) and not is_permitted(task.action):
             search.skip_alike(row)
         elif not graph.obstacle(row):
             return False
     return True
+
+
+def pending(store: Store, types: Collection[str] | None, labels: Collection[str]) -> list[Task]:
+    """All that can be claimed now, most urgent first."""
+    unfinished = list(finding.tasks(store, {TaskStatus.PENDING, *RUNNING}, types, labels))
+    return sorted(finding.in_steps(store, claimable, unfinished), key=lambda task: task.priority)
 
 
 def claimable(view: View, tasks: Iterable[Task]) -> list[Task]:
@@ -110,23 +107,14 @@ def put_off_until(view: View, task: Task) -> float:
     return max([transitions.due_at(task), *(refusal.until for refusal in refusals)])
 
 
-_MOST_PASSED_OVER = 1000  # tasks that cannot be claimed, each for a reason of its own
+def demand(view: View, agent_id: str, wanted: Wanted, most: int) -> tuple[int, Counter[str | None]]:
+    """How many tasks, up to `most`, could be claimed side by side, and how many each run holds.
 
-
-class Demand(NamedTuple):
-    ready: int  # tasks that could be claimed now, side by side
-    held: dict[str | None, int]  # the number of running tasks, by run id
-
-
-def demand(view: View, agent_id: str, wanted: Wanted, most: int) -> Demand:
-    """Count up to `most` claimable tasks. It reads few more, however long the backlog is."""
+    It reads few more than `most`, however long the backlog is.
+    """
+    is_permitted = _permission(view, agent_id)
     availability = availability_in(view)
     counted: Counter[str] = Counter()  # slots that the tasks counted so far would take
-
-    def is_permitted(task: Task) -> bool:
-        if not task.action:
-            return True
-        return authorization.decide(view, agent_id, task.action).verdict is not Verdict.BLOCKED
 
     def lacking(task: Task) -> str | None:
         if not isinstance(answer := availability.check(task), Grant):
@@ -142,9 +130,9 @@ def demand(view: View, agent_id: str, wanted: Wanted, most: int) -> Demand:
     running = list(view.running())
     held = Counter(task.run_id for task in running)
     ours = [task for task in running if (row := view.row_at(task.sequence)) and wanted.matches(row)]
-    abandoned = sum(map(is_permitted, claimable(view, ours)))
+    abandoned = sum(is_permitted(task.action) for task in claimable(view, ours))
     if (allowed := view.unless_paused(wanted)) is None:
-        return Demand(abandoned, held)
+        return abandoned, held
     search, ready, passed_over = view.search(allowed), 0, 0
     for row in search.unfinished():
         if row.is_blocked or ready == most or passed_over == _MOST_PASSED_OVER:
@@ -153,7 +141,7 @@ def demand(view: View, agent_id: str, wanted: Wanted, most: int) -> Demand:
             continue
         if not row.is_ready and transitions.due_at(task) > view.now:
             break  # only later and blocked ones follow
-        if not is_permitted(task):
+        if not is_permitted(task.action):
             search.skip_alike(row)
         elif resource := lacking(task):
             search.skip_needing(row, resource)
@@ -162,4 +150,14 @@ def demand(view: View, agent_id: str, wanted: Wanted, most: int) -> Demand:
             ready += 1
             continue
         passed_over += 1
-    return Demand(abandoned + ready, held)
+    return abandoned + ready, held
+
+
+def _permission(view: View, agent_id: str) -> Callable[[str | None], bool]:
+    """A test of whether governance lets the agent claim a task with some action, or with none."""
+
+    @cache
+    def is_permitted(action: str | None) -> bool:
+        return not action or decide(view, agent_id, action).verdict is not Verdict.BLOCKED
+
+    return is_permitted

@@ -1,14 +1,13 @@
-"""Searching tasks by their words, for the command line, the MCP server and the dashboard."""
+"""Searching tasks by their words, and filtering and counting them in calls of bounded cost."""
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
 
 from pydantic_core import to_json
 
-from swarm._queries import claims, readiness
+from swarm._queries import claims, finding, readiness
 from swarm._rules import causes, transitions
 from swarm._rules.titles import inputs_of, label
 from swarm._storage import Filter, Row, Store, View
@@ -17,6 +16,7 @@ from swarm.task import Task, TaskStatus
 
 _NUMBER = re.compile(r"([\w.]+=)?-?\d+(\.\d+)?").fullmatch
 _ID_PREFIX = 4  # so many digits may be the part of an id that someone has copied
+_STEPS_A_CALL, _FILES_A_CALL = 40, 2000
 
 
 class Words:
@@ -47,11 +47,8 @@ def matcher(query: str | None) -> Callable[[Task], bool]:
     has_label = "=" in (query or "")
 
     def matches(task: Task) -> bool:
-        texts = [
-            task.description,
-            task.hold_reason,
-            *map(label, inputs_of(task) if has_label else ()),
-        ]
+        texts = [task.description, task.hold_reason]
+        texts += map(label, inputs_of(task) if has_label else ())
         texts += [text for note in task.notes for text in (note.question, note.text)]
         texts += [attempt.error for attempt in task.attempts]
         stored = task.payload or None, task.argv, task.result
@@ -75,65 +72,47 @@ def _in_names(word: str) -> re.Pattern[str]:
     return re.compile(rf"(?<![^\W_]){word}(?![^\W_])" if is_short_number else re.escape(word))
 
 
-_ROWS_A_STEP, _ROWS_A_CALL, _FILES_A_CALL = 500, 20_000, 2000
+@dataclass
+class Scan:
+    """A bounded part of a walk over the tasks that match, from the newest to the oldest.
 
+    It begins below the sequence number `next`, unless that is 0. Once `tasks` is exhausted or
+    `count` has returned, `next` is where to go on, or None at the end.
+    """
 
-@dataclass(frozen=True, kw_only=True)
-class Criteria:
-    """What to filter tasks by. All that are given must match. `cause` is that of a task's error."""
-
+    store: Store
     statuses: Collection[TaskStatus] = ()
     task_type: str | None = None
     parent_id: str | None = None
     label: str | None = None
     words: str | None = None
     cause: str | None = None
-
-
-class Scan:
-    """A bounded part of a walk from the task before the sequence number `before` to the oldest.
-
-    Once `tasks` is exhausted or `count` has returned, `next` is the `before` with which to go on,
-    or None at the end.
-    """
-
-    def __init__(self, store: Store, criteria: Criteria, before: int = 0) -> None:
-        self._store, self._criteria = store, criteria
-        self._filter = Filter(
-            criteria.statuses or None,
-            [criteria.task_type] if criteria.task_type else None,
-            [criteria.label] if criteria.label else (),
-            criteria.parent_id or None,
-        )
-        self.next: int | None = before
+    next: int | None = 0
 
     def tasks(self) -> Iterator[Task]:
-        has_words, cause, opened = matcher(self._criteria.words), self._criteria.cause, 0
+        has_words, opened = matcher(self.words), 0
         for rows, files in self._steps():
-            with self._store.faults():
+            with self.store.faults():
                 for task in filter(None, map(files.task_at, rows)):
-                    if has_words(task) and (not cause or _cause_of(task) == cause):
+                    if has_words(task) and (not self.cause or _cause_of(task) == self.cause):
                         yield task
             opened += len(rows)
             if opened >= _FILES_A_CALL:
                 return
 
     def count(self) -> int:
-        if self._criteria.words or self._criteria.cause:
+        if self.words or self.cause:
             return sum(1 for _ in self.tasks())
         return sum(len(rows) for rows, _ in self._steps())
 
     def _steps(self) -> Iterator[tuple[list[Row], View]]:
-        """The rows that pass the filter, with a view from which to read their files."""
-        for _ in range(_ROWS_A_CALL // _ROWS_A_STEP):
-            if self.next is None:
-                return
-            rows, files = self._store.read(partial(self._step, before=self.next))
-            self.next = rows[-1].sequence if len(rows) == _ROWS_A_STEP else None
-            yield list(filter(self._filter.matches, rows)), files
-
-    def _step(self, view: View, before: int) -> tuple[list[Row], View]:
-        return list(islice(view.rows(self._filter, before, backwards=True), _ROWS_A_STEP)), view
+        types = [self.task_type] if self.task_type else None
+        labels = [self.label] if self.label else ()
+        wanted = Filter(self.statuses or None, types, labels, self.parent_id or None)
+        steps = finding.row_steps(self.store, wanted, self.next or 0, backwards=True)
+        for rows, files in islice(steps, _STEPS_A_CALL):
+            self.next = rows[-1].sequence if len(rows) == finding.STEP else None
+            yield list(filter(wanted.matches, rows)), files
 
 
 def states(view: View, tasks: Iterable[Task]) -> list[str]:

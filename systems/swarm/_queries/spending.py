@@ -52,12 +52,9 @@ class Spending(BaseModel):
         return self.model_dump() | {"tokens": self.tokens, "exhausted": self.exhausted}
 
     def __str__(self) -> str:
-        tokens = f"{self.tokens:,}" + (
-            "" if self.max_tokens is None else f" of {self.max_tokens:,}"
-        )
-        cost = format_cost(self.cost) + (
-            "" if self.max_cost is None else f" of {format_cost(self.max_cost)}"
-        )
+        tokens, cost = f"{self.tokens:,}", format_cost(self.cost)
+        tokens += "" if self.max_tokens is None else f" of {self.max_tokens:,}"
+        cost += "" if self.max_cost is None else f" of {format_cost(self.max_cost)}"
         if not self.unpriced_calls:
             return f"{tokens} tokens, cost {cost}"
         runs = "1 run" if self.unpriced_calls == 1 else f"{self.unpriced_calls:,} runs"

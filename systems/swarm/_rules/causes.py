@@ -1,11 +1,15 @@
 """When two error messages have the same cause: they differ only in names, paths and numbers."""
 
 import re
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import TypeVar
 
 from swarm.task import Task, TaskStatus
 
-_VARIABLE = "…"
+T = TypeVar("T")
+
 _LINE_LENGTH = 200
 # Colours and cursor movements, then titles and hyperlinks.
 _ESCAPE_CODES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\(B|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
@@ -54,12 +58,26 @@ def summary_of(error: str) -> str:
 
 def cause_of(error: str) -> str:
     """The summary, with `…` for whatever is particular to one task."""
-    return _PARTICULAR.sub(lambda found: found["kept"] or _VARIABLE, summary_of(error))
+    return _generalised(summary_of(error))
 
 
-def label(cause: str, summaries: Collection[str]) -> str:
-    """The words for a group of errors. If all have the same summary, nothing is left out of it."""
-    return next(iter(summaries)) if len(summaries) == 1 else cause
+@lru_cache(maxsize=4096)
+def _generalised(summary: str) -> str:
+    return _PARTICULAR.sub(lambda found: found["kept"] or "…", summary)
+
+
+def grouped(summarised: Iterable[tuple[T, str]]) -> list[tuple[str, str, list[T]]]:
+    """Group things, each with the summary of its error, by cause. The largest group comes first.
+
+    A group has its cause, its label and its things. The label is their summary if all have the
+    same, and otherwise the cause.
+    """
+    things, labels = defaultdict[str, list[T]](list), dict[str, str]()
+    for thing, summary in summarised:
+        things[cause := _generalised(summary)].append(thing)
+        if labels.setdefault(cause, summary) != summary:
+            labels[cause] = cause
+    return [(c, labels[c], things[c]) for c in sorted(things, key=lambda c: -len(things[c]))]
 
 
 def matches(error: str, wanted: str) -> bool:

@@ -54,10 +54,7 @@ def is_broader(first: str, second: str) -> bool:
 
 
 def stem(resource: str) -> str:
-    """The text up to the first wildcard.
-
-    If two resources overlap, one stem begins with the other.
-    """
+    """The text up to the first wildcard. If two overlap, one's stem begins with the other's."""
     return _WILDCARD.split("".join(segment + "/" for segment in _segments(resource)), 1)[0]
 
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from datetime import UTC, datetime, tzinfo
 from itertools import islice
+from operator import attrgetter
 from typing import Any, Self
 from urllib.parse import unquote
 
@@ -120,7 +121,8 @@ def started(declared: Schedule, stored: Schedule | None, now: float) -> Schedule
         return declared.model_copy(update={"next_at": first})
     past = stored.model_dump(include={"next_at", "last_at", "last_task_id", "skipped"})
     fired_by_a_wrong_clock = stored.next_at > first + 86400
-    if _timing(declared) != _timing(stored) or fired_by_a_wrong_clock:
+    timing = attrgetter("cron", "every", "timezone")
+    if timing(declared) != timing(stored) or fired_by_a_wrong_clock:
         past["next_at"] = first
     return declared.model_copy(update=past)
 
@@ -132,11 +134,9 @@ def tick_after(schedule: Schedule, moment: float) -> float:
         steps = max(math.floor((moment - schedule.next_at) / schedule.every) + 1, 1)
         tick = schedule.next_at + steps * schedule.every
         return tick if tick > moment else tick + schedule.every
-    ticks = _cron_ticks(
-        schedule.cron or "", datetime.fromtimestamp(moment, _zone(schedule.timezone))
-    )
+    start = datetime.fromtimestamp(moment, _zone(schedule.timezone))
     # In the hour that is repeated when clocks go back, cronsim offers its first pass again.
-    for tick in (each.timestamp() for each in ticks):
+    for tick in (each.timestamp() for each in _cron_ticks(schedule.cron or "", start)):
         if tick > moment:
             return tick
     raise InvalidInput(f"the cron line {schedule.cron!r:.80} names a day that never comes")
@@ -170,10 +170,6 @@ def name_in(task_id: str) -> str:
 def unused_id(task_id: str) -> str:
     """The id with a random suffix, for a tick whose id is taken, as by another in that second."""
     return f"{task_id}-{new_id()}"
-
-
-def _timing(schedule: Schedule) -> tuple[object, ...]:
-    return schedule.cron, schedule.every, schedule.timezone
 
 
 def _template(task: Task) -> Task:

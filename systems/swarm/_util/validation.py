@@ -7,7 +7,8 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import timedelta
-from typing import TypeVar
+from enum import StrEnum, nonmember
+from typing import Self, TypeVar
 
 from pydantic import ValidationError
 
@@ -31,6 +32,18 @@ _UNITS = {
 _SECONDS_IN = {unit: seconds for seconds, units in _UNITS.items() for unit in units}
 _AMOUNT = re.compile(r"([0-9.]{1,30}) *([a-z]+) *")
 _MAX_INTEGER_BITS = 14_000  # JSON parsers, Python's among them, stop at 4,300 digits
+
+
+class Choice(StrEnum):
+    """An enum whose names are read in any letter case. Any other name raises InvalidInput."""
+
+    _noun = nonmember("choice")
+
+    @classmethod
+    def _missing_(cls, name: object) -> Self:
+        if member := cls.__members__.get(str(name).strip().upper()):
+            return member
+        raise InvalidInput(f"{name!r:.80} is not a {cls._noun}; use {', '.join(cls)}")
 
 
 def decode_text(data: bytes) -> str:
@@ -158,10 +171,7 @@ def check_text(what: str, *values: str | None) -> None:
 
 
 def check_parent(parent_id: str) -> str:
-    """Validate a parent's id.
-
-    None is refused, since a listing would take it for the whole board.
-    """
+    """None is refused, since a listing would take it for the whole board."""
     if isinstance(parent_id, str) and parent_id:
         return parent_id
     raise InvalidInput(f"a parent's id is needed, such as map() returns, not {parent_id!r:.80}")
@@ -182,6 +192,10 @@ def names(given: str | Iterable[str]) -> list[str]:
         if not isinstance(name, str):
             raise InvalidInput(f"a name or an id must be a string, not {name!r:.80}")
     return found
+
+
+def names_or_none(given: str | Iterable[str] | None) -> list[str] | None:
+    return None if given is None else names(given)
 
 
 def describe(error: ValidationError, skip: int = 0) -> str:

@@ -1,4 +1,10 @@
-"""The event bus: ordered publish and subscribe between the processes of one board."""
+"""The event bus: ordered publish and subscribe between the processes of one board.
+
+An event is in three streams: its topic's, its prefix's (`build` for `build:linux:done`), and that
+of the whole bus. A reader walks the narrowest that covers each pattern. The topic's comes first,
+so that pruning is accounted for by topic. Task events are not stored twice: they are the journal's
+own entries, merged in by sequence number.
+"""
 
 import fnmatch
 import heapq
@@ -7,7 +13,6 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from types import TracebackType
 from typing import Any, NamedTuple, Self
 
 from swarm._storage import Change, Stop, Store, Transaction, View, Watcher, listing
@@ -22,7 +27,8 @@ TASKS, SOCIAL = "task:", "social:"
 _BUS, _PREFIX, _TOPIC = "bus", "family:", "topic:"
 _SEPARATOR = re.compile("[:./]")
 _STEP = 500  # how many records one snapshot looks at, so that writers do not outrun it
-_CHANGES_STEP = 50
+_CHANGES_STEP, _BUFFERED = 50, 100
+_SUBSCRIBERS = "subscribers"
 
 
 @dataclass(frozen=True)
@@ -74,6 +80,26 @@ def _prefix_stream(name: str) -> list[str]:
     return [_PREFIX + prefix] if rest else []
 
 
+class _Place(NamedTuple):
+    """A reader's position. Records pruned up to `forgone` do not count as missed."""
+
+    after: int
+    forgone: int
+
+    @classmethod
+    def saved(cls, view: View, name: str) -> Self | None:
+        if (data := view.record(_SUBSCRIBERS, name)) is None:
+            return None
+        return cls(*(check_seq(data.get(key, 0), f"{key!r} of {name!r}") for key in cls._fields))
+
+    def save(self, txn: Transaction, name: str) -> Self:
+        """Store it under `name`. The stored place never moves back, even if processes share it."""
+        old = self.saved(txn, name)
+        if (new := self._make(map(max, self, old or self))) != old:
+            txn.put_record(_SUBSCRIBERS, name, new._asdict())
+        return new
+
+
 class Selection:
     """Some topics and patterns, in which `*` stands for any text."""
 
@@ -92,8 +118,16 @@ class Selection:
             self._has_tasks |= start.startswith(TASKS) or (bool(star) and TASKS.startswith(start))
             self.streams.update((_prefix_stream(start) or [_BUS]) if star else [_TOPIC + name])
 
-    def step(self, view: View, after: int, limit: int | None = None) -> Page:
-        """Some of the records above `after`. All are read once `after` is the view's newest."""
+    def start(self, view: View, after: int | None) -> _Place:
+        """The place at which a reader begins. `after=None` is now, and 0 the oldest record kept."""
+        if after is None:
+            return _Place(view.seq, 0)
+        return _Place(after, 0 if after else self._pruned_through(view, 0))
+
+    def step(self, view: View, place: _Place, limit: int | None) -> Page:
+        """Some of the records past `place`. All are read once `after` is the view's newest."""
+        self.check_kept(view, max(place))
+        after = place.after
         sources: list[Iterator[tuple[int, Change | None]]] = [
             ((seq, None) for seq in view.streams.numbers(stream, after)) for stream in self.streams
         ]
@@ -110,7 +144,7 @@ class Selection:
                 records.append(record)
         return Page(records, max(after, view.seq))
 
-    def pruned_through(self, view: View, after: int) -> int:
+    def _pruned_through(self, view: View, after: int) -> int:
         """The newest number pruned from these topics if that is above `after`, or else 0."""
         floors = [view.pruned_through(listing.CHANGES)] if self._has_tasks else []
         if not self._has_patterns:
@@ -124,7 +158,7 @@ class Selection:
         return max((seq for seq in floors if seq > after), default=0)
 
     def check_kept(self, view: View, after: int) -> None:
-        if through := self.pruned_through(view, after):
+        if through := self._pruned_through(view, after):
             raise FellBehind(
                 f"messages on {', '.join(self.names):.200} were pruned, up to number {through}, "
                 f"before this reader saw them; go on after {through}, and prune less eagerly",
@@ -152,38 +186,6 @@ def _changes(view: View, after: int) -> Iterator[tuple[int, Change]]:
         yield from ((change.seq, change) for change in changes)
 
 
-SUBSCRIBERS = "subscribers"
-_BUFFERED = 100
-
-
-class Place(NamedTuple):
-    """A reader's position. Records pruned up to `forgone` do not count as missed."""
-
-    after: int
-    forgone: int
-
-    @classmethod
-    def start(cls, view: View, selection: Selection, after: int | None) -> "Place":
-        """The place at which a reader begins. `after=None` is now, and 0 the oldest record kept."""
-        if after is None:
-            return cls(view.seq, 0)
-        return cls(after, 0 if after else selection.pruned_through(view, 0))
-
-    @classmethod
-    def saved(cls, view: View, name: str) -> "Place | None":
-        data = view.record(SUBSCRIBERS, name)
-        if data is None:
-            return None
-        return cls(*(check_seq(data.get(key, 0), f"{key!r} of {name!r}") for key in cls._fields))
-
-    def save(self, txn: Transaction, name: str) -> None:
-        """Store it under `name`. The stored place never moves back, even if processes share it."""
-        old = Place.saved(txn, name)
-        new = Place(*map(max, self, old)) if old else self
-        if new != old:
-            txn.put_record(SUBSCRIBERS, name, new._asdict())
-
-
 class Subscription:
     """Records in order, for `for` and `async for`. `EventBus.subscribe` makes one.
 
@@ -192,28 +194,21 @@ class Subscription:
     """
 
     def __init__(
-        self, store: Store, selection: Selection, place: Place, name: str | None, timeout: float
+        self, store: Store, selection: Selection, place: _Place, name: str | None, timeout: float
     ) -> None:
         self.name = name
         self._store, self._selection, self._timeout = store, selection, timeout
-        self._fetched, self._forgone = place
-        self._delivered = place.after
+        self._fetched, self._delivered = place, place.after
         self._buffer: deque[BusRecord] = deque()
         self._version: bytes | None = None  # of the board, when all of it had been fetched
         self._closed = Stop()
 
     def get(self, timeout: Duration | None = None) -> BusRecord | None:
         """The next record, or None if `timeout` seconds pass or the subscription is closed."""
-        deadline = self._store.system.monotonic() + check_wait(timeout, "timeout")
-        watcher = None
-        while self._is_waiting():
-            if self._version is None or (not watcher and self._version != self._store.version()):
-                self._take(self._fetch())
-            if self._is_caught_up():
-                watcher = watcher or self._watch()
-                if not watcher.wait(deadline - self._store.system.monotonic()):
-                    break
-                self._version = None
+        for watcher, seconds in self._turns(check_wait(timeout, "timeout")):
+            if watcher and not watcher.wait(seconds):
+                break
+            self._take(self._fetch())
         return self._deliver()
 
     def ack(self, record: BusRecord | int | None = None) -> None:
@@ -225,9 +220,10 @@ class Subscription:
         if name is None:
             raise InvalidState("only a named subscription keeps its place; subscribe with name=")
         seq = record.seq if isinstance(record, BusRecord) else record
-        place = Place(self._delivered if seq is None else check_seq(seq, "record"), self._forgone)
-        if place.after > self._delivered:
-            raise InvalidInput(f"record {place.after} has not been delivered to {name!r} yet")
+        after = self._delivered if seq is None else check_seq(seq, "record")
+        if after > self._delivered:
+            raise InvalidInput(f"record {after} has not been delivered to {name!r} yet")
+        place = self._fetched._replace(after=after)
         self._store.write(lambda txn: place.save(txn, name))
 
     def close(self) -> None:
@@ -238,10 +234,9 @@ class Subscription:
         return self
 
     def __next__(self) -> BusRecord:
-        record = self.get(self._timeout)
-        if record is None:
-            raise StopIteration
-        return record
+        if record := self.get(self._timeout):
+            return record
+        raise StopIteration
 
     def __aiter__(self) -> Self:
         return self
@@ -250,52 +245,45 @@ class Subscription:
         """The next record, awaited without a thread. Cancelling the wait loses no record."""
         import asyncio
 
-        deadline = self._store.system.monotonic() + self._timeout
-        watcher = None
-        while self._is_waiting():
-            if self._version is None or (not watcher and self._version != self._store.version()):
-                self._take(await asyncio.to_thread(self._fetch))
-            if self._is_caught_up():
-                watcher = watcher or self._watch()
-                if not await watcher.wait_async(deadline - self._store.system.monotonic()):
-                    break
-                self._version = None
-        record = self._deliver()
-        if record is None:
-            raise StopAsyncIteration
-        return record
+        for watcher, seconds in self._turns(self._timeout):
+            if watcher and not await watcher.wait_async(seconds):
+                break
+            self._take(await asyncio.to_thread(self._fetch))
+        if record := self._deliver():
+            return record
+        raise StopAsyncIteration
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()
 
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
+    async def __aexit__(self, *_: object) -> None:
         self.close()
 
-    def _is_waiting(self) -> bool:
-        return not (self._closed.is_set() or self._buffer)
-
-    def _is_caught_up(self) -> bool:
-        return self._version is not None and not self._buffer
-
-    def _watch(self) -> Watcher:
-        return self._store.watch(self._version, stop=self._closed)
+    def _turns(self, timeout: float) -> Iterator[tuple[Watcher | None, float]]:
+        """Until a record is fetched: what to wait on before the next fetch, and for how long."""
+        store, watcher = self._store, None
+        deadline = store.system.monotonic() + timeout
+        if not (self._closed.is_set() or self._buffer) and self._version != store.version():
+            self._version = None
+        while not (self._closed.is_set() or self._buffer):
+            if self._version is None:
+                yield None, 0.0
+            else:
+                watcher = watcher or store.watch(self._version, stop=self._closed)
+                yield watcher, deadline - store.system.monotonic()
 
     def _fetch(self) -> tuple[Page, bytes | None] | FellBehind:
-        version, after = self._store.version(), self._fetched
+        """It changes nothing, since a cancelled caller leaves it running on its thread."""
+        version, place = self._store.version(), self._fetched
 
         def step(view: View) -> tuple[Page, bytes | None]:
-            self._selection.check_kept(view, max(after, self._forgone))
-            page = self._selection.step(view, after, _BUFFERED)
+            page = self._selection.step(view, place, _BUFFERED)
             return page, version if page.after >= view.seq else None
 
         try:
@@ -305,17 +293,17 @@ class Subscription:
 
     def _take(self, fetched: tuple[Page, bytes | None] | FellBehind) -> None:
         if isinstance(fetched, FellBehind):
-            self._forgone = fetched.through
+            self._fetched = self._fetched._replace(forgone=fetched.through)
             raise fetched
-        (records, self._fetched), self._version = fetched
-        self._buffer.extend(records)
+        page, self._version = fetched
+        self._fetched = self._fetched._replace(after=page.after)
+        self._buffer.extend(page.records)
 
     def _deliver(self) -> BusRecord | None:
         if self._closed.is_set() or not self._buffer:
             return None
-        record = self._buffer.popleft()
-        self._delivered = record.seq
-        return record
+        self._delivered = self._buffer[0].seq
+        return self._buffer.popleft()
 
 
 class EventBus:
@@ -380,16 +368,21 @@ class EventBus:
         patience = check_wait(timeout, "timeout")
         check_seq(0 if after is None else after, "after")
         if name is None:
-            place = store.read(lambda view: Place.start(view, selection, after))
+            place = store.read(lambda view: selection.start(view, after))
         else:
             known_as = check_name(name, "a subscriber's name")
-            place = store.write(lambda txn: _enrol(txn, known_as, selection, after or 0))
+
+            def enrol(txn: Transaction) -> _Place:
+                first = _Place.saved(txn, known_as) or selection.start(txn, after or 0)
+                return first.save(txn, known_as)
+
+            place = store.write(enrol)
         return Subscription(store, selection, place, name, patience)
 
     def unsubscribe(self, name: str) -> bool:
         """Forget a named subscriber's place. False if it had none."""
         check_name(name, "a subscriber's name")
-        return store_of(self.board).write(lambda txn: txn.delete_record(SUBSCRIBERS, name))
+        return store_of(self.board).write(lambda txn: txn.delete_record(_SUBSCRIBERS, name))
 
     def _page(self, selection: Selection, after: int, limit: int | None) -> Page:
         check_seq(after, "after")
@@ -397,19 +390,10 @@ class EventBus:
         store = store_of(self.board)
         records: list[BusRecord] = []
         # The end is fixed first, or busy publishers could keep a reader here for ever.
-        place, end = store.read(lambda view: (Place.start(view, selection, after), view.seq))
-
-        def step(view: View, after: int) -> Page:
-            selection.check_kept(view, max(after, place.forgone))
-            return selection.step(view, after, limit and limit - len(records))
-
-        while after < end and len(records) != limit:
-            found, after = store.read(partial(step, after=after))
-            records += found
-        return Page(records, after)
-
-
-def _enrol(txn: Transaction, name: str, selection: Selection, after: int) -> Place:
-    place = Place.saved(txn, name) or Place.start(txn, selection, after)
-    place.save(txn, name)
-    return place
+        place, end = store.read(lambda view: (selection.start(view, after), view.seq))
+        while place.after < end and len(records) != limit:
+            rest = limit and limit - len(records)
+            page = store.read(partial(selection.step, place=place, limit=rest))
+            place = place._replace(after=page.after)
+            records += page.records
+        return Page(records, place.after)

@@ -1,5 +1,6 @@
 """Reading by sequence number: one page of a stream, and waiting until there is one."""
 
+import heapq
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -44,18 +45,15 @@ class Window:
         check_seq(0 if self.before is None else self.before, "before")
         check_limit(self.limit)
 
-    @property
-    def backwards(self) -> bool:
-        return self.after is None
-
     def walk(self, view: View, stream: str, floor: int = 0) -> Iterator[Message]:
         """A stream's messages above `floor`, from the end at which the page begins."""
-        return view.messages(stream, max(self.after or 0, floor), self.before, self.backwards)
+        return view.messages(stream, max(self.after or 0, floor), self.before, self.after is None)
 
-    def cut(self, walked: Iterable[Message]) -> list[Message]:
-        """The page, oldest first."""
-        page = list(islice(walked, self.limit))
-        return page[::-1] if self.backwards else page
+    def cut(self, *walks: Iterable[Message]) -> list[Message]:
+        """The page that these walks make together, oldest first."""
+        merged = heapq.merge(*walks, key=lambda message: message.seq, reverse=self.after is None)
+        page = list(islice(merged, self.limit))
+        return page[::-1] if self.after is None else page
 
 
 def wait_for(store: Store, look: Callable[[], list[T]], seconds: float) -> list[T]:

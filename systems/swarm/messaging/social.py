@@ -1,134 +1,29 @@
-"""The social layer: a feed, channels, inboxes and threads, for agents and people alike."""
+"""The social layer: a feed, channels, inboxes and threads, for agents and people alike.
 
-import heapq
+A post is one message, listed in every stream that shows it: a topic of the bus unless it is
+directed, the inbox of each member that it reaches, its task's, and its thread's.
+"""
+
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from enum import StrEnum
-from typing import NamedTuple, Self
+from enum import nonmember
+from itertools import chain, starmap
 
 from swarm._operations import governing
 from swarm._operations.steering import DIRECTED, inbox_stream
 from swarm._queries import authorization, finding
 from swarm._queries.authorization import Decision
-from swarm._storage import Message, Transaction, View
-from swarm._util.validation import Duration, check_name
+from swarm._storage import STANDINGS, Message, Transaction, View
+from swarm._util.validation import Choice, Duration, check_name
 from swarm.errors import InvalidInput, InvalidState, NotFound, PermissionDenied
 from swarm.messaging import bus
 from swarm.messaging.paging import Window, check_seq, check_wait, wait_for
 from swarm.task import ENDED, RUNNING
 from swarm.task_board import TaskBoard, store_of
 
-MEMBERS = "members"
-_TO_TASKS = "to-tasks"
-_HOW_TO_BE_KNOWN = "a name is known once it has registered, joined, posted, or had a task"
-
-
-class Mailbox(NamedTuple):
-    """A member's read marks: the newest number read in its own stream, and in each task's."""
-
-    name: str
-    read: int
-    tasks: dict[str, int]
-
-    @classmethod
-    def of(cls, view: View, name: str) -> "Mailbox":
-        marks = view.record(MEMBERS, name) or {}
-
-        def mark(key: str) -> int:
-            return check_seq(marks.get(key, 0), f"{key!r} in the record of the member {name!r}")
-
-        return cls(
-            name,
-            mark("read"),
-            {stream: mark(stream) for stream in _streams_of_held_tasks(view, name)},
-        )
-
-    def is_inherited(self, message: Message) -> bool:
-        """Whether a post to one of its tasks reaches this member only through that task."""
-        return (
-            inbox_stream(self.name) not in message.streams and message.body["sender"] != self.name
-        )
-
-    def unread(self, view: View) -> int:
-        inherited = sum(
-            self.is_inherited(message)
-            for stream, read in self.tasks.items()
-            for message in view.messages(stream, read)
-        )
-        return view.streams.count(inbox_stream(self.name), self.read) + inherited
-
-    def mark_read(self, txn: Transaction, through: int) -> None:
-        """Mark posts as read up to `through`, writing nothing if no mark moves.
-
-        A mark stops at the newest post of its stream. So marking an empty inbox writes no record,
-        which would make any name a member.
-        """
-
-        def moved(stream: str, read: int) -> int:
-            return next(txn.streams.numbers(stream, read, through + 1, backwards=True), read)
-
-        marks = {"read": moved(inbox_stream(self.name), self.read)}
-        marks |= {stream: moved(stream, read) for stream, read in self.tasks.items()}
-        if marks != {"read": self.read, **self.tasks}:
-            txn.put_record(MEMBERS, self.name, marks)
-
-
-def task_streams(sequence: int) -> list[str]:
-    """The streams of a post to a task: by its sequence number, since ids may be used again."""
-    return [f"to-task:{sequence:010x}", _TO_TASKS]
-
-
-def enrol(txn: Transaction, name: str) -> None:
-    if txn.record(MEMBERS, name) is None:
-        txn.put_record(MEMBERS, name, {"read": 0})
-
-
-def known_as(view: View, name: str) -> str | None:
-    """The member that `name` means: itself, or else the same in lower case."""
-    return next((each for each in (name, name.lower()) if _is_known(view, each)), None)
-
-
-def recipient(view: View, name: str) -> str:
-    """The member that `name` means. Raises NotFound, which suggests the nearest names."""
-    if known := known_as(view, name) or known_as(view, name.removeprefix("@")):
-        return known
-    raise NotFound(f"nobody on this board is called {name!r:.80}; {_advice(view, name)}")
-
-
-def _advice(view: View, name: str) -> str:
-    if name.startswith("#"):
-        return f"to post in a channel, give channel={name[1:]!r:.80}"
-    if task := view.task(name) or view.task(name.removeprefix("task:")):
-        return f"to write to whoever holds that task, give to_task={task.task_id!r}"
-    from difflib import get_close_matches
-
-    names = {known.casefold(): known for known in everyone(view)}
-    near = [repr(names[match]) for match in get_close_matches(name.casefold(), names)]
-    return f"did you mean {' or '.join(near)}?" if near else _HOW_TO_BE_KNOWN
-
-
-def everyone(view: View) -> list[str]:
-    return sorted({*view.records(MEMBERS), *view.records(authorization.STANDINGS), *view.agents()})
-
-
-def _is_known(view: View, name: str) -> bool:
-    return (
-        view.knows_agent(name)
-        or view.record(MEMBERS, name) is not None
-        or authorization.is_registered(view, name)
-    )
-
-
-def _streams_of_held_tasks(view: View, name: str) -> list[str]:
-    """The streams of the tasks that `name` holds. Only tasks that have posts are opened."""
-    if not view.streams.count(_TO_TASKS):
-        return []
-    written_to = view.running(lambda row: view.streams.count(task_streams(row.sequence)[0]))
-    return [task_streams(task.sequence)[0] for task in written_to if task.claimed_by == name]
-
-
 MAX_CONTENT, MAX_MENTIONS = 1_000_000, 1000
+_MEMBERS, _TO_TASKS = "members", "to-tasks"
 # Thai, Lao, kana, Han and Hangul, in which a word may touch a name with no space between.
 _UNSPACED = r"\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7a3"
 # After any other letter, an @ is that of an e-mail address. Underscores may be emphasis.
@@ -138,7 +33,7 @@ _NAME_END = re.compile(rf":(?!\d)|\.\.|--|_+(?!\w)|(?<![{_UNSPACED}])[{_UNSPACED
 _MOST_ENDS = 4
 
 
-class PostType(StrEnum):
+class PostType(Choice):
     """What a post is for. Names are read in any letter case."""
 
     STATUS = "status"
@@ -149,9 +44,7 @@ class PostType(StrEnum):
     RESPONSE = "response"
     ANNOUNCEMENT = "announcement"
 
-    @classmethod
-    def _missing_(cls, value: object) -> Self | None:
-        return cls.__members__.get(str(value).strip().upper())
+    _noun = nonmember("type of post")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -179,127 +72,6 @@ class Post:
     def is_directed(self) -> bool:
         """Whether it was sent to one member or task, and is not public."""
         return self.to is not None or self.to_task is not None
-
-
-def type_of(name: str) -> PostType:
-    try:
-        return PostType(name)
-    except ValueError:
-        known = ", ".join(PostType)
-        raise InvalidInput(f"{name!r:.80} is not a type of post; use {known}") from None
-
-
-def channel_of(name: str) -> str:
-    """Normalise a channel's name: `#Builds` and `builds` are one channel."""
-    bare = check_name(name, "a channel").removeprefix("#").casefold()
-    if not bare or "*" in bare or len(bare) > 100:
-        raise InvalidInput(f"a channel is 1 to 100 characters without a *, not {name!r:.120}")
-    return bare
-
-
-def check_content(content: str) -> str:
-    if not isinstance(content, str) or not content.strip():
-        raise InvalidInput(f"a post needs some text, not {content!r:.80}")
-    if len(content) > MAX_CONTENT:
-        raise InvalidInput(
-            f"the post has {len(content):,} characters, over the limit of {MAX_CONTENT:,}; "
-            "keep the text in a file and post its path"
-        )
-    return content
-
-
-def topic_of(channel: str | None) -> str:
-    return bus.SOCIAL + ("feed" if channel is None else "#" + channel)
-
-
-def thread_stream(seq: int) -> str:
-    return f"thread:{seq}"
-
-
-def from_message(message: Message) -> Post:
-    fields = {key: value for key, value in message.body.items() if key in Post.__annotations__}
-    fields |= {"post_type": PostType(fields["post_type"]), "mentions": tuple(fields["mentions"])}
-    return Post(seq=message.seq, at=message.at, **fields)
-
-
-def find(view: View, seq: int) -> Message | None:
-    message = view.message(seq)
-    public = bus.streams_of(bus.SOCIAL)[0]
-    return message if message and message.streams[0].startswith((public, DIRECTED)) else None
-
-
-def require(view: View, seq: int) -> Post:
-    message = find(view, seq)
-    if message is None:
-        raise NotFound(f"no post has the number {seq}; it may have been pruned")
-    return from_message(message)
-
-
-def send(txn: Transaction, post: Post) -> Post | Decision:
-    """Publish a post.
-
-    A refusal is returned and not raised, so that its audit entry is committed.
-    """
-    if authorization.is_registered(txn, post.sender):
-        decision = governing.authorize(txn, post.sender, "post")
-        if not decision.allowed:
-            return decision
-    enrol(txn, post.sender)
-    if post.to is not None:
-        post = replace(post, to=recipient(txn, post.to))
-    answered: list[str | None] = []
-    if post.reply_to is not None:
-        parent = require(txn, post.reply_to)
-        answered = [] if post.is_directed else [parent.sender, parent.to]
-        post = _as_reply(post, parent)
-    streams = [DIRECTED] if post.is_directed else bus.streams_of(topic_of(post.channel))
-    if post.to_task is not None:
-        task = finding.require(txn, post.to_task)
-        if task.status in ENDED:
-            last = f"; write to {task.claimed_by}, who held it last" if task.claimed_by else ""
-            raise InvalidState(f"{task.task_id!r} is {task.status}, so nobody will hold it{last}")
-        post = replace(post, to=task.claimed_by if task.status in RUNNING else None)
-        streams += task_streams(task.sequence)
-    post = replace(post, mentions=_mentions(txn, post.content))
-    reached = [post.to, *(name for name in (*post.mentions, *answered) if name != post.sender)]
-    streams += [inbox_stream(name) for name in reached if name]
-    if post.thread:
-        streams.append(thread_stream(post.thread))
-    body = {key: value for key, value in vars(post).items() if key not in ("seq", "at")}
-    message = txn.publish(streams, body)
-    return replace(post, seq=message.seq, at=message.at)
-
-
-def _as_reply(post: Post, parent: Post) -> Post:
-    """Address a reply like its parent, since a thread is all directed or all public."""
-    if post.is_directed and not parent.is_directed:
-        return post  # a private reply to a public post begins a thread of its own
-    if post.channel not in (None, parent.channel):
-        raise InvalidInput(
-            f"a reply stays with post {parent.seq}, which is not in #{post.channel}; "
-            "leave out the channel, or write a new post"
-        )
-    post = replace(post, channel=parent.channel, thread=parent.thread or parent.seq)
-    if post.is_directed or not parent.is_directed:
-        return post
-    if post.sender != parent.sender:
-        return replace(post, to=parent.sender)
-    return replace(post, to=parent.to, to_task=parent.to_task)
-
-
-def _mentions(view: View, content: str) -> tuple[str, ...]:
-    """The members that the text mentions. An unknown `@name` may be a decorator, and is ignored."""
-    written = dict.fromkeys(_MENTION.findall(content))
-    if len(written) > MAX_MENTIONS:
-        raise InvalidInput(f"the post has over {MAX_MENTIONS:,} different @names; split it")
-    return tuple(dict.fromkeys(filter(None, (_mentioned(view, text) for text in written))))
-
-
-def _mentioned(view: View, text: str) -> str | None:
-    """The member with the longest name that the text after an @ can be read as."""
-    ends = [found.start() for found in _NAME_END.finditer(text, 1)][:_MOST_ENDS]
-    readings = (known_as(view, text[:end]) for end in (len(text), *reversed(ends)))
-    return next(filter(None, readings), None)
 
 
 class SocialLayer:
@@ -333,11 +105,18 @@ class SocialLayer:
         """
         if sum(place is not None for place in (to, channel, to_task)) > 1:
             raise InvalidInput("a post has one address: give one of to, channel and to_task")
+        if not isinstance(content, str) or not content.strip():
+            raise InvalidInput(f"a post needs some text, not {content!r:.80}")
+        if len(content) > MAX_CONTENT:
+            raise InvalidInput(
+                f"the post has {len(content):,} characters, over the limit of {MAX_CONTENT:,}; "
+                "keep the text in a file and post its path"
+            )
         draft = Post(
             sender=check_name(sender, "a sender"),
-            content=check_content(content),
-            post_type=type_of(post_type),
-            channel=None if channel is None else channel_of(channel),
+            content=content,
+            post_type=PostType(post_type),
+            channel=_channel(channel),
             to=None if to is None else check_name(to, "a recipient"),
             to_task=None if to_task is None else check_name(to_task, "a task's id"),
             reply_to=None if reply_to is None else _number(reply_to, "reply_to"),
@@ -350,8 +129,8 @@ class SocialLayer:
     def get(self, seq: int) -> Post | None:
         """The post with this number, or None."""
         check_seq(seq, "seq")
-        message = store_of(self.board).read(lambda view: find(view, seq))
-        return from_message(message) if message else None
+        message = store_of(self.board).read(lambda view: _find(view, seq))
+        return _post(message) if message else None
 
     def feed(
         self,
@@ -367,12 +146,8 @@ class SocialLayer:
         Raises FellBehind if posts above `after` have been pruned.
         """
         window = Window(after, before, limit)
-        wanted = None if post_type is None else type_of(post_type)
-        if channel == "*":
-            selection = bus.Selection(bus.SOCIAL + "*")
-        else:
-            name = None if channel is None else channel_of(channel)
-            selection = bus.Selection(topic_of(name))
+        wanted = None if post_type is None else PostType(post_type)
+        selection = bus.Selection(bus.SOCIAL + "*" if channel == "*" else _topic(_channel(channel)))
         (stream,) = selection.streams
 
         def query(view: View) -> list[Message]:
@@ -381,7 +156,7 @@ class SocialLayer:
             walked = window.walk(view, stream)
             return window.cut(m for m in walked if wanted in (None, m.body["post_type"]))
 
-        return _posts(store_of(self.board).read(query))
+        return list(map(_post, store_of(self.board).read(query)))
 
     def thread(
         self,
@@ -395,13 +170,13 @@ class SocialLayer:
         window, seq = Window(after, before, limit), _number(post, "post")
 
         def query(view: View) -> list[Message]:
-            root = require(view, seq).thread or seq
+            root = _require(view, seq).thread or seq
             is_inside = (after or 0) < root and (before is None or root < before)
-            first = find(view, root) if is_inside else None
-            replies = window.walk(view, thread_stream(root))
-            return window.cut(_merged(window, [[first] if first else [], replies]))
+            first = _find(view, root) if is_inside else None
+            replies = window.walk(view, f"thread:{root}")
+            return window.cut([first] if first else [], replies)
 
-        return _posts(store_of(self.board).read(query))
+        return list(map(_post, store_of(self.board).read(query)))
 
     def inbox(
         self,
@@ -422,23 +197,21 @@ class SocialLayer:
         window = Window(0 if unread and after is None else after, before, limit)
 
         def query(view: View) -> list[Message]:
-            box = Mailbox.of(view, name)
+            box = _Mailbox(view, name)
             own = window.walk(view, inbox_stream(name), box.read if unread else 0)
             inherited = [
                 filter(box.is_inherited, window.walk(view, stream, read if unread else 0))
                 for stream, read in box.tasks.items()
             ]
-            return window.cut(_merged(window, [own, *inherited]))
+            return window.cut(own, *inherited)
 
-        return _posts(wait_for(store, lambda: store.read(query), check_wait(wait, "wait")))
+        found = wait_for(store, lambda: store.read(query), check_wait(wait, "wait"))
+        return list(map(_post, found))
 
     def unread_count(self, agent_id: str) -> int:
-        """How many unread posts a member has.
-
-        It takes no lock, and does not read the whole inbox.
-        """
+        """How many unread posts a member has. It takes no lock, and reads few of them."""
         name = check_name(agent_id, "an agent id")
-        return store_of(self.board).read(lambda view: Mailbox.of(view, name).unread(view))
+        return store_of(self.board).read(lambda view: _Mailbox(view, name).unread(view))
 
     def mark_read(self, agent_id: str, through: Post | int | None = None) -> None:
         """Mark an inbox read up to the post `through`, or else all of it. A mark never moves back.
@@ -447,29 +220,197 @@ class SocialLayer:
         """
         name = check_name(agent_id, "an agent id")
         seq = None if through is None else _number(through, "through")
-
-        def change(txn: Transaction) -> None:
-            Mailbox.of(txn, name).mark_read(txn, txn.seq if seq is None else seq)
-
-        store_of(self.board).write(change)
+        store_of(self.board).write(lambda txn: _Mailbox(txn, name).mark_read(txn, seq))
 
     def join(self, name: str) -> None:
         """Make a name known, so that it can be written to before it has posted or had a task."""
         check_name(name, "a name")
-        store_of(self.board).write(lambda txn: enrol(txn, name))
+        store_of(self.board).write(lambda txn: _enrol(txn, name))
 
     def members(self) -> list[str]:
         """The names that can be written to, in order."""
-        return store_of(self.board).read(everyone)
+        return store_of(self.board).read(_everyone)
+
+
+class _Mailbox:
+    """A member's read marks: the newest number read in its own stream, and in each task's.
+
+    An inbox also has the posts to the tasks that its member holds. Such a post may be older than
+    all that the task's next holder has read, so each of those streams has its own mark.
+    """
+
+    def __init__(self, view: View, name: str) -> None:
+        marks = view.record(_MEMBERS, name) or {}
+
+        def mark(key: str) -> int:
+            return check_seq(marks.get(key, 0), f"{key!r} in the record of the member {name!r}")
+
+        self.name, self.read, self.tasks = name, mark("read"), dict[str, int]()
+        if view.streams.count(_TO_TASKS):  # only tasks that have posts are opened
+            written_to = view.running(lambda row: view.streams.count(_task_stream(row.sequence)))
+            streams = (_task_stream(t.sequence) for t in written_to if t.claimed_by == name)
+            self.tasks = {stream: mark(stream) for stream in streams}
+
+    def is_inherited(self, message: Message) -> bool:
+        """Whether a post to one of its tasks reaches this member only through that task."""
+        is_addressed = inbox_stream(self.name) in message.streams
+        return not is_addressed and message.body["sender"] != self.name
+
+    def unread(self, view: View) -> int:
+        to_tasks = chain.from_iterable(starmap(view.messages, self.tasks.items()))
+        own = view.streams.count(inbox_stream(self.name), self.read)
+        return own + sum(map(self.is_inherited, to_tasks))
+
+    def mark_read(self, txn: Transaction, through: int | None) -> None:
+        """Mark posts as read up to `through`, or else all, writing nothing if no mark moves.
+
+        A mark stops at the newest post of its stream. So marking an empty inbox writes no record,
+        which would make any name a member.
+        """
+        end = (txn.seq if through is None else through) + 1
+
+        def moved(stream: str, read: int) -> int:
+            return next(txn.streams.numbers(stream, read, end, backwards=True), read)
+
+        marks = {"read": moved(inbox_stream(self.name), self.read)}
+        marks |= {stream: moved(stream, read) for stream, read in self.tasks.items()}
+        if marks != {"read": self.read, **self.tasks}:
+            txn.put_record(_MEMBERS, self.name, marks)
+
+
+def send(txn: Transaction, post: Post) -> Post | Decision:
+    """Publish a post. A refusal is returned and not raised, so that its audit entry stays."""
+    if authorization.is_registered(txn, post.sender):
+        decision = governing.authorize(txn, post.sender, "post")
+        if not decision.allowed:
+            return decision
+    _enrol(txn, post.sender)
+    if post.to is not None:
+        post = replace(post, to=_recipient(txn, post.to))
+    answered: list[str | None] = []
+    if post.reply_to is not None:
+        parent = _require(txn, post.reply_to)
+        answered = [] if post.is_directed else [parent.sender, parent.to]
+        post = _as_reply(post, parent)
+    streams = [DIRECTED] if post.is_directed else bus.streams_of(_topic(post.channel))
+    if post.to_task is not None:
+        task = finding.require(txn, post.to_task)
+        if task.status in ENDED:
+            last = f"; write to {task.claimed_by}, who held it last" if task.claimed_by else ""
+            raise InvalidState(f"{task.task_id!r} is {task.status}, so nobody will hold it{last}")
+        post = replace(post, to=task.claimed_by if task.status in RUNNING else None)
+        streams += [_task_stream(task.sequence), _TO_TASKS]
+    post = replace(post, mentions=_mentions(txn, post.content))
+    reached = [post.to, *(name for name in (*post.mentions, *answered) if name != post.sender)]
+    streams += [inbox_stream(name) for name in reached if name]
+    if post.thread:
+        streams.append(f"thread:{post.thread}")
+    body = {key: value for key, value in vars(post).items() if key not in ("seq", "at")}
+    message = txn.publish(streams, body)
+    return replace(post, seq=message.seq, at=message.at)
+
+
+def _as_reply(post: Post, parent: Post) -> Post:
+    """Address a reply like its parent, since a thread is all directed or all public."""
+    if post.is_directed and not parent.is_directed:
+        return post  # a private reply to a public post begins a thread of its own
+    if post.channel not in (None, parent.channel):
+        raise InvalidInput(
+            f"a reply stays with post {parent.seq}, which is not in #{post.channel}; "
+            "leave out the channel, or write a new post"
+        )
+    post = replace(post, channel=parent.channel, thread=parent.thread or parent.seq)
+    if post.is_directed or not parent.is_directed:
+        return post
+    if post.sender != parent.sender:
+        return replace(post, to=parent.sender)
+    return replace(post, to=parent.to, to_task=parent.to_task)
+
+
+def _mentions(view: View, content: str) -> tuple[str, ...]:
+    """The members that the text mentions. An unknown `@name` may be a decorator, and is ignored."""
+
+    def longest_name(text: str) -> str | None:
+        ends = [found.start() for found in _NAME_END.finditer(text, 1)][:_MOST_ENDS]
+        return _first_known(view, (text[:end] for end in (len(text), *reversed(ends))))
+
+    written = dict.fromkeys(_MENTION.findall(content))
+    if len(written) > MAX_MENTIONS:
+        raise InvalidInput(f"the post has over {MAX_MENTIONS:,} different @names; split it")
+    return tuple(dict.fromkeys(filter(None, map(longest_name, written))))
+
+
+def _recipient(view: View, name: str) -> str:
+    """The member that `name` means. Raises NotFound, which suggests the nearest names."""
+    if known := _first_known(view, (name, name.removeprefix("@"))):
+        return known
+    advice = "a name is known once it has registered, joined, posted, or had a task"
+    if name.startswith("#"):
+        advice = f"to post in a channel, give channel={name[1:]!r:.80}"
+    elif task := view.task(name) or view.task(name.removeprefix("task:")):
+        advice = f"to write to whoever holds that task, give to_task={task.task_id!r}"
+    else:
+        from difflib import get_close_matches
+
+        names = {known.casefold(): known for known in _everyone(view)}
+        if near := [repr(names[match]) for match in get_close_matches(name.casefold(), names)]:
+            advice = f"did you mean {' or '.join(near)}?"
+    raise NotFound(f"nobody on this board is called {name!r:.80}; {advice}")
+
+
+def _first_known(view: View, names: Iterable[str]) -> str | None:
+    """The first that is a member's name, as it is or in lower case."""
+    for name in (each for given in names for each in (given, given.lower())):
+        is_known = view.knows_agent(name) or view.record(_MEMBERS, name) is not None
+        if is_known or authorization.is_registered(view, name):
+            return name
+    return None
+
+
+def _everyone(view: View) -> list[str]:
+    return sorted({*view.records(_MEMBERS), *view.records(STANDINGS), *view.agents()})
+
+
+def _enrol(txn: Transaction, name: str) -> None:
+    if txn.record(_MEMBERS, name) is None:
+        txn.put_record(_MEMBERS, name, {"read": 0})
+
+
+def _channel(name: str | None) -> str | None:
+    """Normalise a channel's name: `#Builds` and `builds` are one channel."""
+    if name is None:
+        return None
+    bare = check_name(name, "a channel").removeprefix("#").casefold()
+    if not bare or "*" in bare or len(bare) > 100:
+        raise InvalidInput(f"a channel is 1 to 100 characters without a *, not {name!r:.120}")
+    return bare
+
+
+def _topic(channel: str | None) -> str:
+    return bus.SOCIAL + ("feed" if channel is None else "#" + channel)
+
+
+def _task_stream(sequence: int) -> str:
+    """By the task's sequence number, since its id may be used again."""
+    return f"to-task:{sequence:010x}"
+
+
+def _find(view: View, seq: int) -> Message | None:
+    message, public = view.message(seq), bus.streams_of(bus.SOCIAL)[0]
+    return message if message and message.streams[0].startswith((public, DIRECTED)) else None
+
+
+def _require(view: View, seq: int) -> Post:
+    if message := _find(view, seq):
+        return _post(message)
+    raise NotFound(f"no post has the number {seq}; it may have been pruned")
+
+
+def _post(message: Message) -> Post:
+    fields = {key: value for key, value in message.body.items() if key in Post.__annotations__}
+    fields |= {"post_type": PostType(fields["post_type"]), "mentions": tuple(fields["mentions"])}
+    return Post(seq=message.seq, at=message.at, **fields)
 
 
 def _number(post: Post | int, what: str) -> int:
     return check_seq(post.seq if isinstance(post, Post) else post, what)
-
-
-def _merged(window: Window, walks: list[Iterable[Message]]) -> Iterator[Message]:
-    return iter(heapq.merge(*walks, key=lambda message: message.seq, reverse=window.backwards))
-
-
-def _posts(messages: list[Message]) -> list[Post]:
-    return list(map(from_message, messages))

@@ -8,7 +8,7 @@ from swarm.task_board import store_of
 
 def ready(board, most=10):
     wanted = Wanted.of("ada", ["mine", "paused"], [])
-    return store_of(board).read(lambda view: demand(view, "ada", wanted, most)).ready
+    return store_of(board).read(lambda view: demand(view, "ada", wanted, most))[0]
 
 
 def test_only_what_could_be_claimed_now_counts(board, clock):
