@@ -63,52 +63,38 @@ if TYPE_CHECKING:
     )
     from swarm.coordinator import SwarmCoordinator, reduce_results
     from swarm.governance import Governance, Maturity, Standing, Verdict
-    from swarm.messaging import (
-        EventBus,
-        FellBehind,
-        Page,
-        Post,
-        PostType,
-        SocialLayer,
-    )
+    from swarm.messaging import EventBus, FellBehind, Page, Post, PostType, SocialLayer
     from swarm.worker import Worker
 
     __version__: str
 
 # Loaded when first used, so that `import swarm` costs only the core.
 _LAZY = {
-    "AgentTaskRegistry": "_execution.registry",
-    "App": "app",
-    "AsyncTaskBoard": "aio",
-    "EventBus": "messaging",
-    "FellBehind": "messaging",
-    "Governance": "governance",
-    "Handle": "app",
-    "Job": "app",
-    "StaleResults": "app",
-    "Maturity": "governance",
-    "Page": "messaging",
-    "Post": "messaging",
-    "PostType": "messaging",
-    "RetryLater": "_execution.outcomes",
-    "SocialLayer": "messaging",
-    "Standing": "governance",
-    "SwarmAgent": "agent",
-    "SwarmCoordinator": "coordinator",
-    "TaskCancelled": "app",
-    "TaskContext": "_execution.context",
-    "TaskFailed": "app",
-    "TaskFunction": "app",
-    "TaskRecord": "_execution.registry",
-    "TaskStuck": "app",
-    "Verdict": "governance",
-    "Worker": "worker",
-    "agent_task_registry": "_execution.registry",
-    "ask": "_execution.pauses",
-    "sleep": "_execution.pauses",
-    "current_task": "_execution.context",
-    "reduce_results": "coordinator",
-    "register_agent_task": "_execution.registry",
+    "_execution.context": ("TaskContext", "current_task"),
+    "_execution.outcomes": ("RetryLater",),
+    "_execution.pauses": ("ask", "sleep"),
+    "_execution.registry": (
+        "AgentTaskRegistry",
+        "TaskRecord",
+        "agent_task_registry",
+        "register_agent_task",
+    ),
+    "agent": ("SwarmAgent",),
+    "aio": ("AsyncTaskBoard",),
+    "app": (
+        "App",
+        "Handle",
+        "Job",
+        "StaleResults",
+        "TaskCancelled",
+        "TaskFailed",
+        "TaskFunction",
+        "TaskStuck",
+    ),
+    "coordinator": ("SwarmCoordinator", "reduce_results"),
+    "governance": ("Governance", "Maturity", "Standing", "Verdict"),
+    "messaging": ("EventBus", "FellBehind", "Page", "Post", "PostType", "SocialLayer"),
+    "worker": ("Worker",),
 }
 
 __all__ = [
@@ -185,10 +171,11 @@ if not TYPE_CHECKING:  # or type checkers would accept any name
     def __getattr__(name: str) -> object:
         if name == "__version__":
             return import_module("importlib.metadata").version("swarm-board")
-        if name not in _LAZY:
-            raise AttributeError(f"module 'swarm' has no attribute {name!r}")
-        value = globals()[name] = getattr(import_module(f"swarm.{_LAZY[name]}"), name)
-        return value
+        for module, names in _LAZY.items():
+            if name in names:
+                value = globals()[name] = getattr(import_module(f"swarm.{module}"), name)
+                return value
+        raise AttributeError(f"module 'swarm' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__, "__version__"})

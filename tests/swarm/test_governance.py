@@ -246,7 +246,7 @@ def test_a_standing_edited_by_hand_counts_and_a_spoilt_one_blocks(governance, bo
     [
         (lambda g: g.register("ada", "wizard"), InvalidInput, "student, intern"),
         (lambda g: g.register(""), InvalidInput, "agent id"),
-        (lambda g: g.define_action("merge", None), InvalidInput, "not a level"),
+        (lambda g: g.define_action("merge", None), InvalidInput, "use one of student, intern"),
         (lambda g: g.check(None, "read"), InvalidInput, "text"),
         (lambda g: g.record_outcome("ada", "failed"), InvalidInput, "True or False"),
         (lambda g: g.record_outcome("ada", True), NotFound, "register it"),

@@ -4,7 +4,7 @@ Claims ask `decide` inside their transaction, so that no process can forget to.
 """
 
 from dataclasses import dataclass
-from enum import StrEnum, nonmember
+from enum import StrEnum
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -21,8 +21,6 @@ class Maturity(Choice):
     INTERN = "intern"
     SUPERVISED = "supervised"
     AUTONOMOUS = "autonomous"
-
-    _noun = nonmember("level")
 
 
 _LEVELS = list(Maturity)

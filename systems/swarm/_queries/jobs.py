@@ -45,7 +45,7 @@ class JobRanking:
             earlier, self._last_unfinished = self._last_unfinished, {}
             ranked = [(self._rank(job, earlier.get(job.cursor), now), job) for job in self._jobs()]
         first = heapq.nsmallest(skip + limit, ranked, key=lambda pair: pair[0])
-        # Sorted again without regard to what runs, so that a job keeps its place between two claims.
+        # Sorted again, ignoring what runs, so that a job keeps its place between two claims.
         chosen = sorted(first[skip:], key=lambda pair: (pair[0][:2], pair[1].cursor))
         found = self._store.read(lambda view: [_progress(view, job) for _, job in chosen])
         return list(filter(None, found)), len(ranked)

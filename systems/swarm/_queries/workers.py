@@ -55,8 +55,9 @@ def workers(store: Store) -> list[WorkerInfo]:
     usage = _usage({r["run_id"]: r["pid"] for r in runs if (r["host"], r.get("pid_space")) == here})
     for run in runs:
         cpu, memory = usage.get(run["run_id"], (None, None))
-        facts = {name: run[name] for name in _FACTS} | {"task_ids": held[run["run_id"]]}
-        found.append(WorkerInfo(**facts, cpu_percent=cpu, memory_bytes=memory))
+        facts = {name: run[name] for name in _FACTS}
+        task_ids = held[run["run_id"]]
+        found.append(WorkerInfo(**facts, task_ids=task_ids, cpu_percent=cpu, memory_bytes=memory))
     return found
 
 

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import timedelta
-from enum import StrEnum, nonmember
+from enum import StrEnum
 from typing import Self, TypeVar
 
 from pydantic import ValidationError
@@ -37,13 +37,11 @@ _MAX_INTEGER_BITS = 14_000  # JSON parsers, Python's among them, stop at 4,300 d
 class Choice(StrEnum):
     """An enum whose names are read in any letter case. Any other name raises InvalidInput."""
 
-    _noun = nonmember("choice")
-
     @classmethod
     def _missing_(cls, name: object) -> Self:
         if member := cls.__members__.get(str(name).strip().upper()):
             return member
-        raise InvalidInput(f"{name!r:.80} is not a {cls._noun}; use {', '.join(cls)}")
+        raise InvalidInput(f"{name!r:.80} is unknown; use one of {', '.join(cls)}")
 
 
 def decode_text(data: bytes) -> str:

@@ -92,10 +92,10 @@ class _Place(NamedTuple):
             return None
         return cls(*(check_seq(data.get(key, 0), f"{key!r} of {name!r}") for key in cls._fields))
 
-    def save(self, txn: Transaction, name: str) -> Self:
+    def save(self, txn: Transaction, name: str) -> "_Place":
         """Store it under `name`. The stored place never moves back, even if processes share it."""
         old = self.saved(txn, name)
-        if (new := self._make(map(max, self, old or self))) != old:
+        if (new := _Place(*map(max, self, old or self))) != old:
             txn.put_record(_SUBSCRIBERS, name, new._asdict())
         return new
 

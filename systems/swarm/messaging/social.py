@@ -7,7 +7,6 @@ directed, the inbox of each member that it reaches, its task's, and its thread's
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from enum import nonmember
 from itertools import chain, starmap
 
 from swarm._operations import governing
@@ -43,8 +42,6 @@ class PostType(Choice):
     COMMAND = "command"
     RESPONSE = "response"
     ANNOUNCEMENT = "announcement"
-
-    _noun = nonmember("type of post")
 
 
 @dataclass(frozen=True, kw_only=True)
