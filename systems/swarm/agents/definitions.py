@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from swarm._queries.authorization import Maturity, maturity_of
+from swarm._queries.authorization import Maturity
 from swarm._util.validation import as_seconds, check_json, check_name
 from swarm.errors import InvalidInput
 from swarm.task import TaskType
@@ -31,7 +31,7 @@ def _folded(value: object) -> object:
 
 
 def _level(name: str) -> str:
-    return maturity_of(name).value
+    return Maturity(name).value
 
 
 def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:

@@ -22,7 +22,7 @@ from swarm._queries.attention import (
 )
 from swarm._queries.jobs import JobRanking
 from swarm._queries.spending import all_spending
-from swarm._queries.workers import count as count_workers
+from swarm._queries.workers import alive as live_workers
 from swarm._rules import chunks
 from swarm._util.validation import storable, to_seconds
 from swarm.dashboard import tasks
@@ -182,7 +182,7 @@ def metrics(board: TaskBoard) -> str:
     silent, files = len(store.read(silent_claims)), len(undismissed(board.quarantined()))
     families = [
         ("tasks", "gauge", "Tasks on the board.", by_status),
-        ("workers", "gauge", "Workers that are alive.", {"": count_workers(store)}),
+        ("workers", "gauge", "Workers that are alive.", {"": len(live_workers(store))}),
         ("silent_claims", "gauge", "Claims whose holder is dead or silent.", {"": silent}),
         ("quarantined_files", "gauge", "Files in quarantine, unless dismissed.", {"": files}),
         ("changes_total", "counter", "Entries written to the journal.", {"": now["seq"]}),

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from swarm._frontend.truncation import Data, clip, headline
 from swarm._queries import dependencies, finding, search
-from swarm._queries.search import Criteria, Scan
+from swarm._queries.search import Scan
 from swarm._rules import causes, chunks
 from swarm._rules.decisions import options
 from swarm._rules.titles import spell, title
@@ -37,15 +37,16 @@ class Query(BaseModel, frozen=True):
     before: int = Field(default=0, ge=0, lt=2**40)
 
     def scan(self, board: TaskBoard) -> Scan:
-        criteria = Criteria(
+        return Scan(
+            store_of(board),
             statuses=statuses_of(self.status),
             task_type=self.type,
             parent_id=self.parent,
             label=self.label,
             words=self.q,
             cause=self.cause,
+            next=self.before,
         )
-        return Scan(store_of(board), criteria, self.before)
 
 
 def statuses_of(tab: str | None) -> Collection[TaskStatus]:

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from swarm import Task, TaskBoard
-from swarm._queries import search
+from swarm._queries import finding, search
 from swarm._queries.jobs import JobRanking
 from swarm._storage import store
 from swarm.dashboard import task_page
@@ -106,8 +106,8 @@ def test_bad_requests_are_explained(idle_client, path, body, query, status):
 
 
 def test_search_and_filters_page_through_every_match(board, client, monkeypatch):
-    monkeypatch.setattr(search, "_ROWS_A_STEP", 7)
-    monkeypatch.setattr(search, "_ROWS_A_CALL", 42)
+    monkeypatch.setattr(finding, "STEP", 7)
+    monkeypatch.setattr(search, "_STEPS_A_CALL", 6)
     job = "a parent whose name is too long for the index"
     board.post_many(Task(task_id=f"n{n}", task_type="t", parent_id=job) for n in range(70))
     post(board, "odd", task_type="other kind", labels=["x y"], payload={"street": "Große Allee"})
