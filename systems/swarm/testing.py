@@ -107,7 +107,7 @@ def call_handler(
         signature, app = handler._signature, cast("App", handler._app)
         with app._moved_to(used):
             if not isinstance(task, Task):
-                payload = signature.encode_named(task or {}, app).payload
+                payload = signature.encode(task or {}, app)[0]
                 task = Task(task_type=handler.task_type, payload=payload)
             handlers = {name: each._handler() for name, each in app._functions.items()}
             handlers[task.task_type] = handler._handler()

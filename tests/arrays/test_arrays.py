@@ -240,6 +240,11 @@ def test_the_task_names_a_file_that_other_programs_can_read(app):
     assert pq.read_table(paths[1]).to_pydict() == {"k": ["a"]}
 
 
+def test_a_small_array_is_stored_as_its_rows(app):
+    node = identity(app).as_task(np.eye(2, dtype="int8")).payload["value"]
+    assert node["value"] == [[1, 0], [0, 1]]
+
+
 def test_one_array_for_many_tasks_is_stored_once_and_resumes_by_content(app):
     @app.task
     def pick(row: int, matrix, frame) -> float:

@@ -35,11 +35,9 @@ _waiters: dict[Store, dict[threading.Event, Mapping[str, None]]] = {}
 
 
 async def in_thread(call: Callable[[], T]) -> T:
-    """Await a blocking wait. Inside a task it may last, so it gets a thread of its own."""
+    """Await a blocking wait. It gets a thread of its own, since asyncio's pool is small."""
     import asyncio
 
-    if current_scope() is None:
-        return await asyncio.to_thread(call)
     return await asyncio.wrap_future(in_background(partial(copy_context().run, call)))
 
 

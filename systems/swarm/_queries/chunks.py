@@ -1,9 +1,9 @@
 """Finding the inputs of a map that are carried in chunks, and following them until they end."""
 
 from collections.abc import Collection, Iterator, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
+from swarm._queries import finding
 from swarm._queries.endings import Endings, rows_of
 from swarm._rules import chunks
 from swarm._storage import Row, Store, View, side_files
@@ -44,23 +44,20 @@ class Carriers:
 
     def chunk(self, store: Store, task_id: str) -> Chunk | None:
         """None if that task is gone, or is no chunk. The latest few are not parsed again."""
-
-        def read(view: View) -> tuple[tuple[str, int, str], Chunk | Task | None] | None:
-            row = view.row(task_id)
-            if row is None or size_of(row) is None:
+        row = store.read(lambda view: view.row(task_id))
+        if row is None or size_of(row) is None:
+            return None
+        key = task_id, row.position, row.crc
+        chunk = self._read.pop(key, None)
+        if chunk is None:
+            task = store.read(lambda view: view.task(task_id))
+            if task is None or not chunks.is_chunk(task):
                 return None
-            key = task_id, row.position, row.crc
-            return key, self._read.pop(key, None) or view.task_at(row)
-
-        key, found = store.read(read) or (None, None)
-        if isinstance(found, Task):
-            whole = side_files.with_whole_result(store, found)
-            found = Chunk(whole, chunks.places_of(whole)) if chunks.is_chunk(whole) else None
-        if key and found:
-            self._read[key] = found
-            for oldest in list(self._read)[:-_REMEMBERED]:
-                self._read.pop(oldest, None)
-        return found
+            chunk = Chunk(side_files.with_whole_result(store, task), chunks.places_of(task))
+        self._read[key] = chunk
+        for oldest in list(self._read)[:-_REMEMBERED]:
+            self._read.pop(oldest, None)
+        return chunk
 
     def holding(
         self, store: Store, starts: Sequence[str], task_ids: Collection[str]
@@ -89,6 +86,14 @@ class Carriers:
             self.posted_in[task_id] = chunk.task.task_id
             return chunk.task.task_id, next(chunks.views(chunk.task, places))
         return None
+
+    def search(self, store: Store, task_id: str) -> None:
+        """Learn the inputs of each job that may have this one, by reading all its chunks."""
+        prefix = task_id.rpartition("-")[0]
+        for job, record in store.read(lambda view: view.records(JOBS)).items():
+            if record.get("chunks") == prefix:
+                for chunk in filter(chunks.is_chunk, finding.tasks(store, None, parent_id=job)):
+                    self.posted_in |= dict.fromkeys(chunks.ids_of(chunk), chunk.task_id)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_read": {}}
@@ -134,18 +139,16 @@ class InputEndings(Endings):
 
     def _follow_unfinished(self) -> bool:
         """A chunk whose call takes long hands its other inputs on before it ends."""
+        rows = self._store.read(lambda view: list(rows_of(view, self.unfinished)))
+        count = len(self._followed)
+        for row in rows:
+            is_due = size_of(row) and (self.is_stuck or row.status in RUNNING)
+            if is_due and (chunk := self._carriers.chunk(self._store, row.task_id)):
+                self._follow(chunk)
+        return len(self._followed) > count
 
-        def candidates(view: View, is_stuck: bool) -> list[str]:
-            rows = rows_of(view, self.unfinished)
-            return [r.task_id for r in rows if size_of(r) and (is_stuck or r.status in RUNNING)]
-
-        task_ids = self._store.read(partial(candidates, is_stuck=self.is_stuck))
-        found = (self._carriers.chunk(self._store, task_id) for task_id in task_ids)
-        return any([self._follow(chunk) for chunk in found if chunk])  # noqa: C419
-
-    def _follow(self, chunk: Chunk) -> bool:
+    def _follow(self, chunk: Chunk) -> None:
         new = [each for each in chunks.moved_to(chunk.task) if each not in self._followed]
         self._followed.update(new)
         self.unfinished.update(dict.fromkeys(new))
         self._unchecked += new
-        return bool(new)

@@ -4,37 +4,26 @@ An annotation checks a value, and never converts it. A value is stored as the pl
 pydantic makes of it if it comes back from that unchanged, and else as tagged data.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from functools import reduce
 from math import isfinite
 from operator import getitem
 from types import UnionType
-from typing import Any, Protocol, Union, get_args, get_origin
+from typing import Any, NoReturn, Protocol, Union, get_args, get_origin
 
 from pydantic import ConfigDict, PydanticUserError, RootModel, TypeAdapter, ValidationError
 from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 
 from swarm._storage import side_files
 from swarm._util.validation import describe
-from swarm._values import arrays
-from swarm._values.structure import (
-    FILE,
-    SCALARS,
-    TAG,
-    Future,
-    Needs,
-    Refused,
-    difference,
-    library_of,
-    needs,
-)
-from swarm._values.tagged import JSON_CONFIG, Apart, Tags
+from swarm._values import arrays, structure
+from swarm._values.structure import FILE, SCALARS, TAG, Future, Needs, Refused, difference, needs
+from swarm._values.tagged import JSON_CONFIG, Node, Tags
 from swarm.errors import InvalidInput, SwarmError
 from swarm.task_board import TaskBoard, store_of
 
-Place = list[str | int]  # the keys and indexes that lead to a part of JSON data
-
+_RESULT = "swarm.result"  # the type of the node that stands for a future
 _TAG_TEXT = to_json(TAG) + b":"
 _JSON_TYPES: frozenset[Any] = SCALARS | {list, dict}
 _SMALL_BYTES = 64 * 1024  # JSON of this size surely fits in a task
@@ -54,7 +43,7 @@ class Unchanging:
 
     def __init__(self, app: HasBoard) -> None:
         self._app = app
-        self.nodes: dict[int, tuple[object, arrays.Node]] = {}  # by id, which the value keeps taken
+        self.nodes: dict[int, tuple[object, Node]] = {}  # by id, which the value keeps taken
 
     @property
     def board(self) -> TaskBoard:
@@ -65,31 +54,28 @@ class Codec:
     """Converts values of one annotated type. Errors are InvalidInput, and call the value `what`."""
 
     def __init__(self, annotation: Any, what: str) -> None:
-        self._annotation, self._what = annotation, what
-        self._is_any = annotation is Any
+        self._what, self._is_any, self._tags = what, annotation is Any, Tags(annotation)
         self._scalars = SCALARS if self._is_any else _scalars_in(annotation)
-        self._tags = Tags(annotation)
         kinds = [kind for kind in self._tags.classes if isinstance(kind, type)]
         self._is_json = _JSON_TYPES.union([Any, UnionType, Union]).issuperset(kinds)
         self._has_sets = any(issubclass(kind, Set) for kind in kinds)
-        self._has_arrays = any(map(library_of, kinds))
+        config = ConfigDict(arbitrary_types_allowed=any(map(structure.library_of, kinds)))
         try:
-            adapter = self._adapter(JSON_CONFIG)
-            self._checker = (adapter if self._is_any else self._adapter(_CHECKING)).validator
+            adapter = _adapter(annotation, config | JSON_CONFIG)
+            checking = adapter if self._is_any else _adapter(annotation, config | _CHECKING)
         except (PydanticUserError, NameError, TypeError) as error:
             reason = str(error).partition("\n")[0].partition(" Set `")[0]
             raise InvalidInput(
                 f"{what} cannot be stored as JSON: {reason} Annotate it with a type that "
                 "pydantic supports, or pass a path or a name instead"
             ) from None
+        self._checker = checking.validator
         self._reader, self._writer = adapter.validator, adapter.serializer
 
-    def encode(
-        self, value: Any, at: HasBoard, futures: list[tuple[Place, Future]] | None = None
-    ) -> Any:
+    def encode(self, value: Any, at: HasBoard, futures: list[Future] | None = None) -> Any:
         """Check a value, and return it as JSON data that shares nothing with it.
 
-        With `futures`, each handle or job in it becomes null, and is added there with its place.
+        With `futures`, each handle or job in it is added there, and stored as its index.
         """
         kind = type(value)
         if kind in self._scalars and (
@@ -101,9 +87,11 @@ class Codec:
         ):
             return value
         try:
-            data, size = self._encode(value, at, futures)
-        except (Refused, PydanticSerializationError) as error:
-            raise self._refusal(error) from None
+            needed = needs(value)
+            plain = self._encode_plain(value, needed) if needed <= Needs.TYPES else None
+            data, size = plain or self._encode_tagged(value, needed, at, futures)
+        except Exception as error:
+            self._refuse(error)
         return data if size < _SMALL_BYTES else side_files.fit(store_of(at.board), data)
 
     def decode(self, data: Any, at: HasBoard) -> Any:
@@ -113,16 +101,27 @@ class Codec:
             data = side_files.whole(store_of(at.board), data)
         text = to_json([data])
         if _TAG_TEXT in text:
-            self.check(value := self._read_tagged(data, at))
+            self.check(value := self.decode_with(data, at, ()))
             return value
         if self._is_any:
             return from_json(text)[0]
         value = self._read_plain(text)
         return from_json(text)[0] if self._is_read_as(data, value) else value
 
-    def decode_with(self, data: Any, at: HasBoard, results: list[tuple[Place, Any]]) -> Any:
-        """Decode what held futures, with these results in their places. It is not checked."""
-        return self._read_tagged(filled(data, at, [(p, Apart(r)) for p, r in results]), at)
+    def decode_with(self, data: Any, at: HasBoard, results: Sequence[Any]) -> Any:
+        """Read tagged data, with these results in place of its futures. It is not checked."""
+
+        def load(node: Node) -> Any:
+            if node[TAG] == _RESULT:
+                return results[node["index"]]
+            return arrays.read(node, store_of(at.board))
+
+        if side_files.is_reference(data):
+            data = side_files.whole(store_of(at.board), data)
+        try:
+            return self._tags.read(data, load)
+        except Exception as error:
+            self._refuse(error)
 
     def check(self, value: object) -> None:
         """Raise InvalidInput unless the value fits the annotation as it is."""
@@ -155,15 +154,12 @@ class Codec:
             value = self.convert(value)
             return _sorted_sets(value, from_json(self._write_plain(value))[0])
         except PydanticSerializationError as error:
-            raise self._refusal(error) from None
+            self._refuse(error)
 
-    def _encode(
-        self, value: Any, at: HasBoard, futures: list[tuple[Place, Future]] | None
+    def _encode_tagged(
+        self, value: Any, needed: Needs, at: HasBoard, futures: list[Future] | None
     ) -> tuple[Any, int]:
         """The data, and its size as JSON."""
-        needed = needs(value)
-        if needed <= Needs.TYPES and (plain := self._encode_plain(value, needed)):
-            return plain
         if needed is not Needs.RESULTS:
             self.check(value)
         elif futures is None:
@@ -173,27 +169,22 @@ class Codec:
             )
         else:
             self._check_beside_futures(value)
-        tree = _guarded(self._tags.write, value)
-        if needed is Needs.NOTHING:  # without a tag, it would be read by its annotation
-            tree = {TAG: "json", "value": tree}
-        if change := difference(value, self._read_tagged(tree, at)):
-            raise Refused(
-                f"would not survive JSON: {change[0]!r:.80} would come back as {change[1]!r:.80}"
-            )
+        written = at.nodes if isinstance(at, Unchanging) else {}
 
-        def store(place: Place, part: Any) -> Any:
+        def store(part: Any) -> Node:
             if futures is not None and isinstance(part, Future):
-                return futures.append((place, part))
-            nodes = at.nodes if isinstance(at, Unchanging) else {}
-            if id(part) in nodes:
-                return nodes[id(part)][1]
-            node = _guarded(arrays.write, part, _shelf(at))
-            if FILE in node:
-                nodes[id(part)] = part, node
+                futures.append(part)
+                return {TAG: _RESULT, "index": len(futures) - 1}
+            if id(part) in written:
+                return written[id(part)][1]
+            if FILE in (node := arrays.write(part, store_of(at.board))):
+                written[id(part)] = part, node
             return node
 
-        text = to_json(tree if needed <= Needs.TYPES else _stored(tree, [], store))
-        return _guarded(from_json, text), len(text)
+        tree = self._tags.write(value, store)
+        # Without a tag, JSON data would be read by its annotation.
+        text = to_json({TAG: "json", "value": tree} if needed is Needs.NOTHING else tree)
+        return from_json(text), len(text)
 
     def _encode_plain(self, value: Any, needed: Needs) -> tuple[Any, int] | None:
         """None unless the value comes back unchanged, which also shows that it fits."""
@@ -243,20 +234,6 @@ class Codec:
             return False
         return self._is_json or needs(value) is Needs.NOTHING
 
-    def _read_tagged(self, tree: Any, at: HasBoard) -> Any:
-        try:
-            return _guarded(self._tags.read, tree, lambda node: arrays.read(node, _shelf(at)))
-        except Refused as error:
-            raise self._refusal(error) from None
-
-    def _adapter(self, config: ConfigDict) -> TypeAdapter[Any]:
-        if self._has_arrays:
-            config = config | ConfigDict(arbitrary_types_allowed=True)
-        # In a tuple, since pydantic takes no configuration for a bare model or dataclass.
-        adapter: TypeAdapter[Any] = TypeAdapter(tuple[self._annotation], config=config)  # type: ignore[name-defined]
-        adapter.rebuild()
-        return adapter
-
     def _invalid(self, error: ValidationError) -> InvalidInput:
         given = type(error.errors()[0]["input"])
         if any(k is not given and k.__name__ == given.__name__ for k in self._tags.classes):
@@ -266,45 +243,21 @@ class Codec:
             )
         return InvalidInput(f"{self._what} is not valid: {describe(error, skip=1)}")
 
-    def _refusal(self, error: Exception) -> InvalidInput:
-        reason = (
-            error if isinstance(error, Refused) else f"cannot be stored as JSON: {error!s:.300}"
-        )
-        return InvalidInput(f"{self._what} {reason}")
+    def _refuse(self, error: Exception) -> NoReturn:
+        """Tagged data meets the user's classes and other libraries, and may have been edited."""
+        if isinstance(error, SwarmError | OSError | MemoryError):
+            raise error
+        if isinstance(error, ValidationError):
+            error = Refused(f"is not valid: {describe(error)}")
+        reason = error if type(error) is Refused else f"cannot be stored or read: {error!r:.300}"
+        raise InvalidInput(f"{self._what} {reason}") from None
 
 
-UNTYPED = Codec(Any, "a value")
-
-
-def filled(data: Any, at: HasBoard, parts: list[tuple[Place, Any]]) -> Any:
-    """A copy of stored data, with each of these parts in its place."""
-    if side_files.is_reference(data):
-        data = side_files.whole(store_of(at.board), data)
-    root = from_json(to_json([data]))
-    for place, part in parts:
-        *path, last = [0, *place]
-        reduce(getitem, path, root)[last] = part
-    return root[0]
-
-
-def _shelf(at: HasBoard) -> arrays.Shelf:
-    return arrays.Shelf(
-        store=lambda: store_of(at.board),
-        encode=lambda part: UNTYPED._encode(part, at, None)[0],
-        decode=lambda data: UNTYPED.decode(data, at),
-    )
-
-
-def _guarded(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Tagged data meets the user's classes and other libraries, and may have been edited."""
-    try:
-        return function(*arguments)
-    except ValidationError as error:
-        raise Refused(f"is not valid: {describe(error)}") from None
-    except (Refused, SwarmError, OSError, MemoryError):
-        raise
-    except Exception as error:
-        raise Refused(f"cannot be stored or read: {error!r:.300}") from error
+def _adapter(annotation: Any, config: ConfigDict) -> TypeAdapter[Any]:
+    # In a tuple, since pydantic takes no configuration for a bare model or dataclass.
+    adapter: TypeAdapter[Any] = TypeAdapter(tuple[annotation], config=config)
+    adapter.rebuild()
+    return adapter
 
 
 def _scalars_in(annotation: Any) -> frozenset[type]:
@@ -313,17 +266,6 @@ def _scalars_in(annotation: Any) -> frozenset[type]:
     kinds = get_args(annotation) if is_union else [annotation]
     is_scalar = all(isinstance(kind, type) and kind in SCALARS for kind in kinds)
     return frozenset([*kinds, *([int] if float in kinds else [])] if is_scalar else ())
-
-
-def _stored(tree: Any, place: Place, store: Callable[[Place, Any], Any]) -> Any:
-    """The tree, with what `store` returns for each value that is stored apart."""
-    if type(tree) is Apart:
-        return store(place, tree.value)
-    if type(tree) is list:
-        return [_stored(item, [*place, at], store) for at, item in enumerate(tree)]
-    if type(tree) is dict:
-        return {key: _stored(item, [*place, key], store) for key, item in tree.items()}
-    return tree
 
 
 def _sorted_sets(value: Any, data: Any) -> Any:
@@ -340,3 +282,6 @@ def _sorted_sets(value: Any, data: Any) -> Any:
     if isinstance(value, Mapping) and len(value) == len(data):
         return dict(zip(data, map(_sorted_sets, value.values(), data.values()), strict=True))
     return {key: _sorted_sets(getattr(value, key, None), item) for key, item in data.items()}
+
+
+UNTYPED = Codec(Any, "a value")

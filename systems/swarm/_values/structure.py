@@ -7,13 +7,11 @@ from datetime import datetime
 from enum import IntEnum
 from functools import cached_property, lru_cache
 from math import isfinite
-from typing import Any, TypeVar, cast
+from typing import Any
 
 from pydantic import BaseModel
 
 from swarm._util.validation import MAX_DEPTH
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 TAG = "@python"  # the key by which stored data names a type that JSON lacks
 FILE = "$file"  # the key by which the board knows a side file
@@ -33,8 +31,8 @@ class Future:
 
     __slots__ = ()
 
-    def _source(self) -> dict[str, Any]:
-        """Its entry under `@results`, without `into`."""
+    def _source(self) -> tuple[dict[str, Any], list[str]]:
+        """Its entry under `@results` but for `into`, and the ids of the tasks to wait for."""
         raise NotImplementedError
 
 
@@ -47,14 +45,10 @@ class Needs(IntEnum):
     RESULTS = 3  # it holds a Future
 
 
-def _per_class(function: F) -> F:
-    return cast("F", lru_cache(1024)(function))
-
-
 _NOTHING, _TYPES = Needs.NOTHING, Needs.TYPES  # quicker to look up
 
 
-@_per_class
+@lru_cache(1024)
 def library_of(kind: Any) -> str | None:
     """Which of LIBRARIES a class is from, found without importing any."""
     library = str(kind.__module__).partition(".")[0]
@@ -68,7 +62,7 @@ def unsubscripted(kind: type) -> type:
 
 def attributes_of(value: Any) -> dict[str, Any]:
     """A dataclass's fields, and all else that was set on it except for cached properties."""
-    kind = type(value)
+    kind: Any = type(value)
     own = {name: getattr(value, name, None) for name in _field_names(kind)}
     for name, item in getattr(value, "__dict__", own).items():
         if name in own or name.startswith("__"):
@@ -78,6 +72,13 @@ def attributes_of(value: Any) -> dict[str, Any]:
     return own
 
 
+def is_stored_apart(value: Any) -> bool:
+    """Whether it is an array, a table, large bytes or a Future."""
+    kind: Any = type(value)
+    is_large = kind in (bytes, bytearray) and len(value) > INLINE_BYTES
+    return bool(is_large or library_of(kind) or isinstance(value, Future))
+
+
 def is_json_dict(value: dict[Any, Any]) -> bool:
     """Whether its keys can be stored as they are."""
     return _TEXT.issuperset(map(type, value)) and TAG not in value and FILE not in value
@@ -85,7 +86,7 @@ def is_json_dict(value: dict[Any, Any]) -> bool:
 
 def needs(value: Any, depth: int = 1) -> Needs:
     """Look through a value. Raises Refused for one that has no end."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind is list:
         most, inner = _NOTHING, value
     elif kind is dict and is_json_dict(value):
@@ -94,10 +95,8 @@ def needs(value: Any, depth: int = 1) -> Needs:
         most, inner = _TYPES, value
     elif kind in SCALARS:
         return _NOTHING if kind is not float or isfinite(value) else _TYPES
-    elif isinstance(value, Future):
-        return Needs.RESULTS
-    elif library_of(kind) or (kind in (bytes, bytearray) and len(value) > INLINE_BYTES):
-        return Needs.TAGS
+    elif is_stored_apart(value):
+        return Needs.RESULTS if isinstance(value, Future) else Needs.TAGS
     elif hasattr(kind, "__next__"):
         raise Refused(f"holds a {kind.__name__}, which can be read only once; use a list")
     elif (parts_of := _parts_getter(kind)) is None:
@@ -124,14 +123,13 @@ def difference(sent: Any, received: Any, types: bool = True) -> tuple[object, ob
         return None
     if type(sent) is range and type(received) is list and not types:  # for a Sequence
         sent = list(sent)
-    kind = type(sent)
+    kind: Any = type(sent)
     is_same_type = kind is type(received) or unsubscripted(kind) is unsubscripted(type(received))
     if not is_same_type and (types or not _are_alike(sent, received)):
         return sent, received
     if kind in SCALARS:
         is_widened = kind is int and type(received) is float and float(sent) == received
-        is_kept = sent == received or is_widened or _are_nan(sent, received)
-        return None if is_kept else (sent, received)
+        return None if is_widened or _are_equal(sent, received) else (sent, received)
     parts_of = _parts_getter(kind)
     if parts_of is _mapping_parts and not types:
         if sent.keys() != received.keys():
@@ -158,7 +156,7 @@ def difference(sent: Any, received: Any, types: bool = True) -> tuple[object, ob
     return None
 
 
-@_per_class
+@lru_cache(1024)
 def _parts_getter(kind: Any) -> Callable[[Any], list[Any]] | None:
     """How to list all that makes a value of this class what it is. None if it has no parts."""
     if issubclass(kind, list | tuple):
@@ -172,22 +170,18 @@ def _parts_getter(kind: Any) -> Callable[[Any], list[Any]] | None:
     if issubclass(kind, deque):
         return lambda value: [*value, value.maxlen]
     if issubclass(kind, datetime):
-        return _datetime_parts
+        # `==` ignores the zone, and is false across zones in an hour that the clocks repeat.
+        return lambda at: [at.isoformat(), getattr(at.tzinfo, "key", "") if at.tzinfo else at.fold]
     return None
 
 
-@_per_class
+@lru_cache(1024)
 def _field_names(kind: Any) -> list[str]:
     return [field.name for field in fields(kind)]
 
 
 def _dataclass_parts(value: Any) -> list[Any]:
     return list(attributes_of(value).values())
-
-
-def _datetime_parts(value: datetime) -> list[Any]:
-    """`==` ignores the zone, and is false across zones in an hour that the clocks repeat."""
-    return [value.isoformat(), getattr(value.tzinfo, "key", None) if value.tzinfo else value.fold]
 
 
 def _mapping_parts(value: Any) -> list[Any]:
@@ -205,18 +199,14 @@ def _are_alike(sent: Any, received: Any) -> bool:
         return type(received) in (list, tuple)
     if isinstance(sent, Mapping):
         return isinstance(received, Mapping)
-    return _parts_getter(type(sent)) is None and _parts_getter(type(received)) is None
+    return not any(map(_parts_getter, map(type, (sent, received))))
 
 
 def _are_equal(sent: Any, received: Any) -> bool:
     try:
-        if sent == received or _are_nan(sent, received):
+        if sent == received or (sent != sent and received != received):  # NaN equals nothing
             return True
     except (ValueError, TypeError):  # the comparison of an array is neither true nor false
         return False
     has_equality = any("__eq__" in vars(base) for base in type(sent).__mro__[:-1])
     return not has_equality and type(sent) is type(received)  # such an object equals no copy
-
-
-def _are_nan(sent: Any, received: Any) -> bool:
-    return bool(sent != sent and received != received)

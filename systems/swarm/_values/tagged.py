@@ -5,16 +5,16 @@ or called because stored data names it.
 """
 
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
 from functools import lru_cache
-from math import isfinite, prod
+from math import isfinite
 from pathlib import PosixPath, PurePosixPath
-from typing import Any, NamedTuple, get_args, get_origin, get_type_hints, is_typeddict
+from typing import Any, get_args, get_origin, get_type_hints, is_typeddict
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -22,16 +22,17 @@ from pydantic import BaseModel, ConfigDict, RootModel, TypeAdapter
 from pydantic_core import to_json
 
 from swarm._values.structure import (
-    INLINE_BYTES,
     SCALARS,
     TAG,
-    Future,
     Refused,
     attributes_of,
+    difference,
     is_json_dict,
-    library_of,
+    is_stored_apart,
     unsubscripted,
 )
+
+Node = dict[str, Any]  # tagged data for what is stored apart. Its type has a dot: `numpy.ndarray`
 
 JSON_CONFIG = ConfigDict(
     ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="strings"
@@ -42,45 +43,48 @@ _MAPPINGS = (dict, OrderedDict, Counter, defaultdict)
 _LEAVES = (bytearray, range, float, complex, bytes, Decimal, UUID, PosixPath, PurePosixPath)
 _TIMES = (datetime, date, time, timedelta)
 _STANDARD = {kind.__name__: kind for kind in (*_COLLECTIONS, *_MAPPINGS, *_LEAVES, *_TIMES)}
-_BESIDE_VALUE = {TAG, "value", "zone", "fold", "maxlen", "unit", "dtype"}
+_BESIDE_VALUE = {TAG, "value", "zone", "fold", "maxlen"}
 _FACTORIES = {kind.__name__: kind for kind in (list, set, dict, int, float, str)}
 
 
-class Apart(NamedTuple):
-    """In a tree, a value that is stored in another way: an array, large bytes, or a result."""
-
-    value: Any
-
-
 class Tags:
-    """Turns values into trees of tagged data and back. It knows the classes of one annotation."""
+    """Turns values into tagged data and back. It knows the classes of one annotation."""
 
     def __init__(self, annotation: Any) -> None:
         self.classes = _classes_in(annotation, set())
         self._by_name = _STANDARD | {kind.__name__: kind for kind in self.classes}
 
-    def write(self, value: Any) -> Any:
-        """A tree of JSON data and of `Apart`. Raises Refused."""
-        kind = type(value)
-        if kind in SCALARS and (kind is not float or isfinite(value)):
-            return value
-        if kind is list:
-            return list(map(self.write, value))
-        if kind is dict and is_json_dict(value):
-            return {key: self.write(item) for key, item in value.items()}
-        is_large = kind in (bytes, bytearray) and len(value) > INLINE_BYTES
-        if is_large or library_of(kind) or isinstance(value, Future):
-            return Apart(value)
-        if self._by_name.get(kind.__name__) is not kind:
-            kind = self._named_twin(kind)
-        return {TAG: kind.__name__, **self._content(kind, value)}
+    def write(self, value: Any, store: Callable[[Any], Node]) -> Any:
+        """`store` takes what is stored apart. Raises Refused unless the rest reads back equal."""
+        apart: dict[int, Any] = {}  # by the id of its node
 
-    def read(self, tree: Any, load: Callable[[dict[str, Any]], Any]) -> Any:
+        def write(part: Any) -> Any:
+            kind = type(part)
+            if kind in SCALARS and (kind is not float or isfinite(part)):
+                return part
+            if kind is list:
+                return list(map(write, part))
+            if kind is dict and is_json_dict(part):
+                return {key: write(item) for key, item in part.items()}
+            if is_stored_apart(part):
+                apart[id(node := store(part))] = part
+                return node
+            kind = self._named(kind)
+            return {TAG: kind.__name__, **_content(kind, part, write)}
+
+        tree = write(value)
+        if change := difference(value, self.read(tree, lambda node: apart[id(node)])):
+            raise Refused(
+                f"would not survive JSON: {change[0]!r:.80} would come back as {change[1]!r:.80}"
+            )
+        return tree
+
+    def read(self, tree: Any, load: Callable[[Node], Any]) -> Any:
         """The value that `write` was given. `load` reads what was stored apart."""
         if type(tree) is list:
             return [each if type(each) in SCALARS else self.read(each, load) for each in tree]
         if type(tree) is not dict:
-            return tree.value if type(tree) is Apart else tree
+            return tree
         name = tree.get(TAG)
         if name is not None and "." in name:
             return load(tree)
@@ -93,8 +97,10 @@ class Tags:
             raise Refused(f"was stored as a {name!s:.80}, which its annotation does not name")
         return _build(self._by_name[name], content)
 
-    def _named_twin(self, kind: type) -> type:
-        """The annotation's `Page[int]` for a `Page`, or the reverse."""
+    def _named(self, kind: type) -> type:
+        """The class as the annotation names it, which for a `Page` may be `Page[int]`."""
+        if self._by_name.get(kind.__name__) is kind:
+            return kind
         for twin in self._by_name.values():
             if unsubscripted(twin) is unsubscripted(kind):
                 return twin
@@ -103,77 +109,55 @@ class Tags:
             "exact type if pydantic supports that, or else pass a path or a name instead"
         )
 
-    def _content(self, kind: type, value: Any) -> dict[str, Any]:
-        if (named := _fields_of(value)) is not None:
-            return {name: self.write(item) for name, item in named}
-        if isinstance(value, Enum):
-            return {"value": self.write(value.value)}
-        if kind in _COLLECTIONS:
-            items = list(map(self.write, value))
-            if kind is deque:
-                return {"value": items, "maxlen": value.maxlen}
-            return {"value": items if kind is tuple else sorted(items, key=repr)}
-        if kind in _MAPPINGS:
-            pairs = [[self.write(key), self.write(item)] for key, item in value.items()]
-            factory = getattr(value, "default_factory", None)
-            is_known = factory in _FACTORIES.values()
-            return {"value": pairs} | (
-                {"default": factory.__name__} if factory and is_known else {}
-            )
-        if kind is range:
-            return {"value": [value.start, value.stop, value.step]}
-        if kind is bytearray:
-            return {"value": self.write(bytes(value))}
-        content = {"value": _leaf(kind).dump_python((value,), mode="json")[0]}
-        if kind is float:
-            content = {"value": repr(value)}
-        if kind is datetime and isinstance(value.tzinfo, ZoneInfo):
-            content["zone"] = value.tzinfo.key
-        elif kind is datetime and value.fold:
-            content["fold"] = 1
-        return content
-
 
 def untagged(data: Any) -> Any:
     """Stored data without its types, for a table. An array that has a file keeps its node."""
     match data:
         case list():
             return list(map(untagged, data))
-        case {"@python": str(name), "value": list(pairs)} if _STANDARD.get(name) in _MAPPINGS:
-            return {str(untagged(key)): untagged(item) for key, item in filter(_is_pair, pairs)}
+        case {"@python": str(name), "value": list(items)} if _STANDARD.get(name) in _MAPPINGS:
+            pairs = (each for each in items if isinstance(each, list) and len(each) == 2)
+            return {str(untagged(key)): untagged(item) for key, item in pairs}
         case {"@python": str(), "value": value} if data.keys() <= _BESIDE_VALUE:
             return untagged(value)
-        case {"@python": "numpy.ndarray", "shape": list(shape), "value": value}:
-            return _nested(untagged(value), shape)
         case {"@python": str(name)} if "." in name:
-            return data
+            return untagged(data["value"]) if "value" in data else data
         case dict():
             return {key: untagged(item) for key, item in data.items() if key != TAG}
     return data
 
 
-def _nested(items: Any, shape: list[int]) -> Any:
-    """The items of an array, in a list for each row."""
-    if not (isinstance(items, list) and items and len(items) == prod(shape)):
-        return items
-    for width in reversed(shape):
-        items = [items[at : at + width] for at in range(0, len(items), width)]
-    return items[0]
-
-
-def _fields_of(value: Any) -> Iterable[tuple[str, Any]] | None:
+def _content(kind: type, value: Any, write: Callable[[Any], Any]) -> dict[str, Any]:
     if isinstance(value, BaseModel):  # an excluded field may be a secret, and is never stored
         hidden = {name for name, field in type(value).__pydantic_fields__.items() if field.exclude}
-        return [(name, item) for name, item in BaseModel.__iter__(value) if name not in hidden]
+        return {name: write(item) for name, item in BaseModel.__iter__(value) if name not in hidden}
     if is_dataclass(value):
-        return attributes_of(value).items()
+        return {name: write(item) for name, item in attributes_of(value).items()}
     if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return zip(value._fields, value, strict=True)
-    return None
-
-
-def _is_pair(data: Any) -> bool:
-    return isinstance(data, list) and len(data) == 2
+        return dict(zip(value._fields, map(write, value), strict=True))
+    if isinstance(value, Enum):
+        return {"value": write(value.value)}
+    if kind is deque:
+        return {"value": list(map(write, value)), "maxlen": value.maxlen}
+    if kind in _COLLECTIONS:
+        items = list(map(write, value))
+        return {"value": items if kind is tuple else sorted(items, key=repr)}
+    content: dict[str, Any]
+    if kind in _MAPPINGS:
+        content = {"value": [[write(key), write(item)] for key, item in value.items()]}
+        if kind is defaultdict and value.default_factory in _FACTORIES.values():
+            content["default"] = value.default_factory.__name__
+        return content
+    if kind is range:
+        return {"value": [value.start, value.stop, value.step]}
+    if kind in (bytearray, float):
+        return {"value": repr(value) if kind is float else write(bytes(value))}
+    content = {"value": _leaf(kind).dump_python((value,), mode="json")[0]}
+    if kind is datetime and isinstance(value.tzinfo, ZoneInfo):
+        content["zone"] = value.tzinfo.key
+    elif kind is datetime and value.fold:
+        content["fold"] = 1
+    return content
 
 
 def _build(kind: Any, content: dict[str, Any]) -> Any:

@@ -3,8 +3,7 @@
 from swarm.app.application import App
 from swarm.app.errors import StaleResults, TaskCancelled, TaskFailed, TaskStuck
 from swarm.app.function import TaskFunction
-from swarm.app.handle import Handle
-from swarm.app.job import Completions, Job
+from swarm.app.handles import Completions, Handle, Job
 from swarm.task import TaskOptions
 
 __all__ = [

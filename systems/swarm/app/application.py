@@ -16,18 +16,17 @@ from swarm._operations import jobs
 from swarm._rules import chunks
 from swarm._rules.transitions import DEFAULT_CLAIM_TIMEOUT
 from swarm._util.validation import Duration, check_name, names
-from swarm.app import draining, programs, steps
+from swarm.app import programs, steps
 from swarm.app.changes import source
 from swarm.app.changes.rebinding import Constants
 from swarm.app.changes.rules import OnChange
 from swarm.app.declaring import Declarer
 from swarm.app.function import TaskFunction
-from swarm.app.handle import Handle
-from swarm.app.job import Job
+from swarm.app.handles import Handle, Job, found_by_id
 from swarm.app.mapped import Mapped
 from swarm.app.signature import Signature
 from swarm.app.unnamed import Ties
-from swarm.app.waiting import say
+from swarm.app.waiting import say, until_drained
 from swarm.errors import InvalidInput, InvalidState, NotFound
 from swarm.task import Task, TaskOptions
 from swarm.task_board import TaskBoard, store_of
@@ -38,6 +37,17 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+
+class _Options(TaskOptions, total=False):
+    task_type: str | None
+    on_change: OnChange
+
+
+class _TimedOptions(_Options, total=False):
+    cron: str | None
+    every: Duration | None
+    timezone: str | None
 
 
 class _Decorator(Protocol):
@@ -130,26 +140,10 @@ class App:
     def task(self, function: Callable[P, R], /) -> TaskFunction[P, R, R]: ...
     @overload
     def task(
-        self,
-        /,
-        *,
-        batch: int,
-        task_type: str | None = None,
-        on_change: OnChange = "stop",
-        **options: Unpack[TaskOptions],
+        self, /, *, batch: int, **options: Unpack[_Options]
     ) -> Callable[[Callable[..., Any]], TaskFunction[..., Any, Any]]: ...
     @overload
-    def task(
-        self,
-        /,
-        *,
-        task_type: str | None = None,
-        cron: str | None = None,
-        every: Duration | None = None,
-        timezone: str | None = None,
-        on_change: OnChange = "stop",
-        **options: Unpack[TaskOptions],
-    ) -> _Decorator: ...
+    def task(self, /, **options: Unpack[_TimedOptions]) -> _Decorator: ...
     def task(
         self,
         function: Any = None,
@@ -179,18 +173,12 @@ class App:
         timing = {name: value for name, value in timing.items() if value is not None}
 
         def register(function: Callable[..., Any]) -> TaskFunction[..., Any, Any]:
-            name = self._check_task_type(function, task_type)
-            registered = self._functions[name] = TaskFunction(
-                self,
-                function,
-                name,
-                options,
-                is_shared=task_type is not None,
-                on_change=on_change,
-                batch=batch,
+            name, is_shared = self._check_task_type(function, task_type), task_type is not None
+            self._functions[name] = TaskFunction(
+                self, function, name, options, is_shared, on_change, batch
             )
             self._declarer.timings[name] = timing
-            return registered
+            return self._functions[name]
 
         return register if function is None else register(function)
 
@@ -218,13 +206,8 @@ class App:
 
     def handle(self, task_id: str) -> Handle[Any]:
         """The handle of a task that any process has submitted. Raises NotFound."""
-        try:
-            return Handle(self, Handle[Any](self, task_id).task.task_id)
-        except NotFound:
-            for name in store_of(self.board).read(lambda view: jobs.with_chunks_of(view, task_id)):
-                if task_id in (job := self.job(name))._map.carriers.posted_in:
-                    return job._handle(task_id)
-            raise
+        mapped = Mapped()
+        return Handle(self, found_by_id(self, mapped, task_id).task.task_id, mapped)
 
     def job(self, name: str) -> Job[Any]:
         """All the tasks that any call has posted under this name, oldest first.
@@ -238,10 +221,10 @@ class App:
                 mapped.carriers.posted_in |= dict.fromkeys(chunks.places_of(task), task.task_id)
             else:
                 in_order[task.task_id] = None
-        task_ids = list(in_order)
-        if not task_ids and not store_of(self.board).read(lambda view: jobs.is_known(view, name)):
+        mapped.task_ids = list(in_order)
+        if not in_order and not store_of(self.board).read(lambda view: jobs.is_known(view, name)):
             raise NotFound(f"no job is named {name!r:.220}; names are exact, and case matters")
-        return Job(self, name, task_ids, mapped)
+        return Job(self, name, mapped)
 
     def handlers(self) -> dict[str, Callable[[Task], Any]]:
         """The functions as handlers for a `Worker`, a `SwarmAgent` or `run_inline`.
@@ -287,7 +270,7 @@ class App:
             yield
             if drain:
                 types, labels = options.get("types") or handlers, options.get("labels")
-                draining.wait(self, worker.agent_id, types, labels)
+                until_drained(self.board, worker.agent_id, types, labels, self._check_workers)
 
     @contextmanager
     def _moved_to(self, board: TaskBoard) -> Iterator[None]:

@@ -39,13 +39,7 @@ class TaskFailed(SwarmError):
     @classmethod
     def __get_pydantic_core_schema__(cls, *_: object) -> core_schema.CoreSchema:
         """Lets a parameter be annotated `Result | TaskFailed`."""
-
-        def check(value: object) -> object:
-            if not isinstance(value, cls):
-                raise ValueError(f"not a {cls.__name__}")
-            return value
-
-        return core_schema.no_info_plain_validator_function(check)
+        return core_schema.is_instance_schema(cls)
 
 
 class TaskCancelled(TaskFailed):

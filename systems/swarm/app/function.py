@@ -1,21 +1,12 @@
 """A function that an app has registered: called directly, submitted, or mapped over inputs."""
 
 import reprlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from copy import copy
 from functools import cached_property, partial, update_wrapper
 from itertools import repeat
 from pathlib import Path
-from typing import (
-    Any,
-    Generic,
-    ParamSpec,
-    Protocol,
-    Self,
-    TypeVar,
-    Unpack,
-    overload,
-)
+from typing import Any, Generic, ParamSpec, Protocol, Self, TypedDict, TypeVar, Unpack, overload
 
 from pydantic import ValidationError
 
@@ -24,18 +15,17 @@ from swarm._execution.replay import current_scope
 from swarm._operations import jobs
 from swarm._util.validation import check_name, describe
 from swarm._values.codec import HasBoard, Unchanging
-from swarm.app import mapping, programs, subtasks
+from swarm.app import mapping, programs, steps
 from swarm.app.changes import code
 from swarm.app.changes.rebinding import Constants
 from swarm.app.changes.rules import OnChange, check_policy
-from swarm.app.chunking import batches, packing
-from swarm.app.handle import Handle
+from swarm.app.chunking import packing
+from swarm.app.handles import Handle, Job
 from swarm.app.host import Host
-from swarm.app.job import Job
 from swarm.app.mapped import Mapped
 from swarm.app.programs import Program
 from swarm.app.serving import Server
-from swarm.app.signature import Signature
+from swarm.app.signature import RESULTS, Signature
 from swarm.app.unnamed import Tie
 from swarm.errors import InvalidInput
 from swarm.task import Task, TaskOptions, new_id
@@ -47,8 +37,18 @@ R = TypeVar("R")
 A = TypeVar("A")
 A_contra = TypeVar("A_contra", contravariant=True)
 
+_Inputs = Iterable[Any]
 # An argument that stands for other tasks' results.
 Pending = Handle[Any] | Job[Any] | list[Handle[Any]] | list[Job[Any]] | dict[str, Handle[Any]]
+
+
+class _MapOptions(TypedDict, total=False):
+    job: str | None
+    chunk: int | None
+    on_change: OnChange | None
+    rerun: bool
+    retry_failed: bool
+    cancel_dropped: bool
 
 
 class _TakesOne(Protocol[A_contra]):
@@ -64,7 +64,6 @@ class TaskFunction(Generic[P, Returned, R]):
         function: Callable[P, Returned],
         task_type: str,
         options: TaskOptions,
-        *,
         is_shared: bool,
         on_change: OnChange,
         batch: int | None,
@@ -109,41 +108,26 @@ class TaskFunction(Generic[P, Returned, R]):
         """
         if self._constants:
             self._constants.check()
-        board, task = self._app.board, self._task(args, kwargs)
+        board, task = self._app.board, self.as_task(*args, **kwargs)
         if scope := current_scope():
-            return Handle(self._app, subtasks.submit(scope, board, task, self._signature))
+            return Handle(self._app, steps.submit(scope, board, task, self._signature))
         return Handle(self._app, board.post(task))
 
     def as_task(self, /, *args: P.args, **kwargs: P.kwargs) -> Task:
         """The task that `submit` would post, for a follow-up, a schedule or a batch."""
-        return self._task(args, kwargs)
+        arguments = self._signature.bind(args, kwargs)
+        return self._build(*self._signature.encode(arguments, self._app))
 
     @overload
     def map(
         self: _TakesOne[A],
         inputs: Iterable[A] | Iterable[Handle[A]],
         /,
-        *,
-        job: str | None = None,
-        chunk: int | None = None,
-        on_change: OnChange | None = None,
-        rerun: bool = False,
-        retry_failed: bool = False,
-        cancel_dropped: bool = False,
+        **options: Unpack[_MapOptions],
     ) -> Job[R]: ...
     @overload
     def map(
-        self,
-        first: Iterable[Any],
-        second: Iterable[Any],
-        /,
-        *more: Iterable[Any],
-        job: str | None = None,
-        chunk: int | None = None,
-        on_change: OnChange | None = None,
-        rerun: bool = False,
-        retry_failed: bool = False,
-        cancel_dropped: bool = False,
+        self, a: _Inputs, b: _Inputs, /, *more: _Inputs, **options: Unpack[_MapOptions]
     ) -> Job[R]: ...
     def map(
         self: Any,
@@ -187,7 +171,7 @@ class TaskFunction(Generic[P, Returned, R]):
             return self._map_once(encoded(lambda _: ""), size)  # type: ignore[no-any-return]
         name = check_name(job, "a job's name")
         programs.claim_job(self._app.board, name, self.task_type, self._type_on_board())
-        if subtasks.is_repeat(self._app.board, self.task_type, name):
+        if steps.is_repeat(self._app.board, self.task_type, name):
             rerun = retry_failed = False
         signature, app, id_of = self._signature, self._app, mapping.ids_in(name, self.task_type)
 
@@ -207,13 +191,13 @@ class TaskFunction(Generic[P, Returned, R]):
             retry_failed=retry_failed,
             cancel_dropped=cancel_dropped,
         )
-        subtasks.adopt(name, mapped)
+        steps.adopt(name, mapped)
         return self._job(name, mapped, size)  # type: ignore[no-any-return]
 
     def _map_once(self, encoded: Iterator[packing.Call], size: int) -> Job[R]:
         board = self._app.board
         if scope := current_scope():  # such a map outlives the process that ran it
-            return self._job(*subtasks.map_once(scope, board, encoded, self._signature, size), size)
+            return self._job(*steps.map_once(scope, board, encoded, self._signature, size), size)
         name = f"{mapping.stem(self.task_type)}-{new_id()}"
         mapped = Mapped(tie=(tie := Tie(board, name)))
         jobs.cancel_unattended(store_of(board))
@@ -227,34 +211,28 @@ class TaskFunction(Generic[P, Returned, R]):
 
     def _job(self, name: str, mapped: Mapped, size: int) -> Job[R]:
         mapped.could_chunk = size == 1 and packing.allows_chunks(self._options)
-        return Job(self._app, name, mapped.task_ids, mapped)
+        return Job(self._app, name, mapped)
 
     def _encoded(
         self, calls: Iterable[tuple[Any, ...]], at: HasBoard, id_of: Callable[[dict[str, Any]], str]
     ) -> Iterator[packing.Call]:
         """Neighbours that take the same results have one template. An error names its input."""
-        encode, last_taken = self._signature.encode, list[str]()
+        bind, encode, last_taken = self._signature.bind, self._signature.encode, None
         template = self._build({}, [])
         for index, args in enumerate(calls):
             try:
-                payload, taken = encode(args, {}, at)
+                payload, depends_on = encode(bind(args, {}), at)
             except InvalidInput as error:
                 shown = reprlib.repr(args[0] if len(args) == 1 else args)
                 raise InvalidInput(f"the input at index {index}, {shown}: {error}") from None
-            if taken != last_taken:
-                template, last_taken = self._build({}, taken), taken
+            if (taken := payload.get(RESULTS)) != last_taken:
+                template, last_taken = self._build({}, depends_on), taken
             yield id_of(payload), payload, template
-
-    def _task(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Task:
-        return self._build(*self._signature.encode(args, kwargs, self._app))
 
     def _build(self, payload: dict[str, Any], depends_on: list[str]) -> Task:
         fields = dict(self._options)
         if depends_on:
-            fields["depends_on"] = [
-                *packing.carriers_of(self._app.board, depends_on),
-                *fields.get("depends_on", ()),
-            ]
+            fields["depends_on"] = [*dict.fromkeys(depends_on), *fields.get("depends_on", ())]
         return Task(task_type=self._type_on_board(), payload=payload, **fields)
 
     def _type_on_board(self) -> str:
@@ -271,8 +249,7 @@ class TaskFunction(Generic[P, Returned, R]):
     @cached_property
     def _signature(self) -> Signature:
         """Built at first use, so that the module has had time to define the annotated types."""
-        function, name = self._function, self.task_type
-        return Signature(batches.of_one_input(function, name) if self._batch else function, name)
+        return Signature(self._function, self.task_type, is_batch=bool(self._batch))
 
     def _handler(self) -> Callable[[Task], Any]:
         """The function as a worker calls it. Raises InvalidInput if it cannot be served."""

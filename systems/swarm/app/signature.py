@@ -4,44 +4,45 @@ An argument that is another task's result is null in the payload, and listed und
 
     {"summaries": null, "@results": [{"into": ["summaries"], "tasks": ["scan-1", "scan-2"]}]}
 
-`into` is the path to its place. `tasks` stands for a list of results, and `task` for one. An entry
-for a place inside an argument has `"tagged": true`, unless format 2 stored it.
+`tasks` stands for a list of results, and `task` for one. A result inside an argument is stored as
+its index among that argument's entries. Format 2 had null there too, and the path to it in `into`.
 """
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from typing import Any, NamedTuple, get_type_hints
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
+from copy import deepcopy
+from functools import partial, reduce
+from operator import getitem
+from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
 
 from pydantic_core import to_json
 
-from swarm._values.codec import Codec, HasBoard, Place, filled
+from swarm._values.codec import Codec, HasBoard
 from swarm._values.structure import SCALARS, Future
 from swarm.errors import InvalidInput
 
 RESULTS = "@results"  # no parameter can have this name
 
-_Parameter = inspect.Parameter
-
-
-class Arguments(NamedTuple):
-    payload: dict[str, Any]
-    depends_on: list[str]
+_Entry = dict[str, Any]  # under RESULTS
 
 
 class Signature:
     """Converts a function's arguments and result to JSON data and back.
 
+    With `is_batch` the function takes and returns lists, and this converts their single items.
     Raises InvalidInput for a function whose arguments or result cannot be stored.
     """
 
-    def __init__(self, function: Callable[..., Any], name: str) -> None:
+    def __init__(self, function: Callable[..., Any], name: str, is_batch: bool = False) -> None:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise InvalidInput(f"{name} is a generator, and a task has one result; return a list")
         self._name, self._signature = name, inspect.signature(function)
-        hints = hints_of(function, name)
+        hints, parameters = _hints_of(function, name), self._signature.parameters
+        if is_batch:
+            _check_batch(parameters.values(), hints, name)
+            hints = {key: _item_type(hint) or Any for key, hint in hints.items()}
         self.hints = list(hints.values())
-        parameters = self._signature.parameters
         self._codecs = {
             key: Codec(_type_of(parameter, hints.get(key, Any)), f"the argument {key} of {name}")
             for key, parameter in parameters.items()
@@ -50,15 +51,66 @@ class Signature:
         # `Signature.bind` costs more than all else here, and most calls can do without it.
         self._are_named = all(p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters.values())
 
-    def encode(
-        self, args: Sequence[object], kwargs: Mapping[str, object], at: HasBoard
-    ) -> Arguments:
-        return self._encode(self._bind(args, kwargs), at)
+    def bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Mapping[str, object]:
+        """A call's arguments by the names of their parameters."""
+        if self._are_named and not kwargs and len(args) == len(self._codecs):
+            return dict(zip(self._codecs, args, strict=True))
+        try:
+            return self._signature.bind(*args, **kwargs).arguments
+        except TypeError as error:
+            raise InvalidInput(f"{self._name}{self._signature}: {error}") from None
 
-    def encode_named(self, arguments: Mapping[str, object], at: HasBoard) -> Arguments:
-        """As `encode`, for arguments by the names of their parameters."""
-        self._check_names(arguments)
-        return self._encode(arguments, at)
+    def arrange(self, arguments: dict[str, Any]) -> tuple[Sequence[Any], Mapping[str, Any]]:
+        """The reverse of `bind`."""
+        if self._are_named and len(arguments) == len(self._codecs):
+            return (), arguments
+        bound = self._signature.bind_partial()
+        bound.arguments.update(arguments)
+        bound.apply_defaults()
+        if missing := self._codecs.keys() - bound.arguments.keys():
+            raise InvalidInput(f"{self._name} needs the argument {min(missing)!r}")
+        return bound.args, bound.kwargs
+
+    def encode(
+        self, arguments: Mapping[str, object], at: HasBoard
+    ) -> tuple[dict[str, Any], list[str]]:
+        """The payload for what `bind` gave, and the ids of the tasks that the call waits for."""
+        payload: dict[str, Any] = {}
+        entries: list[_Entry] = []
+        depends_on: list[str] = []
+        futures: list[Future]
+        for key, value in arguments.items():
+            codec, futures = self._codec(key), []
+            if isinstance(value, Future):
+                payload[key], futures = None, [value]
+            else:
+                payload[key] = codec.encode(value, at, futures)
+            for future in futures:
+                entry, task_ids = future._source()
+                entries.append({"into": [key], **entry})
+                depends_on += task_ids
+        return payload | {RESULTS: entries} if entries else payload, depends_on
+
+    def decode(
+        self,
+        payload: dict[str, Any],
+        result_of: Callable[[str], Any],
+        at: HasBoard,
+        validate: bool = True,
+    ) -> dict[str, Any]:
+        """The arguments by name. `result_of` gives the result of a task that the call waits for.
+
+        Without `validate`, what it gives need not fit the annotations.
+        """
+        if RESULTS not in payload:
+            return {key: self._codec(key).decode(data, at) for key, data in payload.items()}
+
+        def fill(entry: _Entry) -> Any:
+            if "task" in entry:
+                return result_of(entry["task"])
+            return list(map(result_of, entry["tasks"]))
+
+        return self._filled(payload, fill, at, validate)
 
     def identity(self, payload: dict[str, Any]) -> dict[str, Any]:
         """JSON data that is equal for equal arguments, in any process, even with sorted keys."""
@@ -82,96 +134,69 @@ class Signature:
         except InvalidInput:
             return False
 
-    def decode(
-        self,
-        payload: dict[str, Any],
-        result_of: Callable[[str], Any],
-        at: HasBoard,
-        validate: bool = True,
+    def _codec(self, key: str) -> Codec:
+        if key not in self._codecs:
+            raise InvalidInput(f"{self._name} has no parameter {key!r}")
+        return self._codecs[key]
+
+    def _filled(
+        self, payload: dict[str, Any], fill: Callable[[_Entry], Any], at: HasBoard, validate: bool
     ) -> dict[str, Any]:
-        """The arguments by name. `result_of` gives the result of a task that the call waits for.
-
-        Without `validate`, what it gives need not fit the annotations.
-        """
-        data = dict(payload)
-        sources = _by_argument(data.pop(RESULTS, ()))
-        self._check_names(data)
-        arguments = {}
-        for key, item in data.items():
-            codec = self._codecs[key]
-            if key not in sources:
-                arguments[key] = codec.decode(item, at)
-                continue
-            results = [(each["into"][1:], _results(each, result_of)) for each in sources[key]]
-            if _is_of_format_2(sources[key]):
-                value = filled(item, at, results)
-                arguments[key] = codec.convert(value) if validate else value
-            else:
-                arguments[key] = codec.decode_with(item, at, results)
+        arguments, by_argument = dict(payload), defaultdict[str, list[_Entry]](list)
+        for entry in arguments.pop(RESULTS, ()):
+            by_argument[entry["into"][0]].append(entry)
+        for key, data in arguments.items():
+            codec, entries = self._codec(key), by_argument[key]
+            results = list(map(fill, entries))
+            if not entries:
+                arguments[key] = codec.decode(data, at)
+            elif len(entries[0]["into"]) == 1:
+                value = results[0] if data is None else codec.decode_with(data, at, results)
                 if validate:
-                    codec.check(arguments[key])
+                    codec.check(value)
+                arguments[key] = value
+            else:  # from format 2
+                value = deepcopy(data)
+                for entry, result in zip(entries, results, strict=True):
+                    _, *path, last = entry["into"]
+                    reduce(getitem, path, value)[last] = result
+                arguments[key] = codec.convert(value) if validate else value
         return arguments
-
-    def arrange(self, arguments: dict[str, Any]) -> tuple[Sequence[Any], Mapping[str, Any]]:
-        """What `decode` gave, as the positional and keyword arguments of a call."""
-        if self._are_named and len(arguments) == len(self._codecs):
-            return (), arguments
-        bound = self._signature.bind_partial()
-        bound.arguments.update(arguments)
-        bound.apply_defaults()
-        if missing := self._codecs.keys() - bound.arguments.keys():
-            raise InvalidInput(f"{self._name} needs the argument {min(missing)!r}")
-        return bound.args, bound.kwargs
-
-    def _check_names(self, arguments: Mapping[str, object]) -> None:
-        if unknown := arguments.keys() - self._codecs.keys():
-            raise InvalidInput(f"{self._name} has no parameter {min(unknown)!r}")
-
-    def _bind(self, args: Sequence[object], kwargs: Mapping[str, object]) -> Mapping[str, object]:
-        if self._are_named and not kwargs and len(args) == len(self._codecs):
-            return dict(zip(self._codecs, args, strict=True))
-        try:
-            return self._signature.bind(*args, **kwargs).arguments
-        except TypeError as error:
-            raise InvalidInput(f"{self._name}{self._signature}: {error}") from None
-
-    def _encode(self, arguments: Mapping[str, object], at: HasBoard) -> Arguments:
-        payload: dict[str, Any] = {}
-        sources: list[dict[str, Any]] = []
-        futures: list[tuple[Place, Future]] = []
-        for key, value in arguments.items():
-            payload[key] = self._codecs[key].encode(value, at, futures)
-            if futures:
-                for place, future in futures:
-                    mark = {"tagged": True} if place else {}
-                    sources.append({"into": [key, *place], **future._source(), **mark})
-                futures.clear()
-        if not sources:
-            return Arguments(payload, [])
-        task_ids = (each for s in sources for each in ([s["task"]] if "task" in s else s["tasks"]))
-        return Arguments(payload | {RESULTS: sources}, list(dict.fromkeys(task_ids)))
 
     def _as_in_format_2(self, payload: dict[str, Any], at: HasBoard) -> dict[str, Any]:
         """Format 2 stored each argument as pydantic converted it, with no tags."""
-        former, entries = dict(payload), list[dict[str, Any]]()
-        sources = _by_argument(former.pop(RESULTS, ()))
-        self._check_names(former)
-        for key, data in former.items():
-            codec = self._codecs[key]
-            if key not in sources:
-                former[key] = codec.as_in_format_2(codec.decode(data, at), has_futures=False)
-            elif _is_of_format_2(sources[key]):
-                entries += sources[key]
-            else:
-                gaps = [(each["into"][1:], _Gap(each)) for each in sources[key]]
-                value = _without_gaps(codec.decode_with(data, at, gaps), [key], entries)
-                former[key] = codec.as_in_format_2(value, has_futures=True)
+        former: dict[str, Any] = {}
+        entries: list[_Entry] = []
+        for key, value in self._filled(payload, _Gap, at, validate=False).items():
+            count, rest = len(entries), _without_gaps(value, [key], entries)
+            has_gaps = len(entries) > count
+            former[key] = self._codecs[key].as_in_format_2(rest if has_gaps else value, has_gaps)
         return former | {RESULTS: entries} if entries else former
 
 
-def hints_of(function: Callable[..., Any], name: str) -> dict[str, Any]:
+def parted(returned: Any, count: int) -> list[Any]:
+    """A result for each of `count` inputs. An array is parted into its rows.
+
+    A tuple is refused: it is how a function returns columns, such as labels and scores.
+    """
+    is_in_order = not (
+        isinstance(returned, str | bytes | tuple | Mapping | Set) or hasattr(returned, "columns")
+    )
+    results = list(returned) if is_in_order and isinstance(returned, Iterable) else None
+    if results is None or len(results) != count:
+        what = f"a {type(returned).__name__}" if results is None else f"{len(results):,} results"
+        raise InvalidInput(
+            f"a batch of {count:,} gave {what}; return a list or an array, with one for each input"
+        )
+    return results
+
+
+def _hints_of(function: Any, name: str) -> dict[str, Any]:
+    while isinstance(function, partial):
+        function = function.func
     try:
-        return get_type_hints(_annotated(function), include_extras=True)
+        annotated = function if inspect.isroutine(function) else type(function).__call__
+        return get_type_hints(annotated, include_extras=True)
     except (NameError, AttributeError, TypeError) as error:
         raise InvalidInput(
             f"the annotations of {name} cannot be read ({error}); import or define its types "
@@ -179,17 +204,28 @@ def hints_of(function: Callable[..., Any], name: str) -> dict[str, Any]:
         ) from None
 
 
-def _annotated(function: Any) -> Any:
-    """The object that holds a callable's annotations."""
-    while isinstance(function, partial):
-        function = function.func
-    return function if inspect.isroutine(function) else type(function).__call__
-
-
-def _type_of(parameter: _Parameter, hint: Any) -> Any:
-    if parameter.kind is _Parameter.VAR_POSITIONAL:
+def _type_of(parameter: inspect.Parameter, hint: Any) -> Any:
+    if parameter.kind is parameter.VAR_POSITIONAL:
         return tuple[hint, ...]
-    return dict[str, hint] if parameter.kind is _Parameter.VAR_KEYWORD else hint
+    return dict[str, hint] if parameter.kind is parameter.VAR_KEYWORD else hint
+
+
+def _check_batch(parameters: Iterable[inspect.Parameter], hints: dict[str, Any], name: str) -> None:
+    for each in parameters:
+        if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+            raise InvalidInput(f"{name} has batch=, so it cannot take {each}; name each list")
+        if each.default is each.empty and _item_type(hints.get(each.name, list)) is None:
+            raise InvalidInput(
+                f"{name} has batch=, so {each.name} gets a list of inputs; annotate it as list[...]"
+            )
+
+
+def _item_type(hint: Any) -> Any:
+    """None if the hint is for no list."""
+    if get_origin(hint) is Annotated:
+        return _item_type(get_args(hint)[0])
+    is_list = (get_origin(hint) or hint) in (Any, list, Sequence, Collection, Iterable)
+    return next(iter(get_args(hint)), Any) if is_list else None
 
 
 def _in_order(data: Any) -> Any:
@@ -203,30 +239,14 @@ def _has_order(data: Any) -> bool:
     return type(data) is list and not set(map(type, data)) <= SCALARS and any(map(_has_order, data))
 
 
-def _by_argument(sources: Sequence[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
-    grouped: dict[str, list[dict[str, Any]]] = {}
-    for source in sources:
-        grouped.setdefault(source["into"][0], []).append(source)
-    return grouped
-
-
-def _results(source: dict[str, Any], result_of: Callable[[str], Any]) -> Any:
-    return result_of(source["task"]) if "task" in source else list(map(result_of, source["tasks"]))
-
-
-def _is_of_format_2(sources: list[dict[str, Any]]) -> bool:
-    return len(sources[0]["into"]) > 1 and "tagged" not in sources[0]
-
-
 class _Gap(NamedTuple):
-    source: dict[str, Any]
+    entry: _Entry
 
 
-def _without_gaps(value: Any, path: Place, entries: list[dict[str, Any]]) -> Any:
+def _without_gaps(value: Any, path: list[str | int], entries: list[_Entry]) -> Any:
     """A copy with None for each gap, whose entry is added as format 2 wrote it."""
     if type(value) is _Gap:
-        tasks = {name: ids for name, ids in value.source.items() if name in ("task", "tasks")}
-        return entries.append({"into": path, **tasks})
+        return entries.append(value.entry | {"into": path})
     if type(value) is dict:
         return {key: _without_gaps(item, [*path, key], entries) for key, item in value.items()}
     if type(value) in (list, tuple):

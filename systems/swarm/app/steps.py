@@ -1,15 +1,23 @@
-"""`@app.step`: a function whose result, inside a task, is stored and never made twice."""
+"""Calls that a task does not make twice when it runs again: steps, and `submit` and `map`."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property, wraps
 from typing import Any
 
 from swarm._execution.context import call_directly
-from swarm._execution.replay import Scope, current_scope
+from swarm._execution.replay import Memory, Scope, current_scope
+from swarm._operations import jobs, partials, posting
 from swarm._operations.steps import Record
+from swarm._rules.subtasks import new_name
+from swarm._storage import Transaction
+from swarm.app import mapping
+from swarm.app.chunking.packing import Call
+from swarm.app.mapped import Mapped
 from swarm.app.signature import Signature
 from swarm.errors import FinalError, InvalidInput
+from swarm.task import Task, evolve
+from swarm.task_board import TaskBoard, store_of
 
 
 def step(function: Callable[..., Any], name: str) -> Callable[..., Any]:
@@ -67,7 +75,7 @@ class _Call:
     def __init__(self, scope: Scope, definition: _Definition, args: Any, kwargs: Any) -> None:
         try:
             signature = definition.signature
-            payload = signature.encode(args, kwargs, scope.memory.invocation).payload
+            payload, _ = signature.encode(signature.bind(args, kwargs), scope.memory.invocation)
         except InvalidInput as error:
             raise FinalError(str(error)) from None
         self._memory, self._codec, self._name = scope.memory, signature.result, definition.name
@@ -90,3 +98,73 @@ class _Call:
             raise FinalError(str(error)) from None
         record = {"kind": "step", "name": self._name, "started_at": self._started_at}
         self._memory.remember(self.key, record | {"result": data})
+
+
+def submit(scope: Scope, board: TaskBoard, task: Task, signature: Signature) -> str:
+    """Post the task unless an earlier attempt did, and return its id."""
+    memory, own_id = scope.memory, task.task_id if "task_id" in task.model_fields_set else None
+    key = scope.next_key("submit", task.task_type, signature.identity(task.payload), own_id)
+    stored = memory.recall(key)
+    task_id = stored["result"] if stored else own_id or _new_name(memory, task.task_type)
+    task = evolve(task, task_id=task_id)
+
+    def post(txn: Transaction) -> str:
+        posted = posting.post(txn, prepared)[0].task_id  # another, if it has a unique key
+        record = _record(memory, "submit", task.task_type, posted)
+        partials.put(txn, memory.invocation.task, key, record)
+        return posted
+
+    if not stored and memory.is_on(store_of(board)):
+        prepared = posting.prepare([task])
+        task_id = memory.write(post)
+    elif not stored or board.get(task_id) is None:
+        if not stored:
+            memory.remember(key, _record(memory, "submit", task.task_type, task_id))
+        task_id = board.post(task)
+    if task.unique is None:  # or others may be waiting for it too
+        memory.posted[task_id] = "submit", task_id
+    return str(task_id)
+
+
+def map_once(
+    scope: Scope, board: TaskBoard, calls: Iterable[Call], signature: Signature, size: int
+) -> tuple[str, Mapped]:
+    """Post those of a map's tasks that no earlier attempt did, `size` inputs to each."""
+    memory, given, mapped = scope.memory, list(calls), Mapped()
+    kind = given[0][2].task_type if given else ""
+    key = scope.next_key("map", [(kind, signature.identity(payload)) for _, payload, _ in given])
+    stored = memory.recall(key)
+    name = stored["result"] if stored else _new_name(memory, kind)
+    if given and not stored:
+        memory.remember(key, _record(memory, "map", kind, name))
+    mapping.post_unnamed(board, name, given, size, mapped)
+    adopt(name, mapped)
+    return name, mapped
+
+
+def is_repeat(board: TaskBoard, task_type: str, job: str) -> bool:
+    """Whether this call of a named map was made by an earlier attempt of the running task."""
+    if (scope := current_scope()) is None:
+        return False
+    memory, key = scope.memory, scope.next_key("named map", task_type, job)
+    if memory.recall(key):
+        return True
+    if memory.is_on(store_of(board)):
+        memory.write(lambda txn: jobs.keep_for(txn, job, memory.invocation.task))
+    memory.remember(key, _record(memory, "map", task_type, job))
+    return False
+
+
+def adopt(job: str, mapped: Mapped) -> None:
+    """Take a job's tasks for subtasks of the running task, if there is one."""
+    if scope := current_scope():
+        task_ids = [*mapped.task_ids, *mapped.carriers.posted_in.values()]
+        scope.memory.posted.update(dict.fromkeys(task_ids, ("map", job)))
+
+
+def _new_name(memory: Memory, task_type: str) -> str:
+    return new_name(mapping.stem(task_type), memory.invocation.task)
+
+
+def _record(memory: Memory, kind: str, name: str, result: str) -> Record:
+    return {"kind": kind, "name": name, "started_at": memory.now(), "result": result}

@@ -3,23 +3,28 @@
 import math
 import sys
 import time
-from collections.abc import Callable, Collection
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from functools import partial
 
-from swarm._execution.lending import SubtaskWait
+from swarm._execution.lending import LONG_SECONDS, SubtaskWait
 from swarm._execution.replay import current_scope
-from swarm._queries import standstill
+from swarm._queries import readiness, standstill
 from swarm._queries.chunks import Carriers, endings_of
 from swarm._queries.endings import Endings
+from swarm._rules import schedules
 from swarm._util.validation import Duration, to_seconds
 from swarm.app.errors import TaskStuck
 from swarm.app.unnamed import Tie
 from swarm.errors import WaitTimeout
-from swarm.task import TaskStatus
+from swarm.task import RUNNING, Task, TaskStatus
 from swarm.task_board import TaskBoard, store_of
 
 STEP_SECONDS = 1.0
+_UNDER_WAY = frozenset({TaskStatus.PENDING, *RUNNING})
+_DRAIN_STEP_SECONDS = 0.25
+_REST_PER_SEARCH = 10  # keeps listing the due tasks to a tenth of the time
 _PATIENCE_SECONDS = 3.0  # without an ending, before a wait looks for the cause
 _STARTING_SECONDS = 60.0  # that the caller's own workers may take to start, without a word
 _REPEAT_SECONDS = 600.0  # before the same kind of cause is given again, for one board
@@ -128,3 +133,82 @@ class Wait:
         cause = standstill.why(store_of(self._board), self.unfinished)
         is_starting = cause and cause.kind in ("no_worker", "starting") and self._check_workers()
         return None if is_starting and time.monotonic() < self._started_by else cause
+
+
+def until_drained(
+    board: TaskBoard,
+    agent_id: str,
+    types: Iterable[str],
+    labels: Iterable[str] | None,
+    check_workers: Callable[[], bool],
+) -> None:
+    """Block until each task that is due has ended or is stuck, including any posted meanwhile.
+
+    `--drain` also waits for tasks that are put off, but a script must not hang until tomorrow.
+    """
+    store, paused = store_of(board), set[str]()
+    began, scheduled = store.system.time(), {each.name for each in board.schedules()}
+
+    def is_for_later(task: Task) -> bool:
+        now = store.system.time()
+        is_new_tick = task.created_at > began and schedules.name_in(task.task_id) in scheduled
+        if is_new_tick or (task.run_at or 0.0) > now or task.assignee not in (None, agent_id):
+            return True
+        if task.status in RUNNING or not (task.not_before or task.resources):
+            return False
+        return store.read(partial(readiness.put_off_until, task=task)) > now + LONG_SECONDS
+
+    wait, is_stuck = None, False
+    try:
+        while not board.is_drained(agent_id, types, labels=labels):
+            started = time.monotonic()
+            due = _due(board, types, labels, is_for_later)
+            is_same = wait is not None and wait.unfinished.keys() == due.keys()
+            if not due or (is_same and is_stuck):
+                return
+            if wait is None or not is_same:
+                wait = Wait(board, due, None, check_workers, may_go=True)
+            # Keep the worker from new ticks, since what they post would never run out.
+            ticking = (each for each in board.schedules() if (each.last_at or 0) > began)
+            idle = {each.task.task_type for each in ticking}.difference(due.values())
+            if added := idle - paused:
+                paused |= added
+                board.pause(types=added, agent_id=agent_id, reason="its block is ending")
+            if lifted := paused - idle:
+                board.unpause(types=lifted, agent_id=agent_id)
+                paused -= lifted
+            search_at, is_stuck = started + (time.monotonic() - started) * _REST_PER_SEARCH, True
+            with suppress(TaskStuck):
+                while wait.unfinished and (
+                    wait.step(_DRAIN_STEP_SECONDS) or time.monotonic() < search_at
+                ):
+                    pass
+                is_stuck = False
+    finally:
+        if paused:
+            board.unpause(types=paused, agent_id=agent_id)
+
+
+def _due(
+    board: TaskBoard,
+    types: Iterable[str],
+    labels: Iterable[str] | None,
+    is_for_later: Callable[[Task], bool],
+) -> dict[str, str]:
+    """By id, the type of each such task that is not for later, nor behind one that is."""
+    due, has_links = dict[str, str](), False
+    for task in board.iter_tasks(status=_UNDER_WAY, types=types, labels=labels):
+        if not is_for_later(task):
+            due[task.task_id] = task.task_type
+            has_links |= bool(task.depends_on or task.after_children_of)
+    later: list[tuple[str, str | None]] = []  # each with its parent
+    waiters = defaultdict[object, list[tuple[str, str | None]]](list)
+    for task in board.iter_tasks(status=_UNDER_WAY) if has_links else ():
+        entry = task.task_id, task.parent_id
+        later += [entry] if is_for_later(task) else []
+        for awaited in (*task.depends_on, ("children", task.after_children_of or "")):
+            waiters[awaited].append(entry)
+    for task_id, parent_id in later:
+        due.pop(task_id, None)
+        later += waiters.pop(task_id, []) + waiters.pop(("children", parent_id), [])
+    return due

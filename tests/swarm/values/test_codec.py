@@ -223,8 +223,8 @@ def test_a_class_that_was_defined_again_is_named_as_the_cause(app):
 
 
 def test_a_table_shows_a_small_array_as_its_rows():
-    node = {"@python": "numpy.ndarray", "dtype": "int64", "shape": [2, 1], "value": [0, 1]}
-    assert untagged({"a": node, "b": node | {"shape": [2]}}) == {"a": [[0], [1]], "b": [0, 1]}
+    node = {"@python": "numpy.ndarray", "dtype": "int64", "shape": [2, 1], "value": [[0], [1]]}
+    assert untagged({"a": node}) == {"a": [[0], [1]]}
 
 
 def test_a_generic_model_is_the_same_type_with_or_without_its_parameters(app):
@@ -368,7 +368,7 @@ def test_large_values_pass_in_side_files_and_equal_ones_share_one(app):
 )
 def test_the_identity_that_format_2_gave_a_call_is_known(app, annotation, value, stored):
     signature = identity(app, annotation)._signature
-    former = signature.former(signature.encode([value], {}, app).payload, app)
+    former = signature.former(signature.encode({"value": value}, app)[0], app)
     assert json.dumps(former) == json.dumps({"value": stored})
     assert signature.stands_for({"value": stored}, former, app)
 

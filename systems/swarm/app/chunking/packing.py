@@ -3,26 +3,20 @@
 import hashlib
 from collections.abc import Iterable, Mapping
 from numbers import Integral
-from operator import itemgetter
-from pathlib import Path
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from swarm._queries.chunks import Carriers
 from swarm._rules import chunks
 from swarm._util.validation import check_count
 from swarm.errors import InvalidInput
 from swarm.task import Task, evolve, to_line
-from swarm.task_board import TaskBoard
 
 # An input's id and payload, and a task with the other fields. A Task for each would be slow.
 Call = tuple[str, dict[str, Any], Task]
 
 MAX_CHUNK = 100_000
-
 _MAX_BYTES = 1024 * 1024  # of a chunk's arguments, before they are indented
 _PER_TASK = ("resources", "action")
-_live: "WeakKeyDictionary[Carriers, Path]" = WeakKeyDictionary()
 
 
 def check_size(size: int, name: str, options: Mapping[str, Any]) -> int:
@@ -41,20 +35,6 @@ def check_size(size: int, name: str, options: Mapping[str, Any]) -> int:
 
 def allows_chunks(options: Mapping[str, Any]) -> bool:
     return not any(map(options.get, _PER_TASK))
-
-
-def remember(board: TaskBoard, carriers: Carriers) -> None:
-    """Let `carriers_of` find the chunks of a job, for as long as the job or a handle lives."""
-    if carriers.posted_in:
-        _live[carriers] = board.storage_path
-
-
-def carriers_of(board: TaskBoard, task_ids: list[str]) -> list[str]:
-    """What a task that takes these results depends on: the chunk, for an input that is in one."""
-    for carriers, path in list(_live.items()):
-        if path == board.storage_path:
-            task_ids = list(dict.fromkeys(map(carriers.posted_in.get, task_ids, task_ids)))
-    return task_ids
 
 
 class Packer:
@@ -98,7 +78,5 @@ class Packer:
         key = hashlib.blake2b(text + str(self._salt).encode(), digest_size=8).hexdigest()
         carrier = chunks.carrier(template, inputs, key)
         if len(inputs) > 1:
-            self._carriers.posted_in.update(
-                dict.fromkeys(map(itemgetter(0), inputs), carrier.task_id)
-            )
+            self._carriers.posted_in |= {task_id: carrier.task_id for task_id, _ in inputs}
         return [carrier]
