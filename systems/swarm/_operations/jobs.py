@@ -50,12 +50,6 @@ def note_chunks(txn: Transaction, job: str, prefix: str) -> None:
     txn.put_record(JOBS, job, (txn.record(JOBS, job) or {}) | {"chunks": prefix})
 
 
-def with_chunks_of(view: View, task_id: str) -> list[str]:
-    """The jobs whose chunks may carry the input with this id."""
-    prefix = task_id.rpartition("-")[0]
-    return [job for job, record in view.records(JOBS).items() if record.get("chunks") == prefix]
-
-
 def is_known(view: View, job: str) -> bool:
     return view.record(JOBS, job) is not None
 

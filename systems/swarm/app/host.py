@@ -17,9 +17,6 @@ class Host(Protocol):
     @property
     def board(self) -> TaskBoard: ...
 
-    def handle(self, task_id: str) -> Any:
-        """The `Handle` of a task or of an input in a chunk."""
-
     def _has_board(self) -> bool:
         """Whether `board` would find one, and not make it."""
 

@@ -16,10 +16,9 @@ from swarm._storage import side_files
 from swarm._values.structure import Future
 from swarm.app.changes import code
 from swarm.app.changes.upstream import Outcome, Upstream, joint_digest, result_digest
-from swarm.app.chunking import batches
 from swarm.app.chunking.running import ChunkRun
 from swarm.app.host import Host, decoder
-from swarm.app.signature import RESULTS, Signature
+from swarm.app.signature import RESULTS, Signature, parted
 from swarm.errors import FinalError, InvalidInput
 from swarm.task import Task
 from swarm.task_board import store_of
@@ -141,7 +140,8 @@ class Server:
             if self._batch is None:
                 arguments = decode(payloads[0], outcome_of, invocation)
             else:
-                arguments = batches.joined([decode(p, outcome_of, invocation) for p in payloads])
+                calls = [decode(payload, outcome_of, invocation) for payload in payloads]
+                arguments = {key: [call[key] for call in calls] for key in calls[0]}
             args, kwargs = self._signature.arrange(arguments)
         except InvalidInput as error:
             bears_failures = invocation.task.wait_for == "ended" and RESULTS in payloads[0]
@@ -160,7 +160,7 @@ class Server:
         try:
             if self._batch is None:
                 return [encode(returned, invocation)]
-            return [encode(each, invocation) for each in batches.parted(returned, count)]
+            return [encode(each, invocation) for each in parted(returned, count)]
         except InvalidInput as error:  # another attempt would only repeat the work
             raise FinalError(str(error)) from None
 
