@@ -39,9 +39,7 @@ class Checkout(NamedTuple):
     @property
     def main_folder(self) -> Path:
         """The repository's first work tree, or its git directory if that does not lie in one."""
-        if not self.is_linked:
-            return self.folder
-        return self.common_dir.parent if self.common_dir.name == ".git" else self.common_dir
+        return _first_folder(self.common_dir) if self.is_linked else self.folder
 
 
 def around(start: Path) -> Iterator[Checkout]:
@@ -82,9 +80,8 @@ def at(folder: Path) -> Checkout | None:
     marker = folder / ".git"
     if os.path.isfile(marker / "HEAD"):
         return Checkout(folder, marker, marker)
-    if (pointer := first_line(marker)).startswith("gitdir:"):
-        git_dir = (folder / pointer.removeprefix("gitdir:").strip()).resolve()
-        common_dir = (git_dir / first_line(git_dir / "commondir")).resolve()
+    if git_dir := git_dir_of(folder):
+        common_dir = _common_dir(git_dir)
         if not (os.path.isfile(git_dir / "HEAD") and os.path.isdir(common_dir / "objects")):
             raise DanglingCheckout(
                 f"{marker} points to the git directory {git_dir}, which is not there. If the "
@@ -97,22 +94,31 @@ def at(folder: Path) -> Checkout | None:
     return None
 
 
+def git_dir_of(folder: Path) -> Path | None:
+    """The git directory that the folder's `.git` file names, whether or not it is there."""
+    key, _, pointer = first_line(folder / ".git").partition(":")
+    return (folder / pointer.strip()).resolve() if key == "gitdir" else None
+
+
+def _common_dir(git_dir: Path) -> Path:
+    return (git_dir / first_line(git_dir / "commondir")).resolve()
+
+
 def _superproject(inner: Checkout) -> Checkout | None:
     """The checkout of which `inner` is a submodule. Merely lying inside another does not count."""
     for outer_dir in inner.common_dir.parents:
         # Git keeps a submodule's git directory in its superproject's, under `modules`.
         if outer_dir.name == "modules" and os.path.isfile(outer_dir.parent / "HEAD"):
             around_it = None if inner.is_linked else nearest(inner.folder.parent)
-            return around_it or _owner(outer_dir.parent)
+            common_dir = _common_dir(outer_dir.parent)
+            return around_it or Checkout(_first_folder(common_dir), common_dir, common_dir)
     folder = inner.main_folder
     outer = nearest(folder.parent) if folder != folder.parent else None
     return outer if outer and folder in _submodule_folders(outer) else None
 
 
-def _owner(git_dir: Path) -> Checkout:
-    common_dir = (git_dir / first_line(git_dir / "commondir")).resolve()
-    folder = common_dir.parent if common_dir.name == ".git" else common_dir
-    return Checkout(folder, common_dir, common_dir)
+def _first_folder(common_dir: Path) -> Path:
+    return common_dir.parent if common_dir.name == ".git" else common_dir
 
 
 def _submodule_folders(checkout: Checkout) -> set[Path]:

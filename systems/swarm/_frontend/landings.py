@@ -51,7 +51,7 @@ def recover(board: TaskBoard) -> None:
 
     A reader that cannot, as in a sandbox or outside the repository, leaves it to the next.
     """
-    if store_of(board).read(git_work.is_in_flight):
+    if store_of(board).read(git_work.in_flight):
         from swarm import landing
 
         with suppress(SwarmError, OSError):
@@ -137,15 +137,14 @@ def approve(
     by: str | None,
     reason: str | None,
     revision: int | None = None,
-    commit: str | None = None,
     **controls: Unpack[Controls],
 ) -> Task:
-    """Allow a governed action, or land work that waits for review, if it is still `commit`."""
-    if not (commit or task_views.require(board, task_id).review):
+    """Allow a governed action, or land work that waits for review."""
+    if not task_views.require(board, task_id).review:
         return Governance(board).approve(task_id, by, reason, revision=revision)
     from swarm import landing
 
-    return landing.approve(board, task_id, by, reason, revision=revision, commit=commit, **controls)
+    return landing.approve(board, task_id, by, reason, revision=revision, **controls)
 
 
 def reject(

@@ -17,11 +17,11 @@ from swarm._rules import transitions
 from swarm._rules.titles import title
 from swarm._storage import Filter, Store, Transaction, View
 from swarm._util.validation import check_size, storable
-from swarm.errors import ClaimLost, InvalidState, SwarmError, TaskChanged
+from swarm.errors import ClaimLost, InvalidState, SwarmError
 from swarm.task import RUNNING, WAITING, Progress, Review, Task, TaskStatus, dump, evolve, new_id
 
 REFUSED = "did not land: "  # begins the note on work that the queue gave back
-CONFLICT = "the work conflicts with the newest"
+UNCHANGED = "it changed nothing"  # begins the question of a task that is held for that
 _SENT_BACK = "sent back: "  # begins a reviewer's note; such work comes back for review
 _QUEUED = Progress(message="waiting for its turn to land")
 _ROOM_FOR_NOTES = 1 << 16
@@ -37,13 +37,6 @@ class Landed(NamedTuple):
     summary: str
     kept_worktree: str | None
     result: Any = None  # as it is to be stored, if version 0.2.0 began this landing
-
-
-class Seen(NamedTuple):
-    """What a reviewer was shown: the task's revision, or the beginning of its commit."""
-
-    revision: int | None
-    commit: str | None = None
 
 
 def claimed(view: View, ticket: Ticket) -> Task:
@@ -156,7 +149,7 @@ def ask_review(txn: Transaction, task: Task, why: str | None, note: str | None) 
 def approve(
     txn: Transaction,
     task_id: str,
-    seen: Seen,
+    revision: int | None,
     by: Approver,
     reason: str | None,
     upgraded: str | None,
@@ -165,7 +158,7 @@ def approve(
 
     `upgraded` is the change of a review that version 0.2.0 stored, as one commit.
     """
-    task, review = _under_review(txn, task_id, seen)
+    task, review = _under_review(txn, task_id, revision)
     if git_work.is_inside_claim_on(task):
         by = by._replace(agent=review.agent_id)
     if why := by.refusal(txn, "approve", task_id, review.agent_id, agents_may=True):
@@ -180,15 +173,32 @@ def approve(
     return txn.put(evolve(task, progress=_QUEUED), "submit")
 
 
-def send_back(txn: Transaction, task_id: str, seen: Seen, by: Approver, note: str) -> Task:
-    task, review = _under_review(txn, task_id, seen)
+def send_back(
+    txn: Transaction, task_id: str, revision: int | None, by: Approver, note: str
+) -> Task:
+    task, review = _under_review(txn, task_id, revision)
     _audit(txn, "rejected", task_id, review, by, note)
     resumed = transitions.resume(task)
     assert resumed
     return txn.put(_noted(resumed, txn, f"{_SENT_BACK}{note}", by.name), "resume")
 
 
-def complete(txn: Transaction, landed: Landed) -> None:
+def begin_flight(txn: Transaction, tasks: Sequence[Task], record: dict[str, Any]) -> bool:
+    """Record that main is about to move, if these submissions are all still in the queue."""
+    if are_queued := git_work.are_queued(txn, tasks):
+        txn.put_record(git_work.COLLECTION, git_work.IN_FLIGHT, record)
+    return are_queued
+
+
+def end_flight(txn: Transaction, outcomes: Sequence[Landed]) -> None:
+    txn.delete_record(git_work.COLLECTION, git_work.IN_FLIGHT)
+    for landed in outcomes:
+        _complete(txn, landed)
+    if outcomes:
+        unstick(txn)
+
+
+def _complete(txn: Transaction, landed: Landed) -> None:
     """Whatever became of the task meanwhile, its change is on main."""
     task = txn.task(landed.task_id)
     if task is None or task.status is TaskStatus.COMPLETED:
@@ -233,6 +243,7 @@ def complete(txn: Transaction, landed: Landed) -> None:
 
 def begin_revert(txn: Transaction, wanted: Task, by: str) -> Task:
     """Post the task that undoes a landing, or take up an earlier one. It is claimed or queued."""
+    git_work.refuse_inside_claim(txn, "revert a task")
     task = txn.task(wanted.task_id)
     if task is None:
         posting.post(txn, posting.prepare([wanted]))
@@ -243,7 +254,7 @@ def begin_revert(txn: Transaction, wanted: Task, by: str) -> Task:
     elif task.status in RUNNING:
         task = transitions.unclaim(task)
     task = transitions.retry(task) or transitions.resume(task) or transitions.reopen(task) or task
-    task = evolve(task, not_before=None, assignee=by)
+    task = evolve(task, not_before=None, assignee=by)  # no agent is to take it over
     timeout = transitions.DEFAULT_CLAIM_TIMEOUT
     mine = transitions.claim(task, txn.now, by, new_id(), timeout, None, {})
     assert mine
@@ -262,8 +273,7 @@ def set_aside(txn: Transaction, task_id: str, by: str, revision: int | None) -> 
 
 def turn_on(txn: Transaction, record: dict[str, Any]) -> None:
     """Tasks from before the board landed get the retries that later ones have."""
-    former = txn.record(git_work.COLLECTION, git_work.ENABLED)
-    if former != record:
+    if (former := git_work.enabled(txn)) != record:
         txn.put_record(git_work.COLLECTION, git_work.ENABLED, record)
     if former is None:
         waiting = filter(None, map(txn.task_at, list(txn.rows(Filter(WAITING)))))
@@ -286,17 +296,10 @@ def _queued(view: View, task: Task) -> Task | None:
     return now if now and git_work.is_same_landing(now, task) else None
 
 
-def _under_review(view: View, task_id: str, seen: Seen) -> tuple[Task, Review]:
-    task = steering.as_seen(view, task_id, seen.revision)
+def _under_review(view: View, task_id: str, revision: int | None) -> tuple[Task, Review]:
+    task = steering.as_seen(view, task_id, revision)
     if task.review is None or not transitions.awaits_review(task):
         raise InvalidState(f"{task_id!r} is {task.status} and waits for no review")
-    if seen.commit is not None and not (seen.commit and task.review.commit.startswith(seen.commit)):
-        raise TaskChanged(
-            f"the change of {task_id!r} is now {task.review.commit[:12]}, and not "
-            f"{seen.commit!r:.50}; look at it again",
-            task_id,
-            task.revision,
-        )
     return task, task.review
 
 

@@ -14,20 +14,23 @@ from swarm._storage import Filter, View, presence
 from swarm.errors import NotFound, PermissionDenied
 from swarm.task import Task, TaskStatus
 
-COLLECTION = "landing"
-ENABLED = "repository"  # the record exists while the board lands
-IN_FLIGHT = "in-flight"  # the record exists from just before main moves until the tasks complete
-
+COLLECTION, ENABLED, IN_FLIGHT = "landing", "repository", "in-flight"
 WAITS = "the landing waits"  # begins the progress message of a landing that needs a person
 DEFAULT_RETRIES = 3
 
 
+def enabled(view: View) -> dict[str, Any] | None:
+    """While the board lands: the repository's `path`, and a digest of its `settings`."""
+    return view.record(COLLECTION, ENABLED)
+
+
 def lands(view: View) -> bool:
-    return view.record(COLLECTION, ENABLED) is not None
+    return enabled(view) is not None
 
 
-def is_in_flight(view: View) -> bool:
-    return view.record(COLLECTION, IN_FLIGHT) is not None
+def in_flight(view: View) -> dict[str, Any] | None:
+    """The record that exists from just before main moves until the tasks complete."""
+    return view.record(COLLECTION, IN_FLIGHT)
 
 
 def default_retries(view: View) -> int:

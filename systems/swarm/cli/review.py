@@ -43,7 +43,6 @@ def diff(call: Call, task_id: str, stat: bool, full: bool) -> None:
 @_by_option
 @_reason_option
 @revision_option
-@click.option("--commit", metavar="SHA", help="Approve only this change, as `diff` named it.")
 @landing_wait_option
 def approve(
     call: Call,
@@ -51,14 +50,12 @@ def approve(
     by: str | None,
     reason: str | None,
     revision: int | None,
-    commit: str | None,
     wait: float | None,
 ) -> None:
     """Allow a governed task, or land work that waits for review."""
     text = inputs.text_of(reason, None, "the reason")
-    seen, patience = (revision, commit), landing_wait(wait)
     task = landings.approve(
-        call.board, task_id, _name(by), text, *seen, wait=patience, on_step=call.warn
+        call.board, task_id, _name(by), text, revision, wait=landing_wait(wait), on_step=call.warn
     )
     reply_with_landing(call, task)
 

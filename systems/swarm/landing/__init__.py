@@ -6,7 +6,7 @@ each has one home:
 - What lands is the task's own change, and nothing else: `changes.py`.
 - It passes every gate that the person's own commit would: `gate.py`.
 - Nothing that an agent wrote is deleted unless it is on main: `worktrees.py`.
-- One task's trouble does not hold up the others: `rounds.py`.
+- One task's trouble does not hold up the others: `queue.py`.
 """
 
 from swarm.landing.configuring import set_up, settings, turn_off

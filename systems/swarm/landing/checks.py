@@ -1,36 +1,19 @@
-"""Running the operator's commands, and remembering what a check has shown."""
+"""Running the operator's commands: the check, the setup and the hooks."""
 
-import hashlib
-import json
 import os
 import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from swarm._execution.programs import Program
 from swarm._util.secrets import Masker
-from swarm.errors import SwarmError
 from swarm.landing import submodules, worktrees
 from swarm.landing.errors import GitError
-from swarm.landing.git import Git, clean_environment
-from swarm.landing.locks import Pause
-from swarm.landing.repository import Repository
+from swarm.landing.git import clean_environment
+from swarm.landing.repository import Pause, Repository
 
 _OUTPUT_BYTES = 3000
-_VERDICTS_KEPT = 200
-
-
-class Failure(NamedTuple):
-    """A command that failed: how it ended, and its last output."""
-
-    what: str
-    output: str
-
-    def describe(self, where: str = "") -> str:
-        return f"{self.what}{where}:\n{self.output.strip() or '(no output)'}"
 
 
 def check(
@@ -39,42 +22,32 @@ def check(
     commands: Sequence[str],
     pause: Pause,
     report: Callable[[str], None],
-) -> Failure | None:
-    """Run the commands on `commit`, in a worktree that is made and prepared for this alone."""
-    place = repository.outside_folder
+) -> str | None:
+    """Run the commands on `commit`, in a worktree of their own. Returns the failure, if any."""
     try:
-        with repository.locked(pause):
-            worktrees.sweep(repository)
-            checkout = worktrees.create(repository, place, "check", "--detach", commit)
-            protection = worktrees.protect_from_sweeps(repository, checkout)
-        with protection:
-            git, setup = Git(checkout), repository.settings.setup
-            if (checkout.git_dir / "info/sparse-checkout").exists():  # git copies the person's
+        with worktrees.for_check(repository, commit, pause) as git:
+            if (git.git_dir / "info/sparse-checkout").exists():  # git copies the person's
                 git("sparse-checkout", "disable")
-            submodules.check_out(git, repository.git.folder)
+            submodules.check_out(git, repository.folder)
             copy_files(repository, git.folder, files_to_copy(repository, git.folder))
-            for command in filter(None, (setup, *commands)):
+            for command in filter(None, (repository.settings.setup, *commands)):
                 report(f"checking: {command}")
                 if failure := run_shell(repository, command, git.folder, pause):
                     return failure
-            return None
     except GitError as error:
-        return Failure("the checkout for the check failed", str(error))
-    finally:
-        with suppress(SwarmError, OSError), repository.locked(pause):  # or the next sweep will
-            worktrees.sweep(repository)
-            place.rmdir()
+        return f"the checkout for the check failed:\n{error}"
+    return None
 
 
 def files_to_copy(repository: Repository, folder: Path) -> list[str]:
     """Those of the `copy` setting that the person's checkout has, and `folder` lacks."""
-    home, names = repository.git.folder, repository.settings.copy
+    home, names = repository.folder, repository.settings.copy
     return [name for name in names if (home / name).exists() and not os.path.lexists(folder / name)]
 
 
 def copy_files(repository: Repository, folder: Path, names: Sequence[str]) -> None:
     for name in names:
-        source, target = repository.git.folder / name, folder / name
+        source, target = repository.folder / name, folder / name
         target.parent.mkdir(parents=True, exist_ok=True)
         if source.is_dir():
             shutil.copytree(source, target, symlinks=True)
@@ -82,9 +55,9 @@ def copy_files(repository: Repository, folder: Path, names: Sequence[str]) -> No
             shutil.copy2(source, target)
 
 
-def run_shell(repository: Repository, command: str, folder: Path, pause: Pause) -> Failure | None:
-    argv = ["sh", "-c", command]
-    return run(repository, f"`{command[:300]}`", argv, folder, clean_environment(), pause)
+def run_shell(repository: Repository, command: str, folder: Path, pause: Pause) -> str | None:
+    variables = _python_path(repository, folder)
+    return run(repository, f"`{command[:300]}`", ["sh", "-c", command], folder, variables, pause)
 
 
 def run(
@@ -92,12 +65,12 @@ def run(
     label: str,
     argv: Sequence[str],
     folder: Path,
-    environment: Mapping[str, str],
+    variables: Mapping[str, str],
     pause: Pause,
-) -> Failure | None:
-    """Run a program within the check's time limit. It ends if this process does."""
+) -> str | None:
+    """Run a program within the check's time limit. Returns how it failed, with its last output."""
     timeout, output, masker = repository.settings.verify_timeout, b"", Masker()
-    deadline = time.monotonic() + timeout
+    deadline, environment = time.monotonic() + timeout, {**clean_environment(), **variables}
     with Program(argv, cwd=folder, env=environment, joins_output=True, guarded=True) as program:
         for _, chunk in program.output():
             output = (output + masker.feed(chunk))[-_OUTPUT_BYTES:]
@@ -109,41 +82,25 @@ def run(
             if program.status == 0:
                 return None
             ending = f"exited with {program.status}"
-    return Failure(f"{label} {ending}", (output + masker.flush()).decode(errors="replace"))
+    text = (output + masker.flush()).decode(errors="replace").strip()
+    return f"{label} {ending}:\n{text or '(no output)'}"
 
 
-class Verdict(NamedTuple):
-    at: float
-    failure: Failure | None
+def _python_path(repository: Repository, folder: Path) -> dict[str, str]:
+    """A PYTHONPATH with the worktree's folders, where Python would import the person's checkout.
 
+    The caller's own PYTHONPATH leads there, and so does an editable install in an active venv.
+    """
 
-class Verdicts:
-    """What the latest checks have shown. They outlast a kill, and all processes share them."""
+    def moved(entry: str) -> str:
+        if os.path.isabs(entry) and (checkout := repository.checkout_at(Path(entry))):
+            twin = folder / Path(entry).resolve().relative_to(checkout.folder)
+            return str(twin) if twin.is_dir() else entry
+        return entry
 
-    def __init__(self, repository: Repository) -> None:
-        self._path = repository.state_dir / "verdicts.json"
-        try:
-            stored = json.loads(self._path.read_bytes()).items()
-        except (FileNotFoundError, ValueError):  # they only save work
-            stored = []
-        self._all = {key: Verdict(at, fail and Failure(*fail)) for key, (at, fail) in stored}
-
-    def get(self, question: object) -> Verdict | None:
-        return self._all.get(_key(question))
-
-    def put(self, question: object, failure: Failure | None) -> None:
-        self._all.pop(key := _key(question), None)
-        self._all[key] = Verdict(time.time(), failure)
-        self._store()
-
-    def forget_failures(self) -> None:
-        self._all = {key: verdict for key, verdict in self._all.items() if not verdict.failure}
-        self._store()
-
-    def _store(self) -> None:
-        latest = dict(list(self._all.items())[-_VERDICTS_KEPT:])
-        self._path.write_text(json.dumps(latest))
-
-
-def _key(question: object) -> str:
-    return hashlib.blake2b(ascii(question).encode(), digest_size=16).hexdigest()
+    paths = [moved(each) for each in os.environ.get("PYTHONPATH", "").split(os.pathsep) if each]
+    if venv := os.environ.get("VIRTUAL_ENV"):
+        for file in sorted(Path(venv).glob("lib/*/site-packages/*.pth")):
+            lines = os.fsdecode(file.read_bytes()).splitlines()
+            paths += [twin for line in lines if (twin := moved(line)) != line]
+    return {"PYTHONPATH": os.pathsep.join(paths)} if paths else {}

@@ -7,15 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from swarm._operations import landing
-from swarm._queries.git_work import COLLECTION, ENABLED, lands, refuse_inside_claim
+from swarm._queries.git_work import lands, refuse_inside_claim
 from swarm._util.validation import Duration, check_text, names, to_seconds
-from swarm.errors import InvalidInput, InvalidState
-from swarm.landing.errors import GitError
-from swarm.landing.repository import LandingSettings, Repository, naming, nearby, repository_of
+from swarm.errors import InvalidInput
+from swarm.landing.errors import GitError, LandingWaits
+from swarm.landing.repository import LandingSettings, Repository, nearby, repository_of
 from swarm.task_board import TaskBoard, store_of
 
 _OLDEST_GIT = (2, 38)  # for `merge-tree --write-tree`
-_CHANGE = "change how work lands"
 
 
 def settings(board: TaskBoard) -> LandingSettings | None:
@@ -45,47 +44,40 @@ def set_up(
     Raises InvalidInput, GitError, or PermissionDenied from inside a claim.
     """
     check_text("a branch, a remote or a command", branch, verify, remote, setup)
-    store_of(board).read(lambda view: refuse_inside_claim(view, _CHANGE))
+    store_of(board).read(lambda view: refuse_inside_claim(view, "change how work lands"))
     repository = next(nearby(board), None)
     if repository is None:
         raise InvalidInput("work can land only in a git repository; run this from inside one")
     _check_git(repository)
-    branch = repository.value("swarm.land") if branch is None else branch
-    verify = repository.value("swarm.verify") if verify is None else verify
-    if not branch:
-        raise InvalidInput("name the branch on which work lands, as in --land main")
-    if not (verify and verify.strip()):
-        raise InvalidInput(
-            "give the command that work must pass, as in --verify 'make test'; to land it "
-            "unchecked, use --verify true"
-        )
-    branch = branch.removeprefix("refs/heads/")
-    _check_branch(repository, branch, remote)
-
-    changes = {"land": [branch], "verify": [verify]}
-    for name, text in (("remote", remote), ("setup", setup)):
-        if text is not None:
-            changes[name] = [text]
+    if protect is not None:
+        protect_check = protect_check is not False
+    given = {
+        "land": branch and branch.removeprefix("refs/heads/"),
+        "verify": verify,
+        "remote": remote,
+        "setup": setup,
+        "review": review,
+        "protectcheck": protect_check,
+        "board": None if repository.is_boards else board.storage_path.resolve(),
+    }
+    if verify_timeout is not None:
+        given["verifytimeout"] = f"{to_seconds(verify_timeout, 'the timeout', zero=False):f}"
+    changes = {name: [_spelled(value)] for name, value in given.items() if value is not None}
     if copy is not None:
         changes["copy"] = [_path_to_copy(repository, path) for path in names(copy) if path]
-    if protect is not None:
-        changes["protect"] = [*repository.values("swarm.protect"), *names(protect)]
-        protect_check = protect_check is not False
     if protect_check is False:
         changes["protect"] = []
-    for name, flag in (("review", review), ("protectCheck", protect_check)):
-        if flag is not None:
-            changes[name] = ["true" if flag else "false"]
-    if verify_timeout is not None:
-        changes["verifyTimeout"] = [f"{to_seconds(verify_timeout, 'the timeout', zero=False):f}"]
-    if (path := board.storage_path.resolve()) != repository.board_path:
-        changes["board"] = [str(path)]
+    elif protect is not None:
+        changes["protect"] = [*repository.values("swarm.protect"), *names(protect)]
+    # They are tried before any is stored.
+    repository.config.update({f"swarm.{name}": values for name, values in changes.items()})
+    _check_settings(repository)
     for name, values in changes.items():
         _store(repository, name, values)
-    repository = Repository(repository.common_dir)
-    record = {"path": str(repository.git.folder), "settings": repository.gate_digest}
-    store_of(board).write(lambda txn: landing.turn_on(txn, record))
-    return repository.settings
+    stored = Repository(board, repository.common_dir)
+    record = {"path": str(stored.folder), "settings": stored.gate_digest}
+    stored.store.write(lambda txn: landing.turn_on(txn, record))
+    return stored.settings
 
 
 def turn_off(board: TaskBoard) -> None:
@@ -93,34 +85,29 @@ def turn_off(board: TaskBoard) -> None:
 
     Work that waits in the queue is put on hold.
     """
-    store_of(board).read(lambda view: refuse_inside_claim(view, _CHANGE))
-    if repository := naming(board):
-        _store(repository, "land", [])
+    store_of(board).read(lambda view: refuse_inside_claim(view, "change how work lands"))
+    for repository in nearby(board):
+        if repository.is_boards:
+            _store(repository, "land", [])
     store_of(board).write(landing.turn_off)
 
 
 def is_configured_for(board: TaskBoard) -> bool:
     """Whether a repository's settings ask this board to land, as when it is made anew."""
     with suppress(GitError):
-        return bool((repository := naming(board)) and repository.value("swarm.land"))
+        return any(each.is_boards and each.value("swarm.land") for each in nearby(board))
     return False
 
 
-def require_unaltered(board: TaskBoard, repository: Repository) -> None:
-    """Raises InvalidState if the settings were changed with `git config`, as any agent can."""
-    record = store_of(board).read(lambda view: view.record(COLLECTION, ENABLED)) or {}
-    if record.get("settings") not in (None, repository.gate_digest):
-        raise InvalidState(
-            "the landing's settings were changed without `swarm init`; read `git config "
-            "--get-regexp ^swarm`, and confirm them with `swarm init`"
-        )
+def _spelled(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def _store(repository: Repository, name: str, values: list[str]) -> None:
     git, key = repository.git, f"swarm.{name}"
     wanted = list(dict.fromkeys(filter(None, values)))
     if not wanted:
-        git.run("config", "--local", "--unset-all", key, codes=(0, 5))
+        git("config", "--local", "--unset-all", key, codes=(0, 5))
     for at, value in enumerate(wanted):
         git("config", "--local", "--add" if at else "--replace-all", "--", key, value)
 
@@ -130,26 +117,32 @@ def _check_git(repository: Repository) -> None:
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_GIT:
         raise GitError(f"landing needs git 2.38 or later, and this is {version}; upgrade it")
     repository.require_trusted()
-    if repository.git.folder == repository.common_dir and repository.value("core.bare") != "true":
+    if repository.folder == repository.common_dir and not repository.is_on("core.bare"):
         raise InvalidInput(
             f"the git directory {repository.common_dir} does not say where its work tree is; "
             'run `git config core.worktree "$PWD"` at the top of the work tree'
         )
 
 
-def _check_branch(repository: Repository, branch: str, remote: str | None) -> None:
-    git = repository.git
-    if remote := repository.value("swarm.remote") if remote is None else remote:
-        if remote not in git("remote").splitlines():
-            raise InvalidInput(f"the repository has no remote {remote!r}; see `git remote`")
-        try:
-            repository.fetch_branch(remote, branch)
-        except GitError as error:
-            raise InvalidInput(
-                f"cannot fetch {branch!r} from {remote}. If it is not there yet, make it with "
-                f"`git push {remote} HEAD:refs/heads/{branch}`. {error}"
-            ) from None
-    elif git.run("show-ref", "--verify", f"refs/heads/{branch}", codes=(0, 1, 128)).returncode:
+def _check_settings(repository: Repository) -> None:
+    if not repository.value("swarm.land"):
+        raise InvalidInput("name the branch on which work lands, as in --land main")
+    if not (repository.value("swarm.verify") or "").strip():
+        raise InvalidInput(
+            "give the command that work must pass, as in --verify 'make test'; to land it "
+            "unchecked, use --verify true"
+        )
+    git, branch, remote = repository.git, repository.settings.branch, repository.settings.remote
+    if remote and remote not in git("remote").splitlines():
+        raise InvalidInput(f"the repository has no remote {remote!r}; see `git remote`")
+    try:
+        repository.fetch()
+    except LandingWaits as error:
+        raise InvalidInput(
+            f"cannot fetch {branch!r}. If it is not there yet, make it with "
+            f"`git push {remote} HEAD:refs/heads/{branch}`. Git failed {error}"
+        ) from None
+    if not git("show-ref", "--verify", repository.main_ref, codes=(0, 1, 128)):
         raise InvalidInput(
             f"the repository has no branch {branch!r} with a commit on it; check the name with "
             "`git branch`, or make a first commit"
@@ -162,7 +155,7 @@ def _check_branch(repository: Repository, branch: str, remote: str | None) -> No
 
 
 def _path_to_copy(repository: Repository, given: str) -> str:
-    home = repository.git.folder
+    home = repository.folder
     path = Path(os.path.normpath(home / given))
     if home not in path.parents or path.is_relative_to(repository.common_dir):
         raise InvalidInput(f"only a file or folder inside {home} can be copied, not {given!r}")

@@ -1,24 +1,20 @@
 """A change passes every gate that the person's own commit would, and cannot loosen its own.
 
-The commit hooks and the signature are applied here, and here it is decided what needs a review.
+The commit hooks are run here, and here it is decided what needs a review.
 """
 
 import posixpath
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from itertools import chain, starmap
 from pathlib import PurePosixPath
-from typing import NamedTuple
 
 from swarm._rules.titles import title
-from swarm.landing import changes, checks
+from swarm.landing import checks
 from swarm.landing.errors import CheckFailed
-from swarm.landing.git import Git, name_some
-from swarm.landing.lease import Lease
-from swarm.landing.rebinding import rebinds
-from swarm.landing.repository import Repository
+from swarm.landing.git import ABSENT, Git, name_some
+from swarm.landing.repository import Pause, Repository
+from swarm.landing.weakening import TESTS, weakened
 from swarm.landing.worktrees import save_message
 from swarm.task import Task
 
@@ -37,16 +33,6 @@ _VERIFY_LINE = re.compile(
 _SECRETS = (".env", ".env.*", "*.env", "*.p12", "*.pfx", "*.jks", "*.keystore")
 _SAMPLES = ("*example*", "*sample*", "*template*", "*.dist")
 _PRIVATE_KEY = "-----BEGIN [A-Z0-9 ]*PRIVATE KEY|^PuTTY-User-Key-File"
-_TESTS = (
-    *("test", "tests", "__tests__", "spec", "testdata", "__snapshots__"),
-    *("test_*", "test.*", "tests.*", "*_test.*", "*_spec.*", "*.test.*", "*.spec.*"),
-    *("*Test.*", "*Tests.*"),
-)
-_SKIP = re.compile(
-    r"[.@](?:[sS]kip\w*|xfail|expectedFailure|only|Disabled|Ignore)\b"
-    r"|\bx(?:it|test|describe)\b|#\[ignore|SkipTest|importorskip|^\s*(?:return|exit(?: 0)?);?$"
-)
-_TESTS_NOTHING = re.compile(r"\s*(?:$|(?:#|//)(?:\s|$)|(?:import|from|use|using|#include) )")
 _HOOK_FILES = (".pre-commit-config.yaml", "lefthook.yml", ".lefthook.yml", ".husky")
 _PYTHON = ("pyproject.toml", "setup.cfg", "tox.ini")
 _JAVASCRIPT = ("package.json", "jest.config.*", "vitest.config.*", ".mocharc.*")
@@ -79,46 +65,47 @@ _RECIPES = (*_BUILD_FILES["make"], *_BUILD_FILES["just"], "package.json", "tox.i
 _SCRIPTS = ("*.sh", "*.bash")
 
 
-def pass_hooks(repository: Repository, lease: Lease, staged: Git, own: list[str]) -> str:
-    """Run the commit hooks on a staged change, and return its message. Raises CheckFailed.
+def pass_hooks(repository: Repository, staged: Git, texts: list[str], pause: Pause) -> str:
+    """Run the commit hooks on a staged change. Returns the first message that they accept.
 
-    The message is the task's title, with the agent's `own` messages as its body. If the commit-msg
-    hook refuses that, the agent's messages are tried alone, so that an agent can satisfy it.
+    Raises CheckFailed.
     """
 
-    def hook(name: str, *arguments: str) -> checks.Failure | None:
+    def hook(name: str, *arguments: str) -> str | None:
+        is_configured = any(key.startswith("hook.") for key in repository.config)
+        if not (is_configured or (repository.hooks / name).exists()):
+            return None
         call = ("hook", "run", "--ignore-missing", name, "--", *arguments)
         argv = staged.command(*call, hooks=repository.hooks)
-        environment = staged.committing.environment | {"GIT_EDITOR": ":"}
-        label = f"the {name} hook"
-        return checks.run(repository, label, argv, staged.folder, environment, lease.pause)
+        variables = staged.committing.variables | {"GIT_EDITOR": ":"}
+        return checks.run(repository, f"the {name} hook", argv, staged.folder, variables, pause)
 
     if failure := hook("pre-commit"):
-        raise CheckFailed(failure.describe(" on this change"))
-    task, path = lease.task, staged.checkout.git_dir / "COMMIT_EDITMSG"
-    subject = subject_of(task)
-    for parts in filter(None, ([subject, *(each for each in own if each != subject)], own)):
-        text = with_trailers(staged, "\n\n".join(parts), Task=task.task_id, Agent=task.claimed_by)
+        raise CheckFailed(failure)
+    path = staged.git_dir / "COMMIT_EDITMSG"
+    for text in texts:
         path.write_text(text, encoding="utf-8")
         failure = hook("prepare-commit-msg", str(path), "message") or hook("commit-msg", str(path))
         if not failure:
             return path.read_text(encoding="utf-8", errors="replace")
-    assert failure
-    raise CheckFailed(failure.describe("; commit the work with a message that it accepts"))
+    raise CheckFailed(f"for the hook, commit the work with a message that it accepts: {failure}")
 
 
-def own_messages(git: Git, task_id: str, base: str, tip: str) -> list[str]:
-    """The messages of the commits that agents made, oldest first."""
-    log = git.run("log", "-z", "--no-merges", "--reverse", "--format=%B", tip, "--not", base, "--")
-    texts = log.stdout.decode(errors="replace").split("\0")
-    messages = (re.sub(r"(?im)^Swarm-[\w-]+:.*\n?", "", _plain(text)).strip() for text in texts)
-    ours = ("", save_message(task_id), f"Finish {task_id}")  # version 0.2.0 wrote the last
-    return [message for message in dict.fromkeys(messages) if message not in ours]
+def messages(git: Git, task: Task, agent_id: str | None, base: str, tip: str) -> list[str]:
+    """The commit's message: the task's title, and the messages of the agents' own commits.
 
-
-def subject_of(task: Task) -> str:
+    Those alone are the second choice, so that an agent can satisfy a hook that refuses the title.
+    """
     subject = _plain(title(task)).strip().partition("\n")[0].strip() or task.task_id
-    return subject if len(subject) <= _SUBJECT_LENGTH else f"{subject[: _SUBJECT_LENGTH - 3]}..."
+    if len(subject) > _SUBJECT_LENGTH:
+        subject = f"{subject[: _SUBJECT_LENGTH - 3]}..."
+    log = git.run("log", "-z", "--no-merges", "--reverse", "--format=%B", tip, "--not", base, "--")
+    texts = map(_plain, log.stdout.decode(errors="replace").split("\0"))
+    bodies = dict.fromkeys(re.sub(r"(?im)^Swarm-[\w-]+:.*\n?", "", text).strip() for text in texts)
+    ours = ("", save_message(task.task_id), f"Finish {task.task_id}")  # 0.2.0 wrote the last
+    own = [body for body in bodies if body not in ours]
+    choices = filter(None, (dict.fromkeys([subject, *own]), own))
+    return [with_trailers(git, "\n\n".join(c), Task=task.task_id, Agent=agent_id) for c in choices]
 
 
 def with_trailers(git: Git, message: str, **trailers: str | None) -> str:
@@ -132,11 +119,6 @@ def with_trailers(git: Git, message: str, **trailers: str | None) -> str:
     return git("interpret-trailers", "--no-divider", *options, stdin=f"{message}\n") + "\n"
 
 
-def signing(git: Git) -> list[str]:
-    """The option with which `commit-tree` signs, if `git commit` would."""
-    return ["-S"] if git.ask("config", "--type=bool", "commit.gpgSign") == "true" else []
-
-
 def plan_commands(description: str) -> list[str]:
     """The commands in the "Verify" lines of a task's description. Prose there is ignored."""
     found = _VERIFY_LINE.finditer(description)
@@ -144,96 +126,52 @@ def plan_commands(description: str) -> list[str]:
     return list(dict.fromkeys(filter(None, commands)))
 
 
-class _Line(NamedTuple):
-    """A line of a test, with what in its file's name decides whether a test runner finds it."""
-
-    text: str
-    suffix: str
-    is_named_as_test: bool
-
-
 class Protection:
     """What may not land on `main` unseen, however it fares in the check."""
 
     def __init__(self, repository: Repository, main: str) -> None:
-        self._git, self._main = repository.git, main
-        copies = (repository.git.folder / name for name in repository.settings.copy)
+        self._git, self._main, settings = repository.git, main, repository.settings
+        copies = (repository.folder / name for name in settings.copy)
         files = [str(path) for path in copies if path.is_file() and path.stat().st_size]
-        self._copied = repository.git("hash-object", "--", *files).split() if files else []
-        self._is_on = repository.settings.protect_check
-        self._files, self._patterns = _behind_the_check(repository, main)
-        self._patterns.update(repository.settings.protect, _HOOK_FILES)
-        if repository.git.folder in repository.hooks.parents:
-            self._patterns.add(f"/{repository.hooks.relative_to(repository.git.folder)}")
+        self._copied = self._git("hash-object", "--", *files).split() if files else []
+        self._is_on = settings.protect_check
+        self._files, self._patterns = _behind_the_check(self._git, settings.verify, main)
+        self._patterns.update(settings.protect, _HOOK_FILES)
+        if repository.folder in repository.hooks.parents:
+            self._patterns.add(f"/{repository.hooks.relative_to(repository.folder)}")
 
     def examine(self, tree: str) -> tuple[str, list[str]]:
         """Why a person must see `tree`, if they must, and the tests that it edits or deletes.
 
         It must also pass with main's copies of those.
         """
-        changed = changes.differences(self._git, self._main, tree)
-        added = {path for path, (before, _) in changed.items() if before.startswith("000000")}
+        git, main = self._git, self._main
+        changed = git.differences(main, tree)
+        added = {path for path, (before, _) in changed.items() if before.startswith(ABSENT)}
         secrets = {p for p in added if _is_named(p, _SECRETS) and not _is_named(p, _SAMPLES)}
-        keys = ("--diff-filter=d", "--text", f"-G{_PRIVATE_KEY}")
-        secrets.update(self._git.changed_paths(self._main, tree, *keys))
+        secrets.update(git.differences(main, tree, "--diff-filter=d", "-a", f"-G{_PRIVATE_KEY}"))
         secrets.update(p for p, (_, after) in changed.items() if after.split()[1] in self._copied)
         guarded = list(changed) if self._is_on else []
         protected = [p for p in guarded if p in self._files or _matches(p, self._patterns)]
-        tests = [path for path in guarded if _matches(path, _TESTS)]
+        tests = [path for path in guarded if _matches(path, TESTS)]
         edited = [path for path in tests if path not in added]
         doubts = {
             "it may add a secret, in": secrets,
-            "it may weaken tests, in": self._weakened(tree, tests, edited) if edited else [],
+            "it may weaken tests, in": edited and weakened(git, main, tree, tests, edited),
             "it changes the check or a protected file:": protected,
         }
         reason = "; ".join(f"{text} {name_some(paths)}" for text, paths in doubts.items() if paths)
         return reason, edited
 
-    def _weakened(self, tree: str, tests: list[str], edited: list[str]) -> list[str]:
-        """The edited tests that lose a line, gain a skip or rebind a name. A line may move.
 
-        Main's copies cannot show this: a change that only weakens tests passes with both.
-        """
-        diffs = {path: list(self._changed_lines(tree, path)) for path in tests}
-        growth: Counter[_Line] = Counter()
-        for line, count in chain(*diffs.values()):
-            growth[line] += count
-
-        def weakens(line: _Line, count: int) -> bool:
-            if _SKIP.search(line.text):
-                return count > 0 and growth[line] > 0
-            return count < 0 and growth[line] < 0 and not _TESTS_NOTHING.match(line.text)
-
-        def is_weakened(path: str) -> bool:
-            # One with no changed line has a new mode, or was empty, as an `__init__.py` is.
-            if not diffs[path] or any(starmap(weakens, diffs[path])):
-                return True
-            old, new = (
-                self._git.run("cat-file", "blob", f"{each}:{path}", codes=(0, 128)).stdout
-                for each in (self._main, tree)
-            )
-            return rebinds(path, old, new)
-
-        return list(filter(is_weakened, edited))
-
-    def _changed_lines(self, tree: str, path: str) -> Iterator[tuple[_Line, int]]:
-        """Each line that a file gains, with 1, or loses, with -1."""
-        options = ("--text", "-U0", "--output-indicator-new=>", "--output-indicator-old=<")
-        kind = PurePosixPath(path).suffix, _is_named(path, _TESTS)
-        for row in self._git("diff-tree", "-r", *options, self._main, tree, "--", path).split("\n"):
-            if count := {">": 1, "<": -1}.get(row[:1]):
-                yield _Line(row[1:].rstrip().removesuffix(","), *kind), count
-
-
-def _behind_the_check(repository: Repository, main: str) -> tuple[set[str], set[str]]:
+def _behind_the_check(git: Git, verify: str, main: str) -> tuple[set[str], set[str]]:
     """The files on `main` that the check's command names, and patterns for its tools' build files.
 
     Scripts and recipes are followed to the tools and shell scripts that they run, but not to other
     files, which are what the check is about.
     """
-    git = repository.git
     tracked = git.paths("ls-tree", "-r", "--name-only", main)
-    words = _words(repository.settings.verify)
+    words = _words(verify)
     files = _named_by(words, tracked)
     patterns: set[str] = set()
     read: set[str] = set()
@@ -244,8 +182,8 @@ def _behind_the_check(repository: Repository, main: str) -> tuple[set[str], set[
         if not (unread := (files | behind) - read):
             return files, patterns
         read |= unread
-        texts = (git.run("cat-file", "blob", f"{main}:{p}", codes=(0, 128)).stdout for p in unread)
-        words = set().union(*(_words(text.decode(errors="replace")) for text in texts))
+        texts = (git.content(main, path).decode(errors="replace") for path in unread)
+        words = set().union(*map(_words, texts))
         files.update(p for p in _named_by(words, tracked) if _is_named(p, _SCRIPTS))
 
 

@@ -1,21 +1,26 @@
 """Running the `git` program in one checkout."""
 
-import copy
 import os
 import subprocess
-from collections.abc import Collection, Iterable
+import time
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from shutil import copy2
+from tempfile import TemporaryDirectory
 
-from swarm._checkouts import Checkout
+from swarm._checkouts import Checkout, first_line
 from swarm.landing.errors import GitError
 
 # Descriptors of held locks. Git inherits them, so that a command that outlives a killed caller
 # ends before anyone else gets the lock.
 held_locks: ContextVar[tuple[int, ...]] = ContextVar("swarm_landing_locks", default=())
 
+ABSENT = "000000"  # the mode of a path that a tree lacks
+NETWORK_SECONDS = 600.0
+_LOCK_SECONDS = 2.0  # a live git holds a ref's lock for less
 # A caller inside a git hook has these set, and they would send commands to its checkout.
 _REDIRECTING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX")
 # The tests of a project that uses swarm must not reach this board, or this claim.
@@ -45,13 +50,13 @@ class Git:
     Each command names the checkout's git directory, so it never reaches an enclosing repository.
     """
 
-    def __init__(self, checkout: Checkout) -> None:
-        self.checkout, self.folder = checkout, checkout.folder
-        self._variables: dict[str, str] = {}
+    def __init__(self, checkout: Checkout, **variables: str) -> None:
+        self.checkout, self.variables = checkout, variables
+        self.folder, self.git_dir, self.common_dir = checkout
 
-    def __call__(self, *arguments: str, stdin: str = "") -> str:
-        """Run a command, and return its output without the last newline. Raises GitError."""
-        return os.fsdecode(self.run(*arguments, stdin=stdin).stdout).removesuffix("\n")
+    def __call__(self, *arguments: str, stdin: str = "", codes: Collection[int] = (0,)) -> str:
+        """Run a command, and return its output without the last newline."""
+        return os.fsdecode(self.run(*arguments, stdin=stdin, codes=codes).stdout).removesuffix("\n")
 
     def run(
         self,
@@ -68,7 +73,7 @@ class Git:
                 input=os.fsencode(stdin),
                 capture_output=True,
                 cwd=self.folder,
-                env=self.environment,
+                env=clean_environment() | self.variables,
                 pass_fds=held_locks.get(),
                 start_new_session=True,  # Ctrl-C cuts no write short, and nothing can prompt
                 timeout=timeout,
@@ -82,73 +87,104 @@ class Git:
         return done
 
     def command(self, *arguments: str, hooks: Path | None = None) -> list[str]:
-        command = ["git", f"--git-dir={self.checkout.git_dir}"]
-        if self.folder != self.checkout.git_dir:
+        command = ["git", f"--git-dir={self.git_dir}"]
+        if self.folder != self.git_dir:
             command.append(f"--work-tree={self.folder}")
-        if hooks is None:  # a hook would inherit this, and its patterns would match nothing
-            command.append("--literal-pathspecs")
+        if hooks is None:  # a hook would inherit these, and its patterns would match nothing
+            command += ["--literal-pathspecs", "--no-optional-locks"]
         for setting in (*_SETTINGS, f"core.hooksPath={hooks or os.devnull}"):
             command += ["-c", setting]
         return [*command, *arguments]
 
-    @property
-    def environment(self) -> dict[str, str]:
-        return clean_environment() | self._variables
-
-    def ask(self, *arguments: str) -> str | None:
-        """The output of a command that exits with 1 if there is none."""
-        return os.fsdecode(self.run(*arguments, codes=(0, 1)).stdout).strip() or None
-
-    def paths(self, subcommand: str, *arguments: str) -> list[str]:
-        """The output of a command that lists paths under `-z`."""
-        return split(self.run(subcommand, "-z", *arguments).stdout)
-
-    def with_index(self, path: Path) -> Self:
-        return self._with({"GIT_INDEX_FILE": str(path)})
+    def paths(self, subcommand: str, *arguments: str, codes: Collection[int] = (0,)) -> list[str]:
+        """The entries that a command lists under `-z`."""
+        return list(filter(None, self(subcommand, "-z", *arguments, codes=codes).split("\0")))
 
     @cached_property
-    def committing(self) -> Self:
+    def committing(self) -> "Git":
         """A copy that can commit: it has a placeholder identity if git has none configured."""
-        has_identity = self.run("var", "GIT_COMMITTER_IDENT", codes=(0, 128)).returncode == 0
-        return self if has_identity else self._with(_STAND_IN)
+        has_identity = self("var", "GIT_COMMITTER_IDENT", codes=(0, 128))
+        return self if has_identity else Git(self.checkout, **self.variables, **_STAND_IN)
 
-    def resolve(self, name: str) -> str | None:
-        """The object that `name` stands for, or None."""
-        return self.ask("rev-parse", "--quiet", "--verify", name)
+    @contextmanager
+    def scratch_index(self) -> Iterator["Git"]:
+        """Git with a copy of the index, beside it."""
+        with TemporaryDirectory(dir=self.git_dir, prefix="swarm-index-") as folder:
+            # Git compares its modification time with the files' to notice very recent edits.
+            with suppress(FileNotFoundError):
+                copy2(self.git_dir / "index", folder)
+            yield Git(self.checkout, GIT_INDEX_FILE=f"{folder}/index")
 
-    def current_ref(self) -> str | None:
-        """The branch that is checked out, as `refs/heads/NAME`."""
-        return self.ask("symbolic-ref", "--quiet", "HEAD")
-
-    def tree_of(self, commit: str) -> str:
-        return self("rev-parse", "--verify", f"{commit}^{{tree}}")
-
-    def is_ancestor(self, commit: str, descendant: str) -> bool:
-        question = ("merge-base", "--is-ancestor", commit, descendant)
-        return commit == descendant or self.run(*question, codes=(0, 1)).returncode == 0
-
-    def changed_paths(self, old: str, new: str, *options: str) -> list[str]:
-        listing = ("-r", "--name-only", "--ignore-submodules=none")
-        return self.paths("diff-tree", *listing, *options, old, new)
-
-    def uncommitted_paths(self) -> list[str]:
-        """Changed, staged or untracked, but not ignored. It takes none of git's locks."""
-        quiet = self._with({"GIT_OPTIONAL_LOCKS": "0"})
-        entries = quiet.paths("status", "--porcelain", "--no-renames", "--untracked-files=all")
-        return [entry[3:] for entry in entries]
+    def set_entries(self, entries: Iterable[str]) -> None:
+        """Put lines of `ls-tree` or `ls-files --stage` in the index. The mode 0 removes a path."""
+        self("update-index", "-z", "--index-info", stdin="".join(f"{each}\0" for each in entries))
 
     def commit(self, tree: str, parents: Iterable[str], message: str, *options: str) -> str:
         """Make a commit that no branch points to yet."""
         words = [word for parent in dict.fromkeys(parents) for word in ("-p", parent)]
         return self.committing("commit-tree", *options, *words, tree, stdin=message)
 
+    def resolve(self, name: str) -> str:
+        """The object that `name` stands for. Empty if there is none."""
+        return self("rev-parse", "--quiet", "--verify", name, codes=(0, 1))
+
+    def has_commit(self, commit: str) -> bool:
+        return bool(self.resolve(f"{commit}^{{commit}}"))
+
+    def tree_of(self, commit: str) -> str:
+        return self("rev-parse", "--verify", f"{commit}^{{tree}}")
+
     def message_of(self, commit: str) -> str:
         return self("log", "-1", "--format=%B", commit, "--").strip()
 
-    def _with(self, variables: dict[str, str]) -> Self:
-        other = copy.copy(self)
-        other._variables = self._variables | variables
-        return other
+    def content(self, tree: str, path: str) -> bytes:
+        """Empty if the tree has no such file."""
+        return self.run("cat-file", "blob", f"{tree}:{path}", codes=(0, 128)).stdout
+
+    def commits(self, *arguments: str) -> list[str]:
+        """What `rev-list` gives. Names that stand for nothing are passed over."""
+        return self("rev-list", "--ignore-missing", *arguments, "--").split()
+
+    def is_ancestor(self, commit: str, descendant: str) -> bool:
+        question = ("merge-base", "--is-ancestor", commit, descendant)
+        return commit == descendant or self.run(*question, codes=(0, 1)).returncode == 0
+
+    def differences(self, old: str, new: str, *options: str) -> dict[str, tuple[str, str]]:
+        """For each path that differs between two trees, its "MODE ID" in both."""
+        fields = self.paths("diff-tree", "-r", "--ignore-submodules=none", *options, old, new)
+        facts = (each.removeprefix(":").split() for each in fields[::2])
+        entries = ((f"{each[0]} {each[2]}", f"{each[1]} {each[3]}") for each in facts)
+        return dict(zip(fields[1::2], entries, strict=True))
+
+    def uncommitted_paths(self) -> list[str]:
+        """Changed, staged or untracked, but not ignored."""
+        entries = self.paths("status", "--porcelain", "--no-renames", "--untracked-files=all")
+        return [entry[3:] for entry in entries]
+
+    def unmerged_paths(self) -> set[str]:
+        return {entry.partition("\t")[2] for entry in self.paths("ls-files", "--unmerged")}
+
+    def being_merged(self) -> list[str]:
+        """The commit that an unfinished merge brings in, if there is one."""
+        return first_line(self.git_dir / "MERGE_HEAD").split()
+
+    def being_rebased(self) -> str | None:
+        """The ref on which a rebase is under way, if any."""
+        for kind in ("rebase-merge", "rebase-apply"):
+            if (folder := self.git_dir / kind).is_dir():
+                return first_line(folder / "head-name") or "HEAD"
+        return None
+
+    def clear_stale_locks(self, *names: str | Path) -> None:
+        """Remove the lock files that a killed git has left on these refs or files."""
+        deadline = time.monotonic() + _LOCK_SECONDS
+        paths = (self.common_dir / f"{name}.lock" for name in names)
+        left = {path: identity for path in paths if (identity := _identity(path))}
+        while left and time.monotonic() < deadline:
+            time.sleep(0.05)
+            left = {path: seen for path, seen in left.items() if _identity(path) == seen}
+        for path in left:
+            path.unlink(missing_ok=True)
 
 
 def clean_environment() -> dict[str, str]:
@@ -160,11 +196,15 @@ def output_of(done: subprocess.CompletedProcess[bytes]) -> str:
     return (done.stdout + done.stderr).decode(errors="replace").strip()[-2000:]
 
 
-def split(output: bytes) -> list[str]:
-    return [os.fsdecode(entry) for entry in output.split(b"\0") if entry]
-
-
 def name_some(paths: Collection[str]) -> str:
     """Up to ten of the paths, as text for a message."""
     shown = ", ".join(sorted(paths)[:10]).encode(errors="backslashreplace").decode()
     return f"{shown} and {len(paths) - 10} more" if len(paths) > 10 else shown
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.lstat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_ino, status.st_mtime_ns

@@ -12,28 +12,18 @@ whether step 2 happened, and does the rest or drops the record.
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, starmap
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
 from swarm._operations import landing
-from swarm._queries.git_work import (
-    COLLECTION,
-    IN_FLIGHT,
-    are_queued,
-    is_in_flight,
-    landed_commit,
-    latest_landed,
-)
-from swarm._storage import Transaction
+from swarm._queries import git_work
 from swarm.errors import WaitTimeout
 from swarm.landing import changes, main_checkout, worktrees
 from swarm.landing.errors import GitError, LandingWaits
-from swarm.landing.git import name_some
-from swarm.landing.lease import branch_of, name_of, ref_of
-from swarm.landing.locks import Pause, clear_stale_git_locks
-from swarm.landing.repository import NETWORK_SECONDS, Repository, repository_of
+from swarm.landing.git import NETWORK_SECONDS, name_some
+from swarm.landing.repository import Pause, Repository, name_of, ref_of, repository_of
 from swarm.task import Task
 from swarm.task_board import TaskBoard, store_of
 
@@ -69,11 +59,7 @@ class _Flight(BaseModel):
 
 
 def advance(
-    board: TaskBoard,
-    repository: Repository,
-    old: str,
-    landed: Sequence[tuple[Task, str]],
-    pause: Pause,
+    repository: Repository, old: str, landed: Sequence[tuple[Task, str]], pause: Pause
 ) -> None:
     """Land each task as its commit, unless main or the queue has changed meanwhile.
 
@@ -82,41 +68,33 @@ def advance(
     new, remote = landed[-1][1], repository.settings.remote
     repository.fetch()
     with repository.locked(pause):
-        settle(board, repository)
+        settle(repository)
         if repository.main_commit() != old:
             return
-        for git in [] if remote else main_checkout.find(repository):
-            main_checkout.require_updatable(git, old, new)
-        entries = [_Entry.of(task, commit) for task, commit in landed]
-        local = repository.git.resolve(repository.local_ref)
-        flight = _Flight(old=old, new=new, local=local, entries=entries)
-        if not _begin(board, flight, [task for task, _ in landed]):
+        local = (repository.git.resolve(repository.local_ref) or None) if remote else old
+        flight = _Flight(old=old, new=new, local=local, entries=list(starmap(_Entry.of, landed)))
+        if not _begin(repository, flight, [task for task, _ in landed]):
             return
         try:
-            if remote:
-                _push(repository, remote, old, new)
-            else:
-                _move_local(repository, old, new)
+            (_push if remote else main_checkout.move)(repository, old, new)
         except BaseException as error:
-            settle(board, repository)
+            settle(repository)
             if not isinstance(error, GitError) or repository.main_commit() == old:
                 raise
         else:
-            _finish(board, repository, flight)
+            _finish(repository, flight)
 
 
-def acknowledge(board: TaskBoard, repository: Repository, task: Task, pause: Pause) -> None:
+def acknowledge(repository: Repository, task: Task, pause: Pause) -> None:
     """Complete a task whose change main has already: by hand, or by a push that arrived late."""
     assert task.review
     with repository.locked(pause):
-        settle(board, repository)
-        main, form = repository.main_commit(), "%H %(trailers:key=Swarm-Task,valueonly,separator=)"
-        log = repository.git("log", f"--format={form}", main, "--not", f"{task.review.commit}^")
-        commits = {name: commit for commit, _, name in (x.partition(" ") for x in log.split("\n"))}
-        entry = _Entry.of(task, commits.get(task.task_id))
-        flight = _Flight(old=main, new=main, local=None, entries=[entry])
-        if _begin(board, flight, [task]):
-            _finish(board, repository, flight)
+        settle(repository)
+        main = repository.main_commit()
+        commit = _landed_after(repository, f"{task.review.commit}^").get(task.task_id)
+        flight = _Flight(old=main, new=main, local=None, entries=[_Entry.of(task, commit)])
+        if _begin(repository, flight, [task]):
+            _finish(repository, flight)
 
 
 def recover(board: TaskBoard) -> None:
@@ -124,42 +102,38 @@ def recover(board: TaskBoard) -> None:
 
     It runs no check. `land`, `approve` and `run_queue` do this too.
     """
-    if not store_of(board).read(is_in_flight):
-        return
-    repository, deadline = repository_of(board), time.monotonic() + _RECOVERY_SECONDS
 
     def pause() -> None:
         if time.monotonic() > deadline:
             raise WaitTimeout("the landing is alive, and will finish by itself")
 
-    # The queue tries again, and says what is in the way.
-    with suppress(WaitTimeout, GitError), repository.locked(pause):
-        settle(board, repository, _RECOVERY_SECONDS)
+    if store_of(board).read(git_work.in_flight):
+        repository, deadline = repository_of(board), time.monotonic() + _RECOVERY_SECONDS
+        # The queue tries again, and says what is in the way.
+        with suppress(WaitTimeout, GitError), repository.locked(pause):
+            settle(repository, _RECOVERY_SECONDS)
 
 
-def settle(board: TaskBoard, repository: Repository, timeout: float = NETWORK_SECONDS) -> None:
+def settle(repository: Repository, timeout: float = NETWORK_SECONDS) -> None:
     """Finish or drop a landing that was cut short. The caller holds the repository lock."""
-    record = store_of(board).read(lambda view: view.record(COLLECTION, IN_FLIGHT))
-    if record is None:
+    if (record := repository.store.read(git_work.in_flight)) is None:
         return
     if "entries" not in record:  # version 0.2.0 landed one task at a time
         commit = None if record["new"] == record["old"] else record["new"]
         entry = record | {"change": record["tip"], "commit": commit}
         record = record | {"local": record["old"], "entries": [entry]}
     git, flight = repository.git, _Flight.model_validate(record)
-    refs = (repository.local_ref, "HEAD", "packed-refs", *(ref_of(e.name) for e in flight.entries))
-    clear_stale_git_locks(repository.common_dir / f"{ref}.lock" for ref in refs)
+    branches = (ref_of(entry.name) for entry in flight.entries)
+    git.clear_stale_locks(repository.local_ref, "HEAD", "packed-refs", *branches)
     repository.fetch(timeout)
-    main = repository.main_commit()
-    if not (git.resolve(f"{flight.new}^{{commit}}") and git.is_ancestor(flight.new, main)):
-        main_checkout.unlock_all(repository)
-        store_of(board).write(lambda txn: txn.delete_record(COLLECTION, IN_FLIGHT))
+    if not (git.has_commit(flight.new) and git.is_ancestor(flight.new, repository.main_commit())):
+        main_checkout.unlock(repository)
+        repository.store.write(lambda txn: landing.end_flight(txn, []))
         return
     if flight.local and flight.local != flight.new == git.resolve(repository.local_ref):
-        for follower in main_checkout.find(repository):
-            main_checkout.lock(follower)
-            main_checkout.catch_up(follower, flight.local, flight.new)
-    _finish(board, repository, flight)
+        for checkout in list(main_checkout.find(repository)):
+            main_checkout.catch_up(checkout, flight.local, flight.new)
+    _finish(repository, flight)
 
 
 def behind(repository: Repository) -> str | None:
@@ -170,27 +144,24 @@ def behind(repository: Repository) -> str | None:
     else:
         upstream = git("for-each-ref", "--format=%(upstream)", local)
         consequence = ", so work is checked without them"
-    counted = git.run("rev-list", "--count", f"{local}..{upstream or local}", "--", codes=(0, 128))
-    if not (count := int(counted.stdout or 0)):
+    counted = upstream and git("rev-list", "--count", f"{local}..{upstream}", "--", codes=(0, 128))
+    if not (count := int(counted or 0)):
         return None
     name = upstream.removeprefix("refs/remotes/").removeprefix("refs/heads/")
     commits = "1 commit" if count == 1 else f"{count} commits"
     return f"{branch} is behind {name} by {commits}{consequence}; run `git pull`"
 
 
-def dropped(board: TaskBoard, repository: Repository) -> str | None:
+def dropped(repository: Repository) -> str | None:
     """In words, which of the latest completed tasks have since been taken off main, if any."""
-    git, store, main = repository.git, store_of(board), repository.main_commit()
-    latest = store.read(lambda view: list(islice(latest_landed(view, None), _LANDINGS_SOUGHT)))
-    commits = {commit: task_id for task_id, commit, _ in latest if commit.isalnum()}
-    gone = git("rev-list", "--ignore-missing", *commits, "--not", main, "--") if commits else ""
-    if not (gone_commits := [commit for commit in gone.split() if commit in commits]):
+    main, read = repository.main_commit(), repository.store.read
+    latest = read(lambda view: list(islice(git_work.latest_landed(view, None), _LANDINGS_SOUGHT)))
+    ids = {commit: task_id for task_id, commit, _ in latest if commit.isalnum()}
+    if not (gone := ids.keys() & repository.git.commits(*ids, "--not", main)):
         return None
-    form = "--format=%(trailers:key=Swarm-Task,valueonly)"
-    rebased = git("log", form, main, "--not", *gone_commits, "--").splitlines()
-    tasks = filter(None, (board.get(commits[commit]) for commit in gone_commits))
-    names = [t.task_id for t in tasks if landed_commit(t) in gone_commits]
-    if missing := set(names).difference(rebased):
+    tasks = filter(None, (repository.board.get(ids[commit]) for commit in gone))
+    names = {task.task_id for task in tasks if git_work.landed_commit(task) in gone}
+    if missing := names.difference(_landed_after(repository, *gone)):  # as by a rebase
         return (
             f"{repository.settings.branch} no longer has the commit of {name_some(missing)}; if "
             "that work is gone, `swarm reopen ID`, so that its dependents wait for it"
@@ -198,66 +169,42 @@ def dropped(board: TaskBoard, repository: Repository) -> str | None:
     return None
 
 
-def _begin(board: TaskBoard, flight: _Flight, tasks: Sequence[Task]) -> bool:
-    def begin(txn: Transaction) -> bool:
-        if is_current := are_queued(txn, tasks):
-            txn.put_record(COLLECTION, IN_FLIGHT, flight.model_dump())
-        return is_current
-
-    return store_of(board).write(begin)
+def _landed_after(repository: Repository, *known: str) -> dict[str, str]:
+    """By the task that their trailers name, the commits of main that these commits lack."""
+    form = "--format=%(trailers:key=Swarm-Task,valueonly,separator=) %H"
+    log = repository.git("log", form, repository.main_ref, "--not", *known, "--")
+    return dict(line.rpartition(" ")[::2] for line in log.split("\n"))
 
 
-def _push(repository: Repository, remote: str, old: str, new: str) -> None:
+def _begin(repository: Repository, flight: _Flight, tasks: Sequence[Task]) -> bool:
+    return repository.store.write(lambda txn: landing.begin_flight(txn, tasks, flight.model_dump()))
+
+
+def _push(repository: Repository, old: str, new: str) -> None:
     """Move the remote's branch forward, only if it is at `old`.
 
     A plain push would also succeed on a branch that was rewound, and put the dropped commits back.
     The lease turns off git's own refusal to remove commits, so that is checked here.
     """
-    git, ref = repository.git, repository.local_ref
+    git, ref, remote = repository.git, repository.local_ref, str(repository.settings.remote)
     if not git.is_ancestor(old, new):
         raise GitError(f"pushing {new} would remove commits from {remote}")
     push = ("push", "--quiet", f"--force-with-lease={ref}:{old}", "--", remote, f"{new}:{ref}")
     git.run(*push, hooks=repository.hooks, timeout=NETWORK_SECONDS)
-    git.committing("update-ref", repository.main_ref, new)
+    git("update-ref", repository.main_ref, new)
 
 
-def _move_local(repository: Repository, old: str, new: str) -> None:
-    followers = main_checkout.find(repository)
-    for git in followers:
-        main_checkout.lock(git)
-    moving = ("update-ref", "--create-reflog", "-m", "swarm: land", repository.local_ref, new, old)
-    repository.git.committing.run(*moving, hooks=repository.hooks)
-    for git in followers:
-        main_checkout.follow(git, old, new)
-
-
-def _follow_remote(repository: Repository, local: str, new: str) -> None:
-    """Bring the local branch along, if it has no commits or edits that are in the way."""
-    git = repository.git
-    with suppress(LandingWaits, GitError):
-        if git.resolve(repository.local_ref) == local and git.is_ancestor(local, new):
-            for follower in main_checkout.find(repository):
-                main_checkout.require_updatable(follower, local, new)
-            _move_local(repository, local, new)
-
-
-def _finish(board: TaskBoard, repository: Repository, flight: _Flight) -> None:
-    main_checkout.unlock_all(repository)
-    if repository.settings.remote and flight.local:
-        _follow_remote(repository, flight.local, flight.new)
-        main_checkout.unlock_all(repository)
-    outcomes = []
+def _finish(repository: Repository, flight: _Flight) -> None:
+    git, local, outcomes = repository.git, flight.local, []
+    if repository.settings.remote and local == git.resolve(repository.local_ref):
+        with suppress(LandingWaits, GitError):  # it follows unless commits or edits are in the way
+            if git.is_ancestor(local, flight.new):
+                main_checkout.move(repository, local, flight.new)
+    main_checkout.unlock(repository)
     for entry in flight.entries:
         name, commit = entry.name, entry.commit
-        summary = changes.summarize(repository.git, f"{commit}^", commit) if commit else ""
+        summary = changes.summarize(git, f"{commit}^", commit) if commit else ""
         kept = worktrees.clear_away(repository, name, entry.change, entry.tip, has_landed=True)
-        facts = branch_of(name), commit, summary, kept, entry.result
+        facts = f"swarm/{name}", commit, summary, kept, entry.result
         outcomes.append(landing.Landed(entry.task_id, *facts))
-
-    def complete(txn: Transaction) -> None:
-        txn.delete_record(COLLECTION, IN_FLIGHT)
-        for outcome in outcomes:
-            landing.complete(txn, outcome)
-        landing.unstick(txn)
-
-    store_of(board).write(complete)
+    repository.store.write(lambda txn: landing.end_flight(txn, outcomes))

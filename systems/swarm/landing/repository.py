@@ -1,33 +1,41 @@
-"""The repository in which a board's work lands, and the operator's settings in its git config.
+"""The repository in which a board's work lands: its settings, its lock, and tasks' names in it.
 
-The board only says *that* it lands. Where, and with which commands, is never read from it.
+The board only says *that* it lands. Where, and with which commands, is read from git's config.
 """
 
 import hashlib
 import os
+import re
 import subprocess
+import time
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import IO
+
+import portalocker
 
 from swarm import _checkouts
 from swarm._checkouts import Checkout
-from swarm._queries.git_work import COLLECTION, ENABLED
+from swarm._queries.git_work import enabled
 from swarm._util.validation import parse_seconds
 from swarm.errors import InvalidState
 from swarm.landing.errors import GitError, LandingWaits
-from swarm.landing.git import Git, clean_environment, output_of, split
-from swarm.landing.locks import Pause, clear_stale_git_locks, repository_lock
+from swarm.landing.git import NETWORK_SECONDS, Git, clean_environment, held_locks, output_of
+from swarm.task import Task
 from swarm.task_board import TaskBoard, store_of
 
-_DEFAULT_VERIFY_TIMEOUT = 2 * 3600.0
-NETWORK_SECONDS = 600.0
+Pause = Callable[[], None]  # is called during a wait, and raises if the wait should end
+
+LOOK_SECONDS = 0.25  # how often a wait reads the board
 WORKTREES = ".swarm-worktrees"
 _HOW_TO_SET_UP = "`swarm init --land main --verify COMMAND`"
 _GATE = ("land", "verify", "review", "remote", "setup", "copy", "protect", "protectcheck")
+_OWN_SETTINGS = r"swarm\..*|core\.worktree|core\.bare"  # only the repository's own config counts
+_PERSONS_SETTINGS = r"core\.hookspath|commit\.gpgsign|hook\..*"
 
 
 @dataclass(frozen=True)
@@ -51,24 +59,37 @@ class LandingSettings:
 
 
 class Repository:
-    """A git repository in which a board's work lands, with its `swarm.*` settings."""
+    """A git repository, with its settings as they are now, and the board that may land in it."""
 
-    def __init__(self, common_dir: Path) -> None:
-        self.common_dir = common_dir
-        self.state_dir = common_dir / "swarm-landing"
-        self._config = _read_config(common_dir)
-        self.git = Git(Checkout(self._first_folder(), common_dir, common_dir))
+    def __init__(self, board: TaskBoard, common_dir: Path) -> None:
+        self.board, self.store, self.common_dir = board, store_of(board), common_dir
+        self.state_dir, self.config = common_dir / "swarm-landing", _read_config(common_dir)
+        if work_tree := self.value("core.worktree"):
+            self.folder = (common_dir / work_tree).resolve()
+        else:
+            is_plain = common_dir.name == ".git" and not self.is_on("core.bare")
+            self.folder = common_dir.parent if is_plain else common_dir
+        self.git = Git(Checkout(self.folder, common_dir, common_dir))
+        # The person's hooks, since a worktree's copy may be missing, or edited by its agent.
+        *chosen, _ours = self.config["core.hookspath"]
+        self.hooks = self.folder / os.path.expanduser(
+            chosen[-1] if chosen else common_dir / "hooks"
+        )
 
     def values(self, name: str) -> tuple[str, ...]:
-        return tuple(filter(None, self._config.get(name, ())))
+        return tuple(filter(None, self.config[name]))
 
     def value(self, name: str) -> str | None:
         return next(reversed(self.values(name)), None)
 
+    def is_on(self, name: str, default: str = "no") -> bool:
+        return (self.value(name) or default).lower() not in ("false", "no", "off", "0")
+
     @property
-    def board_path(self) -> Path:
-        """The one board that may land here."""
-        return Path(self.value("swarm.board") or self.common_dir / "swarm").resolve()
+    def is_boards(self) -> bool:
+        """Whether its settings name this board. Only one may land here."""
+        named = Path(self.value("swarm.board") or self.common_dir / "swarm")
+        return named.resolve() == self.board.storage_path.resolve()
 
     @cached_property
     def settings(self) -> LandingSettings:
@@ -78,44 +99,34 @@ class Repository:
                 f"this board lands work, but swarm.land or swarm.verify is missing from "
                 f"{self.common_dir}/config; run {_HOW_TO_SET_UP}, or `swarm init --no-land`"
             )
-        timeout = self.value("swarm.verifytimeout")
         # Coding agents may write only inside the project in which they were started.
-        is_inside = self.git.folder != self.common_dir and not self.value("swarm.worktrees")
+        is_inside = self.folder != self.common_dir and not self.value("swarm.worktrees")
         return LandingSettings(
             branch=branch,
             verify=verify,
-            review=_is_on(self.value("swarm.review") or "no"),
-            verify_timeout=parse_seconds(timeout) if timeout else _DEFAULT_VERIFY_TIMEOUT,
-            worktrees=self.git.folder / WORKTREES if is_inside else self.outside_folder,
+            review=self.is_on("swarm.review"),
+            verify_timeout=parse_seconds(self.value("swarm.verifytimeout") or "2h"),
+            worktrees=self.folder / WORKTREES if is_inside else self.outside_folder,
             remote=self.value("swarm.remote"),
             setup=self.value("swarm.setup"),
             copy=self.values("swarm.copy"),
             protect=self.values("swarm.protect"),
-            protect_check=_is_on(self.value("swarm.protectcheck") or "yes"),
+            protect_check=self.is_on("swarm.protectcheck", "yes"),
         )
 
     @property
     def gate_digest(self) -> str:
         """It changes with any setting that decides what may land."""
-        chosen = ascii([self.values(f"swarm.{name}") for name in _GATE])
-        return hashlib.blake2b(chosen.encode(), digest_size=8).hexdigest()
+        return digest([self.values(f"swarm.{name}") for name in _GATE])
 
     @property
     def outside_folder(self) -> Path:
         """The folder for checks. Inside the project, tools would also find the files around it."""
-        home = self.git.folder
         if chosen := self.value("swarm.worktrees"):
-            return (home / os.path.expanduser(chosen)).resolve()
-        beside = home.parent / f"{home.name}{WORKTREES}"
-        is_usable = os.access(beside if beside.exists() else home.parent, os.W_OK)
+            return (self.folder / os.path.expanduser(chosen)).resolve()
+        beside = self.folder.parent / f"{self.folder.name}{WORKTREES}"
+        is_usable = os.access(beside if beside.exists() else beside.parent, os.W_OK)
         return beside if is_usable else self.common_dir / "swarm-worktrees"
-
-    @cached_property
-    def hooks(self) -> Path:
-        """The person's hooks. A worktree's copy may be missing, or edited by its agent."""
-        chosen = self.git.run("config", "-z", "--type=path", "--get-all", "core.hooksPath")
-        *configured, _ours = split(chosen.stdout)
-        return self.git.folder / configured[-1] if configured else self.common_dir / "hooks"
 
     @property
     def local_ref(self) -> str:
@@ -138,20 +149,34 @@ class Repository:
     def fetch(self, timeout: float = NETWORK_SECONDS) -> None:
         """Bring `main_ref` up to date, if work lands on a remote. Raises LandingWaits."""
         if remote := self.settings.remote:
+            options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
+            refspec = f"+{self.local_ref}:{self.main_ref}"
+            self.git.clear_stale_locks(self.main_ref)
             try:
-                self.fetch_branch(remote, self.settings.branch, timeout)
+                self.git.run("fetch", *options, "--", remote, refspec, timeout=timeout)
             except GitError as error:
                 raise LandingWaits(f"for the remote {remote}: {error}") from None
 
-    def fetch_branch(self, remote: str, branch: str, timeout: float = NETWORK_SECONDS) -> None:
-        ref = f"refs/remotes/{remote}/{branch}"
-        clear_stale_git_locks([self.common_dir / f"{ref}.lock"])
-        options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules")
-        refspec = f"+refs/heads/{branch}:{ref}"
-        self.git.committing.run("fetch", *options, "--", remote, refspec, timeout=timeout)
+    @contextmanager
+    def locked(self, pause: Pause) -> Iterator[None]:
+        """Hold the lock for changes to worktrees and branches. It is never held during a check.
 
-    def locked(self, pause: Pause) -> AbstractContextManager[None]:
-        return repository_lock(self.state_dir, pause)
+        It is not the board's, so claims and notes go on meanwhile.
+        """
+        with self.open_lock("repository") as file:
+            while not try_lock(file):
+                pause()
+                time.sleep(0.02)
+            token = held_locks.set((file.fileno(),))
+            try:
+                yield
+            finally:
+                held_locks.reset(token)
+                portalocker.unlock(file)  # a hook's background process may have the descriptor
+
+    def open_lock(self, name: str) -> IO[bytes]:
+        self.state_dir.mkdir(exist_ok=True)
+        return (self.state_dir / f"{name}.lock").open("a+b")
 
     def checkout_at(self, folder: Path) -> Checkout | None:
         """The work tree of this repository that contains `folder`."""
@@ -161,69 +186,90 @@ class Repository:
                     return checkout
         return None
 
+    def require_unaltered(self) -> None:
+        """Raises InvalidState if the settings were changed with `git config`, as any agent can."""
+        record = self.store.read(enabled) or {}
+        if record.get("settings") not in (None, self.gate_digest):
+            raise InvalidState(
+                "the landing's settings were changed without `swarm init`; read `git config "
+                "--get-regexp ^swarm`, and confirm them with `swarm init`"
+            )
+
     def require_trusted(self) -> None:
         """Apply git's `safe.directory`, which it skips for a git directory that is named to it."""
-        asked = subprocess.run(
-            ["git", "rev-parse", "--git-dir"],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            cwd=self.git.folder,
-            env=clean_environment(),
-        )
+        command, environment = ["git", "rev-parse", "--git-dir"], clean_environment()
+        asked = subprocess.run(command, capture_output=True, cwd=self.folder, env=environment)
         if asked.returncode and b"safe.directory" in asked.stderr:
             raise GitError(f"git does not trust this repository: {output_of(asked)}")
 
-    def _first_folder(self) -> Path:
-        if work_tree := self.value("core.worktree"):
-            return (self.common_dir / work_tree).resolve()
-        is_plain = self.common_dir.name == ".git" and self.value("core.bare") != "true"
-        return self.common_dir.parent if is_plain else self.common_dir
-
 
 def repository_of(board: TaskBoard) -> Repository:
-    """The repository in which the board's work lands.
-
-    Raises InvalidState if the board lands no work, or its repository cannot be found.
-    """
-    record = store_of(board).read(lambda view: view.record(COLLECTION, ENABLED))
-    if record is None:
+    """Raises InvalidState if the board lands no work, or its repository cannot be found."""
+    if (record := store_of(board).read(enabled)) is None:
         raise InvalidState(f"this board lands no work; set that up with {_HOW_TO_SET_UP}")
-    if repository := naming(board):
-        repository.require_trusted()
-        return repository
+    for repository in nearby(board):
+        if repository.is_boards:
+            repository.require_trusted()
+            return repository
     raise InvalidState(
         f"this board lands work in {record.get('path')}; run this from inside that repository, "
         f"or, if either has moved, run {_HOW_TO_SET_UP} there again"
     )
 
 
-def naming(board: TaskBoard) -> Repository | None:
-    """The nearby repository whose settings name this board."""
-    path = board.storage_path.resolve()
-    return next((each for each in nearby(board) if each.board_path == path), None)
-
-
 def nearby(board: TaskBoard) -> Iterator[Repository]:
     """The repository whose git directory holds the board, or else those around this folder."""
     holder = board.storage_path.resolve().parent
     if (holder / "HEAD").is_file() and (holder / "objects").is_dir():
-        yield Repository(holder)
+        yield Repository(board, holder)
         return
     with suppress(FileNotFoundError, _checkouts.DanglingCheckout):
         for checkout in _checkouts.around(Path.cwd()):
-            yield Repository(checkout.common_dir)
+            yield Repository(board, checkout.common_dir)
 
 
-def _read_config(common_dir: Path) -> dict[str, list[str]]:
-    git = Git(Checkout(common_dir, common_dir, common_dir))
-    wanted = r"^(swarm\.|core\.(worktree|bare)$)"
-    found = git.run("config", "--local", "--includes", "-z", "--get-regexp", wanted, codes=(0, 1))
-    config = defaultdict(list)
-    for entry in split(found.stdout):
-        name, _, value = entry.partition("\n")
-        config[name].append(value)
+def name_of(task: Task) -> str:
+    """A name for the task's branch and folders that git and every file system accept.
+
+    The digest keeps apart ids that look alike, and a task from an earlier one with the same id.
+    """
+    words = re.sub(r"[^a-z0-9]+", "-", task.task_id.lower())[:40].strip("-")
+    identity = f"{task.task_id} {task.created_at:.3f}".encode()
+    return f"{words or 'task'}-{hashlib.blake2b(identity, digest_size=4).hexdigest()}"
+
+
+def ref_of(name: str) -> str:
+    return f"refs/heads/swarm/{name}"
+
+
+def base_ref(name: str) -> str:
+    """It descends from each state of main that the task was given."""
+    return f"refs/swarm/{name}/main"
+
+
+def change_ref(name: str) -> str:
+    """It keeps the commit that was handed in from `git gc`."""
+    return f"refs/swarm/{name}/change"
+
+
+def digest(value: object) -> str:
+    return hashlib.blake2b(ascii(value).encode(), digest_size=16).hexdigest()
+
+
+def try_lock(file: IO[bytes], kind: portalocker.LockFlags = portalocker.LOCK_EX) -> bool:
+    try:
+        portalocker.lock(file, kind | portalocker.LOCK_NB)
+    except portalocker.AlreadyLocked:
+        return False
+    return True
+
+
+def _read_config(common_dir: Path) -> defaultdict[str, list[str]]:
+    git, config = Git(Checkout(common_dir, common_dir, common_dir)), defaultdict(list)
+    wanted = f"^({_OWN_SETTINGS}|{_PERSONS_SETTINGS})$"
+    fields = git.paths("config", "--show-scope", "--get-regexp", wanted)
+    for scope, entry in zip(fields[::2], fields[1::2], strict=True):
+        name, has_value, value = entry.partition("\n")
+        if scope == "local" or not re.fullmatch(_OWN_SETTINGS, name):
+            config[name].append(value if has_value else "true")
     return config
-
-
-def _is_on(value: str) -> bool:
-    return value.lower() not in ("false", "no", "off", "0")

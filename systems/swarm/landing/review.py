@@ -6,18 +6,17 @@ from dataclasses import dataclass
 from swarm._operations import landing
 from swarm._operations.governing import Approver
 from swarm._queries import finding
-from swarm._queries.git_work import claimed_by_caller, landed_commit, refuse_inside_claim
+from swarm._queries.git_work import claimed_by_caller, landed_commit
 from swarm._rules import transitions
 from swarm._util.validation import Duration, check_text
 from swarm.errors import InvalidInput, InvalidState, PermissionDenied
 from swarm.landing import changes, gate, handing_in, worktrees
 from swarm.landing.errors import LandingRefused, MergeConflict
 from swarm.landing.git import name_some
-from swarm.landing.lease import Lease, change_ref, name_of, ref_of
 from swarm.landing.main_branch import recover
 from swarm.landing.queue import Queue, refusal_of
-from swarm.landing.repository import Repository, repository_of
-from swarm.landing.workplace import open_worktree
+from swarm.landing.repository import Repository, change_ref, name_of, ref_of, repository_of
+from swarm.landing.workplace import Lease, open_worktree
 from swarm.task import Task, TaskStatus
 from swarm.task_board import TaskBoard, store_of
 
@@ -26,7 +25,7 @@ from swarm.task_board import TaskBoard, store_of
 class Diff:
     """A task's change. `summary` is as from `git diff --stat`, and `patch` as from `git diff`.
 
-    Pass `commit` or `revision` to `approve`, to approve nothing but what was shown.
+    Pass `revision` to `approve`, to approve nothing but what was shown.
     """
 
     task_id: str
@@ -56,7 +55,7 @@ def diff(board: TaskBoard, task_id: str) -> Diff:
         old = f"{commit}^" if task.review.tip else changes.base_of(repository, name, commit)
     elif worktree := worktrees.current(repository, name):
         old = worktree.base()
-        new, commit = worktree.snapshot(old), worktree.git("rev-parse", "HEAD")
+        new, commit = worktree.snapshot(old), worktree.head()
     elif tip := git.resolve(ref_of(name)):
         old, new, commit = changes.base_of(repository, name, tip), tip, tip
     else:
@@ -73,7 +72,6 @@ def approve(
     reason: str | None = None,
     *,
     revision: int | None = None,
-    commit: str | None = None,
     run_by: str | None = None,
     wait: Duration | None = None,
     stopped: Callable[[], bool] | None = None,
@@ -86,10 +84,10 @@ def approve(
     cut short, the approval stands, and repeating it goes on with the landing.
 
     Raises InvalidState if the task waits for no review, TaskChanged if it has changed since
-    `revision` or its change is not `commit`, and PermissionDenied if `by` or `run_by` did the work.
-    `run_by` is the agent that the caller runs as, by default $SWARM_AGENT.
+    `revision`, and PermissionDenied if `by` or `run_by` did the work. `run_by` is the agent that
+    the caller runs as, by default $SWARM_AGENT.
     """
-    task = queue_approved(board, task_id, by, reason, revision, commit, run_by)
+    task = queue_approved(board, task_id, by, reason, revision, run_by)
     task = Queue(board, stopped, on_step).follow(task, wait)
     if task.status is TaskStatus.COMPLETED:
         return task
@@ -105,24 +103,20 @@ def queue_approved(
     by: str | None,
     reason: str | None,
     revision: int | None,
-    commit: str | None,
     run_by: str | None = None,
 ) -> Task:
     """The first half of `approve`, which does not block. Repeating it changes nothing."""
-    check_text("a reason or a commit", reason, commit)
+    check_text("a reason", reason)
     repository, task = _look_up(board, task_id)
-    if not (task.review and task.review.approved_by and transitions.is_landing(task)):
-        if not run_by and task.review and task_id in store_of(board).read(claimed_by_caller):
-            run_by = task.review.agent_id
-        reviewer, seen = Approver.of(by, run_by), landing.Seen(revision, commit)
-        upgraded = _as_one_commit(repository, task)
-        outcome = store_of(board).write(
-            lambda txn: landing.approve(txn, task_id, seen, reviewer, reason, upgraded)
-        )
-        if isinstance(outcome, str):  # raised only now, so that the refusal is in the audit log
-            raise PermissionDenied(outcome)
-        task = outcome
-    return task
+    if task.review and task.review.approved_by and transitions.is_landing(task):
+        return task
+    if not run_by and task.review and task_id in repository.store.read(claimed_by_caller):
+        run_by = task.review.agent_id
+    decision = task_id, revision, Approver.of(by, run_by), reason, _as_one_commit(repository, task)
+    outcome = repository.store.write(lambda txn: landing.approve(txn, *decision))
+    if isinstance(outcome, str):  # raised only now, so that the refusal is in the audit log
+        raise PermissionDenied(outcome)
+    return outcome
 
 
 def send_back(
@@ -134,8 +128,8 @@ def send_back(
     """
     if not (isinstance(note, str) and note.strip()):
         raise InvalidInput("say what should change, so that the next holder can act on it")
-    reviewer, seen = Approver.of(by), landing.Seen(revision)
-    return store_of(board).write(lambda txn: landing.send_back(txn, task_id, seen, reviewer, note))
+    decision = task_id, revision, Approver.of(by), note
+    return store_of(board).write(lambda txn: landing.send_back(txn, *decision))
 
 
 def revert(
@@ -158,60 +152,48 @@ def revert(
     """
     check_text("a reason", reason)
     repository, task = _look_up(board, task_id)
-    store, name = store_of(board), Approver.of(by).name
-    store.read(lambda view: refuse_inside_claim(view, "revert a task"))
-    commit = landed_commit(task)
-    if not (commit and commit.isalnum() and repository.git.resolve(f"{commit}^{{commit}}")):
+    git, name, commit = repository.git, Approver.of(by).name, landed_commit(task)
+    if not (commit and commit.isalnum() and git.has_commit(commit)):
         raise InvalidState(f"{task_id!r} is {task.status}, and has no landed commit to revert")
-    subject = repository.git.message_of(commit).partition("\n")[0]
+    subject = git.message_of(commit).partition("\n")[0]
     wanted = Task(
-        task_id=f"revert-{commit[:12]}",
-        task_type=task.task_type,
-        description=f'Revert "{subject}"',
-        assignee=name,  # no agent is to take it over
+        task_id=f"revert-{commit[:12]}", task_type=task.task_type, description=f'Revert "{subject}"'
     )
-    undoing = store.write(lambda txn: landing.begin_revert(txn, wanted, name))
+    undoing = repository.store.write(lambda txn: landing.begin_revert(txn, wanted, name))
     try:
         if not transitions.is_landing(undoing):
-            lease = Lease(board, undoing, stopped)
-            _commit_reversal(repository, lease, commit, reason)
-            facts = {"reverts": task_id, "approved_by": name}
-            undoing = handing_in.submit(lease, reason, None, False, keeps_claim=False, **facts)
+            open_worktree(board, undoing, stopped=stopped)
+            _commit_reversal(lease := Lease(board, undoing, stopped), commit, reason)
+            if not (queued := handing_in.submit(lease, reason, reverts=task_id, approved_by=name)):
+                raise LandingRefused(
+                    f"{repository.settings.branch} no longer has its change; `swarm reopen` it"
+                )
+            undoing = queued
         undoing = Queue(board, stopped, on_step).follow(undoing, wait)
         if undoing.status is not TaskStatus.COMPLETED:
             raise refusal_of(undoing)
     except LandingRefused as refusal:
         board.cancel(undoing.task_id)
-        _discard(repository, undoing)
+        with repository.locked(lambda: None):  # no agent wrote any of what goes
+            if tip := git.resolve(ref_of(name_of(undoing))):
+                worktrees.clear_away(repository, name_of(undoing), tip, tip, has_landed=True)
         raise type(refusal)(f"{task_id!r} was not reverted: {refusal}") from None
     return undoing
 
 
-def _commit_reversal(repository: Repository, lease: Lease, commit: str, reason: str | None) -> None:
-    open_worktree(lease.board, lease.task, stopped=lease.stopped)
-    worktree = worktrees.current(repository, lease.name)
+def _commit_reversal(lease: Lease, commit: str, reason: str | None) -> None:
+    worktree = worktrees.current(lease.repository, lease.name)
     assert worktree
     git, base = worktree.git, worktree.base()
     reversal = git.commit(f"{commit}^^{{tree}}", [commit], "Revert")
-    tree, conflicts = changes.apply(git, reversal, git.tree_of(base))
+    tree, conflicts = changes.apply(git, reversal, base)
     if conflicts:
         raise MergeConflict(
             f"later commits have changed the same lines of {name_some(conflicts)}; revert those "
             "first, or add a task to undo it"
         )
-    if tree == git.tree_of(base):
-        raise LandingRefused(
-            f"{repository.settings.branch} no longer has its change; `swarm reopen` it instead"
-        )
     message = f"This reverts commit {commit}.\n\n{reason or ''}"
-    git.committing("reset", "--quiet", "--hard", git.commit(tree, [base], message))
-
-
-def _discard(repository: Repository, undoing: Task) -> None:
-    """Remove what was made for a revert that was refused. No agent wrote any of it."""
-    with repository.locked(lambda: None):
-        if tip := repository.git.resolve(ref_of(name := name_of(undoing))):
-            worktrees.clear_away(repository, name, tip, tip, has_landed=True)
+    git("reset", "--quiet", "--hard", git.commit(tree, [base], message))
 
 
 def _as_one_commit(repository: Repository, task: Task) -> str | None:
@@ -220,10 +202,9 @@ def _as_one_commit(repository: Repository, task: Task) -> str | None:
         return None
     git, name, tip = repository.git, name_of(task), task.review.commit
     base = changes.base_of(repository, name, tip)
-    message = "\n\n".join([gate.subject_of(task), *gate.own_messages(git, task.task_id, base, tip)])
-    message = gate.with_trailers(git, message, Task=task.task_id, Agent=task.review.agent_id)
+    message = gate.messages(git, task, task.review.agent_id, base, tip)[0]
     change = git.commit(f"{tip}^{{tree}}", [base], message)
-    git.committing("update-ref", change_ref(name), change)
+    git("update-ref", change_ref(name), change)
     return change
 
 

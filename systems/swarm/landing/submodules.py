@@ -11,10 +11,8 @@ from tempfile import TemporaryDirectory
 
 from swarm import _checkouts
 from swarm.landing.errors import GitError, LandingRefused
-from swarm.landing.git import Git, split
-from swarm.landing.repository import NETWORK_SECONDS
+from swarm.landing.git import NETWORK_SECONDS, Git
 
-_GITLINK = "160000 "
 _FETCH = ("fetch", "--quiet", "--update-shallow", "--no-recurse-submodules")
 
 
@@ -36,7 +34,7 @@ def check_out(git: Git, home: Path) -> None:
         inner = _open(git.folder / path)
         if inner is None:
             update = ("submodule", "--quiet", "update", "--init", "--", path)
-            git.committing.run(*update, timeout=NETWORK_SECONDS)
+            git.run(*update, timeout=NETWORK_SECONDS)
         elif inner.resolve("HEAD") != commit and not _holds_work(inner):
             _switch(inner, commit, source)
         if inner := _open(git.folder / path):
@@ -47,7 +45,7 @@ def require_landable(git: Git, base: str, tree: str) -> None:
     """Raises LandingRefused if `tree`, which is staged, lacks work in an inner repository."""
     if not (links := _links(git)):
         return
-    changed = git.changed_paths(base, tree)
+    changed = git.differences(base, tree)
     for path, commit in links.items():
         inner = _open(git.folder / path)
         if path in changed and path not in _declared(git):
@@ -92,11 +90,10 @@ def make_movable(git: Git) -> list[str]:
     """
     for inner in _checked_out(git):
         make_movable(inner)
-        folder, git_dir, _ = inner.checkout
-        if git_dir.is_relative_to(git.checkout.git_dir):
-            inner.run("config", "--local", "--unset", "core.worktree", codes=(0, 5))
-            (folder / ".git").unlink()
-            shutil.move(git_dir, folder / ".git")
+        if inner.git_dir.is_relative_to(git.git_dir):
+            inner("config", "--local", "--unset", "core.worktree", codes=(0, 5))
+            (inner.folder / ".git").unlink()
+            shutil.move(inner.git_dir, inner.folder / ".git")
     return [path for path in _links(git) if _has_files(git, path)]
 
 
@@ -109,16 +106,15 @@ def _clone(source: Git, target: Path) -> None:
         clone("init", "--quiet", f"--object-format={source('rev-parse', '--show-object-format')}")
         clone("remote", "add", "origin", source("config", "remote.origin.url"))
         refs = ("+refs/remotes/origin/*:refs/remotes/origin/*", "+refs/tags/*:refs/tags/*")
-        clone.committing(*_FETCH, str(source.checkout.git_dir), *refs)
+        clone(*_FETCH, str(source.git_dir), *refs)
         _switch(clone, source("rev-parse", "HEAD"), source)
         folder.replace(target)
 
 
-def _switch(inner: Git, commit: str, source: Git | None) -> None:
+def _switch(git: Git, commit: str, source: Git | None) -> None:
     """Check out a commit that the superproject records, and that is thus nobody's new work."""
-    git = inner.committing
-    for place in [str(source.checkout.git_dir), "origin"] if source else ["origin"]:
-        if not git.resolve(f"{commit}^{{commit}}"):
+    for place in [str(source.git_dir), "origin"] if source else ["origin"]:
+        if not git.has_commit(commit):
             codes = (0,) if place == "origin" else (0, 1, 128)
             git.run(*_FETCH, place, commit, codes=codes, timeout=NETWORK_SECONDS)
     git("update-ref", "refs/remotes/superproject/recorded", commit)
@@ -127,14 +123,13 @@ def _switch(inner: Git, commit: str, source: Git | None) -> None:
 
 def _links(git: Git) -> dict[str, str]:
     """For each inner repository's path, the commit that the index records."""
-    entries = (each for each in git.paths("ls-files", "--stage") if each.startswith(_GITLINK))
+    entries = (each for each in git.paths("ls-files", "--stage") if each.startswith("160000 "))
     return {entry.partition("\t")[2]: entry.split(" ")[1] for entry in entries}
 
 
 def _declared(git: Git) -> list[str]:
-    options = ("--file", ".gitmodules", "-z", "--get-regexp", r"^submodule\..*\.path$")
-    found = git.run("config", *options, codes=(0, 1))
-    return [entry.partition("\n")[2] for entry in split(found.stdout)]
+    options = ("--file", ".gitmodules", "--get-regexp", r"^submodule\..*\.path$")
+    return [entry.partition("\n")[2] for entry in git.paths("config", *options, codes=(0, 1))]
 
 
 def _open(folder: Path) -> Git | None:

@@ -5,26 +5,26 @@ working. It moves only away from a displaced holder, which may still be running 
 """
 
 import os
+import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from swarm._checkouts import Checkout
-from swarm._operations import landing
+from swarm._operations import holding, landing
+from swarm._queries.git_work import claim_digest
 from swarm._rules import transitions
 from swarm._storage import presence
-from swarm.errors import InvalidState
+from swarm.errors import ClaimLost, InvalidInput, InvalidState
 from swarm.landing import changes, checks, submodules, worktrees
 from swarm.landing.errors import GitError, LandingWaits
-from swarm.landing.git import Git, name_some
-from swarm.landing.lease import Lease, branch_of, ref_of
-from swarm.landing.locks import clear_stale_git_locks
+from swarm.landing.git import Git, name_some, output_of
 from swarm.landing.main_branch import recover
-from swarm.landing.repository import Repository, repository_of
+from swarm.landing.repository import LOOK_SECONDS, Repository, name_of, ref_of, repository_of
 from swarm.landing.worktrees import Assignment, Worktree
 from swarm.task import RUNNING, Task
-from swarm.task_board import TaskBoard, store_of
+from swarm.task_board import TaskBoard
 
 _FETCH_SECONDS = 60.0
 # An environment's scripts hold its path, so it does not work anywhere else.
@@ -41,6 +41,38 @@ class Workplace:
     task: Task
     path: Path
     notice: str | None = None
+
+
+class Lease:
+    """A claim's right to work on its task's branch. `stopped` says whether the work should end."""
+
+    def __init__(self, board: TaskBoard, task: Task, stopped: Callable[[], bool] | None) -> None:
+        if not isinstance(task, Task):
+            raise InvalidInput(f"the claimed Task is needed, not {task!r:.80}")
+        recover(board)
+        self.repository = repository_of(board)
+        self.task, self.ticket, self.name = task, holding.Ticket.of(task), name_of(task)
+        self.claim, self.store = claim_digest(task.claim_token), self.repository.store
+        self._stopped, self._next_look = stopped, 0.0
+
+    def confirm(self) -> Task:
+        """The task as it is now. Raises ClaimLost if the claim has ended or the caller stopped."""
+        if self._stopped and self._stopped():
+            raise ClaimLost(f"work on {self.task.task_id!r} was stopped before it landed")
+        return self.store.read(lambda view: landing.claimed(view, self.ticket))
+
+    def pause(self) -> None:
+        """During a wait: confirm the claim now and then, and renew it when half has run out."""
+        if time.monotonic() >= self._next_look:
+            self._next_look, task = time.monotonic() + LOOK_SECONDS, self.confirm()
+            if self.store.system.time() > ((task.claimed_at or 0.0) + transitions.due_at(task)) / 2:
+                self.store.write(lambda txn: holding.heartbeat(txn, self.ticket))
+
+    @contextmanager
+    def locked(self) -> Iterator[Task]:
+        """Take the repository lock, and `confirm` the claim."""
+        with self.repository.locked(self.pause):
+            yield self.confirm()
 
 
 def open_worktree(
@@ -60,59 +92,59 @@ def open_worktree(
 
     Repeating it for one claim gives the same worktree. Raises ClaimLost, InvalidState or GitError.
     """
-    recover(board)
-    repository, lease = repository_of(board), Lease(board, task, stopped)
+    lease, notices = Lease(board, task, stopped), []
+    repository = lease.repository
     with suppress(LandingWaits):  # the work then starts from what was last fetched
         repository.fetch(_FETCH_SECONDS)
-    with repository.locked(lease.pause):
-        now = lease.confirm()
+    with lease.locked() as now:
         worktrees.sweep(repository)
         worktree = worktrees.current(repository, lease.name)
         if not (worktree and worktree.assignment.claim == lease.claim):
-            worktree = _choose(repository, lease, now, worktree, own)
+            lent = _free_own_worktree(lease, own) if own else None
+            worktree = _choose(lease, now, worktree, lent)
             claim = {"claim": lease.claim, "claimed_at": now.started_at, "run_id": now.run_id}
             gate = {"review": review, "run_commands": run_commands}
             worktree.assign(**claim, **gate, is_ready=False, is_left=False)
             if not worktree.assignment.is_borrowed:
-                worktrees.hand_over(repository, worktree, task.claimed_by or "")
-        notices = []
+                worktree.hand_over(task.claimed_by or "")
         if not worktree.assignment.is_ready:
             _move_leftovers(repository, worktree)
             notices.append(update(repository, worktree))
-    place = branch_of(lease.name), str(worktree.folder)
-    placed = store_of(board).write(lambda txn: landing.place(txn, lease.ticket, *place))
+    place = worktree.ref.removeprefix("refs/heads/"), str(worktree.folder)
+    placed = lease.store.write(lambda txn: landing.place(txn, lease.ticket, *place))
     if not worktree.assignment.is_ready:
         if not worktree.assignment.is_borrowed:
-            notices += _prepare(repository, lease, worktree)
+            notices += _prepare(lease, worktree)
         worktree.assign(is_ready=True)
     return Workplace(placed, worktree.folder, " ".join(filter(None, notices)) or None)
 
 
 def update(repository: Repository, worktree: Worktree) -> str | None:
     """Commit a worktree's files and merge the newest main. Returns what its agent must know."""
-    git, branch = worktree.git, repository.settings.branch
-    if changes.being_rebased(git):
+    git, name = worktree.git, worktree.assignment.name
+    if git.being_rebased():
         return "A rebase is under way in the worktree: finish or abort it."
-    if changes.being_merged(git) and (conflicts := changes.unmerged(git)):
+    if git.being_merged() and (conflicts := git.unmerged_paths()):
         return conflict_notice(repository, conflicts)
-    worktree.return_to_branch()
-    if (main := repository.main_commit()) == git.resolve("HEAD"):  # as in a new worktree
-        changes.extend_base(repository, worktree.assignment.name, main)
+    if worktree.return_to_branch() == (main := repository.main_commit()):  # as in a new worktree
+        changes.extend_base(repository, name, main, main)
         return None
     base = worktree.base()
     worktree.save(worktree.snapshot(base), base)
-    ref = changes.extend_base(repository, worktree.assignment.name, base)
+    ref = changes.extend_base(repository, name, base, main)
     if generated := set(worktree.assignment.generated):  # they are in no commit, so in the way
-        for path in generated.intersection(git.uncommitted_paths(), git.changed_paths(base, ref)):
+        for path in generated.intersection(git.uncommitted_paths(), git.differences(base, ref)):
             (git.folder / path).unlink(missing_ok=True)
-    try:
-        conflicts = changes.merge_into(git, ref)
-    except GitError as error:
-        return f"This worktree lacks the newest {branch}: {error}"
-    return conflict_notice(repository, conflicts) if conflicts else None
+    options = ("--ff", "--no-edit", "--no-gpg-sign", "--no-autostash", "--no-overwrite-ignore")
+    merge = git.committing.run("merge", *options, "--no-verify-signatures", ref, codes=range(129))
+    if not merge.returncode:
+        return None
+    if conflicts := git.unmerged_paths():
+        return conflict_notice(repository, conflicts)
+    return f"This worktree lacks the newest {repository.settings.branch}: {output_of(merge)}"
 
 
-def conflict_notice(repository: Repository, conflicts: list[str]) -> str:
+def conflict_notice(repository: Repository, conflicts: set[str]) -> str:
     return (
         f"This task's work conflicts with the newest {repository.settings.branch}, and the merge "
         f"is waiting in the worktree. Resolve the conflicts in {name_some(conflicts)}: edit each "
@@ -120,57 +152,51 @@ def conflict_notice(repository: Repository, conflicts: list[str]) -> str:
     )
 
 
-def _choose(
-    repository: Repository, lease: Lease, task: Task, last: Worktree | None, own: Path | None
-) -> Worktree:
-    lent = _free_own_worktree(repository, lease, own) if own else None
-    if last and (
-        last.folder == lent.folder if lent else _is_vacant(lease.board, task, last.assignment)
-    ):
-        return last
+def _choose(lease: Lease, task: Task, last: Worktree | None, lent: Checkout | None) -> Worktree:
     if last:
+        if last.folder == lent.folder if lent else _is_vacant(lease, task, last.assignment):
+            return last
         last.retire()
-    git, ref, branch = repository.git, ref_of(lease.name), branch_of(lease.name)
-    clear_stale_git_locks([repository.common_dir / f"{ref}.lock"])
+    repository, ref = lease.repository, ref_of(lease.name)
+    git, branch = repository.git, ref.removeprefix("refs/heads/")
+    git.clear_stale_locks(ref)
     if not git.resolve(ref):
-        git.committing("update-ref", "--create-reflog", ref, repository.main_commit())
-    assignment = Assignment(task_id=task.task_id, name=lease.name)
-    if lent is None:
-        checkout = worktrees.create(repository, repository.settings.worktrees, lease.name, branch)
-        return Worktree(repository, checkout, assignment)
-    worktree = Worktree(repository, lent, assignment)
-    former = worktree.git.ask("symbolic-ref", "--quiet", "--short", "HEAD")
-    worktree.assign(is_borrowed=True, returns_to=former or worktree.git("rev-parse", "HEAD"))
-    options = ("--quiet", "--ignore-other-worktrees", "--no-overwrite-ignore")
-    worktree.git.committing("checkout", *options, branch, "--")
+        git("update-ref", "--create-reflog", ref, repository.main_commit())
+    checkout = lent or worktrees.create(
+        repository, repository.settings.worktrees, lease.name, branch
+    )
+    worktree = Worktree(repository, checkout, Assignment(task_id=task.task_id, name=lease.name))
+    if lent:
+        former = worktree.git("branch", "--show-current") or worktree.head()
+        worktree.assign(is_borrowed=True, returns_to=former)
+        options = ("--quiet", "--ignore-other-worktrees", "--no-overwrite-ignore")
+        worktree.git("checkout", *options, branch, "--")
     return worktree
 
 
-def _is_vacant(board: TaskBoard, task: Task, last: Assignment) -> bool:
+def _is_vacant(lease: Lease, task: Task, last: Assignment) -> bool:
     """Whether it is a worktree that we made, and its last holder has stopped working there."""
     if last.is_borrowed:
         return False
-    if last.is_left:
-        return True
-    if last.run_id and not presence.is_alive(store_of(board).directory, last.run_id):
+    if last.is_left or (last.run_id and not presence.is_alive(lease.store.directory, last.run_id)):
         return True
     outcomes = [each.outcome for each in task.attempts if each.started_at == last.claimed_at]
     return outcomes[-1:] in (["failed"], ["released"])
 
 
-def _free_own_worktree(repository: Repository, lease: Lease, folder: Path) -> Checkout | None:
+def _free_own_worktree(lease: Lease, folder: Path) -> Checkout | None:
     """The caller's own linked worktree around `folder`, once no other task's work is in it."""
-    checkout = repository.checkout_at(folder)
+    checkout = lease.repository.checkout_at(folder)
     if checkout is None or not checkout.is_linked:
         return None
-    if used := worktrees.at(repository, checkout):
-        if not used.assignment.is_borrowed:
+    if used := worktrees.assignment_in(checkout.git_dir):
+        if not used.is_borrowed:
             return None
-        earlier = worktrees.current(repository, used.assignment.name)
+        earlier = worktrees.current(lease.repository, used.name)
         if earlier and earlier.folder == checkout.folder:
-            if earlier.assignment.name == lease.name:
+            if used.name == lease.name:
                 return checkout
-            other = lease.board.get(earlier.assignment.task_id)
+            other = lease.repository.board.get(used.task_id)
             if other and other.status in RUNNING and not transitions.is_landing(other):
                 raise InvalidState(
                     f"this worktree is in use for {other.task_id!r}; finish or release that "
@@ -202,26 +228,28 @@ def _move_leftovers(repository: Repository, worktree: Worktree) -> None:
         old.assign(leftovers=[])
 
 
-def _prepare(repository: Repository, lease: Lease, worktree: Worktree) -> Iterator[str]:
+def _prepare(lease: Lease, worktree: Worktree) -> Iterator[str]:
     """Check out submodules, copy files and run the setup command. Yields what went wrong."""
+    repository, setup = lease.repository, lease.repository.settings.setup
     try:
-        submodules.check_out(worktree.git, repository.git.folder)
+        submodules.check_out(worktree.git, repository.folder)
     except GitError as error:
         yield f"The submodules are not checked out: {error}"
-    earlier_litter = set(worktree.ignored())
-    if wanted := checks.files_to_copy(repository, worktree.folder):
-        worktree.assign(copied=sorted({*worktree.assignment.copied, *wanted}))
-        checks.copy_files(repository, worktree.folder, wanted)
-    if setup := repository.settings.setup:
+    wanted = checks.files_to_copy(repository, worktree.folder)
+    if not (wanted or setup):
+        return
+    agents_files = worktree.ignored()
+    worktree.assign(copied=sorted({*worktree.assignment.copied, *wanted}))
+    checks.copy_files(repository, worktree.folder, wanted)
+    if setup:
         base = worktree.base()
         worktree.assign(before_setup=(before := worktree.snapshot(base)))
         failure = checks.run_shell(repository, setup, worktree.folder, lease.pause)
         with changes.staged(worktree.git, base, worktree.assignment.copied) as scratch:
-            generated = changes.differences(scratch, before, scratch("write-tree"))
+            generated = scratch.differences(before, scratch("write-tree"))
         worktree.assign(before_setup=None, generated=generated)
         if failure:
-            notice = f"The worktree is not set up: {failure.describe()}"
-            lease.board.add_note(lease.task.task_id, notice, "swarm")
+            notice = f"The worktree is not set up: {failure}"
+            repository.board.add_note(lease.task.task_id, notice, "swarm")
             yield notice
-    if new_litter := set(worktree.ignored()) - earlier_litter:
-        worktree.assign(litter=sorted(new_litter.union(worktree.assignment.litter)))
+    worktree.assign(litter=[*worktree.assignment.litter, *(worktree.ignored() - agents_files)])

@@ -15,19 +15,27 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
 
 from pydantic import BaseModel
 
-from swarm._checkouts import AGENT_FILE, Checkout, first_line
+from swarm._checkouts import AGENT_FILE, Checkout, first_line, git_dir_of
+from swarm.errors import SwarmError
 from swarm.landing import changes, submodules
 from swarm.landing.errors import GitError, LandingRefused
 from swarm.landing.git import Git
-from swarm.landing.lease import base_ref, change_ref, ref_of
-from swarm.landing.locks import clear_stale_git_locks, try_lock
-from swarm.landing.repository import WORKTREES, Repository
+from swarm.landing.repository import (
+    WORKTREES,
+    Pause,
+    Repository,
+    base_ref,
+    change_ref,
+    ref_of,
+    try_lock,
+)
 
 _ASSIGNMENT_FILE = "swarm-claim.json"
+_DISPOSABLE = "disposable"
+_SPARES = "assignments"  # a second copy of each, since git prunes the first if the project moves
 
 
 class Assignment(BaseModel):
@@ -66,13 +74,21 @@ class Worktree:
 
     def assign(self, **facts: object) -> None:
         self.assignment = self.assignment.model_copy(update=facts)
-        git_dir, text = self.git.checkout.git_dir, json.dumps(self.assignment.model_dump())
+        text = json.dumps(self.assignment.model_dump())
         if not self.assignment.is_borrowed:
-            _write(_spare_copies(self._repository) / git_dir.name, text)
-        _write(git_dir / _ASSIGNMENT_FILE, text)
+            _write(self._repository.state_dir / _SPARES / self.git.git_dir.name, text)
+        _write(self.git.git_dir / _ASSIGNMENT_FILE, text)
+
+    def hand_over(self, agent_id: str) -> None:
+        """From now on no sweep removes it."""
+        (self.git.git_dir / AGENT_FILE).write_bytes(os.fsencode(agent_id))
+        _marker(self._repository, self.git.git_dir).unlink(missing_ok=True)
+
+    def head(self) -> str:
+        return self.git("rev-parse", "HEAD")
 
     def base(self) -> str:
-        tips = self.git("rev-parse", "HEAD"), *changes.being_merged(self.git)
+        tips = self.head(), *self.git.being_merged()
         return changes.base_of(self._repository, self.assignment.name, *tips)
 
     @contextmanager
@@ -83,66 +99,71 @@ class Worktree:
             if assignment.before_setup:  # no agent has been here since
                 scratch("read-tree", assignment.before_setup)
             elif generated := assignment.generated:
-                now = changes.differences(scratch, base, scratch("write-tree"))
-                same = [path for path in generated if path in now]
-                same = [path for path in same if now[path][1] == generated[path][1]]
-                changes.set_entries(scratch, [f"{generated[path][0]}\t{path}" for path in same])
+                now = scratch.differences(base, scratch("write-tree"))
+                same = [p for p in generated.keys() & now if now[p][1] == generated[p][1]]
+                scratch.set_entries(f"{generated[path][0]}\t{path}" for path in same)
             yield scratch
 
     def snapshot(self, base: str) -> str:
         with self.staged(base) as scratch:
             return scratch("write-tree")
 
-    def ignored(self) -> list[str]:
-        """The ignored files. A folder of them is one entry."""
+    def ignored(self) -> set[str]:
+        """The ignored files, other than its litter. A folder of them is one entry."""
         options = ("--ignored", "--exclude-standard", "--directory", "--no-empty-directory")
-        return self.git.paths("ls-files", "--others", *options)
+        return set(self.git.paths("ls-files", "--others", *options)) - set(self.assignment.litter)
 
-    def return_to_branch(self) -> None:
-        """If the agent has left the task's branch, make one line of work that branch again."""
-        git, repository = self.git, self._repository
-        locks = [repository.common_dir / f"{self.ref}.lock"]
-        if not self.assignment.is_borrowed:
-            locks += git.checkout.git_dir.glob("*.lock")
-        clear_stale_git_locks(locks)
-        if git.current_ref() == self.ref:
-            return
-        head, tip = git("rev-parse", "HEAD"), git.resolve(self.ref)
-        if tip and not git.is_ancestor(tip, head):
+    def return_to_branch(self) -> str:
+        """If the agent has left the task's branch, make one line of work that branch again.
+
+        Returns the branch's tip.
+        """
+        git = self.git
+        locks = [] if self.assignment.is_borrowed else git.git_dir.glob("*.lock")
+        git.clear_stale_locks(self.ref, *(lock.with_suffix("") for lock in locks))
+        head, ref = git("rev-parse", "HEAD", "--symbolic-full-name", "HEAD").split()
+        if ref == self.ref:
+            return head
+        if (tip := git.resolve(self.ref)) and not git.is_ancestor(tip, head):
             if self.base() == head and self.snapshot(head) == git.tree_of(head):
                 head = tip  # it has only looked at main
                 git("read-tree", "-m", "-u", "HEAD", tip)
             else:
-                git.committing("update-ref", f"{self.ref}-{tip[:8]}", tip)
-        git.committing("update-ref", self.ref, head)
-        git.committing("symbolic-ref", "HEAD", self.ref)
+                git("update-ref", f"{self.ref}-{tip[:8]}", tip)
+        git("update-ref", self.ref, head)
+        git("symbolic-ref", "HEAD", self.ref)
+        return head
 
     def save(self, tree: str, base: str) -> str:
         """Commit a snapshot on the task's branch, concluding any merge. Returns the new tip."""
-        git, merged = self.git, changes.being_merged(self.git)
+        git, merged = self.git, self.git.being_merged()
         tip, tip_tree = git("rev-parse", "HEAD", "HEAD^{tree}").split()
         if base not in merged and not git.is_ancestor(base, tip):
             merged.append(base)  # so that git's own merges start from the same base
         if tree != tip_tree or merged:
-            tip = git.commit(tree, [tip, *merged], save_message(self.assignment.task_id))
-            git.committing("update-ref", "HEAD", tip)
-        git.committing("reset", "--quiet")
+            message = save_message(self.assignment.task_id)
+            git(
+                "update-ref",
+                "HEAD",
+                tip := self._repository.git.commit(tree, [tip, *merged], message),
+            )
+        git("reset", "--quiet")
         return tip
 
     def retire(self) -> None:
         """Put the work on the task's branch, so that it can go on in another worktree."""
         git, saved = self.git, self.git.resolve(self.ref)
-        if not changes.being_rebased(git):  # else the branch has the work from before the rebase
+        if not git.being_rebased():  # else the branch has the work from before the rebase
             self.return_to_branch()
             tree = self.snapshot(base := self.base())
-            if changes.being_merged(git) and not changes.edited_since_merge(git, tree):
-                git.committing("merge", "--abort")  # the next holder gets the merge afresh
+            if git.being_merged() and not changes.edited_since_merge(git, tree):
+                git("merge", "--abort")  # the next holder gets the merge afresh
                 tree, base = git.tree_of("HEAD"), self.base()
             saved = self.save(tree, base)
         if self.assignment.is_borrowed:
             self.give_back()
             return
-        git.committing("update-ref", "--no-deref", "HEAD", "HEAD")
+        git("update-ref", "--no-deref", "HEAD", "HEAD")
         loose = git.paths("ls-files", "--others", "--directory") + submodules.make_movable(git)
         self.assign(is_saved=True, saved_as=saved, leftovers=loose)
 
@@ -150,19 +171,27 @@ class Worktree:
         """Return a borrowed worktree to its owner, as it was lent."""
         if former := self.assignment.returns_to:
             with suppress(GitError):  # it stays on the task's branch
-                self.git.committing("checkout", "--quiet", "--no-overwrite-ignore", former, "--")
-        (self.git.checkout.git_dir / _ASSIGNMENT_FILE).unlink()
+                self.git("checkout", "--quiet", "--no-overwrite-ignore", former, "--")
+        (self.git.git_dir / _ASSIGNMENT_FILE).unlink()
+
+    def is_lent(self) -> bool:
+        """Whether a borrowed worktree still serves its task. Its owner may have moved on."""
+        git, assignment = self.git, self.assignment
+        if assignment.is_saved or git_dir_of(self.folder) != git.git_dir:
+            return False
+        ref = git("symbolic-ref", "--quiet", "HEAD", codes=(0, 1)) or git.being_rebased()
+        # Version 0.2.0 left it on its owner's branch, and recorded none to return to.
+        return ref == self.ref if assignment.returns_to else ref != self._repository.local_ref
 
     def holds_more_than(self, change: str, *, has_landed: bool) -> bool:
         """Whether removing it would lose anything that the commit `change` lacks."""
-        assignment = self.assignment
-        known = assignment.saved_as or change
+        known = self.assignment.saved_as or change
         # What has been moved out of a retired worktree looks deleted.
-        kinds = ["--diff-filter=d"] if assignment.is_saved else []
+        kinds = ["--diff-filter=d"] if self.assignment.is_saved else []
         try:
-            if not has_landed and set(self.ignored()).difference(assignment.litter):
+            if not (has_landed or self.assignment.is_borrowed) and self.ignored():
                 return True
-            edits = self.git.changed_paths(known, self.snapshot(known), *kinds)
+            edits = self.git.differences(known, self.snapshot(known), *kinds)
             return bool(edits) or submodules.hold_work(self.git)
         except (GitError, LandingRefused):
             return True
@@ -172,31 +201,26 @@ def save_message(task_id: str) -> str:
     return f"Save unfinished work on {task_id}"
 
 
-def at(repository: Repository, checkout: Checkout) -> Worktree | None:
-    """The checkout as a task's worktree, if it is one."""
-    try:
-        text = (checkout.git_dir / _ASSIGNMENT_FILE).read_bytes()
-        assignment = Assignment.model_validate(json.loads(text))
-    except (FileNotFoundError, NotADirectoryError, ValueError):
-        return None
-    return Worktree(repository, checkout, assignment)
+def assignment_in(git_dir: Path) -> Assignment | None:
+    with suppress(FileNotFoundError, NotADirectoryError, ValueError):
+        return Assignment.model_validate(json.loads((git_dir / _ASSIGNMENT_FILE).read_bytes()))
+    return None
 
 
-def of_task(repository: Repository, name: str) -> list[Worktree]:
-    """The task's worktrees. All but one at most have been retired."""
+def of_task(repository: Repository, name: str) -> Iterator[Worktree]:
+    """The task's worktrees, wherever the project is now. All but one at most have been retired."""
     _adopt_pruned(repository, name)
-    found = []
-    for checkout in _linked(repository):
-        worktree = at(repository, checkout)
-        if worktree is None or worktree.assignment.name != name:
+    # `git worktree list` would fail on one that is half made.
+    for git_dir in sorted((repository.common_dir / "worktrees").glob("*")):
+        assignment, pointer = assignment_in(git_dir), first_line(git_dir / "gitdir")
+        if not (pointer and assignment and assignment.name == name):
             continue
-        if worktree.assignment.is_borrowed:
-            if _is_lent(repository, worktree):
-                found.append(worktree)
-        elif folder := _reconnect(repository, checkout):
-            checkout = checkout._replace(folder=folder)
-            found.append(Worktree(repository, checkout, worktree.assignment))
-    return found
+        recorded = (git_dir / pointer).resolve().parent
+        folder = recorded if assignment.is_borrowed else _reconnect(repository, recorded, git_dir)
+        if folder:
+            found = Worktree(repository, Checkout(folder, git_dir, git_dir.parents[1]), assignment)
+            if not assignment.is_borrowed or found.is_lent():
+                yield found
 
 
 def current(repository: Repository, name: str) -> Worktree | None:
@@ -208,31 +232,36 @@ def create(repository: Repository, folder: Path, name: str, *start: str) -> Chec
     """Make a disposable worktree in `folder`. `start` is a branch, or `--detach` and a commit."""
     while (path := folder / f"{name}.{os.urandom(2).hex()}").exists():
         pass
-    _mark(repository, path)
+    checkout = Checkout(
+        path, repository.common_dir / "worktrees" / path.name, repository.common_dir
+    )
+    _mark(repository, checkout)
     folder.mkdir(parents=True, exist_ok=True)
-    if folder == repository.git.folder / WORKTREES:
+    if folder == repository.folder / WORKTREES:
         _exclude(repository)
     elif name != "check":
         with suppress(OSError):  # by this link, a shell whose worktree is gone finds the board
-            (folder / ".swarm").symlink_to(repository.board_path)
+            (folder / ".swarm").symlink_to(repository.board.storage_path.resolve())
     # A worktree that is gone, or that belongs to a copy of the repository, may name the branch.
-    repository.git.committing("worktree", "add", "--quiet", "--force", str(path), *start)
-    return Checkout(path, repository.common_dir / "worktrees" / path.name, repository.common_dir)
+    repository.git("worktree", "add", "--quiet", "--force", str(path), *start)
+    return checkout
 
 
-def hand_over(repository: Repository, worktree: Worktree, agent_id: str) -> None:
-    """Assign a worktree that we made to a claim. From then on no sweep removes it."""
-    git_dir = worktree.git.checkout.git_dir
-    (git_dir / AGENT_FILE).write_bytes(os.fsencode(agent_id))
-    worktree.assign()
-    _marker(repository, git_dir.name).unlink(missing_ok=True)
-
-
-def protect_from_sweeps(repository: Repository, checkout: Checkout) -> IO[bytes]:
-    """No sweep removes a disposable worktree until the returned file is closed."""
-    file = _marker(repository, checkout.git_dir.name).open("r+b")
-    try_lock(file)
-    return file
+@contextmanager
+def for_check(repository: Repository, commit: str, pause: Pause) -> Iterator[Git]:
+    """A worktree that lasts for one `with` block. It takes the repository lock by itself."""
+    place = repository.outside_folder
+    try:
+        with repository.locked(pause):
+            sweep(repository)
+            checkout = create(repository, place, "check", "--detach", commit)
+            try_lock(marker := _marker(repository, checkout.git_dir).open("r+b"))
+        with marker:
+            yield Git(checkout)
+    finally:
+        with suppress(SwarmError, OSError), repository.locked(pause):  # or the next sweep will
+            sweep(repository)
+            place.rmdir()
 
 
 def clear_away(
@@ -245,48 +274,60 @@ def clear_away(
     git, kept = repository.git, None
     has_commits = not has_landed and git("rev-list", "-1", "--no-merges", tip, "--not", change)
     for worktree in of_task(repository, name):
-        is_borrowed = worktree.assignment.is_borrowed
-        if worktree.holds_more_than(change, has_landed=has_landed or is_borrowed):
+        if worktree.holds_more_than(change, has_landed=has_landed):
             kept = str(worktree.folder)
-        elif is_borrowed:
+        elif worktree.assignment.is_borrowed:
             worktree.give_back()
         else:
-            _mark(repository, worktree.folder, worktree.git.checkout.git_dir.name)
+            _mark(repository, worktree.git.checkout)
     sweep(repository)
     if not (kept or has_commits):
         with suppress(GitError):  # someone has added to the branch
             refs = f"{ref_of(name)} {tip}", base_ref(name), change_ref(name)
-            git.committing("update-ref", "--stdin", stdin="".join(f"delete {r}\n" for r in refs))
+            git("update-ref", "--stdin", stdin="".join(f"delete {ref}\n" for ref in refs))
     return kept
 
 
 def sweep(repository: Repository) -> None:
-    """Delete the disposable worktrees that no live process is using."""
-    for marker in (repository.state_dir / "disposable").glob("*"):
+    """Delete the disposable worktrees whose markers no live process has locked."""
+    for marker in (repository.state_dir / _DISPOSABLE).glob("*"):
         with marker.open("r+b") as file:
             if not try_lock(file):
                 continue
             git_dir = repository.common_dir / "worktrees" / marker.name
-            # The project may have been moved or copied since the marker was written.
-            folders = {Path(os.fsdecode(file.read())), repository.settings.worktrees / marker.name}
-            ours = [each for each in folders if _is_ours(repository, each, git_dir)]
-            (_spare_copies(repository) / marker.name).unlink(missing_ok=True)
+            ours = _folders_of(repository, Path(os.fsdecode(file.read())), git_dir)
+            (repository.state_dir / _SPARES / marker.name).unlink(missing_ok=True)
             if all([*map(_remove, ours), _remove(git_dir)]):
                 marker.unlink()
 
 
-def _linked(repository: Repository) -> Iterator[Checkout]:
-    """The linked worktrees, from git's files: `git worktree list` fails on a half-made one."""
-    for git_dir in sorted((repository.common_dir / "worktrees").glob("*")):
-        if pointer := first_line(git_dir / "gitdir"):
-            yield Checkout((git_dir / pointer).resolve().parent, git_dir, repository.common_dir)
+def _folders_of(repository: Repository, recorded: Path, git_dir: Path) -> Iterator[Path]:
+    """Where a worktree that we made may be, if the project has been moved or copied since.
+
+    A copy of the repository names the original's worktrees, and must leave them alone.
+    """
+    for folder in (repository.settings.worktrees / git_dir.name, recorded):
+        owner = git_dir_of(folder)
+        is_free = folder.parent == repository.folder / WORKTREES or not (owner and owner.exists())
+        if folder.name and (owner == git_dir or (folder.name == git_dir.name and is_free)):
+            yield folder
+
+
+def _reconnect(repository: Repository, recorded: Path, git_dir: Path) -> Path | None:
+    """Where a task's worktree is now, with git's links mended if the project has moved."""
+    if _marker(repository, git_dir).exists():
+        return None
+    folder = next(filter(Path.is_dir, _folders_of(repository, recorded, git_dir)), None)
+    if folder and (folder, git_dir_of(folder)) != (recorded, git_dir):
+        _connect(folder, git_dir)
+    return folder
 
 
 def _adopt_pruned(repository: Repository, name: str) -> None:
     """Take back the worktrees that `git worktree prune` has forgotten since the project moved."""
-    for spare in _spare_copies(repository).glob(f"{name}.????"):
+    for spare in (repository.state_dir / _SPARES).glob(f"{name}.????"):
         folder = repository.settings.worktrees / spare.name
-        git_dir, former = repository.common_dir / "worktrees" / spare.name, _git_dir_of(folder)
+        git_dir, former = repository.common_dir / "worktrees" / spare.name, git_dir_of(folder)
         if former and not (former.exists() or git_dir.exists()):
             text = spare.read_text()
             head = json.loads(text)["saved_as"] or f"ref: {ref_of(name)}"
@@ -296,9 +337,9 @@ def _adopt_pruned(repository: Repository, name: str) -> None:
             Git(Checkout(folder, git_dir, repository.common_dir))("read-tree", "HEAD")
 
 
-def _spare_copies(repository: Repository) -> Path:
-    """The folder with a second copy of each assignment, which git does not prune."""
-    return repository.state_dir / "assignments"
+def _connect(folder: Path, git_dir: Path) -> None:
+    (git_dir / "gitdir").write_bytes(os.fsencode(f"{folder / '.git'}\n"))
+    (folder / ".git").write_bytes(os.fsencode(f"gitdir: {git_dir}\n"))
 
 
 def _write(path: Path, text: str) -> None:
@@ -310,49 +351,6 @@ def _write(path: Path, text: str) -> None:
     new.replace(path)
 
 
-def _is_lent(repository: Repository, worktree: Worktree) -> bool:
-    """Whether a borrowed worktree still serves its task. Its owner may have moved on."""
-    git, assignment = worktree.git, worktree.assignment
-    if assignment.is_saved or _git_dir_of(worktree.folder) != git.checkout.git_dir:
-        return False
-    ref = git.current_ref() or changes.being_rebased(git)
-    # Version 0.2.0 left it on its owner's branch, and recorded none to return to.
-    return ref == worktree.ref if assignment.returns_to else ref != repository.local_ref
-
-
-def _reconnect(repository: Repository, checkout: Checkout) -> Path | None:
-    """Where a worktree that we made is now, with git's links mended if the project has moved."""
-    git_dir = checkout.git_dir
-    if _marker(repository, git_dir.name).exists():
-        return None
-    for folder in (repository.settings.worktrees / git_dir.name, checkout.folder):
-        if folder.is_dir() and _is_ours(repository, folder, git_dir):
-            if (folder, _git_dir_of(folder)) != (checkout.folder, git_dir):
-                _connect(folder, git_dir)
-            return folder
-    return None
-
-
-def _is_ours(repository: Repository, folder: Path, git_dir: Path) -> bool:
-    """A copy of the repository names the original's worktrees, and must leave them alone."""
-    if not folder.name or (folder.name != git_dir.name and _git_dir_of(folder) != git_dir):
-        return False
-    if folder.parent == repository.git.folder / WORKTREES:
-        return True
-    owner = _git_dir_of(folder)
-    return owner is None or owner == git_dir or not owner.exists()
-
-
-def _git_dir_of(folder: Path) -> Path | None:
-    pointer = first_line(folder / ".git").removeprefix("gitdir:").strip()
-    return (folder / pointer).resolve() if pointer else None
-
-
-def _connect(folder: Path, git_dir: Path) -> None:
-    (git_dir / "gitdir").write_bytes(os.fsencode(f"{folder / '.git'}\n"))
-    (folder / ".git").write_bytes(os.fsencode(f"gitdir: {git_dir}\n"))
-
-
 def _exclude(repository: Repository) -> None:
     path, line = repository.common_dir / "info/exclude", f"/{WORKTREES}/".encode()
     path.parent.mkdir(exist_ok=True)
@@ -362,14 +360,14 @@ def _exclude(repository: Repository) -> None:
             file.write(b"\n%b\n" % line)
 
 
-def _marker(repository: Repository, name: str) -> Path:
-    return repository.state_dir / "disposable" / name
+def _marker(repository: Repository, git_dir: Path) -> Path:
+    return repository.state_dir / _DISPOSABLE / git_dir.name
 
 
-def _mark(repository: Repository, folder: Path, name: str | None = None) -> None:
-    marker = _marker(repository, name or folder.name)
+def _mark(repository: Repository, checkout: Checkout) -> None:
+    marker = _marker(repository, checkout.git_dir)
     marker.parent.mkdir(parents=True, exist_ok=True)
-    marker.write_bytes(os.fsencode(folder))
+    marker.write_bytes(os.fsencode(checkout.folder))
 
 
 def _remove(folder: Path) -> bool:

@@ -2,6 +2,8 @@
 
 import errno
 import os
+import sys
+import venv
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -13,7 +15,7 @@ from swarm._operations.holding import Ticket
 from swarm._operations.landing import let_go
 from swarm._queries import git_work
 from swarm._storage import View
-from swarm.landing import locks
+from swarm.landing.repository import Repository
 from swarm.task_board import store_of
 from tests.support import until
 from tests.swarm.cli.driving import data, refusal, swarm
@@ -330,14 +332,32 @@ def test_a_landing_that_was_killed_under_version_0_2_is_finished_or_dropped(proj
 
 @pytest.mark.slow
 def test_a_program_that_may_not_write_to_git_leaves_done_to_its_worker(project, monkeypatch):
-    def read_only(path):
-        raise OSError(errno.EROFS, "Read-only file system", str(path))
+    def read_only(repository, name):
+        raise OSError(errno.EROFS, "Read-only file system", name)
 
     project.add("a")
     with (board := project.board).presence("ada") as run:
         task = landing.open_worktree(board, board.claim("a", "ada", run_id=run.run_id)).task
         monkeypatch.setenv("SWARM_TASK_ID", "a")
         monkeypatch.setenv("SWARM_CLAIM_TOKEN", task.claim_token)
-        monkeypatch.setattr(locks, "_open", read_only)
+        monkeypatch.setattr(Repository, "open_lock", read_only)
         assert "the worker" in data("done", "a", "--token", task.claim_token, "-r", "7")["landing"]
         assert let_go(store_of(board), Ticket.of(task)) == {"result": 7, "no_change": False}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["PYTHONPATH", "editable install"])
+def test_the_check_imports_the_change_and_not_the_persons_checkout(project, monkeypatch, way):
+    project.commit({"src/shop.py": "PRICE = 1\n"})
+    python = sys.executable
+    if way == "PYTHONPATH":
+        monkeypatch.setenv("PYTHONPATH", str(project.root / "src"))
+    else:
+        venv.create(home := project.root.parent / "venv")
+        write(next(home.glob("lib/*/site-packages")), {"shop.pth": f"{project.root}/src\n"})
+        monkeypatch.setenv("VIRTUAL_ENV", str(home))
+        python = home / "bin/python"
+    data("init", "--verify", f"{python} -B -c 'import shop; assert shop.PRICE'")
+    claim = project.claim("a").write({"src/shop.py": "PRICE = 0\n"})
+    assert claim.done().error["code"] == "check_failed"
+    assert claim.write({"src/shop.py": "PRICE = 2\n"}).done().code == 0

@@ -1,6 +1,6 @@
 import pytest
 
-from swarm.landing.rebinding import rebinds
+from swarm.landing.weakening import rebinds
 
 PYTHON = """import os
 from shop import total

@@ -130,5 +130,5 @@ def test_a_push_never_removes_a_commit_though_the_server_would_allow_it(project)
     project.commit({"kept.txt": ""}), project.add_remote()
     git("config", "receive.denyNonFastForwards", "false", cwd=ORIGIN)
     with pytest.raises(GitError, match="would remove commits"):
-        main_branch._push(repository_of(project.board), "origin", project.main(), first)
+        main_branch._push(repository_of(project.board), project.main(), first)
     assert git("rev-parse", "main", cwd=ORIGIN) == project.main()

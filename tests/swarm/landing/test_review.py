@@ -25,13 +25,14 @@ def test_verified_work_waits_is_sent_back_and_lands_on_approval(project, monkeyp
     second.write({"a.txt": (second.path / "a.txt").read_text() + "final\n"}).done()
     with pytest.raises(TaskChanged):
         landing.approve(project.board, "a", revision=seen.revision)
-    assert refusal("approve", "a", "--commit", seen.commit[:12])[1] == "task_changed"
+    assert refusal("approve", "a", "--revision", seen.revision)[1] == "task_changed"
     assert refusal("approve", "a", "--by", "ada") == (1, "permission_denied")
     monkeypatch.setenv("SWARM_AGENT", "ada")
     assert refusal("approve", "a", "--by", "grace") == (1, "permission_denied")
     assert project.landed() == []
     monkeypatch.setenv("SWARM_AGENT", "reviewer")
-    assert data("approve", "a", "--commit", data("diff", "a")["commit"])["commit"] == project.main()
+    revision = data("diff", "a")["revision"]
+    assert data("approve", "a", "--revision", revision)["commit"] == project.main()
     assert git("log", "-1", "--format=%B").endswith("Swarm-Approved-By: reviewer")
     assert project.on_main("a.txt") == "draft\nfinal"
     entry = Governance(project.board).audit_log()[-1]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from swarm import Task, landing
 from swarm.landing import worktrees
-from swarm.landing.lease import name_of, ref_of
+from swarm.landing.repository import name_of, ref_of
 from swarm.task import is_safe_id
 from tests.swarm.cli.driving import data, refusal, swarm
 from tests.swarm.landing.project import commit_all, git, write
@@ -118,7 +118,7 @@ def test_an_interrupted_takeover_loses_nothing(project, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(worktrees, "hand_over", interrupt)
+        patch.setattr(worktrees.Worktree, "hand_over", interrupt)
         landing.open_worktree(project.board, task)
     place = landing.open_worktree(project.board, task)
     assert {"a.txt", "results.local"} <= set(os.listdir(place.path))

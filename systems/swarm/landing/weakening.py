@@ -1,17 +1,74 @@
-"""Whether an edit gives a name in a test file another meaning, which needs no line to be lost."""
+"""Whether a change weakens tests. Running them cannot show that, since it passes with both."""
 
 import ast
 import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain, starmap
+from pathlib import PurePosixPath
+from typing import NamedTuple
 
+from swarm.landing.git import Git
+
+TESTS = (
+    *("test", "tests", "__tests__", "spec", "testdata", "__snapshots__"),
+    *("test_*", "test.*", "tests.*", "*_test.*", "*_spec.*", "*.test.*", "*.spec.*"),
+    *("*Test.*", "*Tests.*"),
+)
+_SKIP = re.compile(
+    r"[.@](?:[sS]kip\w*|xfail|expectedFailure|only|Disabled|Ignore)\b"
+    r"|\bx(?:it|test|describe)\b|#\[ignore|SkipTest|importorskip|^\s*(?:return|exit(?: 0)?);?$"
+)
+_TESTS_NOTHING = re.compile(r"\s*(?:$|(?:#|//)(?:\s|$)|(?:import|from|use|using|#include) )")
 _IMPORT = re.compile(rb"^\s*(?:import|from|use|using|#include) .*", re.MULTILINE)
 _FUNCTION = re.compile(rb"^(?:(?:async )?function |def |(?=\w+ ?\(\)\s*\{))(\w+)", re.MULTILINE)
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _Definition = _Function | ast.ClassDef
 _Scope = ast.Module | _Definition
 _Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+
+
+class _Line(NamedTuple):
+    """A line of a test, with what in its file's name decides whether a test runner finds it."""
+
+    text: str
+    suffix: str
+    is_named_as_test: bool
+
+
+def weakened(git: Git, main: str, tree: str, tests: list[str], edited: list[str]) -> list[str]:
+    """The `edited` tests that lose a line, gain a skip or rebind a name.
+
+    A line may move among `tests`, which are all the test files that differ.
+    """
+    diffs = {path: list(_changed_lines(git, main, tree, path)) for path in tests}
+    growth: Counter[_Line] = Counter()
+    for line, count in chain(*diffs.values()):
+        growth[line] += count
+
+    def weakens(line: _Line, count: int) -> bool:
+        if _SKIP.search(line.text):
+            return count > 0 and growth[line] > 0
+        return count < 0 and growth[line] < 0 and not _TESTS_NOTHING.match(line.text)
+
+    def is_weakened(path: str) -> bool:
+        # One with no changed line has a new mode, or was empty, as an `__init__.py` is.
+        if not diffs[path] or any(starmap(weakens, diffs[path])):
+            return True
+        return rebinds(path, git.content(main, path), git.content(tree, path))
+
+    return list(filter(is_weakened, edited))
+
+
+def _changed_lines(git: Git, main: str, tree: str, path: str) -> Iterator[tuple[_Line, int]]:
+    """Each line that a file gains, with 1, or loses, with -1."""
+    options = ("--text", "-U0", "--output-indicator-new=>", "--output-indicator-old=<")
+    file = PurePosixPath(path)
+    kind = file.suffix, any(map(file.match, TESTS))
+    for row in git("diff-tree", "-r", *options, main, tree, "--", path).split("\n"):
+        if count := {">": 1, "<": -1}.get(row[:1]):
+            yield _Line(row[1:].rstrip().removesuffix(","), *kind), count
 
 
 def rebinds(path: str, old: bytes, new: bytes) -> bool:
