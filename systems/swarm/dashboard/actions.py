@@ -97,7 +97,7 @@ class Actions:
         verbs: dict[str, Callable[[], object]] = {
             "approve": lambda: Governance(board).approve(target, person, note, revision=seen),
             "reject": lambda: Governance(board).reject(target, person, note, revision=seen),
-            "land": lambda: self._land(target, person, note, seen, action.commit),
+            "land": lambda: self._land(target, person, note, seen),
             "send_back": lambda: landings.reject(board, target, person, note, seen),
             "resume": lambda: board.resume(target, note, author=person, revision=seen),
             "retry": lambda: board.retry(target, note, author=person, revision=seen),
@@ -134,9 +134,7 @@ class Actions:
 
         self._in_background(lambda: run_queue(self._board, stopped=self._closing.is_set))
 
-    def _land(
-        self, task_id: str, by: str, note: str | None, revision: int | None, commit: str | None
-    ) -> None:
+    def _land(self, task_id: str, by: str, note: str | None, revision: int | None) -> None:
         """Approve work in review. How its landing goes from there is read from the board."""
         from swarm.landing.queue import Queue
         from swarm.landing.review import queue_approved
@@ -144,7 +142,7 @@ class Actions:
         task = task_views.require(self._board, task_id)
         if task.status is TaskStatus.COMPLETED and task.review:
             return  # a second press
-        task = queue_approved(self._board, task_id, by, note, revision, commit)
+        task = queue_approved(self._board, task_id, by, note, revision)
         queue = Queue(self._board, self._closing.is_set)
         self._in_background(lambda: queue.follow(task, None))
 
