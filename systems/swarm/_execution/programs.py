@@ -6,8 +6,10 @@ import signal
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from typing import Any, Self
+from functools import partial
+from typing import IO, Any, Self
 
+from swarm._util.threads import in_background
 from swarm.errors import SwarmError
 
 STDOUT, STDERR = 1, 2
@@ -53,26 +55,26 @@ class Program:
         guarded: bool = False,
     ) -> None:
         env = os.environ if env is None else env
-        self._unsent = memoryview(stdin)
         with ExitStack() as stack:
             group = 0
             if guarded:
                 guard = start(_GUARD, stdin=subprocess.PIPE, cwd=cwd, process_group=0)
                 group = stack.enter_context(guard).pid
-            self._process = stack.enter_context(
-                start(
-                    argv,
-                    bufsize=0,
-                    stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.STDOUT if joins_output else subprocess.PIPE,
-                    cwd=cwd,
-                    env={**env, "PWD": os.path.abspath(cwd)} if cwd else env,
-                    process_group=group,
-                )
+            self._process = process = start(
+                argv,
+                stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT if joins_output else subprocess.PIPE,
+                cwd=cwd,
+                env={**env, "PWD": os.path.abspath(cwd)} if cwd else env,
+                process_group=group,
             )
-            self._group = group or self._process.pid
+            stack.enter_context(process)
+            self._group = group or process.pid
             stack.callback(self._kill)
+            pipe, process.stdin = process.stdin, None  # the thread that writes it closes it
+            if pipe:
+                in_background(partial(_feed, pipe, stdin))
             self._stack = stack.pop_all()
 
     def __enter__(self) -> Self:
@@ -96,11 +98,8 @@ class Program:
         streams = {pipe.fileno(): stream for stream, pipe in pipes.items() if pipe}
         for fd in streams:
             poller.register(fd, select.POLLIN)
-        if process.stdin:
-            os.set_blocking(process.stdin.fileno(), False)
-            poller.register(process.stdin, select.POLLOUT)
         last_reads = _LAST_READS
-        while (streams or self._unsent) and last_reads:
+        while streams and last_reads:
             has_exited = process.poll() is not None
             ready = poller.poll(0 if has_exited else _POLL_SECONDS * 1000)
             if has_exited:  # a process that it left behind may hold the pipes, and go on writing
@@ -108,9 +107,7 @@ class Program:
             elif not ready:
                 yield STDOUT, b""
             for fd, _ in ready:
-                if fd not in streams:
-                    self._write_input(fd, poller)
-                elif chunk := os.read(fd, _CHUNK):
+                if chunk := os.read(fd, _CHUNK):
                     yield streams[fd], chunk
                 else:
                     poller.unregister(fd)
@@ -122,16 +119,6 @@ class Program:
         """Send SIGTERM to its group. Any thread may call it."""
         if self._process.returncode is None:
             self._signal(signal.SIGTERM)
-
-    def _write_input(self, fd: int, poller: "select.poll") -> None:
-        assert self._process.stdin
-        try:
-            self._unsent = self._unsent[os.write(fd, self._unsent[:_CHUNK]) :]
-        except BrokenPipeError:
-            self._unsent = self._unsent[:0]
-        if not self._unsent:
-            poller.unregister(fd)
-            self._process.stdin.close()
 
     def _exits_within(self, seconds: float) -> bool:
         # `wait` with a timeout sleeps for half a millisecond at least, as long as `true` runs.
@@ -153,6 +140,11 @@ class Program:
     def _signal(self, number: int) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._group, number)
+
+
+def _feed(pipe: IO[bytes], data: bytes) -> None:
+    with suppress(BrokenPipeError), pipe:
+        pipe.write(data)
 
 
 def start(argv: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":

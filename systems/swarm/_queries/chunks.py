@@ -99,10 +99,12 @@ class Carriers:
         return vars(self) | {"_read": {}}
 
 
-def endings_of(store: Store, task_ids: Collection[str], carriers: Carriers) -> Endings:
-    return (
-        InputEndings(store, task_ids, carriers) if carriers.posted_in else Endings(store, task_ids)
-    )
+def endings_of(
+    store: Store, task_ids: Collection[str], carriers: Carriers | None, may_go: bool = False
+) -> Endings:
+    if carriers and carriers.posted_in:
+        return InputEndings(store, task_ids, carriers)
+    return Endings(store, task_ids, may_go=may_go)
 
 
 class InputEndings(Endings):

@@ -3,7 +3,7 @@
 from array import array
 from collections import Counter, defaultdict, deque
 from collections.abc import AsyncIterator, Callable, Generator, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from typing import Any, Generic, TypeVar, overload
@@ -29,7 +29,6 @@ from swarm.task import ENDED, Task, TaskStatus
 from swarm.task_board import store_of
 
 R_co = TypeVar("R_co", covariant=True)
-_Draw = Callable[[str, int, int], None]
 
 
 class Handle(Future, Generic[R_co]):
@@ -318,41 +317,36 @@ class Completions(Generic[R_co]):
         self._copies = {} if len(set(task_ids)) == len(job) else Counter(task_ids)
         self._ended, self._failed = 0, list[str]()
         self._ready: deque[str] = deque()  # kept here, as a loop may be left and resumed
-        self._iterator: Iterator[Handle[R_co]] | None = None
+        self._draw: Callable[[str, int, int], None] | None = None
 
     def __iter__(self) -> Iterator[Handle[R_co]]:
-        self._iterator = None  # closes the bar that `next` has opened
-        with self._bar() as draw:
-            while self._ready or self._wait.unfinished:
-                if self._ready:
-                    yield self._job._handle(self._ready.popleft())
-                else:
-                    self._step(draw)
+        with self._bar():
+            yield from iter(self.__next__, None)
 
     def __next__(self) -> Handle[R_co]:
-        # A generator that has raised would seem finished, so it is kept only after a success.
-        iterator, self._iterator = self._iterator or iter(self), None
-        handle = next(iterator)
-        self._iterator = iterator
-        return handle
+        while not self._ready:
+            if not self._wait.unfinished:
+                raise StopIteration
+            self._step()
+        return self._job._handle(self._ready.popleft())
 
     async def __aiter__(self) -> AsyncIterator[Handle[R_co]]:
-        with self._bar() as draw:
+        with self._bar():
             while self._ready or self._wait.unfinished:
                 if self._ready:
-                    yield self._job._handle(self._ready.popleft())
+                    yield next(self)
                 else:
-                    await in_thread(partial(self._step, draw))
+                    await in_thread(self._step)
 
     def _exhaust(self) -> set[str]:
         """Wait for all, and return the ids of those that did not complete."""
-        with self._bar() as draw:
+        with self._bar():
             while self._wait.unfinished:
-                self._step(draw)
+                self._step()
                 self._ready.clear()
         return set(self._failed)
 
-    def _step(self, draw: _Draw) -> None:
+    def _step(self) -> None:
         """Wait a short while, and add what has ended to those that are ready."""
         job, ended = self._job, self._wait.advance()
         if self._copies:
@@ -360,19 +354,23 @@ class Completions(Generic[R_co]):
         self._ready += [task_id for task_id, _ in ended]
         self._failed += [task_id for task_id, status in ended if status is not TaskStatus.COMPLETED]
         self._ended += len(ended)
-        failed = f" ({len(self._failed):,} failed)" if self._failed else ""
-        draw(job.name + failed, self._ended, len(job))
+        if self._draw:
+            failed = f" ({len(self._failed):,} failed)" if self._failed else ""
+            self._draw(job.name + failed, self._ended, len(job))
         if not self._wait.unfinished:
             if job._map.tie:
                 job._map.tie.release()
             job._map.suggest_chunks()
 
-    def _bar(self) -> AbstractContextManager[_Draw]:
+    @contextmanager
+    def _bar(self) -> Iterator[None]:
         if not self._progress:
-            return nullcontext(lambda *_: None)
+            yield
+            return
         from swarm._util.terminal import progress_bar
 
-        return progress_bar(keep=True)
+        with progress_bar(keep=True) as self._draw:
+            yield
 
 
 def found_by_id(app: Host, mapped: Mapped, task_id: str) -> Handle[Any]:

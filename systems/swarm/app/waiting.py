@@ -1,7 +1,6 @@
 """How handles, jobs, blocks and `swarm map` wait: in short steps, and never in silence."""
 
 import math
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
@@ -10,9 +9,11 @@ from functools import partial
 
 from swarm._execution.lending import LONG_SECONDS, SubtaskWait
 from swarm._execution.replay import current_scope
+from swarm._operations import waiting
+from swarm._operations.waiting import Ended
+from swarm._operations.waiting import say as say
 from swarm._queries import readiness, standstill
 from swarm._queries.chunks import Carriers, endings_of
-from swarm._queries.endings import Endings
 from swarm._rules import schedules
 from swarm._util.validation import Duration, to_seconds
 from swarm.app.errors import TaskStuck
@@ -25,17 +26,7 @@ STEP_SECONDS = 1.0
 _UNDER_WAY = frozenset({TaskStatus.PENDING, *RUNNING})
 _DRAIN_STEP_SECONDS = 0.25
 _REST_PER_SEARCH = 10  # keeps listing the due tasks to a tenth of the time
-_PATIENCE_SECONDS = 3.0  # without an ending, before a wait looks for the cause
 _STARTING_SECONDS = 60.0  # that the caller's own workers may take to start, without a word
-_REPEAT_SECONDS = 600.0  # before the same kind of cause is given again, for one board
-_said_at: dict[tuple[str, str], float] = {}
-
-
-def say(line: str) -> None:
-    """Tell the user on stderr. A stream that is missing or broken must not fail their program."""
-    with suppress(OSError, ValueError):
-        if sys.stderr:
-            print(f"swarm: {line}", file=sys.stderr, flush=True)
 
 
 class Wait:
@@ -61,31 +52,25 @@ class Wait:
     ) -> None:
         self._board, self._check_workers, self._tie = board, check_workers, tie
         self._timeout = math.inf if timeout is None else to_seconds(timeout, "timeout")
-        now = time.monotonic()
-        self._deadline, self._explain_at = now + self._timeout, now + _PATIENCE_SECONDS
-        self._started_by = now + _STARTING_SECONDS
-        self._endings = (
-            endings_of(store_of(board), task_ids, carriers)
-            if carriers
-            else Endings(store_of(board), task_ids, may_go=may_go)
-        )
+        self._store, self._began = store_of(board), time.monotonic()
+        self._deadline, self._quiet_since = self._began + self._timeout, self._began
+        self._endings = endings_of(self._store, task_ids, carriers, may_go)
         self.unfinished = self._endings.unfinished
 
-    def advance(self) -> list[tuple[str, TaskStatus]]:
+    def advance(self) -> Ended:
         """A `step` for a handle or a job. Inside a task it lends that task's place."""
         scope = current_scope()
         if scope is None:
             return self.step()
-        self._explain_at = math.inf  # a thousand may be waiting, and `swarm show` says what for
         look, left = partial(self.step, 0), self._deadline - time.monotonic()
-        wait = SubtaskWait(scope.memory, store_of(self._board), self.unfinished, look, left)
+        wait = SubtaskWait(scope.memory, self._store, self.unfinished, look, left)
         try:
             return wait.step()
         except TaskStuck as error:
             wait.park_if_possible(f"it waits for {error.task_id!r}, which needs a person")
             raise
 
-    def step(self, seconds: float = STEP_SECONDS) -> list[tuple[str, TaskStatus]]:
+    def step(self, seconds: float = STEP_SECONDS) -> Ended:
         """Block for up to `seconds`, and return some tasks that have ended.
 
         Raises TaskStuck once only stuck tasks remain, and WaitTimeout.
@@ -102,11 +87,11 @@ class Wait:
             self._tie.abandon()
             raise
 
-    def _step(self, seconds: float) -> list[tuple[str, TaskStatus]]:
+    def _step(self, seconds: float) -> Ended:
         ended = self._endings.take(max(min(self._deadline - time.monotonic(), seconds), 0.0))
         now, awaited = time.monotonic(), self._endings.awaited
         if ended or not self.unfinished or awaited is None:
-            self._explain_at = now + _PATIENCE_SECONDS
+            self._quiet_since = now
             return ended
         if self._endings.is_stuck:
             raise TaskStuck(awaited, self._board.why(awaited))
@@ -117,22 +102,16 @@ class Wait:
                 f"{awaited!r} had not ended after {self._timeout:g} s. What keeps it: "
                 f"{cause.text if cause else self._board.why(awaited)}"
             )
-        if now >= self._explain_at:
-            self._explain_at = now + _PATIENCE_SECONDS
-            self._explain(now)
+        # Tasks stay silent: a thousand may be waiting, and `swarm show` says what for.
+        if now - self._quiet_since >= waiting.PATIENCE_SECONDS and not current_scope():
+            self._quiet_since = now
+            waiting.say_why(self._store, self._cause())
         return []
 
-    def _explain(self, now: float) -> None:
-        if cause := self._cause():
-            key = str(self._board.storage_path), cause.kind
-            if now >= _said_at.get(key, -math.inf) + _REPEAT_SECONDS:
-                _said_at[key] = now
-                say(f"still waiting: {cause.text}")
-
     def _cause(self) -> standstill.Standstill | None:
-        cause = standstill.why(store_of(self._board), self.unfinished)
+        cause = standstill.why(self._store, self.unfinished)
         is_starting = cause and cause.kind in ("no_worker", "starting") and self._check_workers()
-        return None if is_starting and time.monotonic() < self._started_by else cause
+        return None if is_starting and time.monotonic() - self._began < _STARTING_SECONDS else cause
 
 
 def until_drained(

@@ -5,8 +5,9 @@ import time
 import pytest
 
 from swarm import RetryLater, Task, WaitTimeout
+from swarm._operations import waiting
 from swarm._queries import standstill
-from swarm.app import waiting
+from swarm.app.waiting import Wait
 from swarm.task_board import store_of
 
 
@@ -49,8 +50,8 @@ def test_a_wait_says_once_why_nothing_moves(app, monkeypatch, capsys):
     @app.task
     def work() -> None: ...
 
-    monkeypatch.setattr(waiting, "_PATIENCE_SECONDS", 0)
-    wait = waiting.Wait(app.board, [work.submit().task_id])
+    monkeypatch.setattr(waiting, "PATIENCE_SECONDS", 0)
+    wait = Wait(app.board, [work.submit().task_id])
     assert wait.step(0) == wait.step(0) == []
     app.board.pause(reason="lunch")
     wait.step(0)
@@ -66,7 +67,7 @@ def test_the_end_of_a_block_says_why_it_waits(app, monkeypatch):
     def work() -> None: ...
 
     said = []
-    monkeypatch.setattr(waiting, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(waiting, "PATIENCE_SECONDS", 0)
     monkeypatch.setattr(waiting, "say", lambda line: (said.append(line), app.board.unpause()))
     app.board.pause()
     with app.workers(1):
