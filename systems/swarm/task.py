@@ -2,15 +2,16 @@
 
 import hashlib
 import json
+import math
 import os
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
 from enum import StrEnum
-from itertools import compress
-from operator import ne
+from itertools import compress, groupby
+from operator import itemgetter, ne
 from typing import (
     TYPE_CHECKING,
     Annotated,
@@ -415,7 +416,25 @@ def revalidated(task: Task) -> Task:
     """A checked copy: `model_copy` and changes to a list in place both bypass validation."""
     fields = task.__dict__ | task.__pydantic_extra__ if task.__pydantic_extra__ else task.__dict__
     check_data(copy := validated(fields))
+    _set_given(copy, task.__pydantic_fields_set__)
     return copy
+
+
+def revalidated_run(run: Iterable[Task]) -> Iterator[Task]:
+    """`revalidated` for one of `runs_of`. The copies share all that the tasks have in common."""
+    first = None
+    for task in run:
+        task_id, payload, created_at = task.task_id, task.payload, task.created_at
+        if (
+            first
+            and (type(task_id), type(payload), type(created_at)) == (str, dict, float)
+            and is_safe_id(task_id)
+            and math.isfinite(created_at)
+        ):
+            payload = check_json(payload.copy(), "the payload")
+            yield evolve(first, task_id=task_id, payload=payload, created_at=created_at)
+        else:
+            yield (first := revalidated(task))
 
 
 def load(data: bytes) -> Task:
@@ -467,6 +486,26 @@ def fingerprint(task: Task) -> str:
 _AUTHOR_DEFAULTS = [
     Task.model_fields[name].get_default(call_default_factory=True) for name in AUTHOR_FIELDS
 ]
+
+
+# The tasks of a batch often differ in nothing else. Work on the rest is then done only once.
+OWN_FIELDS = ("task_id", "payload", "created_at", "sequence", "fingerprint")
+_common_of = itemgetter(*(name for name in FIELDS if name not in (*OWN_FIELDS, "result", "stamp")))
+parts_of = itemgetter(*PARTS)
+
+
+def runs_of(tasks: Sequence[Task]) -> Iterator[Iterable[Task]]:
+    """Group the neighbours that differ only in `OWN_FIELDS`, and were given the same fields."""
+    return iter([tasks]) if len(tasks) == 1 else (run for _, run in groupby(tasks, _likeness))
+
+
+def _likeness(task: Task) -> object:
+    """Free-form data must be the very same, since Python takes 1 and True for equal."""
+    fields = task.__dict__
+    if task.__pydantic_extra__ or any(parts_of(fields)):
+        return object()
+    given = task.__pydantic_fields_set__
+    return _common_of(fields), id(fields["result"]), id(fields["stamp"]), given
 
 
 def evolve(task: Task, **changes: object) -> Task:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from itertools import islice
 
@@ -94,13 +95,12 @@ class _Claims:
         """Add to `claimed`. False if the queues changed on the way, so that it must be repeated."""
         txn, accepts = self._txn, self._claimant.accepts
         search = txn.search(wanted)
-        if limit > 1:
-            self._read_ahead(wanted, min(limit - len(claimed), _STEP))
         won: list[Task] = []  # stored together, which is cheaper
         is_current = True
-        for row in search:
-            if accepts and not accepts(row):
-                continue
+        rows = filter(accepts, search) if accepts else iter(search)
+        if limit > 1:
+            rows = self._reading_ahead(rows, lambda: min(limit - len(claimed) - len(won), _STEP))
+        for row in rows:
             task = self._read(row)
             if task and txn.has_changed(row):  # a hand edit: it may belong elsewhere now
                 is_current = False
@@ -119,10 +119,21 @@ class _Claims:
             claimed += txn.advance(won, "claim")
         return is_current
 
-    def _read_ahead(self, wanted: Wanted, count: int) -> None:
-        """Reading files in one go is cheaper. Tasks that may be held back are left alone."""
-        rows = islice(self._txn.search(wanted), count)
-        self._txn.preload([row for row in rows if not row.has_needs])
+    def _reading_ahead(self, rows: Iterator[Row], room: Callable[[], int]) -> Iterator[Row]:
+        """Reading files in one go is cheaper.
+
+        It stops at a task that may be held back, since a search can park only its latest row.
+        """
+        while True:
+            step = []
+            for row in islice(rows, room()):
+                step.append(row)
+                if row.has_needs:
+                    break
+            if not step:
+                return
+            self._txn.preload(step[:-1] if step[-1].has_needs else step)
+            yield from step
 
     def attempt(self, task: Task, search: Search | None = None) -> Task | None:
         """Try to claim a task whose dependencies are met. The caller stores what is returned."""

@@ -1,19 +1,17 @@
 """Putting tasks on the board, and keeping their graph sound."""
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from swarm._queries import git_work
-from swarm._storage import Row, Transaction, fold_id
+from swarm._storage import Transaction
 from swarm._util.validation import listed
 from swarm.errors import DependencyError, DuplicateTask, InvalidInput
-from swarm.task import WAITING, Task, evolve, fingerprint, revalidated, unchecked
+from swarm.task import WAITING, Task, evolve, fingerprint, revalidated_run, runs_of
 
 _NAMED_IN_A_CYCLE = 20
-_STEP = 64
-_CONTAINERS = [
-    name for name, field in Task.model_fields.items() if field.default_factory in (list, dict)
-]
+_STEP = 256
 
 
 class Posted(NamedTuple):
@@ -28,39 +26,24 @@ def prepare(tasks: Iterable[Task]) -> list[Task]:
     if isinstance(tasks, Task):
         raise InvalidInput("a list of tasks is needed here; for one task, pass [task]")
     copies = listed(tasks, "tasks")
-    for at, task in enumerate(copies):  # in place, so that a generator's tasks are freed in turn
+    for task in copies:
         if not isinstance(task, Task):
             raise InvalidInput(f"only a Task can be posted, not a {type(task).__name__}")
-        copies[at] = copy = revalidated(task)
+    # In place, so that a generator's tasks are freed in turn.
+    for at, copy in enumerate(chain.from_iterable(map(revalidated_run, runs_of(copies)))):
         copy.__dict__.update(fingerprint=fingerprint(copy), revision=0)
-        if "max_retries" not in task.model_fields_set and git_work.lacks_retries(copy):
-            copy.model_fields_set.discard("max_retries")  # `post` decides
-        if at:
-            copies[at] = _sharing_with(copies[0], copy)
+        copies[at] = copy
     return copies
-
-
-def _sharing_with(first: Task, task: Task) -> Task:
-    """The set of given fields and the empty containers are over half of a small task's memory.
-
-    Prepared tasks can share them, since nothing changes a stored task in place.
-    """
-    fields, model = task.__dict__, first.__dict__
-    for name in _CONTAINERS:
-        if not (fields[name] or model[name]):
-            fields[name] = model[name]
-    is_alike = ("max_retries" in task.model_fields_set) == ("max_retries" in first.model_fields_set)
-    return unchecked(fields, task.model_extra, (first if is_alike else task).model_fields_set)
 
 
 def post(txn: Transaction, tasks: Sequence[Task], skip_existing: bool = False) -> list[Posted]:
     """Add those of the prepared tasks that are new, and say what came of each."""
-    txn.expect_new(len(tasks))
+    unused = txn.unused([task.task_id for task in tasks])
     duplicates = _duplicates(txn, tasks, skip_existing)
     redirected = {tasks[at].task_id: to for at, to in duplicates.items()} if duplicates else None
-    retries, outcomes = git_work.default_retries(txn), []
+    outcomes = []
     waiting: list[Task] = []
-    plain: dict[str, Task] = {}  # new tasks that wait for nothing, to be added together
+    plain: list[Task] = []  # new tasks that wait for nothing, to be added together
     for at, task in enumerate(tasks):
         if at in duplicates:
             outcomes.append(Posted(duplicates[at], False))
@@ -68,20 +51,21 @@ def post(txn: Transaction, tasks: Sequence[Task], skip_existing: bool = False) -
         if redirected and task.depends_on:
             awaited = (redirected.get(name, name) for name in task.depends_on)
             task = evolve(task, depends_on=list(dict.fromkeys(awaited)))
-        if retries and "max_retries" not in task.model_fields_set:
-            task = evolve(task, max_retries=retries)
-        name, waits = fold_id(task.task_id), task.depends_on or task.after_children_of
-        if plain and (waits or name in plain or len(plain) >= _STEP):
-            txn.add_all(list(plain.values()))
-            plain = {}
-        is_new = _is_new(txn, task, txn.row(task.task_id), skip_existing)
-        outcomes.append(Posted(task.task_id, is_new))
-        if is_new and waits:
-            waiting.append(txn.add(task))
+        if git_work.lacks_retries(task) and "max_retries" not in task.model_fields_set:
+            task = evolve(task, max_retries=git_work.default_retries(txn))
+        task_id = task.task_id
+        is_plain = task_id in unused and not (task.depends_on or task.after_children_of)
+        if plain and (not is_plain or len(plain) >= _STEP):
+            txn.add_all(plain)
+            plain = []
+        is_new = task_id in unused or _is_new(txn, task, skip_existing)
+        outcomes.append(Posted(task_id, is_new))
+        if is_plain:
+            plain.append(task)
         elif is_new:
-            plain[name] = task
+            waiting.append(txn.add(task))
     if plain:
-        txn.add_all(list(plain.values()))
+        txn.add_all(plain)
     # A repeat syncs too: the first poster may have died before its sync, or not have asked for one.
     txn.durable |= bool(tasks)
     if waiting:
@@ -116,7 +100,8 @@ def _is_repeat(task: Task, existing: Task) -> bool:
     return task.fingerprint in (existing.fingerprint, fingerprint(existing))
 
 
-def _is_new(txn: Transaction, task: Task, row: Row | None, skip_existing: bool) -> bool:
+def _is_new(txn: Transaction, task: Task, skip_existing: bool) -> bool:
+    row = txn.row(task.task_id)
     if row and row.task_id != task.task_id:
         raise DuplicateTask(
             f"the id {task.task_id!r} and the used id {row.task_id!r} would be one file on "

@@ -4,6 +4,7 @@ A rule returns None where the task's status does not allow it. Nothing here does
 elsewhere decides a task's next state.
 """
 
+from functools import lru_cache
 from typing import Any
 
 from swarm._util.validation import storable
@@ -346,6 +347,8 @@ def _attempts(
     # Approved work had its attempt closed when it was held for review.
     if task.status not in RUNNING or (task.review and task.review.approved_by):
         return task.attempts
+    if outcome == "completed" and not (task.attempts or task.usage):
+        return _only_attempt(task.claimed_by, task.started_at, now)
     attempt = Attempt(
         agent_id=task.claimed_by,
         started_at=task.started_at,
@@ -356,3 +359,9 @@ def _attempts(
         usage=task.usage,
     )
     return [*task.attempts[1 - MAX_ATTEMPTS_KEPT :], attempt]
+
+
+@lru_cache(maxsize=4)
+def _only_attempt(agent_id: str | None, started_at: float | None, now: float) -> list[Attempt]:
+    """Tasks that are claimed and completed together share this list, which is serialized once."""
+    return [Attempt(agent_id=agent_id, started_at=started_at, ended_at=now, outcome="completed")]

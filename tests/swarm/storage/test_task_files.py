@@ -5,9 +5,9 @@ from random import Random
 
 import pytest
 
-from swarm import InvalidInput, Task, TaskStatus
+from swarm import InvalidInput, Task, TaskBoard, TaskStatus
 from swarm._storage.files import task_files
-from swarm.task import Approval, Attempt, Note, Progress, Review, dump, evolve, load
+from swarm.task import AUTHOR_FIELDS, Approval, Attempt, Note, Progress, Review, dump, evolve, load
 from swarm.task_board import store_of
 from tests.swarm.operations.kit import job
 
@@ -31,20 +31,73 @@ VALUES = {
 
 @pytest.mark.parametrize("extra", [{}, {"mine": [1], 'a "name"': {"b": 2}}])
 def test_any_change_gives_the_same_file_and_the_same_task(extra):
-    random = Random(0)
+    random, splicer = Random(0), task_files.Splicer()
     task = Task.from_json(json.dumps({"task_id": "a", "task_type": "x"} | extra))
     for revision in range(1, 300):
-        names = random.sample(list(VALUES), random.randrange(5))
-        new = evolve(task, revision=revision, **{n: random.choice(VALUES[n]) for n in names})
-        file, differences = task_files.splice(dump(task), task, new)
-        assert (file, differences) == task_files.compare(dump(task), new)
+        if revision % 3 == 1:  # as in a batch, some changes in a row are to the same fields
+            names = random.sample(list(VALUES), random.randrange(5))
+        values = {name: random.choice(VALUES[name]) for name in names}
+        task = evolve(task, **{name: values[name] for name in names if name in AUTHOR_FIELDS})
+        new = evolve(task, revision=revision, **values)
+        file, differences = splicer.splice(dump(task), task, new)
         assert file == dump(new)
         pairs = zip(task_files.members(dump(task)), task_files.members(file), strict=True)
-        assert list(zip(*differences, strict=True)) == [
-            (was, now) for was, now in pairs if was != now
-        ]
+        changed = [(was, now) for was, now in pairs if was != now]
+        assert [(was, now) for was, now in zip(*differences, strict=True) if was != now] == changed
+        assert task_files.compare(dump(task), new) == (
+            file,
+            tuple(map(list, zip(*changed, strict=True))),
+        )
         task = task_files.read(file)
         assert (task, dump(task)) == (load(file), file)
+
+
+def test_a_batch_stores_what_single_posts_would(tmp_path):
+    """Neighbours are alike, or differ in one field, also by values that Python takes for equal."""
+    random, tasks, common = Random(0), [], {}
+    choices = VALUES | {
+        "description": ["", "100%b %d", TRAPS],
+        "payload": [*VALUES["payload"], {"%b": [1e22, -0.0, {"é": []}]}],
+        "result": [None, 1, True, 1.0],
+        "stamp": [None, {"n": 1}, {"n": True}],
+        "parent_id": [None, "job"],
+        "resources": [[], ["a", "b"]],
+        "assignee": [None, "ada"],
+    }
+    for number in range(300):
+        if random.random() < 0.4:
+            name = random.choice(list(choices))
+            common = {name: random.choice(choices[name])}
+        own = {"task_id": f"T é%{number}", "payload": random.choice(choices["payload"])}
+        tasks.append(evolve(Task(task_type="x"), **common | own))
+    together, singly = (
+        TaskBoard(tmp_path / name, durability="process") for name in ("together", "singly")
+    )
+    together.post_many(tasks)
+    for task in tasks:
+        singly.post(task)
+        files = (each.storage_path / f"{task.task_id}.json" for each in (together, singly))
+        assert len({file.read_bytes() for file in files}) == 1
+    assert together.check().ok
+    assert [change.task for change in together.history(task.task_id)] == [singly.get(task.task_id)]
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"task_id": "a/b"},
+        {"task_id": 5},
+        {"payload": []},
+        {"payload": {1: 2}},
+        {"payload": {"x": "\ud800"}},
+        {"created_at": float("nan")},
+        {"priority": -1},
+    ],
+)
+def test_each_task_of_a_batch_is_checked(bad, board):
+    with pytest.raises(ValueError):
+        board.post_many([job("a"), job("b"), job("c").model_copy(update=bad)])
+    assert not board.list_all()
 
 
 def test_a_change_to_an_unknown_field_is_stored():
@@ -83,7 +136,7 @@ def test_a_state_that_repeats_its_revision_is_journaled_whole(board):
 def test_a_value_of_the_wrong_type_is_refused():
     task = Task(task_type="x")
     with pytest.raises(InvalidInput):
-        task_files.splice(dump(task), task, evolve(task, hold_reason=5))
+        task_files.Splicer().splice(dump(task), task, evolve(task, hold_reason=5))
 
 
 def test_a_task_that_was_read_can_be_changed_without_changing_another(board):

@@ -43,8 +43,9 @@ class Directory:
         self.lock_path = f"{self.meta}/lock"
         self.is_shared = False  # whether other hosts may use it, so that calls are round trips
         self.on_progress: Callable[[], None] | None = None  # called after every few files
-        self._files_opened = 0
+        self._unreported = 0
         self._group: int | None = None
+        self._to_keep = os.O_RDWR  # the flags for a file that is read and may then be written
         self._identity: tuple[int, int] | None = None  # of the folder that `create` found or made
         self._must_be_board = False
 
@@ -63,6 +64,8 @@ class Directory:
     def notice_group(self) -> os.stat_result:
         status = self.system.stat(self.root)
         self._group = status.st_gid if status.st_mode & stat.S_IWGRP else None
+        if self._group is None and status.st_uid == os.geteuid():  # only a file's owner may ask
+            self._to_keep |= getattr(os, "O_NOATIME", 0)  # spares each read a write to the inode
         return status
 
     def path(self, key: str) -> str:
@@ -117,11 +120,11 @@ class Directory:
         Unless `kept` is full, the file is left open there under its path, to be handed to `write`.
         """
         system = self.system
-        self._count_file()
+        self.count_work()
         try:
             if kept is not None and len(kept) < _KEPT_OPEN:
                 try:
-                    file = File(system, system.open(path, os.O_RDWR))
+                    file = File(system, system.open(path, self._to_keep))
                 except OSError as error:
                     if error.errno == errno.ENOENT:
                         return None
@@ -175,6 +178,13 @@ class Directory:
         with suppress(FileNotFoundError):
             self.system.unlink(path)
 
+    def count_work(self, files: int = 1) -> None:
+        """Call `on_progress` if enough files were dealt with since it was last called."""
+        self._unreported += files
+        if self._unreported >= _FILES_PER_PROGRESS_REPORT and self.on_progress:
+            self._unreported = 0
+            self.on_progress()
+
     def _read_large(self, fd: int) -> bytes:
         size = self.system.fstat(fd).st_size
         if size > MAX_FILE_BYTES:
@@ -208,13 +218,8 @@ class Directory:
         if not stat.S_ISDIR(self.system.stat(path).st_mode):
             raise NotADirectoryError(errno.ENOTDIR, "a folder is needed here", path)
 
-    def _count_file(self) -> None:
-        self._files_opened += 1
-        if not self._files_opened % _FILES_PER_PROGRESS_REPORT and self.on_progress:
-            self.on_progress()
-
     def _open(self, path: str, flags: int) -> File:
-        self._count_file()
+        self.count_work()
         try:
             return File(self.system, self.system.open(path, flags))
         except FileExistsError:

@@ -14,6 +14,10 @@ is_name = re.compile(NAME).fullmatch
 _REFERENCE = re.compile(rb'"\$file":\s*"(%b)"' % NAME.encode())
 
 
+def may_name_any(data: bytes) -> bool:
+    return b"$" in data and MARK in data  # a single byte is found ten times as fast
+
+
 def named_in(data: bytes) -> set[str]:
     return {name.decode() for name in _REFERENCE.findall(data)}
 

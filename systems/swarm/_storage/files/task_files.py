@@ -4,13 +4,25 @@ Its layout is known and its values were checked before, so most of the work can 
 results are the same as those of `load` and `dump` in task.py.
 """
 
+from collections.abc import Sequence
 from functools import lru_cache
-from itertools import compress
+from itertools import compress, islice
 from operator import is_not, itemgetter, ne
 
-from pydantic_core import from_json
+from pydantic_core import from_json, to_json
 
-from swarm.task import FIELDS, PARTS, Task, TaskStatus, dump, unchecked, validated
+from swarm import task as tasks
+from swarm.task import (
+    AUTHOR_FIELDS,
+    FIELDS,
+    OWN_FIELDS,
+    PARTS,
+    Task,
+    TaskStatus,
+    dump,
+    to_line,
+    unchecked,
+)
 
 # A file is indented, and JSON has no raw newline in a string, so this stands only between a task's
 # fields. A *member* is one field as it stands in a file, less the quote that opens its name.
@@ -18,18 +30,45 @@ BETWEEN_MEMBERS = b',\n  "'
 _OPENING, _CLOSING = b'{\n  "', b"\n}\n"
 _INSIDE = slice(len(_OPENING), -len(_CLOSING))
 _ALL_FIELDS = set(FIELDS)
-_parts_of = itemgetter(*PARTS)
+_own_of = itemgetter(*OWN_FIELDS)
 _STATUSES = {status.value: status for status in TaskStatus}
 
-Differences = tuple[list[bytes], list[bytes]]  # the members that changed, before and after
+Differences = tuple[list[bytes], list[bytes]]  # the members that were replaced, before and after
 
 
 def read(file: bytes) -> Task:
     fields = from_json(file)
-    if len(fields) > len(FIELDS) or any(_parts_of(fields)):
-        return validated(fields)  # pydantic sorts out unknown fields, and builds the nested models
+    if len(fields) > len(FIELDS):
+        return tasks.validated(fields)  # pydantic sorts out the unknown fields
+    for name in compress(PARTS, tasks.parts_of(fields)):
+        build, value = PARTS[name].__pydantic_validator__.validate_python, fields[name]
+        fields[name] = list(map(build, value)) if type(value) is list else build(value)
     fields["status"] = _STATUSES[fields["status"]]
     return unchecked(fields, {}, _ALL_FIELDS.copy())  # an assignment may add to it
+
+
+def one_line(indented: bytes) -> bytes:
+    """JSON holds no raw newline in a string, so this changes no value."""
+    return indented.replace(b"\n  ", b"").replace(b"\n", b"")
+
+
+class Template:
+    """Makes the file, and the journal's line, of tasks that differ from one in `OWN_FIELDS`."""
+
+    def __init__(self, file: bytes) -> None:
+        parts = members(file.replace(b"%", b"%%"))
+        for name in OWN_FIELDS:
+            parts[FIELDS.index(name)] = name.encode() + (
+                b'": %d' if name == "sequence" else b'": %b'
+            )
+        self._file = _OPENING + BETWEEN_MEMBERS.join(parts) + _CLOSING
+        self._line = one_line(self._file)
+
+    def fill(self, task: Task) -> tuple[bytes, bytes]:
+        task_id, payload, created_at, sequence, fingerprint = _own_of(task.__dict__)
+        name, rest = to_line(task_id), (to_json(created_at), sequence, to_json(fingerprint))
+        indented = _indented(payload)
+        return self._file % (name, indented, *rest), self._line % (name, one_line(indented), *rest)
 
 
 def members(file: bytes) -> list[bytes]:
@@ -46,31 +85,55 @@ def compare(file: bytes, new: Task) -> tuple[bytes, Differences | None]:
     return data, (list(compress(before, changed)), list(compress(after, changed)))
 
 
-def splice(file: bytes, old: Task, new: Task) -> tuple[bytes, Differences | None]:
-    """`compare`, for a state that a transition made from `old`, the task in `file`.
+class Splicer:
+    """`compare`, for states that transitions have made. Use one for all the tasks of a batch.
 
-    A transition changes nothing in place, so only the fields that hold another object are
-    serialized. That spares a claim the cost of the payload.
+    A transition changes nothing in place, and none of the author's fields. So only the board's
+    fields that hold another object are serialized, which spares a claim the cost of the payload.
+    A value that an earlier task got too is not serialized again.
     """
-    fields, extra = new.__dict__, new.__pydantic_extra__ or {}
-    names, places = _locate(bytes(map(is_not, fields.values(), old.__dict__.values())), len(extra))
-    replaced = dump(unchecked({name: fields[name] for name in names}, {}, _ALL_FIELDS))
-    parts = file[_INSIDE].rsplit(BETWEEN_MEMBERS, -places[0])
-    before, after = [], []
-    for at, member in enumerate(members(replaced)):
-        if member != parts[place := places[at]]:
+
+    _names: Sequence[str] = ()
+    _earlier: Sequence[tuple[str, object, bytes]] = ()  # for each name, a value and its member
+
+    def splice(self, file: bytes, old: Task, new: Task) -> tuple[bytes, Differences | None]:
+        """`old` is the task in `file`."""
+        fields = new.__dict__
+        kept_by_board = islice(reversed(fields.values()), len(FIELDS) - len(AUTHOR_FIELDS))
+        is_replaced = bytes(map(is_not, kept_by_board, reversed(old.__dict__.values())))
+        names, places = _locate(is_replaced, len(new.__pydantic_extra__ or ()))
+        if names is self._names:
+            after = [
+                member if fields[name] is value else _member(name, fields[name])
+                for name, value, member in self._earlier
+            ]
+        else:
+            replaced = {name: fields[name] for name in names}
+            after = members(dump(unchecked(replaced, {}, _ALL_FIELDS)))
+            self._names, self._earlier = (
+                names,
+                list(zip(names, replaced.values(), after, strict=True)),
+            )
+        parts, before = file[_INSIDE].rsplit(BETWEEN_MEMBERS, -places[0]), []
+        for at, place in enumerate(places):
             before.append(parts[place])
-            after.append(member)
-            parts[place] = member
-    return _OPENING + BETWEEN_MEMBERS.join(parts) + _CLOSING, (before, after)
+            parts[place] = after[at]
+        return _OPENING + BETWEEN_MEMBERS.join(parts) + _CLOSING, (before, after)
+
+
+def _member(name: str, value: object) -> bytes:
+    return b'%b": %b' % (name.encode(), _indented(value))
+
+
+def _indented(value: object) -> bytes:
+    return to_line(value, 2).replace(b"\n", b"\n  ")
 
 
 @lru_cache(maxsize=256)
 def _locate(is_replaced: bytes, unknown: int) -> tuple[list[str], list[int]]:
     """The names of the flagged fields and of `revision`, and their places among a file's members.
 
-    Places are counted from the end, where most changes are, so that the rest need not be split.
+    Flags and places count from the end, where most changes are, so that the rest need not be split.
     """
-    flags = [*is_replaced[:-1], 1]
-    places = range(-len(flags) - unknown, 0)
-    return list(compress(FIELDS, flags)), list(compress(places, flags))
+    fields = [-back for back, flag in enumerate(is_replaced, 1) if flag or back == 1][::-1]
+    return [FIELDS[at] for at in fields], [at - unknown for at in fields]

@@ -40,6 +40,7 @@ _UNTIL, _BEHIND, _LEVEL, _LAPSED = "Y", "Z", "V", "X"
 _DUE_DIGITS = 15
 
 
+@lru_cache(maxsize=8)  # the claims of a batch lapse together
 def milliseconds(moment: float) -> str:
     """Rounded down, so that a timer is never late."""
     return str(int(min(max(moment, 0.0), 9.9e11) * 1000)).zfill(_DUE_DIGITS)

@@ -56,7 +56,7 @@ def id_text(task_id: str) -> str:
 
 def row_key(sequence: int) -> str:
     """A sequence number in a form that sorts."""
-    return hex(sequence)[2:].zfill(10)
+    return "%010x" % sequence  # noqa: UP031 (the quickest way)
 
 
 class Row(NamedTuple):

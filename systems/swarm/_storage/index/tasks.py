@@ -186,9 +186,19 @@ class Index:
         """Make the index describe `task`. `old` is its present row, freshly read."""
         self._account([self._put(task, position, crc, old)])
 
-    def add(self, tasks: Iterable[tuple[Task, int, str]]) -> None:
-        """`put` for new tasks that wait for nothing, each with its position and checksum."""
-        self._account([self._put(task, position, crc, None) for task, position, crc in tasks])
+    def add(self, tasks: list[tuple[Task, int, str]]) -> None:
+        """`put` for one of `runs_of` new tasks that wait for nothing."""
+        _, first = change = self._put(*tasks[0], None)
+        changes = [change]
+        for task, position, crc in tasks[1:]:
+            if first is None or first.resources:  # its place depends on the task before it
+                changes.append(self._put(task, position, crc, None))
+                continue
+            key, name = row_key(task.sequence), id_text(task.task_id)
+            row = make_row((key, *first[1:4], str(position), crc, *first[6:-1], name))
+            self._replace(None, row)
+            changes.append((None, row))
+        self._account(changes)
 
     def advance(self, tasks: Iterable[tuple[Task, int, str, Row]]) -> None:
         """`put` for tasks in which nothing that the author set has changed. It is much cheaper."""
@@ -319,10 +329,6 @@ class Index:
             old.name if old else id_text(task.task_id),
         )
         row = make_row(fields)
-        if old is None and self._deferred_ids is not None:
-            self._deferred_ids[id_term(task.task_id)] = key
-        elif old is None:
-            self.tree.add("i" + id_term(task.task_id), key)
         if assignee or task.claimed_by:
             self._note_agent(task.assignee)
             self._note_agent(task.claimed_by)
@@ -364,6 +370,10 @@ class Index:
             tree.put("t" + row.key, " ".join(row[1:]))
         else:
             tree.add("t" + row.key, " ".join(row[1:]))
+            if self._deferred_ids is None:
+                tree.add("i" + id_term(row.task_id), row.key)
+            else:
+                self._deferred_ids[id_term(row.task_id)] = row.key
         if row.place:
             self.queues.enter(row)
         self._rows[row.key] = row

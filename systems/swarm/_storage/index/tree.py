@@ -19,7 +19,7 @@ from swarm._storage.files.os_calls import File
 PAGE = 4096
 FIRST_SLOT = 2  # the head has the two before
 END = "\x7f"  # sorts after every key that begins with what precedes it
-_CACHED_NODES, _REMEMBERED = 192, 256
+_CACHED_NODES, _REMEMBERED = 512, 256
 _LEAF, _BRANCH, _FREE = "L", "B", "F"
 
 Node = tuple[str, list[str]]
@@ -79,21 +79,15 @@ def _split(reference: str) -> tuple[int, int]:
     return int(slot, 16), int(crc, 16)
 
 
+def _cut_from(lines: list[str], first: str) -> list[str]:
+    """Take the part from `first` on out of a sorted list."""
+    at = bisect_left(lines, first)
+    part, lines[at:] = lines[at:], []
+    return part
+
+
 class Tree:
     """Keys and values hold no control characters, and a line is shorter than a page."""
-
-    __slots__ = (
-        "_absent",
-        "_firsts",
-        "_found",
-        "added",
-        "free",
-        "pages",
-        "removed",
-        "root",
-        "size",
-        "written",
-    )
 
     def __init__(self, pages: Pages) -> None:
         self.pages = pages
@@ -106,6 +100,7 @@ class Tree:
         # Every change asks the same few questions, and the nodes stay as they are until a spill.
         self._firsts: dict[tuple[str, str], str] = {}
         self._found: dict[str, str | None] = {}
+        self._latest_leaf: list[str] = []  # neighbouring keys are often read in turn
         self._absent: set[str] = set()  # characters that no key begins with
 
     def get(self, key: str) -> str | None:
@@ -120,7 +115,9 @@ class Tree:
             return value
         if len(self._found) >= _REMEMBERED:
             self._found.clear()
-        lines = self._leaf(key)[0]
+        lines = self._latest_leaf
+        if not (lines and lines[0] < start <= lines[-1]):
+            lines = self._latest_leaf = self._leaf(key)[0]
         at = bisect_left(lines, start)
         is_there = at < len(lines) and lines[at].startswith(start)
         value = self._found[key] = lines[at][len(start) :] if is_there else None
@@ -209,27 +206,24 @@ class Tree:
 
     def spill(self) -> None:
         """Merge the recent changes into the nodes."""
-        changes: dict[str, str | None] = dict.fromkeys(self.removed)
-        changes.update({line[: line.index("\t")]: line for line in self.added})
-        branches = self._merge(self.root, sorted(changes), changes)
+        branches = self._merge(self.root, sorted(self.removed), self.added.copy())
         while len(branches) > 1:
             branches = self._store("", _BRANCH, branches)
         self.root = branches[0].partition("\t")[2] if branches else ""
-        self.added, self.removed, self._firsts, self._found = [], set(), {}, {}
+        self.added, self.removed = [], set()
+        self._firsts, self._found, self._latest_leaf = {}, {}, []
 
     def restart(self, lines: list[str]) -> None:
         """Hold just these sorted lines, and no node: the caller has emptied the file."""
         self.root = self.free = ""
         self.size, self.added, self.removed = FIRST_SLOT, lines, set()
-        self._firsts, self._found, self._absent = {}, {}, set()
+        self._firsts, self._found, self._latest_leaf, self._absent = {}, {}, [], set()
 
     def _between(self, lines: list[str], low: str, high: str, cut: int) -> list[tuple[str, str]]:
-        stored, recent = (
-            [line.partition("\t") for line in run[bisect_left(run, low) : bisect_left(run, high)]]
-            for run in (lines, self.added)
-        )
-        current = [item for item in stored if item[0] not in self.removed] + recent
-        return [(key[cut:], value) for key, _, value in sorted(current)]
+        stored = lines[bisect_left(lines, low) : bisect_left(lines, high)]
+        current = [line for line in stored if line[: line.index("\t")] not in self.removed]
+        current += self.added[bisect_left(self.added, low) : bisect_left(self.added, high)]
+        return [line[cut:].partition("\t")[::2] for line in sorted(current)]
 
     def _first_stored(self, low: str, high: str) -> str:
         while True:
@@ -267,29 +261,22 @@ class Tree:
             kind, lines = self.pages.read(reference)
         return lines, start
 
-    def _merge(self, reference: str, keys: list[str], changes: dict[str, str | None]) -> list[str]:
-        """Apply the changes to `keys` below one node. Returns the branch lines that replace it."""
+    def _merge(self, reference: str, removed: list[str], added: list[str]) -> list[str]:
+        """Remove keys and add lines below one node. Returns the branch lines that replace it."""
         kind, old = self.pages.read(reference) if reference else (_LEAF, [])
         lines = old.copy()
         if kind == _LEAF:
-            for key in keys:
-                start, line = key + "\t", changes[key]
-                at = bisect_left(lines, start)
+            for key in reversed(removed):
+                at = bisect_left(lines, start := key + "\t")
                 if at < len(lines) and lines[at].startswith(start):
-                    if line is None:
-                        del lines[at]
-                    else:
-                        lines[at] = line
-                elif line is not None:
-                    lines.insert(at, line)
-            return self._store(reference, kind, lines)
-        end = len(keys)
-        while end:  # from the right, so that the indexes to the left stay valid
-            at = (bisect_left(old, keys[end - 1] + "\n") or 1) - 1
+                    del lines[at]
+            return self._store(reference, kind, sorted(lines + added))
+        while removed or added:  # from the right, so that the indexes to the left stay valid
+            last = max(removed[-1:] + added[-1:]).partition("\t")[0]
+            at = (bisect_left(old, last + "\n") or 1) - 1
             first, _, child = old[at].partition("\t")
-            begin = bisect_left(keys, first, 0, end) if at else 0
-            lines[at : at + 1] = self._merge(child, keys[begin:end], changes)
-            end = begin
+            shares = _cut_from(removed, first if at else ""), _cut_from(added, first if at else "")
+            lines[at : at + 1] = self._merge(child, *shares)
         if len(lines) == 1:
             self._store(reference, kind, [])
             return lines

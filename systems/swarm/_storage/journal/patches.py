@@ -12,8 +12,8 @@ from typing import Any, Protocol
 from pydantic_core import from_json
 
 from swarm._storage.files import task_files
-from swarm._storage.files.task_files import Differences
-from swarm._storage.journal.segments import REMOVALS, SPAN, Entry, one_line
+from swarm._storage.files.task_files import Differences, one_line
+from swarm._storage.journal.segments import REMOVALS, SPAN, Entry
 from swarm.task import FIELDS, Task, dump, load, to_line
 
 Fields = dict[str, Any]

@@ -102,11 +102,6 @@ class Commit:
         return b'{"crc":"%08x","last":1,%b\n' % (crc32(self._latest, _LAST_CRC), self._latest)
 
 
-def one_line(indented: bytes) -> bytes:
-    """JSON holds no raw newline in a string, so this changes no value."""
-    return indented.replace(b"\n  ", b"").replace(b"\n", b"")
-
-
 def _parse(line: bytes, position: int) -> Entry | None:
     match = _LINE.match(line)
     if not match or int(match[1], 16) != crc32(line[_CHECKED_FROM:]):

@@ -15,12 +15,13 @@ from swarm._storage import side_files
 from swarm._storage.commit import unindexed_files
 from swarm._storage.files import side_names
 from swarm._storage.files.directory import SUFFIX, Directory
+from swarm._storage.files.task_files import one_line
 from swarm._storage.index.rows import BLOCKED, NOWHERE, PENDING, Row, row_key, term
 from swarm._storage.index.streams import Streams
 from swarm._storage.index.tasks import Index
 from swarm._storage.index.tree import Pages, StalePage, Tree
 from swarm._storage.journal.patches import States
-from swarm._storage.journal.segments import KEEP, REMOVALS, SPAN, Entry, Journal, one_line
+from swarm._storage.journal.segments import KEEP, REMOVALS, SPAN, Entry, Journal
 from swarm._storage.maintenance import side_references
 from swarm._storage.store import Store
 from swarm._storage.views import items

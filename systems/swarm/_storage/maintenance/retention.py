@@ -17,9 +17,9 @@ from swarm._rules.subtasks import parent_number
 from swarm._storage.files import logs, side_names
 from swarm._storage.files.directory import Directory
 from swarm._storage.files.faults import DISK_FULL, explain_pruning
+from swarm._storage.files.task_files import one_line
 from swarm._storage.index.rows import COMPLETED, ENDED_CODES, Filter, Row, id_term, term
 from swarm._storage.index.tasks import CHILDREN
-from swarm._storage.journal.segments import one_line
 from swarm._storage.listing import walk
 from swarm._storage.maintenance import compaction, side_references
 from swarm._storage.store import Store

@@ -37,8 +37,7 @@ class StagedFiles:
     def read(self, key: str) -> Found:
         directory, listed = self._directory, self._listed
         if listed is not None and fold_id(key) not in listed and not items.is_record(key):
-            if directory.on_progress:
-                directory.on_progress()
+            directory.count_work()
             self.found[key] = b""
             return None
         try:

@@ -4,26 +4,28 @@ Nothing that counts reaches the disk before the journal does, so a transaction t
 simply forgotten. Once its lines are in the journal, anyone can finish it (recovery.py).
 """
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
 from swarm._storage.files import presence, side_names, task_files
 from swarm._storage.files.directory import Directory
+from swarm._storage.files.task_files import Splicer, Template, one_line
 from swarm._storage.index.head import Head
-from swarm._storage.index.rows import TIMER, Row, row_key
+from swarm._storage.index.rows import TIMER, Row, fold_id, row_key
 from swarm._storage.index.search import Search, Wanted
 from swarm._storage.index.streams import Message
 from swarm._storage.index.tasks import RecordRow
 from swarm._storage.journal import patches
-from swarm._storage.journal.segments import KEEP, REMOVALS, Commit, Entry, Journal, one_line
+from swarm._storage.journal.segments import KEEP, REMOVALS, Commit, Entry, Journal
 from swarm._storage.views import items
 from swarm._storage.views.items import FileState, Found, Item, Record, checksum, record_key
 from swarm._storage.views.staged_files import StagedFiles
 from swarm._storage.views.view import View
 from swarm._util.validation import MAX_BYTES, MAX_INLINE_RESULT, check_json, check_size
 from swarm.errors import InvalidInput
-from swarm.task import Task, dump, evolve, fingerprint, to_line
+from swarm.task import Task, dump, evolve, fingerprint, runs_of, to_line
 
 # These verbs are not synced. If a power cut undoes one, the task is claimed again under a new
 # token, or its file is restored again.
@@ -66,6 +68,10 @@ class Transaction(View):
             return self.enforce(key, found, items.judge(key, found, committed))
         self._items[key] = item
         return item
+
+    def task(self, task_id: str, sequence: int = 0) -> Task | None:
+        known = self._items.get(task_id) if type(task_id) is str else None
+        return known if type(known) is Task else super().task(task_id, sequence)
 
     def find(self, key: str) -> Found:
         return self.files.read(key)
@@ -128,35 +134,52 @@ class Transaction(View):
             if items.is_own_task_file(found, row):
                 self._items[key] = self._read_own(key, found)
 
-    def expect_new(self, count: int) -> None:
-        """Say that about this many ids, which are probably free, are going to be loaded."""
-        if count >= _LARGE_BATCH:
+    def unused(self, task_ids: list[str]) -> set[str]:
+        """Those of the ids that no task and no file has, nor any other of these, in any case."""
+        if len(task_ids) >= _LARGE_BATCH:
             self.index.defer_ids()
-            if count * _NAMES_PER_LOOKUP >= sum(self.index.counts()):
+            if len(task_ids) * _NAMES_PER_LOOKUP >= sum(self.index.counts()):
                 self.files.list_tasks()
+        uses = Counter(map(fold_id, task_ids)) if len(task_ids) > 1 else None
+        return {
+            key
+            for key in sorted(task_ids)  # so that each page of the index is read once
+            if (uses is None or uses[fold_id(key)] == 1)
+            and not self.index.find(key)
+            and self.files.read(key) is None
+        }
 
     def add_all(self, tasks: Sequence[Task]) -> None:
-        """Post tasks that wait for no other. They are the transaction's own from then on."""
-        added = []
-        for task in tasks:
-            fields = task.__dict__
-            fields["sequence"], fields["revision"] = self.commit.seq + 1, 1
-            key, data = fields["task_id"], dump(task)
-            self._set(key, task, data, "post")
-            added.append((task, self._log(key, task, "post", 0, data), checksum(data)))
-        self.index.add(added)
+        """Post tasks with `unused` ids that wait for no other. The transaction keeps them."""
+        commit = self.commit
+        self.directory.count_work(len(tasks))
+        for run in runs_of(tasks):
+            added: list[tuple[Task, int, str]] = []
+            data, template = b"", None
+            for task in run:
+                fields = task.__dict__
+                key, fields["sequence"], fields["revision"] = fields["task_id"], commit.seq + 1, 1
+                if added:
+                    template = template or Template(data)
+                    data, line = template.fill(task)
+                else:
+                    line = one_line(data := dump(task))
+                self._set(key, task, data, "post")
+                added.append((task, commit.add("task", "post", key, 0, line), checksum(data)))
+            self.index.add(added)
+        self.durable = True
 
     def advance(self, tasks: list[Task], verb: str) -> list[Task]:
         """A quicker `put`, only for new states straight from a transition other than `update`.
 
         Those leave the author's fields alone. Each task gets its revision in place.
         """
-        changes = []
+        changes, splicer = [], Splicer()
         for task in tasks:
             fields = task.__dict__
             fields["revision"] += 1
             row = self.index.listed_row(row_key(fields["sequence"]))
-            changes.append((task, *self._revise(task, verb, row, from_transition=True), row))
+            changes.append((task, *self._revise(task, verb, row, splicer), row))
         self.index.advance(changes)
         return tasks
 
@@ -326,48 +349,40 @@ class Transaction(View):
 
     def _stage(self, key: str, item: Item, verb: str, stored: Row | RecordRow | None) -> None:
         """Journal a state whole, and have it written to its file and indexed."""
+        self.directory.count_work()
         data = dump(item)
         self._set(key, item, data, verb)
         position = self._log(key, item, verb, stored.position if stored else 0, data)
         self.reindex(key, item, position, checksum(data), stored)
 
     def _revise(
-        self, task: Task, verb: str, row: Row, from_transition: bool = False
+        self, task: Task, verb: str, row: Row, splicer: Splicer | None = None
     ) -> tuple[int, str]:
         """Journal a task's next state, as a patch if it can be, and have its file written.
 
         Returns the entry's position and the file's checksum, for the index.
         """
-        key, prev, commit, patch = task.task_id, int(row.at), self.commit, None
-        old, file = self._items.get(key), self._own_files.get(key)
-        if (
-            file
-            and type(old) is Task
-            and old.revision != task.revision
-            and verb != "edit"
-            and not patches.is_better_whole(len(file), task.revision, prev, commit.end)
-        ):
+        key, revision, prev, commit = task.task_id, task.revision, int(row.at), self.commit
+        old, file, patch = self._items.get(key), self._own_files.get(key), None
+        if file and type(old) is Task and old.revision != revision and verb != "edit":
             data, differences = (
-                task_files.splice(file, old, task)
-                if from_transition
-                else task_files.compare(file, task)
+                splicer.splice(file, old, task) if splicer else task_files.compare(file, task)
             )
-            if differences:
+            if differences and not patches.is_better_whole(len(file), revision, prev, commit.end):
                 patch = patches.make(differences, data, task, prev, self._entry)
         else:
             data = dump(task)
         self._set(key, task, data, verb)
-        if patch is None:
-            return self._log(key, task, verb, prev, data), checksum(data)
         if verb not in _UNSYNCED:
             self.durable = True
-        return commit.add("task", verb, key, prev, *patch), checksum(data)
+        line, base = patch or (one_line(data), 0)
+        return commit.add("task", verb, key, prev, line, base), checksum(data)
 
     def _set(self, key: str, item: Item, data: bytes, verb: str) -> None:
         if verb in _LIMITED:
             if len(data) > MAX_BYTES:
                 self._check_growth(key, data, verb)
-            if side_names.MARK in data:
+            if side_names.may_name_any(data):
                 self._check_side_files(key, data)
         self._items[key] = item
         self._own_files[key] = self.files.writes[key] = data
