@@ -1,23 +1,16 @@
-"""Following the board: its changes, a task's output, and tasks until they end."""
+"""Following the board: its changes, and a task's output."""
 
-import math
-import time
 from codecs import getincrementaldecoder
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from itertools import islice
+from collections.abc import Iterator
 
 from swarm._frontend import task_views, truncation
 from swarm._frontend.truncation import PAGE, Data
-from swarm._queries import history, standstill
+from swarm._queries import history
 from swarm._storage import Change, logs
-from swarm.errors import WaitTimeout
-from swarm.task import ENDED, Task, TaskStatus
+from swarm.task import ENDED
 from swarm.task_board import TaskBoard, store_of
 
 _POLL_SECONDS = 0.1  # writing output commits nothing, so it has to be polled
-_PATIENCE_SECONDS = 3.0
-_CHILDREN_EXPLAINED = 200
 _HOLDERS_VERBS = ("claim", "start", "complete", "fail", "release", "lose")
 
 
@@ -53,34 +46,6 @@ def output(board: TaskBoard, task_id: str, earlier_bytes: int) -> Iterator[str]:
             return
         if watcher.wait(_POLL_SECONDS):
             task = task_views.require(board, task_id)
-
-
-def wait(
-    board: TaskBoard,
-    task_ids: Sequence[str] | None,
-    parent_id: str | None,
-    timeout: float | None,
-    say: Callable[[str], None],
-) -> list[Task]:
-    """`TaskBoard.wait`, which also says why nothing moves, once for each kind of cause."""
-    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-    step, said = _PATIENCE_SECONDS, set[str]()
-    while True:
-        left = max(deadline - time.monotonic(), 0)
-        with suppress(WaitTimeout):
-            return board.wait(task_ids, min(step, left), parent_id=parent_id)
-        awaited = task_ids
-        if parent_id is not None:
-            children = board.iter_tasks(status=set(TaskStatus) - ENDED, parent_id=parent_id)
-            awaited = [task.task_id for task in islice(children, _CHILDREN_EXPLAINED)]
-        cause = standstill.why(store_of(board), awaited)
-        if left <= step:
-            reason = cause.text if cause else "work is still under way"
-            raise WaitTimeout(f"not all had ended after {timeout:g} s: {reason}")
-        if cause and cause.kind not in said:
-            said.add(cause.kind)
-            say(f"still waiting: {cause.text}")
-        step *= 2  # each new wait looks at every task
 
 
 def _row(change: Change) -> Data:

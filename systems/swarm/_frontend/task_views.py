@@ -198,12 +198,8 @@ def context(board: TaskBoard, agent_id: str, run_id: str | None, full: bool = Fa
     if full:
         return facts | {"tasks": [_held(task, None) for task in held], "messages": messages}
     room = CONTEXT_BYTES - truncation.cost(facts)
-    share = room // 3 if held else room
-    each = max(share // max(len(messages), 1), 220)
-    messages = truncation.first((truncation.fields(post, each - 2) for post in messages), share)
-    room -= truncation.cost(messages)
-    each = max(room // max(len(held), 1), 150)
-    tasks = truncation.first((_held(task, each - 2) for task in held), room)
+    messages = truncation.evenly(messages, room // 3 if held else room, 220, truncation.fields)
+    tasks = truncation.evenly(held, room - truncation.cost(messages), 150, _held)
     return facts | {"tasks": tasks, "messages": messages}
 
 
@@ -218,9 +214,7 @@ def _held(task: Task, budget: int | None) -> Data:
     if budget is None:
         return proof | {"description": task.description, "notes": notes}
     room = budget - truncation.cost(proof) - truncation.cost({"description": "", "notes": []})
-    notes = notes[-_NOTES_IN_CONTEXT:]
+    notes = notes[::-1][:_NOTES_IN_CONTEXT]
     description = truncation.clip(task.description, max(room // 3 if notes else room, 50))
-    room -= truncation.cost(description)
-    each = max(room // max(len(notes), 1), 130)
-    short = (truncation.fields(note, each - 2) for note in reversed(notes))
-    return proof | {"description": description, "notes": truncation.first(short, room)[::-1]}
+    short = truncation.evenly(notes, room - truncation.cost(description), 130, truncation.fields)
+    return proof | {"description": description, "notes": short[::-1]}

@@ -96,6 +96,12 @@ def latest(records: list[Data], budget: int) -> list[Data]:
     return kept or [fields(record, budget - 2) for record in records[-1:]]
 
 
+def evenly(items: Sequence[Any], budget: int, least: int, cut: Cutter) -> list[Data]:
+    """The first items, each `cut` to an equal share of the budget, and to no less than `least`."""
+    share = max(budget // max(len(items), 1), least)
+    return first((cut(item, share - 2) for item in items), budget)
+
+
 def fields(
     record: Data,
     budget: int,

@@ -50,7 +50,7 @@ OptionalId = Annotated[str | None, id_argument(metavar="[ID]", required=False)]
 Ids = Annotated[tuple[str, ...], id_argument("task_ids", "[ID]...", nargs=-1)]
 Text = Annotated[str | None, click.argument("text", required=False)]
 File = Annotated[
-    str | None, click.option("--file", "-f", type=_path, help="Read the text from it; - is stdin.")
+    str | None, click.option("--file", "-f", type=_path, help="A file with the text; - is stdin.")
 ]
 Agent = Annotated[str | None, click.option("--agent", metavar="NAME", help=_AGENT)]
 Token = Annotated[str, click.option("--token", required=True, help=_TOKEN)]

@@ -120,7 +120,7 @@ def wait(call: Call, task_ids: Ids, parent_id: Parent, timeout: float | None) ->
     """
     task_views.require_parent(call.board, parent_id)
     landings.recover(call.board)
-    tasks = following.wait(call.board, task_ids or None, parent_id, timeout, call.warn)
+    tasks = call.board.wait(task_ids or None, timeout, parent_id=parent_id)
     others = [task for task in tasks if task.status is not TaskStatus.COMPLETED]
     rows, more = task_views.page(map(task_views.row, others or tasks))
     data: Data = {"total": len(tasks), "completed": len(tasks) - len(others), "tasks": rows}

@@ -10,8 +10,8 @@ import pytest
 from swarm import Task, TaskBoard
 from swarm._frontend import truncation
 from swarm._frontend.status import status as status_of
+from swarm._operations import waiting
 from swarm._storage import quarantine
-from swarm.cli.call import Call
 from swarm.task_board import store_of
 from swarm.testing import FakeClock
 from tests.swarm.cli.driving import SWARM, claim, data, refusal, swarm
@@ -262,7 +262,7 @@ def test_wait_says_why_nothing_moves(board, monkeypatch, which):
     board.pause(reason="deploying")
     assert "paused: deploying" in swarm("wait", *which, "--timeout", "0").err
     said = []
-    monkeypatch.setattr("swarm._frontend.following._PATIENCE_SECONDS", 0.001)
-    monkeypatch.setattr(Call, "warn", lambda _, line: (said.append(line), board.mark_done("a")))
+    monkeypatch.setattr(waiting, "PATIENCE_SECONDS", 0.001)
+    monkeypatch.setattr(waiting, "say", lambda line: (said.append(line), board.mark_done("a")))
     assert swarm("wait", *which).code == 0
     assert ["paused: deploying" in line for line in said] == [True]
