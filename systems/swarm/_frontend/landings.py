@@ -5,11 +5,8 @@
 
 import errno
 import os
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future, wait
 from contextlib import suppress
-from functools import partial
 from typing import TypedDict, Unpack
 
 from swarm._frontend import claims, location, task_views, truncation
@@ -19,13 +16,11 @@ from swarm._operations.landing import ask_worker, set_aside
 from swarm._queries import git_work
 from swarm._rules import transitions
 from swarm._storage import View
-from swarm._util.threads import in_background
 from swarm.errors import ClaimLost, InvalidInput, SwarmError
 from swarm.governance import Governance
 from swarm.task import RUNNING, Task, TaskStatus
 from swarm.task_board import TaskBoard, store_of
 
-_CLOSING_SECONDS = 5.0
 _SUMMARY_BYTES, _LANDED_BYTES = 4000, 1900
 
 
@@ -199,37 +194,3 @@ def landed(board: TaskBoard, parent_id: str | None) -> Data:
     from swarm.landing.queue import remarks
 
     return store_of(board).read(look) | {"landing_notes": remarks(board)}
-
-
-class BackgroundLandings:
-    """Landings that outlast the call that began them, for a server whose calls must be short."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._closing = threading.Event()
-        self._running: dict[object, Future[Task]] = {}
-        self._steps: dict[object, str] = {}
-
-    def follow(self, key: object, work: Callable[..., Task], seconds: float) -> Task | str:
-        """Start `work` unless it was already started under `key`, and wait up to `seconds`.
-
-        Returns its result, or its current step if it is still running. Raises what it raised.
-        """
-        with self._lock:
-            if (future := self._running.get(key)) is None:
-                self._steps[key] = "committing the work"
-                on_step = partial(self._steps.__setitem__, key)
-                call = partial(work, stopped=self._closing.is_set, on_step=on_step)
-                future = self._running[key] = in_background(call)
-        is_done = bool(wait([future], seconds).done)
-        with self._lock:
-            if not is_done:
-                return self._steps.get(key, "")
-            if self._running.get(key) is future:
-                del self._running[key], self._steps[key]
-        return future.result()
-
-    def close(self) -> None:
-        """Stop the checks. A landing that is already moving main is given time to finish."""
-        self._closing.set()
-        wait(list(self._running.values()), _CLOSING_SECONDS)

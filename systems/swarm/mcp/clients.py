@@ -6,7 +6,6 @@ everything in its arguments.
 
 import json
 import shlex
-from pathlib import Path
 from typing import NamedTuple
 
 from swarm._frontend import landings, location
@@ -16,22 +15,13 @@ from swarm.task_board import TaskBoard
 
 
 class Client(NamedTuple):
-    """What sets one client apart.
+    """What sets one client apart."""
 
-    Attributes:
-        file: Where its entry goes.
-        settings: More fields of the entry. A client with nobody to ask cancels a destructive call,
-            unless its entry approves the server's tools.
-        options: What its preset's command needs in order to use the server. None for a client
-            that has no preset.
-        add_folder: Its option that lets it edit in a folder besides the current one.
-        variables: What its environment needs.
-    """
-
-    file: str
+    file: str  # where its entry goes
+    # With nobody to ask, a client cancels a destructive call unless these fields approve it.
     settings: dict[str, object]
-    options: tuple[str, ...] | None = None
-    add_folder: str = "--add-dir"
+    options: tuple[str, ...] | None = None  # added to its preset's command; None if it has none
+    add_folder: str = "--add-dir"  # the option that lets it edit in a further folder
     variables: tuple[str, ...] = ()
 
 
@@ -64,19 +54,26 @@ class ConfigEntry(NamedTuple):
 
 def config_entry(name: str, board: TaskBoard, agent_id: str | None) -> ConfigEntry:
     """A client's configuration for this server. The agent's name defaults to the caller's."""
-    from swarm.worker.programs.input import swarm_command
+    from swarm.landing.repository import repository_of
+    from swarm.worker.presets import load
+    from swarm.worker.programs.input import swarm_command, work_commands
 
     client, (program, *arguments) = CLIENTS[name], swarm_command()
     agent_id = check_name(location.default_agent() if agent_id is None else agent_id, "an agent id")
     arguments += ["mcp", "--board", str(board.storage_path), "--agent", agent_id]
     command = None
     if landings.lands(board):
-        from swarm.landing.repository import repository_of
-
         repository = repository_of(board)
         if board.storage_path.resolve().parent != repository.common_dir:
-            arguments += ["--repository", str(repository.git.checkout.folder)]
-        command = _unattended(name, board, repository.settings.worktrees)
+            arguments += ["--repository", str(repository.folder)]
+        if client.options is not None:
+            argv = [*load(name).argv(board.storage_path, work_commands(board)), *client.options]
+            if not (folder := repository.settings.worktrees).is_relative_to(
+                location.current_folder()
+            ):
+                folder.mkdir(parents=True, exist_ok=True)  # Gemini CLI refuses one that is missing
+                argv.append(f"{client.add_folder}={folder}")
+            command = shlex.join([*client.variables, *argv])
     server = {"command": program, "args": arguments} | client.settings
     if name == "codex":  # JSON's strings and arrays are also TOML's
         lines = (f"{key} = {json.dumps(server[key], ensure_ascii=False)}" for key in server)
@@ -85,17 +82,3 @@ def config_entry(name: str, board: TaskBoard, agent_id: str | None) -> ConfigEnt
     if name == "gemini" and command:  # git ignores the worktrees, so it would refuse to read them
         whole["context"] = {"fileFiltering": {"respectGitIgnore": False}}
     return ConfigEntry(client.file, json.dumps(whole, indent=2, ensure_ascii=False), command)
-
-
-def _unattended(name: str, board: TaskBoard, worktrees: Path) -> str | None:
-    from swarm.worker.presets.preset import load
-    from swarm.worker.programs.input import work_commands
-
-    client = CLIENTS[name]
-    if client.options is None:
-        return None
-    argv = [*load(name).argv(board.storage_path, work_commands(board)), *client.options]
-    if not worktrees.is_relative_to(location.current_folder()):
-        worktrees.mkdir(parents=True, exist_ok=True)  # Gemini CLI refuses one that is missing
-        argv.append(f"{client.add_folder}={worktrees}")
-    return shlex.join([*client.variables, *argv])

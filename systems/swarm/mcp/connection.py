@@ -1,13 +1,18 @@
 """What the server keeps for its one client."""
 
 import threading
+from collections.abc import Callable
+from concurrent.futures import Future, wait
+from functools import partial
 
 from swarm._execution.renewal import RunRenewer
-from swarm._frontend import claims, location
-from swarm._frontend.landings import BackgroundLandings, lands
+from swarm._frontend import claims, landings, location, task_views
+from swarm._util.threads import in_background
+from swarm.task import Task
 from swarm.task_board import TaskBoard, store_of
 
 _ALIASES = "aliases"  # a record for each name under which the callers of a server have claimed
+_CLOSING_SECONDS = 5.0
 
 
 class Connection:
@@ -19,11 +24,10 @@ class Connection:
     def __init__(
         self, board_option: str | None, agent_id: str, client_pid: int | None = None
     ) -> None:
-        self.agent_id, self._client_pid = agent_id, client_pid
-        self.landings = BackgroundLandings()
+        self.agent_id, self._board_option, self._client_pid = agent_id, board_option, client_pid
+        self._lock, self._closing = threading.Lock(), threading.Event()
         self._claimed: set[str] = set()
-        self._board_option = board_option
-        self._lock = threading.Lock()
+        self._landings: dict[object, tuple[Future[Task], list[str]]] = {}  # with their steps
         self._board: TaskBoard | None = None
         self._renewer: RunRenewer | None = None
 
@@ -44,11 +48,16 @@ class Connection:
                 self._renewer.start()
             return self._renewer.run_id
 
+    def caller(self, agent: str | None, task_id: str | None, claim_token: str | None) -> str:
+        """In whose name a call with these arguments is made."""
+        task = task_views.require(self.board, task_id) if task_id and claim_token else None
+        return (task and task_views.last_holder(task)) or agent or self.agent_id
+
     def record_claim(self, task_id: str, name: str) -> None:
         """Where work lands, the client's other processes then count as inside the claim."""
-        if not lands(self.board):
+        if not landings.lands(self.board):
             return
-        store, key = store_of(self.board), self._alias(name)
+        store, key = store_of(self.board), f"{self.agent_id} as {name}"
         if name != self.agent_id and store.read(lambda view: view.record(_ALIASES, key)) is None:
             store.write(lambda txn: txn.put_record(_ALIASES, key, {}))
         with self._lock:
@@ -64,14 +73,32 @@ class Connection:
         """
         task = self.board.get(task_id)
         author = task.review.agent_id if task and task.review else self.agent_id
-        alias = store_of(self.board).read(lambda view: view.record(_ALIASES, self._alias(author)))
-        return self.agent_id if alias is None else author
+        key = f"{self.agent_id} as {author}"
+        is_alias = store_of(self.board).read(lambda view: view.record(_ALIASES, key)) is not None
+        return author if is_alias else self.agent_id
 
-    def _alias(self, name: str) -> str:
-        return f"{self.agent_id} as {name}"
+    def follow_landing(self, key: object, work: Callable[..., Task], seconds: float) -> Task | str:
+        """Start `work` in the background, unless `key` has, since a check may take an hour.
+
+        Returns or raises what it does, or after `seconds` returns its current step.
+        """
+        with self._lock:
+            if key not in self._landings:
+                steps = ["committing the work"]
+                call = partial(work, stopped=self._closing.is_set, on_step=steps.append)
+                self._landings[key] = in_background(call), steps
+            future, steps = followed = self._landings[key]
+        if not wait([future], seconds).done:
+            return steps[-1]
+        with self._lock:
+            if self._landings.get(key) is followed:
+                del self._landings[key]
+        return future.result()
 
     def close(self) -> None:
-        self.landings.close()
+        """Stop the checks. A landing that is already moving main is given time to finish."""
+        self._closing.set()
+        wait([future for future, _ in list(self._landings.values())], _CLOSING_SECONDS)
         with self._lock:
             if self._renewer is not None:
                 self._renewer.close()

@@ -13,7 +13,7 @@ from typing import Any
 
 import psutil
 from mcp import types
-from mcp.server import Server, ServerRequestContext
+from mcp.server import Server
 from mcp.server.stdio import stdio_server
 from pydantic import ValidationError
 
@@ -91,14 +91,10 @@ def open_server(connection: Connection) -> Iterator[Server[Any]]:
     """The MCP server, for a `with` block that ends once the calls under way have ended."""
     threads = ThreadPoolExecutor(_THREADS, "swarm-tool")
 
-    async def list_tools(
-        _: ServerRequestContext[Any], params: types.PaginatedRequestParams | None
-    ) -> types.ListToolsResult:
+    async def list_tools(_: object, params: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=list(map(_declaration, TOOLS)))
 
-    async def call_tool(
-        _: ServerRequestContext[Any], params: types.CallToolRequestParams
-    ) -> types.CallToolResult:
+    async def call_tool(_: object, params: types.CallToolRequestParams) -> types.CallToolResult:
         context, abandon = claims.abandonable()
         job = threads.submit(context.run, _answer, connection, params.name, params.arguments or {})
         try:
@@ -122,31 +118,27 @@ def open_server(connection: Connection) -> Iterator[Server[Any]]:
 
 
 def _answer(connection: Connection, name: str, arguments: Data) -> Data:
-    tool = None
+    given: Data = {}
     try:
         if name not in TOOLS:
             raise InvalidInput(f"there is no tool {name!r:.80}; there are {', '.join(TOOLS)}")
-        tool = TOOLS[name].model_validate(arguments)
-        data = tool.run(connection)
-    except (SwarmError, ValidationError, UnicodeError) as error:
-        data = {"error": _explain(as_swarm_error(error))}
+        given = dict(TOOLS[name].arguments.model_validate(arguments))
+        data = TOOLS[name].run(connection, **given)
+    except (SwarmError, ValidationError, UnicodeError) as cause:
+        error = as_swarm_error(cause)
+        usual = (
+            "Correct it and call again." if isinstance(error, InvalidInput) else "Tell the user."
+        )
+        message, step = (
+            truncation.clip(str(error), _MESSAGE_BYTES),
+            _NEXT_STEPS.get(error.code, usual),
+        )
+        data = {"error": {"code": error.code, "message": message, "next": step}}
     with suppress(SwarmError):  # The reply matters more: it may carry a claim's token.
-        if (
-            tool
-            and (reader := tool.reader(connection))
-            and (unread := mail.unread(connection.board, reader))
-        ):
+        reader = connection.caller(*map(given.get, ("agent", "task_id", "claim_token")))
+        if given and (unread := mail.unread(connection.board, reader)):
             data |= {"unread": unread, "next": "call message to read them"}
     return data
-
-
-def _explain(error: SwarmError) -> Data:
-    usual = "Correct it and call again." if isinstance(error, InvalidInput) else "Tell the user."
-    return {
-        "code": error.code,
-        "message": truncation.clip(str(error), _MESSAGE_BYTES),
-        "next": _NEXT_STEPS.get(error.code, usual),
-    }
 
 
 def _give_back(connection: Connection, job: Future[Data]) -> None:
@@ -156,19 +148,17 @@ def _give_back(connection: Connection, job: Future[Data]) -> None:
 
 
 def _declaration(name: str) -> types.Tool:
-    schema = TOOLS[name].model_json_schema()
-    description = schema.pop("description")
-    declared = types.Tool(
+    schema = TOOLS[name].arguments.model_json_schema()
+    return types.Tool(
         name=name,
-        description=description,
+        description=TOOLS[name].run.__doc__,
         input_schema=_simplified(schema, schema.get("$defs", {})),
+        annotations=types.ToolAnnotations(
+            read_only_hint=name in READ_ONLY or None,
+            destructive_hint=name in DESTRUCTIVE,
+            open_world_hint=name in OPEN_WORLD,
+        ),
     )
-    declared.annotations = types.ToolAnnotations(
-        read_only_hint=name in READ_ONLY or None,
-        destructive_hint=name in DESTRUCTIVE,
-        open_world_hint=name in OPEN_WORLD,
-    )
-    return declared
 
 
 def _simplified(schema: Data, definitions: Data) -> Data:

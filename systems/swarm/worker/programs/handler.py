@@ -1,28 +1,82 @@
 """The handler that runs a program for a task, and hands its work in if the board lands it."""
 
 import os
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from shutil import which
 from typing import TYPE_CHECKING, Any
 
 from swarm._execution.context import current_invocation
 from swarm._execution.outcomes import RestWorker
-from swarm._execution.programs import ProgramFailed
+from swarm._execution.programs import ProgramFailed, describe_exit
 from swarm._operations.holding import Ticket
 from swarm._operations.landing import let_go, unstick
+from swarm._operations.spending import record_run
 from swarm._queries import git_work
-from swarm._rules import releases
+from swarm._queries.spending import spending_of
+from swarm._rules import commands, releases, transitions
 from swarm.errors import ClaimLost, InvalidInput, InvalidState, StopWorker
-from swarm.task import Task
+from swarm.task import RunUsage, Task
 from swarm.task_board import TaskBoard, store_of
-from swarm.worker.programs.exec_program import ExecProgram
-from swarm.worker.programs.input import with_notice
+from swarm.worker.presets import Preset, Transcript, load
+from swarm.worker.programs import input
 from swarm.worker.programs.relay import Relay
-from swarm.worker.programs.running import run_command
+from swarm.worker.programs.running import run_command, run_program
 
 if TYPE_CHECKING:
     from swarm.landing.repository import Repository
+
+
+class ExecProgram:
+    """The program that a worker runs for each task: any command, or a coding agent by its preset.
+
+    It takes the options of `Worker`. Raises InvalidInput for a program that cannot be run.
+    """
+
+    def __init__(
+        self,
+        program: str | Sequence[str] | None,
+        preset: str | os.PathLike[str] | None,
+        arguments: Sequence[str],
+        prompt: bool,
+    ) -> None:
+        if program is not None and preset is not None:
+            raise InvalidInput("a preset has its own command; give --preset or --exec, not both")
+        if program is None and preset is None:
+            raise InvalidInput(f"the argument {arguments[0]!r} is for no program; add --preset")
+        self.preset = None if preset is None else load(preset)
+        self.is_agent = prompt or preset is not None  # it reads a prompt, and the budget holds it
+        words = commands.split(program, "--exec") if isinstance(program, str) else program or ()
+        self._words = [*map(os.fspath, words), *arguments]  # these follow a preset's command
+        if not (self.preset or words):
+            raise InvalidInput("the command is empty; name a program")
+        if which(name := (self.preset.command if self.preset else self._words)[0]) is None:
+            raise InvalidInput(
+                f"cannot run {name!r}: it is not on the PATH, or is not an executable file"
+            )
+
+    def run(self, board: TaskBoard, task: Task, cwd: str | None) -> dict[str, Any]:
+        """Returns the task's result. Raises ProgramFailed, or RestWorker to have it given back."""
+        argv, store = list(self._words), store_of(board)
+        if self.preset:
+            allowed = input.board_commands() + input.work_commands(board)
+            argv[:0] = self.preset.argv(board.storage_path, allowed)
+        if cwd and os.sep in argv[0]:
+            argv[0] = os.path.abspath(argv[0])  # the operator named it from the worker's folder
+        stdin = input.as_prompt(board, task) if self.is_agent else input.as_json(board, task)
+        if self.preset:
+            return _run_preset(
+                board, task, self.preset, partial(run_program, argv, task, stdin, cwd)
+            )
+        try:
+            return run_program(argv, task, stdin, cwd)
+        finally:
+            # What it costs is unknown, and the budget must not look as if it had cost nothing.
+            if self.is_agent or store.read(partial(spending_of, agent_id=None)).max_cost:
+                store.write(lambda txn: record_run(txn, task, RunUsage(), 0))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,12 +95,9 @@ class ProgramHandler:
         if self._lands(board, is_command=self.program is None):
             from swarm import landing
 
-            try:
-                _repository(board)
-                landing.recover(board)
-                store_of(board).write(unstick)
-            except StopWorker as error:
-                raise InvalidInput(str(error)) from None
+            _repository(board, InvalidInput)
+            landing.recover(board)
+            store_of(board).write(unstick)
 
     def __call__(self, task: Task) -> dict[str, Any] | None:
         board = current_invocation.get().board
@@ -69,7 +120,7 @@ class ProgramHandler:
         def stopped() -> bool:
             return invocation.cancelled
 
-        invocation, repository = current_invocation.get(), _repository(board)
+        invocation, repository = current_invocation.get(), _repository(board, StopWorker)
         place = landing.open_worktree(
             board, task, review=self.review, run_commands=self.run_commands, stopped=stopped
         )
@@ -77,7 +128,9 @@ class ProgramHandler:
         folder = Path(task.cwd if task.argv and task.cwd else "")
         if folder.parts and (around := repository.checkout_at(folder)):
             folder = folder.resolve().relative_to(around.folder)
-        told = with_notice(place.task, place.notice)
+        told = place.task
+        if place.notice:  # the program reads it as a note, which is never stored
+            told = transitions.add_note(told, told.claimed_at or 0.0, place.notice, "swarm")
         try:
             result = self._run(board, told, str(place.path / folder))
         finally:
@@ -103,14 +156,51 @@ class ProgramHandler:
             raise
 
 
-def _repository(board: TaskBoard) -> "Repository":
-    """Raises StopWorker if no task could land."""
+def _repository(board: TaskBoard, refusal: type[Exception]) -> "Repository":
+    """Raises `refusal` if no task could land."""
     from swarm.landing.errors import GitError
     from swarm.landing.repository import repository_of
 
     try:
-        repository = repository_of(board)
-        repository.main_commit()
+        (repository := repository_of(board)).main_commit()
     except (InvalidState, GitError) as error:
-        raise StopWorker(str(error)) from None
+        raise refusal(str(error)) from None
     return repository
+
+
+def _run_preset(
+    board: TaskBoard, task: Task, preset: Preset, run: Callable[..., object]
+) -> dict[str, Any]:
+    transcript, status = Transcript(preset), 0
+    try:
+        run(on_output=transcript.feed, may_finish=partial(_has_ended_its_claim, board, task))
+    except ProgramFailed as failure:
+        if failure.exit_code is None:  # it never started
+            raise
+        status = failure.exit_code
+    transcript.end_line()
+    usage = transcript.usage()
+    written = int(transcript.number("output_tokens") or 0) if usage.tokens else 0
+    store_of(board).write(lambda txn: record_run(txn, task, usage, written))
+    if not (status or transcript.text("error")):
+        return {"exit_code": 0, "output": transcript.text("message")}
+    cause = transcript.why_it_failed()
+    outage = preset.outage_in(cause)
+    what = describe_exit(status) if status else "reported an error"
+    if not outage and transcript.has_only_an_error():
+        what += releases.NO_REPLY
+    error = ProgramFailed(f"{preset.name} {what}: {outage or cause}".removesuffix(": "), status)
+    if outage:
+        raise RestWorker from error
+    raise error
+
+
+def _has_ended_its_claim(board: TaskBoard, claimed: Task) -> bool:
+    """Whether the agent itself ended the claim, and nobody has asked for it to be stopped."""
+    task = board.get(claimed.task_id)
+    attempt = transitions.attempt_of(task, claimed) if task else None
+    if task is None or attempt is None:
+        return False
+    if attempt.outcome == "held":
+        return task.held_by == claimed.claimed_by
+    return attempt.outcome in ("released", "failed")

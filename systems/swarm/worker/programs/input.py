@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 from swarm._queries import finding
-from swarm._rules import transitions
 from swarm._util.secrets import mask
 from swarm._util.validation import as_text, storable
 from swarm.task import Task
@@ -53,11 +52,6 @@ def work_commands(board: TaskBoard) -> list[str]:
     checks = map(str.strip, re.split(r"&&|[|;\n]", settings.verify if settings else ""))
     # Brackets and commas would end the rule that a command is put into.
     return [*_GIT_COMMANDS, *(check for check in checks if check and not re.search("[(),]", check))]
-
-
-def with_notice(task: Task, notice: str | None) -> Task:
-    """A copy of the task with the notice as its last note. The copy is never stored."""
-    return transitions.add_note(task, task.claimed_at or 0.0, notice, "swarm") if notice else task
 
 
 def as_json(board: TaskBoard, task: Task) -> str:

@@ -5,9 +5,9 @@ any host, and after a crash. A failed attempt has no result, so its output is a 
 """
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache, partial
-from tempfile import TemporaryFile
+from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
 from swarm._execution.programs import STDERR, STDOUT
@@ -23,12 +23,12 @@ _FAILED = "$output"  # the key of the partial result
 
 
 class Stream:
-    """One of a program's two streams. With `keeps_all`, it is kept whole until `close`."""
+    """One of a program's two streams. With `keeps_all`, its `file` has it whole and unmasked."""
 
-    def __init__(self, masker: Masker, keeps_all: bool) -> None:
-        self._masker, self._keeps_all = masker, keeps_all
-        masker.flush()  # it may have served a program that was interrupted
-        self._raw: IO[bytes] = io.BytesIO()
+    def __init__(self, number: int, keeps_all: bool) -> None:
+        self._masker, self._keeps_all = _masker(number), keeps_all
+        self._masker.flush()  # it may have served a program that was interrupted
+        self.file = SpooledTemporaryFile(_MEMORY_BYTES)  # noqa: SIM115
         self._raw_size = self._size = 0
         self.end = b""  # masked
 
@@ -44,10 +44,7 @@ class Stream:
         """Take a chunk, and return what may be stored of it so far."""
         self._raw_size += len(chunk)
         if self._keeps_all:
-            if self.is_large and isinstance(small := self._raw, io.BytesIO):
-                self._raw = TemporaryFile()  # noqa: SIM115
-                self._raw.write(small.getvalue())
-            self._raw.write(chunk)
+            self.file.write(chunk)
         return self._add_masked(self._masker.feed(chunk))
 
     def finish(self) -> bytes:
@@ -65,11 +62,8 @@ class Stream:
         return text if _is_exact(text) else side_files.add(store, self._write_masked, "bin")
 
     def raw(self) -> Iterator[bytes]:
-        self._raw.seek(0)
-        return iter(partial(self._raw.read, _CHUNK), b"")
-
-    def close(self) -> None:
-        self._raw.close()
+        self.file.seek(0)
+        return iter(partial(self.file.read, _CHUNK), b"")
 
     def _add_masked(self, masked: bytes) -> bytes:
         self._size += len(masked)
@@ -82,31 +76,16 @@ class Stream:
         file.write(self._masker.flush())
 
 
-class Output:
-    """Both streams of a program."""
-
-    def __init__(self, keeps_all: bool) -> None:
-        self.streams = {number: Stream(_masker(number), keeps_all) for number in (STDOUT, STDERR)}
-
-    @property
-    def is_large(self) -> bool:
-        return self.streams[STDOUT].is_large or self.streams[STDERR].is_large
-
-    def stored(self, store: Store) -> dict[str, Any]:
-        """The fields of a result that hold all of it."""
-        stdout, stderr = self.streams[STDOUT].stored(store), self.streams[STDERR].stored(store)
-        fields: dict[str, Any] = {"output": self.streams[STDOUT].text()}
-        if not isinstance(stdout, str):
-            fields["stdout"] = stdout
-        if stderr:
-            fields["stderr"] = stderr
-        if masked := [number for number, stream in self.streams.items() if stream.is_masked]:
-            fields["masked"] = masked
-        return fields
-
-    def close(self) -> None:
-        for stream in self.streams.values():
-            stream.close()
+def stored(store: Store, streams: Mapping[int, Stream]) -> dict[str, Any]:
+    """The fields of a result that hold all the output."""
+    fields: dict[str, Any] = {"output": streams[STDOUT].text()}
+    if not isinstance(stdout := streams[STDOUT].stored(store), str):
+        fields["stdout"] = stdout
+    if stderr := streams[STDERR].stored(store):
+        fields["stderr"] = stderr
+    if masked := [number for number, stream in streams.items() if stream.is_masked]:
+        fields["masked"] = masked
+    return fields
 
 
 def keep_failed(store: Store, task: Task, result: dict[str, Any]) -> None:

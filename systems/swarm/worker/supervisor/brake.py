@@ -13,6 +13,7 @@ from functools import partial
 
 from swarm._execution.outcomes import Deferral, Success
 from swarm._operations.holding import Failure, Ticket
+from swarm._operations.landing import UNCHANGED
 from swarm._queries import readiness
 from swarm._queries.spending import Spending, spending_of, why_spent
 from swarm._rules import causes, transitions
@@ -26,7 +27,6 @@ from swarm.worker.supervisor.active_claim import ActiveClaim, Ending, Refund
 FIRST_REST, LONGEST_REST = 30.0, 1800.0
 _MOST_REFUNDS = 10  # for each task
 _BUDGET_SECONDS = 1.0
-_UNCHANGED = "it changed nothing"  # begins the reason for which landing holds such a task
 _LIMIT = re.compile("(usage|rate)[ _-]limit|quota exceeded|too many requests", re.IGNORECASE)
 _log = logging.getLogger("swarm.worker")
 
@@ -109,12 +109,12 @@ class Brake:
         preset = self._program.preset
         if self._program.is_agent and spending.exhausted:
             return why_spent(spending)
-        if spending.max_cost is None or (preset and preset.knows_cost):
+        if spending.max_cost is None or (preset and "cost" in preset.read):
             return None
         if preset and spending.max_tokens is None:
             return (
                 f"the board's budget caps cost, which {preset.name} does not report; cap its "
-                "tokens with `swarm agents budget --tokens N`, or give its prices in a preset"
+                "tokens with `swarm agents budget --tokens N`"
             )
         if not self._has_warned:
             self._has_warned = True
@@ -136,7 +136,7 @@ class Brake:
         elif attempt.outcome == "failed":
             is_final = task.status is TaskStatus.FAILED and task.failures <= task.max_retries
             return [] if is_final else self._count(claim, attempt.error or "", is_stored=True)
-        elif task.hold_reason and task.hold_reason.startswith(_UNCHANGED):
+        elif task.hold_reason and task.hold_reason.startswith(UNCHANGED):
             return self._count(claim, task.hold_reason, is_stored=True)
         return []
 
