@@ -108,9 +108,9 @@ class Worker:
         store_of(board)  # refuses anything but a board
         own = None
         if program is not None or preset is not None or arguments:
-            from swarm.worker.programs.exec_program import ExecProgram
+            from swarm.worker.programs.handler import ExecProgram
 
-            own = ExecProgram.of(program, preset, arguments, prompt)
+            own = ExecProgram(program, preset, arguments, prompt)
         if own and own.is_agent:
             batch, timeout = 1, _AGENT_TIMEOUT if timeout is None else timeout
         if grace is None:

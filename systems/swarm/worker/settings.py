@@ -17,7 +17,7 @@ from swarm.task_board import TaskBoard
 from swarm.worker.log_records import all_loggers, is_ours
 
 if TYPE_CHECKING:
-    from swarm.worker.programs.exec_program import ExecProgram
+    from swarm.worker.programs.handler import ExecProgram
     from swarm.worker.runner.forked import Inheritance
 
 StartMethod = Literal["fork", "spawn"]

@@ -7,8 +7,7 @@ import pytest
 
 from swarm import InvalidInput
 from swarm._execution.programs import STDERR, STDOUT
-from swarm.worker.presets.preset import load
-from swarm.worker.presets.transcript import Transcript
+from swarm.worker.presets import Transcript, load
 
 MODELS = {
     "large": {"inputTokens": 900, "cacheReadInputTokens": 50, "outputTokens": 90},
@@ -73,11 +72,11 @@ def test_only_the_agents_own_error_can_be_an_outage():
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_a_users_preset_extends_another_with_prices_and_commands(tmp_path, encoding):
+def test_a_users_preset_extends_another_with_commands(tmp_path, encoding):
     file = tmp_path / "mine.toml"
-    lines = ['extends = "gemini"', 'allow = ["uv run"]', "input_cost = 2", "output_cost = 10"]
+    lines = ['extends = "gemini"', 'allow = ["uv run"]']
     file.write_text("\r\n".join(lines), encoding=encoding)
-    assert read(file, SUCCESSES["gemini"]).usage().cost == 0.003
+    assert read(file, SUCCESSES["gemini"]).usage().tokens == 1100
     assert load(file).argv(Path("/b"), ["cat {board}"])[-2:] == [
         "--allowed-tools=run_shell_command(cat {board})",
         "--allowed-tools=run_shell_command(uv run)",
@@ -92,7 +91,6 @@ def test_a_users_preset_extends_another_with_prices_and_commands(tmp_path, encod
         ("command = []", "command"),
         ('extends = "mine"', "can extend claude"),
         ('extends = "codex"\ncomand = ["x"]', "comand"),
-        ('extends = "codex"\ninput_cost = 1', "both input_cost and output_cost"),
     ],
 )
 def test_a_bad_preset_is_refused_with_the_cause(tmp_path, text, words):
