@@ -644,7 +644,11 @@ class TaskBoard:
         return (self._whole(task) for task in tasks)
 
     def _whole(self, task: Task) -> Task:
-        return side_files.with_whole_result(self._store, task)
+        try:
+            return side_files.with_whole_result(self._store, task)
+        except StorageError as error:  # a listing stops here, so say which task it is
+            error.message = f"the result of {task.task_id!r} cannot be read: {error}"
+            raise
 
     def counts(self, parent_id: str | None = None) -> dict[TaskStatus, int]:
         """How many tasks have each status, on the board or among a parent's children."""

@@ -123,6 +123,8 @@ def say_why(store: Store, cause: standstill.Standstill | None) -> None:
 
 def say(line: str) -> None:
     """Tell the user on stderr. A stream that is missing or broken must not fail their program."""
+    # It may quote a task's text, whose control characters the terminal must not obey.
+    line = "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in line)
     with suppress(OSError, ValueError):
         if sys.stderr:
             print(f"swarm: {line}", file=sys.stderr, flush=True)

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import Literal, NamedTuple
 
@@ -72,51 +72,51 @@ class Group(NamedTuple):
 
 
 Vertex = str | Group  # a task is known by its id
-
-
-class Blocker(NamedTuple):
-    """A task that needs a person. `holds_up` is counted as far as MAX_HELD_UP."""
-
-    task: Task
-    holds_up: int
+_Pair = tuple[Row, Row]  # a task that is waited for, and one that waits
 
 
 class JobGraph(NamedTuple):
     """A job's tasks in posting order, with the tasks outside it that they are linked to.
 
     An edge leads from what is waited for to what waits. `groups` has the size of each group.
+    `blockers` need a person, and each comes with how many it holds up, as far as MAX_HELD_UP.
     """
 
     tasks: list[Task]
     groups: dict[Group, int]
     edges: list[tuple[Vertex, Vertex]]
-    blockers: list[Blocker]
+    blockers: list[tuple[Task, int]]
     blockers_in_all: int
     children: int  # all of them, whether or not they are among `tasks`
     has_all_edges: bool
 
 
 def graph(view: View, parent_id: str) -> JobGraph:
-    children, waits = sum(view.counts(parent_id).values()), readiness.graph_of(view)
-    job = Filter(parent_id=parent_id)
-    read = _children(view, job, children)
+    job, waits = Filter(parent_id=parent_id), readiness.graph_of(view)
+    read = _children(view, job, children := sum(view.counts(parent_id).values()))
     own = heapq.nsmallest(MAX_NODES, read, key=_importance)
     # A chunk is slow to parse, and one that has neither trouble nor dependencies shows little.
     plain = [row for row in own if size_of(row) and _importance(row)[:2] == (True, True)]
     own = sorted({*own} - {*plain[_PLAIN_CHUNKS:]}, key=_importance)
     drawn = {task.task_id: task for task in filter(None, map(view.task_at, own))}
-    waiters = list(islice(waits.waiting_for_children(parent_id), MAX_OUTSIDE_NODES))
-    # Pairs of a task that is waited for and one that waits, of which the job has at least one.
-    pairs = list(islice(_pairs(view, waits, own, drawn), _LINKS_READ))
-    linked = dict.fromkeys(chain(waiters, chain.from_iterable(pairs)))
+
+    def awaited(row: Row) -> Iterator[_Pair]:
+        task_ids = drawn[row.task_id].depends_on if row.task_id in drawn else []
+        return ((other, row) for other in filter(None, map(view.row, task_ids)))
+
+    def links(row: Row) -> Iterator[_Pair]:
+        yield from awaited(row)
+        yield from ((row, other) for other in waits.dependents(row) if other.task_id not in drawn)
+
+    pairs = list(islice(chain.from_iterable(map(links, own)), _LINKS_READ))
     troubled = (row for row in read if row.needs_someone and any(waits.held_up_by(row)))
     blockers = sorted({*troubled, *_obstacles(waits, read)}, key=lambda row: row.sequence)
-
-    others = (row for row in chain(blockers[:MAX_BLOCKERS], linked) if row.task_id not in drawn)
-    extra = list(islice(dict.fromkeys(others), MAX_OUTSIDE_NODES))
-    drawn |= {task.task_id: task for task in filter(None, map(view.task_at, extra))}
-    into_extra = (pair for row in extra for pair in _awaited(view, row, drawn))
-    pairs += (pair for pair in islice(into_extra, _LINKS_READ) if job.matches(pair[0]))
+    waiters = islice(waits.waiting_for_children(parent_id), MAX_OUTSIDE_NODES)
+    near = dict.fromkeys(chain(blockers[:MAX_BLOCKERS], waiters, chain.from_iterable(pairs)))
+    outside = [row for row in near if row.task_id not in drawn][:MAX_OUTSIDE_NODES]
+    drawn |= {task.task_id: task for task in filter(None, map(view.task_at, outside))}
+    into_outside = islice(chain.from_iterable(map(awaited, outside)), _LINKS_READ)
+    pairs += (pair for pair in into_outside if job.matches(pair[0]))
     edges, groups = _edges(view, parent_id, drawn, pairs)
     return JobGraph(
         sorted(drawn.values(), key=lambda task: task.sequence),
@@ -144,41 +144,27 @@ def _importance(row: Row) -> tuple[bool, bool, int, int]:
     return urgency > 0, not row.has_dependencies, urgency, row.sequence
 
 
-def _pairs(
-    view: View, waits: Graph, rows: list[Row], tasks: dict[str, Task]
-) -> Iterator[tuple[Row, Row]]:
-    for row in rows:
-        yield from _awaited(view, row, tasks)
-        yield from ((row, other) for other in waits.dependents(row) if other.task_id not in tasks)
-
-
-def _awaited(view: View, row: Row, tasks: dict[str, Task]) -> Iterator[tuple[Row, Row]]:
-    task_ids = tasks[row.task_id].depends_on if row.task_id in tasks else []
-    return ((other, row) for other in filter(None, map(view.row, task_ids)))
-
-
-def _obstacles(waits: Graph, rows: Iterable[Row]) -> set[Row]:
+def _obstacles(waits: Graph, rows: Collection[Row]) -> set[Row]:
     """With the tasks that keep resources while they await review."""
-    rows = list(rows)
     nearest = (found.row for found in map(waits.obstacle, rows) if found and found.row)
     return {*waits.obstacles(rows), *nearest}
 
 
-def _counted(view: View, waits: Graph, blockers: list[Row], rows: set[Row]) -> list[Blocker]:
+def _counted(view: View, waits: Graph, some: list[Row], rows: set[Row]) -> list[tuple[Task, int]]:
     behind = defaultdict(set)  # this also has the tasks that wait for a blocker's resources
-    for row in rows if blockers else ():
+    for row in rows if some else ():
         if (found := waits.obstacle(row)) and found.kind == "review":
             behind[found.row].add(row)
     counted = [
-        Blocker(task, len({*islice(waits.held_up_by(row), MAX_HELD_UP), *behind[row]}))
-        for row in blockers
+        (task, len({*islice(waits.held_up_by(row), MAX_HELD_UP), *behind[row]}))
+        for row in some
         if (task := view.task_at(row))
     ]
-    return sorted(counted, key=lambda blocker: -blocker.holds_up)
+    return sorted(counted, key=lambda blocker: -blocker[1])
 
 
 def _edges(
-    view: View, parent_id: str, drawn: dict[str, Task], pairs: list[tuple[Row, Row]]
+    view: View, parent_id: str, drawn: dict[str, Task], pairs: list[_Pair]
 ) -> tuple[list[tuple[Vertex, Vertex]], dict[Group, int]]:
     """The edges between the drawn tasks and the groups that stand for all others."""
     job, children = Filter(parent_id=parent_id), sum(view.counts(parent_id).values())

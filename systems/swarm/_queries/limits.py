@@ -25,7 +25,7 @@ _usage_reader = cache(lambda: TypeAdapter(StartHistory))  # making it takes mill
 
 
 class ResourceUse(NamedTuple):
-    """One resource that has a limit or is resting, as it stands now.
+    """One resource, or pattern, that has a limit or is resting.
 
     `holders` has each holding task's id, with its slot if it has one. `starts` is how many count
     against the rate now. If the rate or a rest forbids a start, `next_start` is when that may end.
@@ -125,14 +125,14 @@ def _end_of_claim(view: View, task_id: str, claimed: float, rate: Rate) -> float
 
 
 def in_use(view: View) -> list[ResourceUse]:
-    """The resources that have their own limit, are in use under a pattern's, or are resting."""
+    """Each limit, and each resource that is in use under a pattern's limit or is resting."""
     holders: dict[str, dict[str, int | None]] = defaultdict(dict)
     for sequence in view.holdings.all_holders():
         if task := view.task_numbered(sequence):
             for resource in task.resources:
                 holders[resources.normalized(resource)][task.task_id] = task.slots.get(resource)
     availability, found = Availability(view, bool), []
-    for name in sorted({*view.records(LIMITS), *view.records(USAGE), *holders}):
+    for name in sorted({*(limit.name for limit in stored(view)), *view.records(USAGE), *holders}):
         limit, usage = availability.limits.of(name), availability.usage(name)
         starts = usage.used(rate, view.now) if (rate := rate_of(limit)) else 0
         until = refusal.until if (refusal := availability.too_soon(name)) else None

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from swarm import TaskBoard
+from swarm import StorageError, TaskBoard
 from tests.swarm.operations.kit import (
     claimed,
     drop_in,
@@ -118,3 +118,12 @@ def test_files_that_are_not_tasks_are_left_alone(board):
         (board.storage_path / name).write_text("{")
     assert board.list_all() == board.quarantined() == []
     assert all((board.storage_path / name).exists() for name in names)
+
+
+def test_a_listing_names_the_task_whose_large_result_is_lost(board):
+    board.complete(claimed(board, "large"), "x" * 9_000_000)
+    next((board.storage_path / "files").iterdir()).unlink()
+    with pytest.raises(StorageError, match=r"the result of 'large' cannot be read: .* is missing"):
+        board.list_all()
+    assert board.reopen("large")
+    assert [task.status for task in board.list_all()] == ["PENDING"]

@@ -36,3 +36,11 @@ def test_it_is_silent_while_its_task_runs(board, capsys):
     with pytest.raises(WaitTimeout, match=r"still under way after 0.05 s$"):
         board.wait("t", 0.05)
     assert capsys.readouterr().err == ""
+
+
+def test_it_spells_out_control_characters(board, capsys):
+    board.post(job("t"))
+    board.pause(reason="a\x1b[2J\rb")
+    with pytest.raises(WaitTimeout):
+        board.wait(timeout=0.05)
+    assert r"paused: a\x1b[2J\rb;" in capsys.readouterr().err
