@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
-from functools import partial
 from itertools import chain, islice
 
 from swarm._frontend import landings, task_views
@@ -102,9 +101,6 @@ def spending(board: TaskBoard) -> Data | None:
 def limit_rows(board: TaskBoard) -> list[Data]:
     """Each limit, and each resource that is resting or in use under a pattern. Busy ones first."""
     uses = store_of(board).read(limits.in_use)
-    listed = {use.resource for use in uses}
-    idle = partial(limits.ResourceUse, holders={}, starts=0, next_start=None, is_resting=False)
-    uses += [idle(resource=it.name, limit=it) for it in board.limits() if it.name not in listed]
     uses.sort(key=lambda use: (not use.next_start, not use.holders, not use.starts, use.resource))
     return [
         {

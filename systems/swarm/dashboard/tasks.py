@@ -90,7 +90,7 @@ def graph(board: TaskBoard, query: GraphQuery) -> Data:
         mention | {"is_outside": task.parent_id != query.parent}
         for task, mention in zip(found.tasks, named, strict=True)
     ]
-    blockers = mentions(board, [blocker.task for blocker in found.blockers])
+    blockers = mentions(board, [task for task, _ in found.blockers])
     return {
         "nodes": nodes + [group._asdict() | {"size": n} for group, n in found.groups.items()],
         "edges": [(index[before], index[after]) for before, after in found.edges],
