@@ -5,11 +5,4 @@ from swarm.plans.importer import import_plan
 from swarm.plans.model import PlanError
 from swarm.plans.syncing import sync_plan
 
-__all__ = [
-    "PlanError",
-    "export_csv",
-    "export_jsonl",
-    "export_mermaid",
-    "import_plan",
-    "sync_plan",
-]
+__all__ = ["PlanError", "export_csv", "export_jsonl", "export_mermaid", "import_plan", "sync_plan"]

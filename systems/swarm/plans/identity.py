@@ -2,105 +2,147 @@
 
 A plan is known by its name, and a step by its exact title or its id. Every imported task carries
 that as its Origin, so an export takes it along, and the import log keeps it once it is pruned.
-"""
 
-from __future__ import annotations
+The log is kept in numbered pages, since a record has a size limit. A page is written once, in the
+commit that posts its tasks, so a number that is taken shows that another import came first. No
+task is read that the plan does not concern, unless the log lacks it, as it does a copied one.
+"""
 
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Set
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Set
+from functools import partial
+from itertools import count
 from pathlib import Path
+from typing import Any
 
 from swarm._checkouts import in_main_worktree
-from swarm.errors import InvalidInput
-from swarm.plans.known_tasks import BoardLookup, KnownTask, Origin
-from swarm.plans.model import GENERATED, Plan, Step, digest, file_error, some_of
-from swarm.task import DEFAULT_TYPE, WAITING
+from swarm._queries.finding import notice_unindexed
+from swarm._storage import ORIGIN_FIELD, Store, Transaction, View
+from swarm.errors import DuplicateTask, InvalidInput
+from swarm.plans.model import GENERATED, Imported, Location, Origin, Plan, Step, digest
+from swarm.task import DEFAULT_TYPE, WAITING, Task
 
+IMPORTS = "imports"
+STEPS_PER_PAGE = 1000
+_IDS_PER_READ = 500  # Writers may outrun a longer read.
+_STEP_FIELDS = ("task_id", *Origin._fields[2:])  # The plan and its home are stored once a page.
 _GENERIC_NAMES = frozenset(["tasks", "plan", "todo", "phases", "planning", "trellis", "specs"])
 
 
-@dataclass(slots=True)
-class Naming:
-    """How a plan's steps, by key, relate to the board."""
+class ImportLog:
+    """The origins of all the steps that a board was ever given, as they were at one moment."""
 
-    name: str
-    origins: dict[str, Origin]
-    earlier_tasks: list[KnownTask]
-    """The tasks of earlier imports of this plan."""
-    matches: dict[str, KnownTask]
-    """The task that each step already has."""
-    ids: dict[str, str] = field(default_factory=dict)
-    new: set[str] = field(default_factory=set)
-    pruned: set[str] = field(default_factory=set)
-    """The steps whose tasks have ended and gone. Their ids may be other tasks' by now."""
-    earlier_ids: dict[str, str] = field(default_factory=dict)
-    """The ids of the earlier tasks on the board, by their keys and those of their groups."""
+    def __init__(self, view: View) -> None:
+        pages = view.records(IMPORTS)
+        self._page_names = set(pages)
+        self._origins: dict[tuple[str, str], Origin] = {}  # by plan and task id
+        for name, page in sorted(pages.items()):  # An update's page outranks earlier ones.
+            for step in page["steps"] if isinstance(page.get("steps"), list) else [None]:
+                fields = page | step if isinstance(step, dict) else {}
+                origin, task_id = _stored_origin(fields), fields.get("task_id")
+                if origin is None or not isinstance(task_id, str):
+                    raise InvalidInput(
+                        f"the record {name!r} of imported steps cannot be read; mend its file in "
+                        f'records/{IMPORTS}/, or set its "steps" to [] to forget them'
+                    )
+                self._origins[origin.plan, task_id] = origin
+        self.unlogged = view.imported_except(self._origins)
+        self.plans: dict[str, dict[str, Origin]] = defaultdict(dict)
+        for (name, task_id), origin in self._origins.items():
+            self.plans[name][task_id] = origin
 
-    def group_id(self, group: str) -> str:
-        return f"{self.name}-{_slug(group) or digest(group)[:8]}"
+    def add(self, txn: Transaction, tasks: Iterable[Task]) -> None:
+        """Log tasks as they are posted or updated. Raises DuplicateTask if another came first."""
+        plans = defaultdict(list)
+        for task in tasks:
+            origin = _origin_of(task)
+            if origin and origin != self._origins.get((origin.plan, task.task_id)):
+                step = dict(zip(_STEP_FIELDS, (task.task_id, *origin[2:]), strict=True))
+                plans[origin.plan, origin.home].append(step)
+        taken = set(self._page_names)
+        for (plan, home), steps in plans.items():
+            free = (name for number in count(1) if (name := f"{plan}-{number:06}") not in taken)
+            for start in range(0, len(steps), STEPS_PER_PAGE):
+                taken.add(name := next(free))
+                if txn.record(IMPORTS, name) is not None:
+                    raise DuplicateTask(f"others keep importing a plan called {plan!r}; try again")
+                part = steps[start : start + STEPS_PER_PAGE]
+                txn.put_record(IMPORTS, name, {"plan": plan, "home": home, "steps": part})
 
 
-class PlanNamer:
-    """Names the plans of one import in turn. No two get the same name, or the same ids."""
+class Matcher:
+    """Matches the plans of one import in turn. No two get the same name, or the same ids."""
 
-    def __init__(self, board: BoardLookup, plans: list[Plan], name: str | None) -> None:
+    def __init__(self, store: Store, plans: list[Plan], name: str | None) -> None:
         if name is not None and not (isinstance(name, str) and name and name == _slug(name)):
             raise InvalidInput(f"a plan's name has letters, digits and dashes, unlike {name!r:.80}")
         if name is not None and len(plans) > 1:
             raise InvalidInput("a name is for one plan, and this folder has several; give its file")
-        self.board = board
-        self._given_name = name and name.lower()
-        self._unmatched = dict(board.plans)  # the earlier plans that none has been taken for yet
-        self._used_names = set(board.plans)
+        notice_unindexed(store)
+        self.store, self._given_name = store, name and name.lower()
+        # The log is read first, or a step that another import posts meanwhile would seem pruned.
+        self.log = store.read(ImportLog)
+        self._taken: set[str] = set()  # ids that were seen on the board or given out, case-folded
+        self._unmatched = self.log.plans  # the earlier plans that none has been taken for yet
+        for task in self.look_up(self.log.unlogged).values():
+            if origin := _origin_of(task):
+                self._unmatched[origin.plan][task.task_id] = origin
+        self._names = set(self._unmatched)
 
-    def name_steps(self, plan: Plan, *, update: bool) -> Naming:
-        """Match the plan's steps to tasks, and reserve ids for the rest."""
+    def look_up(self, task_ids: Iterable[str]) -> dict[str, Task]:
+        """Those of these tasks that are on the board."""
+
+        def read(view: View, part: list[str]) -> list[Task | None]:
+            rows = {task_id: row for task_id in part if (row := view.row(task_id))}
+            self._taken.update(map(str.casefold, rows))  # The index ignores case.
+            return [view.task_at(row) for task_id, row in rows.items() if row.task_id == task_id]
+
+        ids = list(task_ids)
+        parts = (ids[start : start + _IDS_PER_READ] for start in range(0, len(ids), _IDS_PER_READ))
+        tasks = (task for part in parts for task in self.store.read(partial(read, part=part)))
+        return {task.task_id: task for task in tasks if task}
+
+    def match(self, plan: Plan, *, update: bool) -> None:
+        """Name the plan, find its steps' tasks, and reserve ids for the rest."""
         home = in_main_worktree(plan.home)
-        origins = [_origin(step, plan.home, str(home)) for step in plan.steps]
-        name = self._given_name or self._earlier_name(plan, origins, home, update=update)
-        name = name or _unused(_label(home), lambda name: name.casefold() in self._used_names)
-        self._used_names.add(name.casefold())
-        before = self.board.tasks_of(name) if self._unmatched.pop(name, None) else []
-        if origins and not os.path.isdir(plan.home):  # One file, by whatever link it was reached.
-            before = [(origin._replace(file=origins[0].file), known) for origin, known in before]
-        matches = _match(plan, origins, before)
-        by_key = {origin.step: origin._replace(plan=name) for origin in origins}
-        naming = Naming(name, by_key, [known for _, known in before], matches)
-        namesakes = self.board.tasks(s.key for s in plan.steps if plan.keeps_ids and s.named)
         for step in plan.steps:
-            if step.exported and step.key in matches and matches[step.key].pruned:
-                # An export exists to restore tasks, so pruned ones are posted again.
-                del matches[step.key]
-            if match := matches.get(step.key) or _posted_without_import(step, plan, namesakes):
-                matches[step.key], naming.ids[step.key] = match, match.task_id
-                if match.pruned:
-                    naming.pruned.add(step.key)
-        for _, known in before:
-            self.board.reserve(known.task_id)
-        self._assign_ids(plan, naming)
-        for origin, known in before:
-            if not known.pruned:
-                group = (known.parent_id or "").removeprefix(f"{name}-")
-                naming.earlier_ids |= {group: known.task_id, origin.step: known.task_id}
-        return naming
+            step.task_id, step.imported_as, step.task = "", None, None
+        # An export exists to restore tasks, pruned ones too, so its steps go by their ids alone.
+        origins = {step: _origin(step, plan.home, home) for step in plan.steps if not step.exported}
+        name = self._given_name or self._earlier_name(plan, [*origins.values()], home, update)
+        plan.name = name or _unused(_label(home), lambda name: name in self._names)
+        self._names.add(plan.name)
+        for step, origin in origins.items():
+            step.origin = origin._replace(plan=plan.name)
+        plan.earlier = self._imported(plan.name)
+        self._unmatched.pop(plan.name, None)
+        self._taken.update(each.task_id.casefold() for each in plan.earlier)
+        if origins and not os.path.isdir(plan.home):  # One file, by whatever link it was reached.
+            file = next(iter(origins.values())).file
+            plan.earlier = [e._replace(origin=e.origin._replace(file=file)) for e in plan.earlier]
+        _pair(plan, list(origins))
+        self._give_ids(plan)
 
-    def _earlier_name(
-        self, plan: Plan, origins: list[Origin], home: Path, *, update: bool
-    ) -> str | None:
+    def _imported(self, name: str) -> list[Imported]:
+        """An earlier plan's tasks in posting order, and then those that were pruned."""
+        logged = self._unmatched.get(name, {})
+        found = {
+            task.task_id: Imported(task.task_id, origin, task)
+            for task in sorted(self.look_up(logged).values(), key=lambda task: task.sequence)
+            if (origin := _origin_of(task)) and origin.plan == name
+        }
+        return [*found.values(), *(Imported(i, logged[i], None) for i in logged if i not in found)]
+
+    def _earlier_name(self, plan: Plan, new: list[Origin], home: Path, update: bool) -> str | None:
         """The name under which this plan was imported before. Raises PlanError in doubt."""
-        titles = {origin.title_digest for origin in origins}
+        titles = {origin.title_digest for origin in new}
         old = {name: list(by_id.values()) for name, by_id in self._unmatched.items()}
         shared = {name: len(titles & {o.title_digest for o in old[name]}) for name in old}
         here = [name for name in old if any(origin.home == str(home) for origin in old[name])]
-        same = [n for n in here if shared[n] or not self._is_replaced(n, plan, origins, update)]
-        copies = {
-            name: _is_copy(plan, origins, old[name], home)
-            for name in old
-            if shared[name] and not same
-        }
+        same = [n for n in here if shared[n] or not self._is_replaced(n, plan, new, update)]
+        copies = {n: _is_copy(plan, new, old[n], home) for n in old if shared[n] and not same}
         same = same or [name for name, is_copy in copies.items() if is_copy]
         most = max((shared[name] for name in same), default=0)
         likeliest = [name for name in same if shared[name] == most]
@@ -108,45 +150,62 @@ class PlanNamer:
             return likeliest[-1]
         if doubtful := likeliest or [name for name, is_copy in copies.items() if is_copy is None]:
             name = doubtful[0]
-            raise file_error(
-                plan.home,
+            raise Location(plan.home).error(
                 f"it shares {shared[name]:,} of its titles with the plan {name!r}, from "
-                f"{old[name][0].home}; add --name {name} if it is that plan, or else a new name",
+                f"{old[name][0].home}; add --name {name} if it is that plan, or else a new name"
             )
         if here and plan.steps:
             plan.warn(plan.steps[0].location, "no title is as it was, so this is another plan")
         return None
 
-    def _is_replaced(self, name: str, plan: Plan, origins: list[Origin], update: bool) -> bool:
+    def _is_replaced(self, name: str, plan: Plan, new: list[Origin], update: bool) -> bool:
         """Whether a file that has none of its old titles gives the old ids to other work."""
         # An update may change every title, unless that could hide new work behind old ids.
-        if update and (
-            plan.stable_ids or all(task.status in WAITING for _, task in self.board.tasks_of(name))
-        ):
+        tasks = (each.task for each in self._imported(name))
+        if update and (plan.stable_ids or all(task and task.status in WAITING for task in tasks)):
             return False
-        files = {origin.step: origin.file for origin in origins}
+        files = {origin.step: origin.file for origin in new}
         reused = [origin for origin in self._unmatched[name].values() if origin.step in files]
         return len(reused) > 1 or any(origin.file != files[origin.step] for origin in reused)
 
-    def _assign_ids(self, plan: Plan, naming: Naming) -> None:
-        board = self.board
-        new = [step for step in plan.steps if step.key not in naming.ids]
-        naming.new = {step.key for step in new}
-        own_ids = [step for step in new if plan.keeps_ids and step.named]
-        board.look_up_ids(step.key for step in own_ids)
-        taken = [step for step in own_ids if board.is_used(step.key)]
-        for step in own_ids:
-            if step.exported or not board.is_used(step.key):
-                naming.ids[step.key] = step.key
-                board.reserve(step.key)
-        wanted = {step.key: _made_id(step, naming) for step in new if step.key not in naming.ids}
-        board.look_up_ids(wanted.values())
-        for key, task_id in wanted.items():
-            naming.ids[key] = _unused(task_id, board.is_used)
-            board.reserve(naming.ids[key])
-        if taken := [step for step in taken if not step.exported]:
-            renamed = some_of([f"{step.key} is {naming.ids[step.key]}" for step in taken])
-            plan.warn(taken[0].location, f"other tasks on the board have these ids, so {renamed}")
+    def _give_ids(self, plan: Plan) -> None:
+        own = [step for step in plan.steps if plan.keeps_ids and step.named and step.is_new]
+        namesakes = self.look_up(step.key for step in own)
+        for step in own:
+            task = namesakes.get(step.key)
+            work = step.fields.get("task_type", DEFAULT_TYPE), step.description
+            is_alike = task and (task.task_type, task.description) == work
+            if step.exported or (task and is_alike and not _origin_of(task)):  # posted by hand
+                step.task = task
+            if step.task and not is_alike:
+                plan.warn(step.location, f"{step.key} differs on the board, and stays as it is")
+            if step.exported or step.task or step.key.casefold() not in self._taken:
+                step.task_id = step.key
+                self._taken.add(step.key.casefold())
+
+        wanted = {step: _made_id(plan, step) for step in plan.steps if not step.task_id}
+        self.look_up(wanted.values())
+        for step, task_id in wanted.items():
+            step.task_id = _unused(task_id, partial(self._is_taken, looked_up=task_id))
+            self._taken.add(step.task_id.casefold())
+            if plan.keeps_ids and step.named:
+                message = "other tasks on the board have these ids, so {}"
+                plan.warn_of(f"{step.key} is {step.task_id}", step.location, message)
+
+    def _is_taken(self, task_id: str, looked_up: str) -> bool:
+        if task_id != looked_up:
+            self.look_up([task_id])
+        return task_id.casefold() in self._taken
+
+
+def group_id(plan: Plan, group: str) -> str:
+    """The parent id of the steps in a group that is no task itself."""
+    return group if plan.keeps_ids else f"{plan.name}-{_slug(group) or digest(group)[:8]}"
+
+
+def _made_id(plan: Plan, step: Step) -> str:
+    ending = _slug(step.key) if step.named else digest([step.key, step.origin.digest])[:8]
+    return f"{plan.name}-{ending}"
 
 
 def _is_copy(plan: Plan, new: list[Origin], old: list[Origin], home: Path) -> bool | None:
@@ -176,80 +235,62 @@ def _nested(one: Set[Hashable], other: Set[Hashable]) -> bool:
     return one <= other or other <= one
 
 
-def _made_id(step: Step, naming: Naming) -> str:
-    origin = naming.origins[step.key]
-    ending = _slug(step.key) if step.named else digest([step.key, origin.digest])[:8]
-    return f"{naming.name}-{ending}"
-
-
-def _posted_without_import(step: Step, plan: Plan, tasks: dict[str, KnownTask]) -> KnownTask | None:
-    """The task on the board that has this row's id, though no import of this plan posted it."""
-    known = tasks.get(step.key)
-    if known is None:
-        return None
-    alike = known.content_hash == hash(
-        (step.fields.get("task_type", DEFAULT_TYPE), step.description)
-    )
-    if step.exported and not alike:
-        plan.warn(step.location, f"{step.key} differs on the board, and stays as it is there")
-    return known if step.exported or (alike and known.origin is None) else None
-
-
-def _match(
-    plan: Plan, origins: list[Origin], before: list[tuple[Origin, KnownTask]]
-) -> dict[str, KnownTask]:
-    """Pair steps with tasks, surest evidence first, so an inserted step takes no other's place."""
-    counts = Counter(origin.title_digest for origin in origins)
-    old_counts = Counter(origin.title_digest for origin, _ in before)
+def _pair(plan: Plan, steps: list[Step]) -> None:
+    """Give steps their earlier tasks, surest evidence first, so no new step takes another's."""
+    counts = Counter(step.origin.title_digest for step in steps)
+    old_counts = Counter(each.origin.title_digest for each in plan.earlier)
 
     def by_key(origin: Origin) -> Hashable:
         # A key that was generated, from the title and a count, is no evidence.
         return None if origin.step.startswith(GENERATED) and not plan.is_data_set else origin.step
 
     def by_unique_title(origin: Origin) -> Hashable:
-        unique = counts[origin.title_digest] == old_counts[origin.title_digest] == 1
-        return (origin.file, origin.title_digest) if unique else None
+        is_unique = counts[origin.title_digest] == old_counts[origin.title_digest] == 1
+        return (origin.file, origin.title_digest) if is_unique else None
 
     def by_repeated_title(origin: Origin) -> Hashable:
-        as_many = counts[origin.title_digest] == old_counts[origin.title_digest]
-        in_turn = plan.stable_ids or as_many
+        in_turn = plan.stable_ids or counts[origin.title_digest] == old_counts[origin.title_digest]
         return (origin.file, origin.title_digest) if in_turn and not plan.is_plain_list else None
 
-    matches: dict[str, KnownTask] = {}
+    def pair_by(sign: Callable[[Origin], Hashable]) -> None:
+        alike = defaultdict(list)
+        for each in reversed(unpaired.values()):
+            alike[sign(each.origin)].append(each)
+        alike.pop(None, None)
+        for step in steps if alike else ():
+            if step.is_new and (found := alike.get(sign(step.origin))):
+                step.task_id, step.imported_as, step.task = unpaired.pop(found.pop().task_id)
+
+    unpaired = {each.task_id: each for each in plan.earlier}
     if plan.stable_ids:  # Another id is other work, however alike.
-        with_ids = {origin.step: known for origin, known in before if by_key(origin)}
-        matches = {each.step: with_ids[each.step] for each in origins if each.step in with_ids}
-        before = [(origin, known) for origin, known in before if not by_key(origin)]
-    signs: tuple[Callable[[Origin], Hashable], ...] = (
-        lambda origin: (origin.step, origin.digest),
-        lambda origin: (origin.file, origin.digest),
-        by_unique_title,
-        by_key,
-        by_repeated_title,
-    )
-    for sign in signs:
-        matched = {known.task_id for known in matches.values()}
-        unmatched: dict[Hashable, list[KnownTask]] = defaultdict(list)
-        for origin, known in reversed(before):
-            if known.task_id not in matched:
-                unmatched[sign(origin)].append(known)
-        unmatched.pop(None, None)
-        for origin in origins if unmatched else ():
-            if origin.step not in matches and (tasks := unmatched.get(sign(origin))):
-                matches[origin.step] = tasks.pop()
-    return matches
+        pair_by(by_key)
+        unpaired = {task_id: each for task_id, each in unpaired.items() if not by_key(each.origin)}
+    pair_by(lambda origin: (origin.step, origin.digest))
+    pair_by(lambda origin: (origin.file, origin.digest))
+    pair_by(by_unique_title)
+    pair_by(by_key)
+    pair_by(by_repeated_title)
 
 
-def _origin(step: Step, home: Path, shared_home: str) -> Origin:
+def _origin(step: Step, home: Path, shared_home: Path) -> Origin:
     description, fields = step.identity or (step.description, step.fields)
     try:
         content = digest([description, step.needs, fields])
-    except (TypeError, ValueError, RecursionError):
-        # It is not JSON data, which is reported when its task is built.
+    except (TypeError, ValueError, RecursionError):  # Reported when its task is built.
         content = ""
     title = description.partition("\n")[0].casefold()
     file = step.location.path.name if step.location.path.name != home.name else ""
-    return Origin("", shared_home, file, step.key, digest(title) if title else content, content)
+    title_digest = digest(title) if title else content
+    return Origin("", str(shared_home), file, step.key, title_digest, content)
+
+
+def _origin_of(task: Task) -> Origin | None:
+    return _stored_origin(getattr(task, ORIGIN_FIELD, None))
+
+
+def _stored_origin(fields: Any) -> Origin | None:
+    values = [fields.get(name) for name in Origin._fields] if isinstance(fields, dict) else [None]
+    return Origin._make(values) if all(isinstance(value, str) for value in values) else None
 
 
 def _label(home: Path) -> str:
@@ -259,13 +300,9 @@ def _label(home: Path) -> str:
 
 
 def _slug(text: str) -> str:
-    slug = re.sub(r"[^\w.]+", "-", text).encode()[:80].decode(errors="ignore")
-    return slug.strip(".-")
+    return re.sub(r"[^\w.]+", "-", text).encode()[:80].decode(errors="ignore").strip(".-")
 
 
 def _unused(name: str, is_used: Callable[[str], bool]) -> str:
-    candidate, number = name, 1
-    while is_used(candidate):
-        number += 1
-        candidate = f"{name}_{number}"
-    return candidate
+    candidates = (f"{name}_{number}" if number > 1 else name for number in count(1))
+    return next(each for each in candidates if not is_used(each))

@@ -1,9 +1,8 @@
-"""The common form that every reader produces. It knows nothing of files or boards."""
-
-from __future__ import annotations
+"""A plan and its steps. A reader makes them, `identity` finds their tasks, `graph` links them."""
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from itertools import islice
@@ -11,19 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from swarm.errors import InvalidInput
-from swarm.task import TaskStatus
+from swarm.task import Task, TaskStatus
 
 OnProgress = Callable[[str, int, int], None]
-"""Called with a stage's name, how many of its items are done, and how many it has."""
 
-GENERATED = "*"
-"""The prefix of the key of a step that has no id in the plan. No task id can contain it."""
-
-GROUP = "#"
-"""The prefix of a group that is named after a heading, so that it is never a step's key."""
-
-TICKS = "✓✔☑✅√"
-"""What people write for "done", in a checkbox or a table's cell."""
+GENERATED = "*"  # begins the key of a step that has no id in the plan; no task id can contain it
+DEEPEST_NESTING = 100
 
 
 class PlanError(InvalidInput):
@@ -41,26 +33,26 @@ class PlanError(InvalidInput):
 
 
 class Location(NamedTuple):
-    """Where something is written: at a line, or as an item of the JSON list that begins there."""
+    """A whole file, a line of it, or an item of the JSON list that begins at that line."""
 
     path: Path
-    line: int
+    line: int = 0
     item: int = 0
 
     def __str__(self) -> str:
-        return f"{self.path}, {self.place}" if self.item else f"{self.path}:{self.line}"
+        if self.item:
+            return f"{self.path}, {self.place}"
+        return f"{self.path}:{self.line}" if self.line else str(self.path)
 
     @property
     def place(self) -> str:
         return f"item {self.item}" if self.item else f"line {self.line}"
 
     def error(self, reason: str) -> PlanError:
-        return PlanError(f"{self}: {reason}", self.path, None if self.item else self.line)
+        return PlanError(f"{self}: {reason}", self.path, None if self.item else self.line or None)
 
 
 class Document(NamedTuple):
-    """A file's text, decoded, with a plain line feed for each line end."""
-
     path: Path
     text: str
 
@@ -68,30 +60,50 @@ class Document(NamedTuple):
         return Location(self.path, line)
 
 
-@dataclass(slots=True)
-class Step:
-    """One task, named and linked in the plan's own terms."""
+class Origin(NamedTuple):
+    """Where a task came from, and digests of what the plan said of it then."""
 
+    plan: str
+    home: str
+    file: str
+    step: str
+    title_digest: str
+    digest: str
+
+
+class Imported(NamedTuple):
+    """A step of an earlier import. Its task is None if it has ended and been pruned."""
+
+    task_id: str
+    origin: Origin
+    task: Task | None
+
+
+@dataclass(slots=True, eq=False)
+class Step:
     key: str
     location: Location
     description: str
     status: TaskStatus = TaskStatus.PENDING
-    parent: str | None = None
-    """The key of a step, or the name of a group (a phase, say) that is no task itself."""
-    needs: list[str] = field(default_factory=list)
-    """Prerequisites as written, whether or not the plan has them."""
-    fields: dict[str, Any] = field(default_factory=dict)
-    """Any other fields of the Task."""
-    exported: bool = False
-    """Whether this is a whole task from a board, to be restored just as it is."""
+    parent: str | None = None  # a step's key, or a group (a phase, say) that is no task itself
+    needs: list[str] = field(default_factory=list)  # as written, whether or not the plan has them
+    fields: dict[str, Any] = field(default_factory=dict)  # any other fields of the Task
+    follows: str | None = None  # a step of the same stage that still comes first
+    exported: bool = False  # a whole task from a board, to be restored just as it is
+    box_lines: Collection[int] = ()  # of the checkboxes that say whether it is done
     identity: tuple[str, dict[str, Any]] | None = None
-    """The description and fields by which imports know the step, if not the ones above.
+    """The description and fields to digest, if not the ones above. Generated ids are such digests,
+    so they leave out what a reader infers: reading a format better must change no id."""
 
-    Generated ids are digests of them, so they leave out what a reader infers. That way, reading a
-    format better changes no id.
-    """
-    box_lines: list[int] = field(default_factory=list)
-    """The lines of the checkboxes that say whether the step is done."""
+    # Set by `identity`.
+    task_id: str = ""
+    origin: Origin = field(init=False)
+    imported_as: Origin | None = None
+    task: Task | None = None
+
+    # Set by `graph`.
+    waits_for: "list[Step]" = field(init=False)
+    outside: list[str] = field(init=False)  # the prerequisites that the plan does not have
 
     @property
     def named(self) -> bool:
@@ -103,12 +115,23 @@ class Step:
 
     @property
     def name(self) -> str:
-        """What a message calls it."""
         return self.key if self.named else self.title[:60]
+
+    @property
+    def is_done(self) -> bool:
+        return self.status == TaskStatus.COMPLETED
 
     @property
     def is_finished(self) -> bool:
         return self.status in (TaskStatus.COMPLETED, TaskStatus.CANCELLED)
+
+    @property
+    def is_new(self) -> bool:
+        return self.task is None and self.imported_as is None
+
+    @property
+    def is_pruned(self) -> bool:
+        return self.task is None and self.imported_as is not None
 
 
 @dataclass(slots=True)
@@ -116,28 +139,22 @@ class Plan:
     """Steps with unique keys, in the order of writing."""
 
     format: str
+    home: Path  # the file or folder that stands for the whole plan, whichever part was read
     steps: list[Step] = field(default_factory=list)
-    stages: list[list[str]] = field(default_factory=list)
-    """The order that the format implies: one stage after another, each one's steps side by side."""
-    stages_in_order: list[list[str]] | None = None
-    """The stages if the user asks for the order of writing. None means one step after another."""
-    chains: list[list[str]] = field(default_factory=list)
-    """Steps that share a stage and still follow one another."""
-    aliases: dict[str, str] = field(default_factory=dict)
-    """Further names that a prerequisite may use, each with the key that it stands for."""
-    warnings: list[str] = field(default_factory=list)
-    home: Path = Path()
-    """The file or folder that stands for the whole plan, whichever part of it was read."""
-    keeps_ids: bool = False
-    """Whether the keys become task ids as they are, without the plan's name before them."""
-    stable_ids: bool = False
-    """Whether a key always names the same work. In most plans, steps get renumbered."""
-    is_data_set: bool = False
-    """Whether the steps are rows of data. Their generated keys are stable too."""
-    parents_wait: bool = True
-    """Whether a parent waits for its children, and they for the parent's prerequisites."""
-    from_tool: bool = False
-    """Whether these are another tool's rows, in which links may form cycles."""
+    stages: list[list[str]] = field(default_factory=list)  # the order that the format implies
+    stages_in_order: list[list[str]] | None = None  # the order of writing, if not step by step
+    aliases: dict[str, str] = field(default_factory=dict)  # further names for steps' keys
+    keeps_ids: bool = False  # keys become task ids without the plan's name before them
+    stable_ids: bool = False  # a key always names the same work: steps are never renumbered
+    is_data_set: bool = False  # then generated keys are stable too
+    parents_wait: bool = True  # for their children, and these for the parent's prerequisites
+    from_tool: bool = False  # another tool's rows, whose links may form cycles
+    remarks: list[tuple[Location, str]] = field(default_factory=list)
+    listings: dict[tuple[str, str], Location] = field(default_factory=dict)
+
+    # Set by `identity`.
+    name: str = ""
+    earlier: list[Imported] = field(default_factory=list)
 
     @property
     def is_plain_list(self) -> bool:
@@ -145,11 +162,19 @@ class Plan:
         return self.keeps_ids and not self.from_tool
 
     def warn(self, location: Location, message: str) -> None:
-        self.warnings.append(f"{location}: {message}")
+        self.remarks.append((location, message))
 
+    def warn_of(self, name: str, location: Location, message: str) -> None:
+        """Add a name to the one warning that has this message, which lists them at its `{}`."""
+        self.listings.setdefault((message, name), location)
 
-def file_error(path: Path, reason: str) -> PlanError:
-    return PlanError(f"{path}: {reason}", path)
+    def warnings(self) -> list[str]:
+        names: dict[str, dict[str, Location]] = defaultdict(dict)
+        for (message, name), location in self.listings.items():
+            names[message][name] = location
+        lists = [(min(each.values()), text.format(some_of(each))) for text, each in names.items()]
+        in_order = sorted(self.remarks + lists, key=lambda warning: warning[0])
+        return [f"{location}: {message}" for location, message in in_order]
 
 
 def describe(title: str, *paragraphs: str) -> str:
@@ -163,6 +188,5 @@ def digest(value: object) -> str:
 
 
 def some_of(names: Collection[str], limit: int = 8) -> str:
-    """The first few names, for a message."""
     shown = ", ".join(islice(names, limit))
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit:,} more"

@@ -1,7 +1,7 @@
 import pytest
 
 from swarm.plans import import_plan
-from swarm.plans.readers.file_names import listed_files, quoted_files
+from swarm.plans.readers.cells import listed_files, quoted_files
 
 TASKS = "oven/tasks.md"
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from swarm.errors import InvalidInput
-from swarm.plans import PlanError, import_plan, known_tasks, sync_plan
+from swarm.plans import PlanError, identity, import_plan, sync_plan
 from swarm.task import Task
 from swarm.task_board import TaskBoard, store_of
 
@@ -68,7 +68,7 @@ def test_changes_to_known_steps_are_reported_and_not_applied(board, write):
     before = board.list_all()
     report = import_plan(board, write(path, "- [x] 1.1 Dig\n- [ ] 1.2 Pour concrete\n"))
     remedy = "import with --update to change those that wait"
-    assert [warning.split(": ", 1)[1] for warning in report.warnings] == [
+    assert sorted(warning.split(": ", 1)[1] for warning in report.warnings) == [
         f"edited in the plan, but left unchanged on the board: shed-1.2; {remedy}",
         f"finished in the plan, but left unchanged on the board: shed-1.1; {remedy}",
         "no longer in the plan, but left unchanged on the board: shed-1.3; `swarm cancel ID` "
@@ -254,7 +254,7 @@ def test_a_step_inserted_among_pruned_ones_gets_an_id_of_its_own(board, write, r
     rounds()
     board.prune(0)
     path = write("shed/tasks.md", "- [ ] 1.1 Dig\n- [ ] 1.2 Level\n- [ ] 1.4 Pour\n- [ ] 1.3 Erect")
-    assert "retitled in the plan" in import_plan(board, path).warnings[0]
+    assert "retitled in the plan" in import_plan(board, path).warnings[-1]
     assert board.resume("shed-1.2_2")
     assert rounds() == ["shed-1.2_2"]
 
@@ -271,10 +271,10 @@ def test_a_pruned_id_is_free_and_its_next_task_is_not_awaited(board, write, roun
 
 
 def test_a_long_plan_is_recorded_in_pages(board, write, rounds, monkeypatch):
-    monkeypatch.setattr(known_tasks, "STEPS_PER_PAGE", 2)
+    monkeypatch.setattr(identity, "STEPS_PER_PAGE", 2)
     path = write("shed/tasks.md", PLAN)
     import_plan(board, path)
-    pages = store_of(board).read(lambda view: view.records(known_tasks.IMPORTS))
+    pages = store_of(board).read(lambda view: view.records(identity.IMPORTS))
     assert [len(page["steps"]) for page in pages.values()] == [2, 1]
     rounds()
     board.prune(0)
@@ -303,7 +303,7 @@ def test_work_that_was_imported_and_pruned_meanwhile_stays_away(board, write, ro
 
 @pytest.mark.parametrize("steps", [None, [1], [{"task_id": "a"}]])
 def test_a_spoilt_record_of_steps_is_named(board, write, steps):
-    store_of(board).write(lambda txn: txn.put_record(known_tasks.IMPORTS, "old", {"steps": steps}))
+    store_of(board).write(lambda txn: txn.put_record(identity.IMPORTS, "old", {"steps": steps}))
     with pytest.raises(InvalidInput, match=r"'old'.*records/imports/"):
         import_plan(board, write("shed/tasks.md", PLAN))
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from swarm.plans import PlanError, import_plan
-from swarm.plans.readers.tools import TOOLS, SourceTool
+from swarm.plans.readers.tools import TOOLS, Tool
 
 JIRA = """\
 Summary,Issue key,Issue id,Status,Resolution,Resolved,Priority,Assignee,Labels,Labels,Parent,\
@@ -108,7 +108,7 @@ def test_a_trackers_cycles_and_repeats_are_warnings(board, write, rounds):
     text = "Summary,Issue key,Inward issue link (Blocks)\nA,K-1,K-2\nB,K-2,K-1\nB,K-2,\nC,K-2,"
     report = import_plan(board, write("a.csv", text))
     assert (report.tasks, len(report.warnings)) == (3, 3)
-    assert "K-2 does not wait for K-1: that closes a cycle" in report.warnings[-1]
+    assert "K-2 does not wait for K-1: that closes a cycle" in report.warnings[0]
     assert rounds()[1] == "K-1"
 
 
@@ -284,7 +284,7 @@ def test_more_names_for_completion(board, write, column, done, not_done):
 @pytest.mark.parametrize("above", ["", "Sprint 4\n\n", "Summary\n"])
 @pytest.mark.parametrize("header", ["Issue key;Status", "Ticket;Status"])
 def test_a_header_is_known_by_a_tools_own_names(board, write, tasks, monkeypatch, above, header):
-    monkeypatch.setitem(TOOLS, "desk", SourceTool("desk", ("ticket",), {"ticket": "task_id"}))
+    monkeypatch.setitem(TOOLS, "desk", Tool("ticket", {"ticket": "task_id"}))
     import_plan(board, write("export.csv", f"{above}{header}\nK-1;Done\nK-2;To Do\n"))
     statuses = {name: task.status for name, task in tasks().items()}
     assert statuses == {"K-1": "COMPLETED", "K-2": "PENDING"}
@@ -319,3 +319,10 @@ def test_a_later_export_with_a_retitled_issue_is_asked_about(board, write):
         import_plan(board, later)
     report = import_plan(board, later, name="jira", update=True)
     assert (report.added, board.get("K-5").description) == (0, "Lid")
+
+
+def test_a_subtask_may_depend_on_the_tenth_subtask_of_another(board, write):
+    parts = json.dumps([{"id": number, "title": f"Part {number}"} for number in (1, 10)])
+    later = '{"id": 2, "subtasks": [{"id": 1, "title": "Join", "dependencies": [1.10]}]}'
+    import_plan(board, write("tasks.json", f'[{{"id": 1, "subtasks": {parts}}}, {later}]'))
+    assert board.get("2.1").depends_on == ["1.10"]

@@ -4,7 +4,7 @@ import pytest
 
 from swarm.plans import import_plan
 from swarm.plans.model import Document
-from swarm.plans.readers.front_matter import FrontMatter
+from swarm.plans.readers.task_files import FrontMatter
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ def test_states_and_priorities(board, item, root, tasks):
     item("T-c", priority="High")
     report = import_plan(board, root)
     assert (report.tasks, report.done) == (7, 1)
-    unknown, outside = report.warnings
+    outside, unknown = report.warnings
     assert "pondering" in unknown
     assert "T-gone" in outside
     found = tasks("hive-T-")

@@ -55,7 +55,7 @@ def test_started_work_is_left_alone_and_reported(board, update):
     board.claim_next("agent")
     before = board.list_all()
     report = update("- [ ] 1.1 Dig\n- [ ] 1.2 Pour concrete\n- [ ] 1.3 Build\n")
-    assert [warning.split(": ", 1)[1] for warning in report.warnings] == [
+    assert sorted(warning.split(": ", 1)[1] for warning in report.warnings) == [
         "edited in the plan, but already started or ended, so left unchanged: shed-1.2",
         "no longer in the plan, but left unchanged on the board: shed-1.4; `swarm cancel ID` "
         "drops a task",

@@ -4,19 +4,18 @@ markdown-it says which lines are headings, code and comments. Boxes are found in
 nest by their indentation, since people type `-[ ]` and indent by any amount.
 """
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from swarm.plans.model import TICKS, Document, Location
-from swarm.plans.readers.front_matter import split_header
+from swarm.plans.model import Document, Location
+from swarm.plans.readers.cells import TICKS
+from swarm.plans.readers.task_files import split_header
 
 STEP_ID = r"(?:T\d+[a-z]?|V[A-Z]?\d+[a-z]?|VF|\d+(?:\.(?:\d+[a-z]?|X))+)"
 MARKER = r"(?:\[[^\[\]\n]{1,30}\](?!\()|\(P\))"
 
-_LEVELS = 7  # Headings and indents share one scale: a level is an indent plus this.
+_LEVELS = 7  # Headings and indents share one scale, on which a heading is its depth less this.
 _STAR = r"(?:\\?\*)"
 _SIGN = r"(?:[xX]|[^\w\s\[\]]\ufe0f?)"
 # A letter or a digit is a mark only before a step's id: "- [P] tasks may overlap" is a note.
@@ -41,6 +40,7 @@ _LIKE_A_BOX = re.compile(
     | <input\ [^<>]*checkbox""",
     re.VERBOSE,
 )
+_BOX_SIGN = re.compile(r"[\[(<\uff08\uff3b\u3010☐☑☒⬜🔲]")
 _LIST_ENTRY = re.compile(rf" *{_BULLET} +(.*)")
 _SAYS_DONE = re.compile(
     rf"""(?:^|(?<=\s))[{TICKS}]\ufe0f?\W*(?i:done|completed?)?\W*$ | ^[{TICKS}]
@@ -54,53 +54,42 @@ _NUMBERED = re.compile(
     (?P<star>{_STAR})? :? (?:\ +|$) (?P<rest>.*)""",
     re.VERBOSE | re.IGNORECASE,
 )
-_LEADING_MARKERS = re.compile(rf"(?:(?:\*\*)?{MARKER}(?:\*\*)? *)*")
+_LEADING_MARKERS = re.compile(rf"^(?:(?:\*\*)?{MARKER}(?:\*\*)? *)*")
 _HEADING_BOX = re.compile(rf"^\[( |{_SIGN})\] |\[( |{_SIGN})\]$")
-_HERE_DOCUMENT = re.compile(r"""(?m)<<-? ?["']?([A-Z_]{2,})\b.*\n((?:(?!.*<<).*\n)*?)\1$""")
+_HERE_DOCUMENT = re.compile(r"""(?m)<<-? ?["']?([A-Z_]{2,})\b.*\n((?:(?!.*<<).*\n)*?) *\1$""")
+# A list item that opens and closes no block, and is not carried on by an unindented line.
+_PLAIN_ITEM = re.compile(r"(?m)^ *(?:[-*+]|1\.) (?!.*(?:```|~~~|<!--|-->)).*(?=\n(?:\n|[-*+] | ))")
 
 
-@dataclass(frozen=True, slots=True)
-class Heading:
+class Heading(NamedTuple):
     """A heading, or a plain bullet that has checkboxes under it."""
 
     location: Location
-    level: int
+    level: int  # its indent; negative for a heading, so that all lines below it are inside it
     text: str
 
     @property
-    def is_bullet(self) -> bool:
-        return self.level >= _LEVELS
+    def depth(self) -> int:
+        return self.level + _LEVELS
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Checkbox:
     """A checkbox, or a step written as a heading, with the text that belongs to it."""
 
     location: Location
-    mark: str
-    """The mark in its box: "x" for any tick, and nothing for an empty one."""
-    indent: int
-    """Negative for a heading, so that all lines up to its next sibling count as inside it."""
-    text: str
-    """Its first line after the box. The title is that, less any number and markers."""
-    title: str
+    level: int  # as for a Heading
+    mark: str  # "x" for any tick, and nothing for an empty box
+    text: str  # its first line, after the box
+    title: str  # that, less any number and markers
+    box_lines: list[int]
     id: str = ""
+    key: str = ""  # unique, unlike its id
     optional: bool = False
     markers: list[str] = field(default_factory=list)
     lines: list[str] = field(default_factory=list)
-    parent: Checkbox | None = None
-    section: tuple[Heading, ...] = ()
-    """The headings above it, outermost first."""
-    box_lines: list[int] = field(default_factory=list)
-
-
-@dataclass(slots=True)
-class Outline:
-    entries: list[Heading | Checkbox] = field(default_factory=list)
-    code_blocks: list[tuple[Location, str]] = field(default_factory=list)
-    """Fenced blocks that belong to no step."""
-    unread: list[tuple[Location, str]] = field(default_factory=list)
-    """What looks like a step and is not taken for one, with the reason."""
+    parent: "Checkbox | None" = None
+    section: tuple[Heading, ...] = ()  # the headings above it, outermost first
 
 
 class _Block(NamedTuple):
@@ -113,29 +102,119 @@ class _Block(NamedTuple):
     text: str = ""
 
 
+class Outline:
+    """Gives each block to the step that it belongs to."""
+
+    def __init__(self, blocks: list[_Block], *, has_criteria: bool) -> None:
+        self.entries: list[Heading | Checkbox] = []
+        self.code_blocks: list[tuple[Location, str]] = []  # those that belong to no step
+        self.unread: list[tuple[Location, str]] = []  # what only looks like a step, and why
+        self._has_criteria = has_criteria  # whether boxes under a heading step are its criteria
+        self._criteria: dict[Checkbox, list[Checkbox]] = {}
+        self._section: list[Heading] = []
+        self._enclosing: list[Checkbox] = []
+        self._current: Checkbox | None = None  # what the last block belonged to
+        for block, following in zip(blocks, [*blocks[1:], None], strict=False):
+            self._read(block, following.lines[0] if following else "")
+        self.boxes = [entry for entry in self.entries if isinstance(entry, Checkbox)]
+        for step in self.boxes:
+            if not step.box_lines:
+                _judge_heading(step, self._criteria.get(step, []))
+
+    def _read(self, block: _Block, next_line: str) -> None:
+        box, is_heading = _checkbox(block), block.kind == "heading"
+        if is_heading:
+            self._leave(block.level)
+            if not box and (not self._has_criteria or block.text.lower().startswith("phase")):
+                self._enclosing, self._current = [], None
+        if box and not box.text and _margin(next_line) <= _margin(block.lines[0]):
+            self.unread.append((block.location, "this checkbox has no text, so it is not a task"))
+        elif box and self._is_task(box):
+            self._leave(box.level)
+            box.parent, box.section, self._current = self._current, tuple(self._section), box
+            self._enclosing.append(box)
+            self.entries.append(box)
+            if _has_a_box(f"text {box.text}"):
+                self.unread.append((block.location, "only the first box of a line is a task"))
+        elif is_heading and not self._enclosing:
+            self._section.append(Heading(block.location, block.level, block.text))
+            self.entries.append(self._section[-1])
+        elif owner := self._owner(block):
+            owner.lines += block.lines if owner is self._current else ["", *block.lines]
+            self._current = owner
+            if not box and any(map(_has_a_box, block.lines)):
+                reason = f"this is part of the text of {owner.id or repr(owner.title[:60])}"
+                self.unread.append((block.location, f"{reason}, so its box is no task"))
+        else:
+            self._skip(block)
+
+    def _is_task(self, box: Checkbox) -> bool:
+        step = next((each for each in reversed(self._enclosing) if each.level < 0), None)
+        if step is None or box.level < 0:
+            return True
+        self._criteria.setdefault(step, []).append(box)
+        return bool(box.id) or not (step.id and self._has_criteria)
+
+    def _leave(self, level: int) -> None:
+        """Close the open boxes and sections that are at `level` or deeper."""
+        for opened in (self._enclosing, self._section):
+            while opened and opened[-1].level >= level:
+                opened.pop()
+        self._current = self._enclosing[-1] if self._enclosing else None
+
+    def _owner(self, block: _Block) -> Checkbox | None:
+        """The step whose text a block is part of."""
+        current, line = self._current, block.lines[0]
+        if current is None or block.kind == "pasted" or not line:
+            return current
+        for box in reversed(self._enclosing):
+            if _margin(line) > box.level and (box is current or box.level >= 0 or not current.id):
+                return box
+        # An unindented line carries on the step just above, if no blank line is between them.
+        if current.lines[-1:] == [""] or block.kind == "comment" or _number_without_box(line):
+            return None
+        if current.id:
+            return None if re.fullmatch(r" *[-*_]{3,}", line) else current
+        wraps = re.match(r" *(?!```)[\w(`\"']", line) and not line.endswith(":")
+        return current if wraps and not _LIST_ENTRY.match(line) else None
+
+    def _skip(self, block: _Block) -> None:
+        """Pass over text that belongs to no step, noting what could be mistaken for one."""
+        kind, location, lines = block[:3]
+        number, has_a_box = _number_without_box(lines[0]), any(map(_has_a_box, lines))
+        if kind == "code":
+            self.code_blocks.append((location, "\n".join(lines[1:-1])))
+        if has_a_box and kind in ("code", "comment"):
+            self.unread.append((location, f"the checkboxes in this {kind} block are not tasks"))
+        elif has_a_box:
+            self.unread.append((location, "this is not a task; write a task as '- [ ] Title'"))
+        elif number and self._current and self._current.id:
+            self.unread.append((location, f"{number} has no checkbox, so it is not a task"))
+        if entry := _LIST_ENTRY.match(lines[0]):  # What is under it is no child of an earlier box.
+            self._leave(_margin(lines[0]))
+            if not (number or self._enclosing):
+                self._section.append(Heading(location, _margin(lines[0]), entry[1]))
+        self._current = None
+
+
 def read_outline(document: Document) -> Outline:
-    blocks = _blocks(document)
-    outline = _Builder(has_criteria=True).build(blocks)
-    boxes = [entry for entry in outline.entries if isinstance(entry, Checkbox)]
-    headings = [box for box in boxes if box.id and box.indent < 0]
-    # One "Task 12" is the file's title or chance, and must not make criteria of the boxes below.
-    if len(headings) == 1 and (headings[0].indent == 1 - _LEVELS or not all(b.id for b in boxes)):
-        return _Builder(has_criteria=False).build(blocks)
-    return outline
-
-
-def _blocks(document: Document) -> list[_Block]:
-    """The document after its front matter, in order."""
     lines = [_tidy(line) for line in document.text.split("\n")]
     index = document.text.count("\n") - split_header(document)[1].count("\n")
-    if any(map(_BOX.match, lines[:index])):  # It was two horizontal rules.
+    if any(map(_BOX.match, lines[:index])):  # It was two horizontal rules, and no front matter.
         index = 0
     lines[:index] = [""] * index
     special, blocks = _special_blocks(document, lines), []
     while index < len(lines):
         blocks.append(special.get(index) or _Block("line", document.at(index + 1), [lines[index]]))
         index += len(blocks[-1].lines)
-    return blocks
+
+    outline = Outline(blocks, has_criteria=True)
+    headings = [box for box in outline.boxes if box.id and box.level < 0]
+    # One "Task 12" is the file's title or chance, and must not make criteria of the boxes below.
+    is_mixed = not all(box.id for box in outline.boxes)
+    if len(headings) == 1 and (headings[0].level == 1 - _LEVELS or is_mixed):
+        return Outline(blocks, has_criteria=False)
+    return outline
 
 
 def _special_blocks(document: Document, lines: list[str]) -> dict[int, _Block]:
@@ -144,8 +223,10 @@ def _special_blocks(document: Document, lines: list[str]) -> dict[int, _Block]:
 
     # The parser gets no indentation, which CommonMark would take for code or for the end of a
     # fence, and no HTML but comments, since a tag such as <details> hides the lines below it.
-    source = re.sub(r"(?m)^ *(?:<(?!!--)|(?:[-*+]|\d+\.) +(?=```|~~~))?", "", "\n".join(lines))
-    visible, blocks = source.split("\n"), {}
+    margins = re.compile(r"(?m)^ *(?:<(?!!--)|(?:[-*+]|\d+\.) +(?=```|~~~))?")
+    source, blocks = "\n".join(lines), {}
+    # Nor does it get the plain list items, which would take nearly all of its time.
+    visible = margins.sub("", _PLAIN_ITEM.sub("", source)).split("\n")
     start = position = 0
     for found in _HERE_DOCUMENT.finditer(source):  # A pull request's text has headings and boxes.
         start, position = start + source.count("\n", position, found.start(2)), found.start(2)
@@ -158,7 +239,7 @@ def _special_blocks(document: Document, lines: list[str]) -> dict[int, _Block]:
         start, end = token.map or (0, 0)
         location, is_open = document.at(start + 1), False
         if token.type == "heading_open" and token.level == _margin(lines[start]) == 0:
-            level, text = int(token.tag[1]), tokens[number + 1].content
+            level, text = int(token.tag[1]) - _LEVELS, tokens[number + 1].content
             if not any(map(_BOX.match, lines[start:end])):  # `-[ ] A` above a horizontal rule
                 blocks[start] = _Block("heading", location, lines[start:end], level, text)
         elif token.type == "fence":
@@ -178,107 +259,9 @@ def _special_blocks(document: Document, lines: list[str]) -> dict[int, _Block]:
     return blocks
 
 
-class _Builder:
-    """Gives each block to the step that it belongs to. It is used once."""
-
-    def __init__(self, *, has_criteria: bool) -> None:
-        self.has_criteria = has_criteria  # whether boxes under a heading step are its criteria
-        self.outline = Outline()
-        self.section: list[Heading] = []
-        self.enclosing: list[Checkbox] = []
-        self.current: Checkbox | None = None  # what the last block belonged to
-        self.criteria: dict[Location, list[Checkbox]] = {}  # the boxes under each heading step
-
-    def build(self, blocks: list[_Block]) -> Outline:
-        for block, following in zip(blocks, [*blocks[1:], None], strict=False):
-            self._read(block, following.lines[0] if following else "")
-        for entry in self.outline.entries:
-            if isinstance(entry, Checkbox) and entry.indent < 0 and not entry.box_lines:
-                _judge_heading(entry, self.criteria.get(entry.location, []))
-        return self.outline
-
-    def _read(self, block: _Block, next_line: str) -> None:
-        box, is_heading = _checkbox(block), block.kind == "heading"
-        if is_heading:
-            self._leave(block.level - _LEVELS)
-            if not box and (not self.has_criteria or block.text.lower().startswith("phase")):
-                self.enclosing.clear()
-                self.current = None
-        if box and not box.text and _margin(next_line) <= _margin(block.lines[0]):
-            self._report(block, "this checkbox has no text, so it is not a task")
-        elif box and self._is_task(box):
-            self._leave(box.indent)
-            box.parent, box.section, self.current = self.current, tuple(self.section), box
-            self.enclosing.append(box)
-            self.outline.entries.append(box)
-            if _has_a_box(f"text {box.text}"):
-                self._report(block, "only the first box of a line is a task")
-        elif is_heading and not self.enclosing:
-            self.section.append(Heading(block.location, block.level, block.text))
-            self.outline.entries.append(self.section[-1])
-        elif owner := self._owner(block):
-            owner.lines += block.lines if owner is self.current else ["", *block.lines]
-            self.current = owner
-            if not box and any(map(_has_a_box, block.lines)):
-                name = owner.id or repr(owner.title[:60])
-                self._report(block, f"this is part of the text of {name}, so its box is no task")
-        else:
-            self._skip(block)
-
-    def _is_task(self, box: Checkbox) -> bool:
-        step = next((each for each in reversed(self.enclosing) if each.indent < 0), None)
-        if step is None or box.indent < 0:
-            return True
-        self.criteria.setdefault(step.location, []).append(box)
-        return bool(box.id) or not (step.id and self.has_criteria)
-
-    def _leave(self, indent: int) -> None:
-        """Close the open boxes and sections that are at `indent` or deeper."""
-        while self.enclosing and self.enclosing[-1].indent >= indent:
-            self.enclosing.pop()
-        while self.section and self.section[-1].level >= indent + _LEVELS:
-            self.section.pop()
-        self.current = self.enclosing[-1] if self.enclosing else None
-
-    def _owner(self, block: _Block) -> Checkbox | None:
-        """The step whose text a block is part of."""
-        current, line = self.current, block.lines[0]
-        if current is None or block.kind == "pasted" or not line:
-            return current
-        for box in reversed(self.enclosing):
-            if _margin(line) > box.indent and (box is current or box.indent >= 0 or not current.id):
-                return box
-        # An unindented line carries on the step just above, if no blank line is between them.
-        if current.lines[-1:] == [""] or block.kind == "comment" or _number_without_box(line):
-            return None
-        if current.id:
-            return None if re.fullmatch(r" *[-*_]{3,}", line) else current
-        wraps = re.match(r" *(?!```)[\w(`\"']", line) and not line.endswith(":")
-        return current if wraps and not _LIST_ENTRY.match(line) else None
-
-    def _skip(self, block: _Block) -> None:
-        """Pass over text that belongs to no step, noting what could be mistaken for one."""
-        line, has_a_box = block.lines[0], any(map(_has_a_box, block.lines))
-        number = _number_without_box(line)
-        if block.kind == "code":
-            self.outline.code_blocks.append((block.location, "\n".join(block.lines[1:-1])))
-        if has_a_box and block.kind in ("code", "comment"):
-            self._report(block, f"the checkboxes in this {block.kind} block are not tasks")
-        elif has_a_box:
-            self._report(block, "this is not a task; write a task as '- [ ] Title'")
-        elif number and self.current and self.current.id:
-            self._report(block, f"{number} has no checkbox, so it is not a task")
-        if entry := _LIST_ENTRY.match(line):  # What is under it is no child of an earlier box.
-            self._leave(_margin(line))
-            if not (number or self.enclosing):
-                self.section.append(Heading(block.location, _margin(line) + _LEVELS, entry[1]))
-        self.current = None
-
-    def _report(self, block: _Block, reason: str) -> None:
-        self.outline.unread.append((block.location, reason))
-
-
 def _has_a_box(line: str) -> bool:
+    if not _BOX_SIGN.search(line):  # Most lines have none, and this is quick to see.
+        return False
     return bool(_BOX.match(line) or _LIKE_A_BOX.search(re.sub("`[^`]*`", "", line)))
 
 
@@ -303,9 +286,8 @@ def ticked(line: str) -> str:
         if re.search(f"[xX{TICKS}☒]", box[0]):
             return box[0]
         inside = box["inside"]
-        mark = re.search(r"\S+", inside) or re.search(r"\s?", inside)
-        assert mark is not None  # The second pattern matches the empty string.
-        return f"[{inside[: mark.start()]}x{inside[mark.end() :]}{box['end']}"
+        mark = r"\S+" if inside.strip() else r"\s?"
+        return f"[{re.sub(mark, 'x', inside, count=1)}{box['end']}"
 
     box = r"\[(?P<inside>\s*(?:[^\s\[\]\\]\ufe0f?)?\s*)(?P<end>\\?\])"
     if re.match(r"\ufeff?#+\s+(?!\s|\[.\ufe0f?\] )", line):  # A heading may end with its box.
@@ -315,6 +297,8 @@ def ticked(line: str) -> str:
 
 def _tidy(line: str) -> str:
     line = line.replace("\xa0", " ").rstrip()
+    if "\t" not in line:
+        return line
     text = line.lstrip(" \t")
     return line[: len(line) - len(text)].expandtabs(4) + re.sub(r"^([-*+#]+)\t", r"\1 ", text)
 
@@ -328,39 +312,32 @@ def _number_without_box(line: str) -> str | None:
 
 def _checkbox(block: _Block) -> Checkbox | None:
     """The step that a block is: a box, `### Task 1.1: Title`, or any heading with a box."""
-    location = block.location
     if block.kind == "heading":
         found = _HEADING_BOX.search(block.text)
-        text = _HEADING_BOX.sub("", block.text, count=1).strip()
+        text, level = _HEADING_BOX.sub("", block.text, count=1).strip(), block.level
         mark = (found[1] or found[2]) if found else ""
-        box = _numbered(text, location, mark, block.level - _LEVELS)
-        box.box_lines = [location.line] if found else []
-        return box if found or (box.id and re.match(r"(?i)Task \w", text)) else None
-    if block.kind != "line" or not (found := _BOX.match(block.lines[0])):
+    elif found := _BOX.match(block.lines[0]) if block.kind == "line" else None:
+        text, level = found["text"], len(found["indent"].replace("> ", "", 1))
+        mark = found["mark"] or found["plain"] or ("x" if found["ballot"] in ("☑", "☒") else "")
+    else:
         return None
-    mark = found["mark"] or found["plain"] or ("x" if found["ballot"] in ("☑", "☒") else "")
-    box = _numbered(found["text"], location, mark, len(found["indent"].replace("> ", "", 1)))
-    box.optional |= bool(found["star"])
-    box.box_lines = [location.line]
-    return box
-
-
-def _numbered(text: str, location: Location, mark: str, indent: int) -> Checkbox:
-    """A checkbox, with the number and the markers taken out of its title if it has a number."""
     mark = "x" if mark and mark[0] in f"xX{TICKS}" else mark.strip()
-    box = Checkbox(location, mark, indent, text, title=text)
-    found = _NUMBERED.match(text)
-    if found is None:
-        return box
+    box = Checkbox(block.location, level, mark, text, text, [block.location.line] if found else [])
+    box.optional = bool(found and level >= 0 and found["star"])
+    if numbered := _NUMBERED.match(text):
+        _take_number(box, numbered)
+    return box if found or (box.id and re.match(r"(?i)Task \w", text)) else None
+
+
+def _take_number(box: Checkbox, found: re.Match[str]) -> None:
+    """Move a box's number and markers out of its title."""
     rest = found["rest"]
     if found["bold"] and not found["shut"]:  # The whole title is bold.
         rest = rest.replace("**", "", 1)
-    leading = _LEADING_MARKERS.match(rest)
-    assert leading is not None  # The pattern matches the empty string.
-    box.markers = [marker[1:-1] for marker in re.findall(MARKER, found["before"] + leading[0])]
-    box.title = rest[leading.end() :]
+    box.title = _LEADING_MARKERS.sub("", rest)
+    markers = found["before"] + rest.removesuffix(box.title)
+    box.markers = [marker[1:-1] for marker in re.findall(MARKER, markers)]
     if box.title.endswith(" (P)"):
         box.title, box.markers = box.title.removesuffix(" (P)"), [*box.markers, "P"]
     box.id = re.sub(r"^[a-z]+", lambda letters: letters[0].upper(), found["id"])
-    box.optional = bool(found["star"])
-    return box
+    box.optional |= bool(found["star"])

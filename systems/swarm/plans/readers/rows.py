@@ -1,197 +1,275 @@
-"""What the syntaxes of a list have in common: rows, our names for columns, and cells' values."""
+"""Plain rows from a table, as any spreadsheet saves one, or from JSON, JSON Lines or YAML."""
 
-from __future__ import annotations
-
+import csv
+import io
 import json
 import re
-from collections.abc import Iterable
-from functools import lru_cache
+from collections import Counter
+from collections.abc import Iterator
+from itertools import count, islice
 from typing import Any, NamedTuple
 
-from swarm.plans.model import Location
-from swarm.plans.readers.tools import PRIORITY_WORDS, STATUS_WORDS
-from swarm.task import FIELD_KINDS, Task, TaskStatus
+from swarm._util.text_files import unique_keys
+from swarm.plans.model import Document, Location, OnProgress, Plan, PlanError, some_of
+from swarm.plans.readers import tools
+from swarm.plans.readers.tools import describes_a_task, field_for, fold
 
-_SYNONYMS = {
-    "task_id": ("id", "key"),
-    "task_type": ("type",),
-    "title": ("name", "summary", "task", "task_name", "task_title"),
-    "description": ("body", "details"),
-    "parent_id": ("parent",),
-    "depends_on": (
-        "depends",
-        "dependency",
-        "dependencies",
-        "deps",
-        "blocked_by",
-        "prerequisite",
-        "prerequisites",
-        "predecessor",
-        "predecessors",
-        "needs",
-        "requires",
-        "after",
-    ),
-    "resources": ("files",),
-    "labels": ("tags",),
-    "assignee": ("assigned_to",),
-    "status": ("state",),
-    "done": ("completed",),
-}
-_FIELDS = {
-    name.replace("_", ""): field
-    for field in (*Task.model_fields, *_SYNONYMS)
-    for name in (field, *_SYNONYMS.get(field, ()))
-}
-
-TEXT_FIELDS = frozenset(
-    ["task_id", "task_type", "title", "description", "parent_id", "after_children_of", "assignee"]
-)
-LIST_FIELDS = frozenset(name for name, kind in FIELD_KINDS.items() if kind == "list") - {"argv"}
-VERBATIM_FIELDS = TEXT_FIELDS | LIST_FIELDS
-"""Fields that are read as they are written: step 1.10 is not the number 1.1."""
-TITLE_FIELDS = frozenset(["task_id", "task_type", "title", "description"])
-"""A task needs one of these fields, so they identify a header or a row of tasks."""
-LIST_KEYS = frozenset(["tasks", "userstories", "stories"])
-"""The keys under which an object holds its list of tasks, whatever else it has."""
+SYNTAXES = ("json", "jsonl", "yaml", "csv")
+SUFFIXES = {f".{name}": name for name in SYNTAXES}
+SUFFIXES |= {".ndjson": "jsonl", ".yml": "yaml", ".tsv": "csv"}
+HEADER_WITHIN_LINES = 50
+LIST_KEYS = frozenset(["tasks", "userstories", "stories"])  # whatever else their object has
 
 USE_ROWS = "if this is a data set, import it with --rows, which makes each row a task's payload"
+NOT_A_LIST = 'expected a list of tasks, or an object with such a list under "tasks"'
+NOT_A_TASK = f'each task must be an object, such as {{"title": "Fix it"}}; {USE_ROWS}'
 
-NUMBER_FIELDS = frozenset(
-    name for name, kind in FIELD_KINDS.items() if kind in ("integer", "duration")
-)
-DIVIDER = re.compile(r"[,;|\n]")
-_NO_VALUE = frozenset(["", "-", "\u2013", "\u2014", "none", "n/a", "null", "no priority"])
-_DATE = re.compile(r"\d+[-/. ]\w+[-/. ]\d+|[^\W\d]{3,}\.? \d{1,2}\b|\d{4}[年년]")
-# Unix time, in seconds or milliseconds, and a spreadsheet's count of days.
-_NUMERIC_DATE = re.compile(r"(?:\d{10,13}|[3-6]\d{4})(?:[.,]\d+)?")
-_WHOLE = re.compile(r"100(?:[.,]0+)? ?%?")
+_DELIMITERS = ",;\t|"
+_USUAL_KEYS = LIST_KEYS | {"issues", "todos", "features", "tickets"}
+
+
+class Row(NamedTuple):
+    location: Location
+    values: dict[str, Any]
+    tag: str | None = None  # which of a Task Master file's lists it is in
 
 
 class Cells(list[str]):
     """A row's values in several columns that share one name."""
 
 
-class SourceRow(NamedTuple):
-    """One task, or one item of a data set, as written."""
-
-    location: Location
-    values: dict[str, Any]
-    tag: str | None = None
-    """Which of a Task Master file's lists it is in."""
+class NoHeader(PlanError):
+    """No line names the columns of a task, so the text may be no table at all."""
 
 
-@lru_cache(maxsize=4096)
-def fold(name: str) -> str:
-    """One spelling for a name, however it is cased, spaced or punctuated."""
-    return re.sub(r"[\W_]+", "", name).casefold()
+class _Decimal(float):
+    """A number whose text is as it was written: step 1.10 is not step 1.1."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __str__(self) -> str:
+        return self._text
 
 
-def field_for(name: str) -> str | None:
-    return _FIELDS.get(fold(name))
+def syntax_of(document: Document) -> str:
+    if syntax := SUFFIXES.get(document.path.suffix.lower()):
+        return syntax
+    if opening := re.match(r"\s*([\[{])", document.text):
+        return "json" if opening[1] == "[" else "jsonl"
+    return "yaml" if re.search(r"(?im)^(?:tasks:|- +[\w{][\w ]*:)", document.text) else "csv"
 
 
-def describes_a_task(names: Iterable[str]) -> bool:
-    return not TITLE_FIELDS.isdisjoint(map(field_for, names))
+def read_rows(document: Document, plan: Plan, progress: OnProgress) -> Iterator[Row]:
+    """The rows of a list whose syntax is the plan's format."""
+    # A list copied from a chat often comes inside a code fence. The lines keep their numbers.
+    if fenced := re.fullmatch(r"(?s)(\s*)```\w*(\n.*\n)```\s*", document.text):
+        document = document._replace(text=fenced[1] + fenced[2])
+    if plan.format == "yaml":
+        from swarm.plans.readers.yaml_rows import yaml_rows
+
+        rows = yaml_rows(document, plan)
+    else:
+        rows = (_csv_rows if plan.format == "csv" else _json_rows)(document, plan)
+    lines = document.text.count("\n") + 1
+    for number, row in enumerate(rows):
+        if number % 1000 == 0:
+            progress("reading", row.location.line - 1, lines)
+        yield row
+    progress("reading", lines, lines)
 
 
-def not_a_list(location: Location) -> Exception:
-    return location.error('expected a list of tasks, or an object with such a list under "tasks"')
+def _csv_rows(document: Document, plan: Plan) -> Iterator[Row]:
+    """The rows under the header. Those of a data set are neither trimmed nor skipped."""
+    # The limit is the whole process's, so it is only ever raised.
+    csv.field_size_limit(max(csv.field_size_limit(), len(document.text)))
+    lines, as_data = io.StringIO(document.text).readlines(), plan.is_data_set
+    start, delimiter = _find_header(document, lines, as_data)
+    for number, line in enumerate(lines[:start], 1):
+        if (text := line.strip(f'{_DELIMITERS}" \n')) and not re.match(r"(?i)sep=", text):
+            plan.warn(document.at(number), f"skipped above the header: {text[:60]}")
 
-
-def not_a_task(location: Location) -> Exception:
-    return location.error(f'each task must be an object, such as {{"title": "Fix it"}}; {USE_ROWS}')
-
-
-def is_blank(field: str | None, value: Any) -> bool:
-    """Whether a cell has no value. A dash or "n/a" counts only where it cannot be meant as text."""
-    if isinstance(value, str) and (field in NUMBER_FIELDS or field in ("status", "done")):
-        return value.strip().lower() in _NO_VALUE
-    return value is None or value == ""
-
-
-def convert(field: str, value: Any) -> Any:
-    """Convert a cell to the field's type. Raises ValueError, saying what the value must be."""
-    if field == "description" and isinstance(value, str):
-        return value
-    if field in TEXT_FIELDS:
-        return text_of(value)
-    if field in LIST_FIELDS:
-        return names_in(value, labels=field == "labels")
-    if field in NUMBER_FIELDS and isinstance(value, bool):
-        raise ValueError("it must be a number")
-    if isinstance(value, str):
-        value = _from_text(field, value.strip())
-    if field == "payload" and not isinstance(value, dict):
-        raise ValueError('it must be an object, such as {"path": "a.py"}')
-    return value
-
-
-def _from_text(field: str, text: str) -> Any:
-    if field in NUMBER_FIELDS:
-        return re.sub(r"^(\d+),(\d{1,2})$", r"\1.\2", text)  # A decimal comma.
-    if field == "notes":
-        return [{"text": text}]
-    if field in ("payload", "argv"):
+    records = _records(document, lines, start, delimiter, as_data)
+    if as_data and delimiter == "\t":
         try:
-            return json.loads(text)
-        except json.JSONDecodeError as error:
-            raise ValueError(f"it must be JSON ({error.msg})") from None
-    return text
+            records = iter(list(records))
+        except PlanError:  # Plain TSV has no quoting: a quotation mark is part of the text.
+            records = _records(document, lines, start, delimiter, as_data, csv.QUOTE_NONE)
+    location, header = next(records, (document.at(1), []))
+    names = [name.strip() or f"column {number}" for number, name in enumerate(header, 1)]
+    repeated = {name for name, times in Counter(names).items() if times > 1}
+    if not as_data and (ids := [name for name in repeated if field_for(name) == "task_id"]):
+        raise location.error(f"two columns are called {ids[0]!r}; rename one")
+    taken = "and is taken for the header; if it is"
+    if as_data and any(re.fullmatch(r"-?\d*[.,]\d+|-?\d{1,3}", name) for name in names):
+        plan.warn(location, f"this row has numbers, {taken} data, add a header")
+    elif as_data and not all(name.strip() for name in header[1:-1]):
+        plan.warn(location, f"this row has gaps, {taken} a title, remove it")
+
+    for location, cells in records:
+        if not as_data and (cells == header or _is_sum(cells)):
+            reason = "it repeats the header" if cells == header else "it is a row of totals"
+            plan.warn(location, f"skipped: {reason}")
+            continue
+        if any(cells[len(header) :]):
+            raise location.error(
+                f"this row has {len(cells)} cells but the header has {len(header)}; "
+                f"put quotes around any cell that contains {delimiter!r}"
+            )
+        values: dict[str, Any] = {}
+        cells += [""] * (len(header) - len(cells))
+        for written, name, cell in zip(header, names, cells, strict=False):
+            if name in repeated:
+                values.setdefault(name, Cells()).extend([cell] if cell or as_data else [])
+            elif cell or written:
+                values[name] = cell
+        yield Row(location, values)
 
 
-def priority_of(value: Any) -> int | None:
-    """The priority for a number, `P1`, `high` or `2 - High`. None if it is unknown."""
-    text = str(value).strip().lower()
-    if numbered := re.fullmatch(r"p?0*([0-9]{1,3})(?:[.,]0{1,2}| ?[-\u2013:(] ?[a-z )]+)?", text):
-        return int(numbered[1])
-    return PRIORITY_WORDS.get(fold(text).removesuffix("priority"))
+def _is_sum(cells: list[str]) -> bool:
+    """Whether a row has the word Total, some figures and nothing else."""
+    label, *figures = filter(None, cells)
+    is_total = figures and re.fullmatch(r"(?i)(?:grand |sub)?totals?:?", label)
+    return bool(is_total and re.fullmatch(r"[\d.,\s]*", "".join(figures)))
 
 
-def status_of(value: Any) -> TaskStatus | None:
-    """The status for a word such as `done` or `wontfix`. None if it is unknown."""
-    text = str(value.get("name") if isinstance(value, dict) else value).strip()
-    return STATUS_WORDS.get(fold(text) or text[:1])
+def _find_header(document: Document, lines: list[str], as_data: bool) -> tuple[int, str]:
+    """The index of the header's line, and the delimiter.
+
+    The header is the first row that is as wide as most are. In a list of tasks, a row with more
+    column names that we know outranks it, though below it one name alone is just a value.
+    """
+    best, found = (0, 0, 0), (0, ",")
+    for delimiter in _DELIMITERS:
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        rows, start = {}, 0
+        for cells in islice(reader, HEADER_WITHIN_LINES):
+            if any(cells):
+                rows[start] = cells
+            start = reader.line_num
+        widths = Counter(len(cells) for cells in reversed(rows.values()) if len(cells) > 1)
+        [(width, times)] = widths.most_common(1) or [(0, 0)]
+        is_table = times > (len(rows) > 1) and 2 * times >= len(rows) - 2
+        fitting = (n for n, cells in rows.items() if len(cells) >= width and any(cells[1:]))
+        top = next(fitting, None) if is_table else None
+        for start, cells in rows.items():
+            names = 0 if as_data else min(_known_names(cells), 2)
+            rank = (names, times, width) if start == top else (names, 0, 0)
+            if rank > best and (names > 1 or top is None or start <= top):
+                best, found = rank, (start, delimiter)
+            if names > 1:
+                break
+    if not (as_data or best[0]):
+        reason = (
+            f"no header row in the first {HEADER_WITHIN_LINES} lines; name the columns, with one "
+            f"of id, title, description or type among them; {USE_ROWS}"
+        )
+        raise NoHeader(f"{document.at(1)}: {reason}", document.path, 1)
+    return found
 
 
-def flag_of(value: Any) -> TaskStatus | None:
-    """What a column such as `complete` or `closed_at` says. None if it is no flag and no date."""
-    text = str(value).strip()[:80]
-    if text.startswith(("0001-01-01", "0000-00-00")):  # How Go and MySQL write "never".
-        return TaskStatus.PENDING
-    if _DATE.search(text) or _NUMERIC_DATE.fullmatch(text) or _WHOLE.fullmatch(text):
-        return TaskStatus.COMPLETED
-    return TaskStatus.PENDING if re.fullmatch(r"[\d.,]+ ?%", text) else status_of(value)
+def _known_names(cells: list[str]) -> int:
+    """How many fields these would name as a header, ours or a tool's. 0 if that gave no task."""
+    columns = set(map(fold, cells))
+    known = tools.TOOLS.get(tools.tool_for(columns, "csv"), tools.NO_TOOL).columns
+    fields = {known.get(name) or field_for(name) for name in columns} - {None}
+    return len(fields) if fields & tools.TITLE_FIELDS else 0
 
 
-def text_of(value: Any, keys: tuple[str, ...] = ("number", "key", "id", "login", "name")) -> str:
-    """Text, or the name of an object that stands for an issue, a label or a person."""
-    if isinstance(value, dict):
-        value = next((value[key] for key in keys if key in value), None)
-    if isinstance(value, bool) or not isinstance(value, (str, int, float)):
-        raise ValueError("it must be text")
-    return str(value).strip()
+def _records(
+    document: Document,
+    lines: list[str],
+    start: int,
+    delimiter: str,
+    as_data: bool,
+    quoting: Any = csv.QUOTE_MINIMAL,
+) -> Iterator[tuple[Location, list[str]]]:
+    """Each record that is not blank. Data keeps its spaces, unless the header is padded too."""
+    padded = not as_data or f"{delimiter} " in "".join(lines[start : start + 1])
+    reader = csv.reader(
+        lines[start:], delimiter=delimiter, skipinitialspace=padded, quoting=quoting, strict=True
+    )
+    line = start + 1
+    try:
+        for record in reader:
+            if any(cells := [cell.strip() for cell in record]):
+                yield document.at(line), record if as_data else cells
+            line = start + reader.line_num + 1
+    except csv.Error as error:
+        raise document.at(line).error(f"invalid CSV ({error}); check the quotes") from None
 
 
-def names_in(value: Any, *, labels: bool = False) -> list[str]:
-    if isinstance(value, str) and re.fullmatch(r'\s*\[\s*(?:["\d].*)?\]\s*', value, re.DOTALL):
+def _json_rows(document: Document, plan: Plan) -> Iterator[Row]:
+    """The items of a list, of the lists that an object wraps, or values that follow one another."""
+    as_data, numbers = plan.is_data_set, count(1)
+    values = list(_json_values(document, float if as_data else _Decimal))
+    is_lines, is_alone = SUFFIXES.get(document.path.suffix.lower()) == "jsonl", len(values) == 1
+
+    def row(location: Location, value: Any, tag: str | None = None) -> Row:
+        if not (as_data or isinstance(value, dict)):
+            raise location.error(NOT_A_TASK)
+        return Row(location, value if isinstance(value, dict) else {"value": value}, tag)
+
+    def items(location: Location, listed: Any, tag: str | None = None) -> Iterator[Row]:
+        if not isinstance(listed, list):
+            raise location.error(NOT_A_LIST)
+        return (row(location._replace(item=next(numbers)), each, tag) for each in listed)
+
+    for location, value in values:
+        # A line of a data set may be a list, unless the whole file is one list of objects.
+        is_row = as_data and is_lines and not (is_alone and _has_objects(value))
+        if isinstance(value, list) and not is_row:
+            yield from items(location, value)
+            continue
+        whole = row(location, value)
+        keys = _keys_of_lists(whole, as_data, is_whole_file=is_alone and not is_lines)
+        if not keys:
+            yield whole
+        for key, inner in whole.values.items() if keys else ():
+            if key not in keys:
+                plan.warn(location, f"{key!r} is not read; only the list is")
+            elif isinstance(inner, dict) and fold(key) not in LIST_KEYS:
+                yield from items(location, inner["tasks"], tag=key)
+            else:
+                yield from items(location, inner)
+
+
+def _json_values(document: Document, number: type[float]) -> Iterator[tuple[Location, Any]]:
+    """Each value at the top of a file, which in plain JSON is just one."""
+    decoder = json.JSONDecoder(object_pairs_hook=unique_keys, parse_float=number)
+    text, visible, start, end, line = document.text, re.compile(r"\S"), 0, 0, 1
+    while found := visible.search(text, end):
+        line, start = line + text.count("\n", start, found.start()), found.start()
         try:
-            value = json.loads(value, parse_float=str)
+            value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            raise ValueError(f"it is no valid JSON list ({error.msg})") from None
-    if isinstance(value, dict) and "nodes" in value:  # A list, as GraphQL wraps one.
-        value = value["nodes"]
-    if isinstance(value, list):
-        texts = (text_of(item, ("name", "title")) if labels else text_of(item) for item in value)
-        return list(filter(None, texts))
-    names = (name.strip() for name in DIVIDER.split(text_of(value)))
-    return [name for name in names if name.lower() not in _NO_VALUE]
+            raise document.at(error.lineno).error(f"invalid JSON: {error.msg}") from None
+        except ValueError as error:
+            raise document.at(line).error(f"invalid JSON: {error}") from None
+        except RecursionError:
+            raise document.at(line).error("the JSON is nested too deeply") from None
+        yield document.at(line), value
 
 
-def paragraph(name: str, value: Any) -> str:
-    """A column that continues the description, under its name unless that says nothing."""
-    text = "\n".join(f"- {item}" for item in value) if isinstance(value, list) else str(value)
-    if not text or fold(name) in ("notes", "details", "description"):
-        return text
-    heading = re.sub(r"(?<=[a-z])(?=[A-Z])|_", " ", name).capitalize()
-    return f"{heading}:\n{text}"
+def _keys_of_lists(row: Row, as_data: bool, is_whole_file: bool) -> list[str]:
+    """The keys under which an object holds the rows. Empty if it is a row itself."""
+    location, values, _ = row
+    lists = [key for key, value in values.items() if _has_objects(value)] if is_whole_file else []
+    if as_data and len(lists) > 1:
+        raise location.error(f"the rows could be any of {some_of(lists)}; save one list alone")
+    if as_data or "task_type" in values:
+        return lists if as_data else []
+    if (keys := [key for key in values if key.strip().lower() == "tasks"]) or not is_whole_file:
+        return keys
+    if {"cards", "lists"} <= values.keys():
+        raise location.error("this is a Trello board, which is not read; export it as CSV")
+    lists = [key for key in lists if describes_a_task(values[key][0])]
+    if describes_a_task(values):  # A task's own data may include lists of named things.
+        return [key for key in lists if fold(key) in _USUAL_KEYS]
+    tags = [key for key, value in values.items() if isinstance(value, dict) and "tasks" in value]
+    named = [key for key in values if fold(key) in LIST_KEYS]
+    return tags or named or (lists if len(lists) == 1 else [])
+
+
+def _has_objects(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(v, dict) for v in value)
