@@ -8,9 +8,9 @@ from pathlib import Path
 from swarm._util.text_files import UnreadableFile, read_text
 from swarm.errors import InvalidInput
 from swarm.plans.model import Document, Location, OnProgress, Plan, PlanError, some_of
-from swarm.plans.readers import gsd, task_files
+from swarm.plans.readers import gsd, rows, task_files
 from swarm.plans.readers.checklist import DIALECTS, PLAIN, read_checklist
-from swarm.plans.readers.rows import SUFFIXES, SYNTAXES, USE_ROWS, NoHeader, read_rows, syntax_of
+from swarm.plans.readers.rows import SUFFIXES, SYNTAXES, USE_ROWS, NoHeader, syntax_of
 from swarm.plans.readers.task_list import read_data_set, read_task_list
 from swarm.plans.readers.tools import TOOLS
 
@@ -87,7 +87,7 @@ def _read_file(
         plan = Plan(format or syntax_of(document), path.resolve(), is_data_set=True)
         if plan.format not in ("csv", "json", "jsonl") or path.suffix.lower() == ".md":
             raise Location(path).error("--rows reads only CSV, JSON and JSON Lines")
-        return read_data_set(read_rows(document, plan, progress), plan, *data_set)
+        return read_data_set(_rows(document, plan, progress), plan, *data_set)
     format = format or _recognise(document)
     if format == "trellis":
         return task_files.read_trellis([document], path.parent)
@@ -98,7 +98,26 @@ def _read_file(
     if format in (PLAIN, *DIALECTS):
         return read_checklist(document, format)
     plan = Plan(format if format in SYNTAXES else syntax_of(document), path.resolve())
-    return read_task_list(list(read_rows(document, plan, progress)), plan, format)
+    return read_task_list(list(_rows(document, plan, progress)), plan, format)
+
+
+def _rows(document: Document, plan: Plan, progress: OnProgress) -> Iterator[rows.Row]:
+    """The rows of a list whose syntax is the plan's format."""
+    # A list copied from a chat often comes inside a code fence. The lines keep their numbers.
+    if fenced := re.fullmatch(r"(?s)(\s*)```\w*(\n.*\n)```\s*", document.text):
+        document = document._replace(text=fenced[1] + fenced[2])
+    if plan.format == "yaml":
+        from swarm.plans.readers.yaml_rows import yaml_rows
+
+        found = yaml_rows(document, plan)
+    else:
+        found = (rows.csv_rows if plan.format == "csv" else rows.json_rows)(document, plan)
+    lines = document.text.count("\n") + 1
+    for number, row in enumerate(found):
+        if number % 1000 == 0:
+            progress("reading", row.location.line - 1, lines)
+        yield row
+    progress("reading", lines, lines)
 
 
 def _recognise(document: Document) -> str:

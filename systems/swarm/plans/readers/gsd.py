@@ -44,9 +44,7 @@ def read_gsd(documents: list[Document], neighbours: Iterable[Path]) -> Plan:
     folder = Path(os.path.commonpath([document.path.resolve().parent for document in documents]))
     phases = folder.parent if re.match(r"\d[\d.]*-", folder.name) else folder
     plan = Plan("gsd", enclosing(folder, ".planning") or phases)
-    summaries = {
-        (p.parent, _summary_name(p)) for p in neighbours if _SUMMARY_FILE.fullmatch(p.name)
-    }
+    reports = {(p.parent, _summary_name(p)) for p in neighbours if _SUMMARY_FILE.fullmatch(p.name)}
     files: dict[str, _PlanFile] = {}
     waves: dict[tuple[tuple[int | str, ...], int], list[str]] = defaultdict(list)
     for file in sorted(map(_PlanFile, documents), key=lambda file: _natural(file.name)):

@@ -1,4 +1,4 @@
-"""Plain rows from a table, as any spreadsheet saves one, or from JSON, JSON Lines or YAML."""
+"""Plain rows from a table, as any spreadsheet saves one, or from JSON and JSON Lines."""
 
 import csv
 import io
@@ -10,7 +10,7 @@ from itertools import count, islice
 from typing import Any, NamedTuple
 
 from swarm._util.text_files import unique_keys
-from swarm.plans.model import Document, Location, OnProgress, Plan, PlanError, some_of
+from swarm.plans.model import Document, Location, Plan, PlanError, some_of
 from swarm.plans.readers import tools
 from swarm.plans.readers.tools import describes_a_task, field_for, fold
 
@@ -60,26 +60,7 @@ def syntax_of(document: Document) -> str:
     return "yaml" if re.search(r"(?im)^(?:tasks:|- +[\w{][\w ]*:)", document.text) else "csv"
 
 
-def read_rows(document: Document, plan: Plan, progress: OnProgress) -> Iterator[Row]:
-    """The rows of a list whose syntax is the plan's format."""
-    # A list copied from a chat often comes inside a code fence. The lines keep their numbers.
-    if fenced := re.fullmatch(r"(?s)(\s*)```\w*(\n.*\n)```\s*", document.text):
-        document = document._replace(text=fenced[1] + fenced[2])
-    if plan.format == "yaml":
-        from swarm.plans.readers.yaml_rows import yaml_rows
-
-        rows = yaml_rows(document, plan)
-    else:
-        rows = (_csv_rows if plan.format == "csv" else _json_rows)(document, plan)
-    lines = document.text.count("\n") + 1
-    for number, row in enumerate(rows):
-        if number % 1000 == 0:
-            progress("reading", row.location.line - 1, lines)
-        yield row
-    progress("reading", lines, lines)
-
-
-def _csv_rows(document: Document, plan: Plan) -> Iterator[Row]:
+def csv_rows(document: Document, plan: Plan) -> Iterator[Row]:
     """The rows under the header. Those of a data set are neither trimmed nor skipped."""
     # The limit is the whole process's, so it is only ever raised.
     csv.field_size_limit(max(csv.field_size_limit(), len(document.text)))
@@ -199,7 +180,7 @@ def _records(
         raise document.at(line).error(f"invalid CSV ({error}); check the quotes") from None
 
 
-def _json_rows(document: Document, plan: Plan) -> Iterator[Row]:
+def json_rows(document: Document, plan: Plan) -> Iterator[Row]:
     """The items of a list, of the lists that an object wraps, or values that follow one another."""
     as_data, numbers = plan.is_data_set, count(1)
     values = list(_json_values(document, float if as_data else _Decimal))
