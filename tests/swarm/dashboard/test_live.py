@@ -10,6 +10,7 @@ import pytest
 from swarm import Task
 from swarm._queries import activity
 from swarm._queries.activity import Activity
+from swarm._storage import listing
 from swarm.agents.live_replies import LiveReplies
 from swarm.dashboard import live, panels
 from swarm.dashboard.live import Broadcast, Monitor
@@ -175,3 +176,13 @@ def test_a_reply_whose_run_has_ended_is_interrupted(live_board):
         (lock,) = (live_board.storage_path / ".board/workers").iterdir()
         lock.unlink()
         assert replies.latest()[0]["status"] == "interrupted"
+
+
+def test_the_first_frame_parses_few_of_many_large_tasks_and_counts_all(board, monkeypatch):
+    board.post_many(Task(task_type="t", description="x" * 70_000) for _ in range(20))
+    board.complete_many((task, None) for task in board.claim_many("ada", 20))
+    parsed, load = [], listing.load
+    monkeypatch.setattr(listing, "load", lambda data: parsed.append(data) or load(data))
+    span = json.loads(Monitor(board, False).refresh()["activity"])["spans"]["15m"]
+    assert (len(parsed), sum(each["completed"] for each in span["buckets"])) == (4, 20)
+    assert list(span["lanes"]) == ["ada"]
