@@ -19,6 +19,7 @@ from swarm.task import Task, load
 CHANGES = "changes"
 _STEP = 500
 _BYTES_PER_TASK = 32 * 2**20
+_BYTES_PER_SECOND = 128 * 1024
 
 
 class Event(NamedTuple):
@@ -106,14 +107,17 @@ def changed_ids(view: View, after: int, limit: int) -> tuple[list[str], int]:
 def events(view: View, after: int) -> Iterator[Event]:
     """The entries numbered above `after`. It may be used after the view's read has returned.
 
-    It is for statistics. A small patch to a large task costs the whole task to rebuild, so once one
-    task has cost `_BYTES_PER_TASK`, its further events give no task.
+    It is for statistics. Large tasks are costly to rebuild, so an event gives no task once its own
+    has cost `_BYTES_PER_TASK`, or those of its verb in that second `_BYTES_PER_SECOND`.
     """
-    states, spent = States(view.journal), Counter[str]()
+    states, spent = States(view.journal), Counter[object]()
 
     def rebuild(entry: Entry) -> Task | None:
-        data = states.data(entry) if spent[entry.key] < _BYTES_PER_TASK else None
-        spent[entry.key] += len(data or b"")
+        second = int(entry.at), entry.verb
+        if spent[entry.key] >= _BYTES_PER_TASK or spent[second] >= _BYTES_PER_SECOND:
+            return None
+        data = states.data(entry)
+        spent.update(dict.fromkeys((entry.key, second), len(data or b"")))
         return None if data is None else load(data)
 
     for entry in _entries(view, after):
