@@ -88,7 +88,9 @@ class Carriers:
         return None
 
     def search(self, store: Store, task_id: str) -> None:
-        """Learn the inputs of each job that may have this one, by reading all its chunks."""
+        """If the id is unknown, learn the inputs of each job that may have it, from its chunks."""
+        if task_id in self.posted_in or store.read(lambda view: view.row(task_id)):
+            return
         prefix = task_id.rpartition("-")[0]
         for job, record in store.read(lambda view: view.records(JOBS)).items():
             if record.get("chunks") == prefix:

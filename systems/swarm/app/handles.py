@@ -375,7 +375,5 @@ class Completions(Generic[R_co]):
 
 def found_by_id(app: Host, mapped: Mapped, task_id: str) -> Handle[Any]:
     """The handle of a task, or of an input in a chunk. `mapped` learns where such inputs are."""
-    store, carriers = store_of(app.board), mapped.carriers
-    if task_id not in carriers.posted_in and not store.read(lambda view: view.row(task_id)):
-        carriers.search(store, task_id)
+    mapped.carriers.search(store_of(app.board), task_id)
     return Handle(app, task_id, mapped)

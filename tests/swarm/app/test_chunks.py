@@ -32,6 +32,7 @@ from swarm.app.chunking import packing, running
 from swarm.app.waiting import Wait
 from swarm.plans import export_csv
 from swarm.task_board import store_of
+from tests.swarm.cli import driving
 
 
 @pytest.fixture
@@ -82,6 +83,18 @@ def test_an_input_that_raises_fails_and_retries_alone(app, invert, work, calls):
     assert [row.result for row in job_rows.rows(store, "j")] == [1, 0.5, None]
     counts = store.read(lambda view: job_rows.counts(view, "j"))
     assert (counts[TaskStatus.COMPLETED], counts[TaskStatus.FAILED]) == (2, 1)
+
+
+def test_an_input_in_a_chunk_is_found_by_its_id(app, invert, work, monkeypatch):
+    monkeypatch.setenv("SWARM_BOARD", str(app.board.storage_path))
+    job = invert.map([1, 2, 4], chunk=10)
+    later = invert.submit(job[1])
+    work()
+    shown = driving.data("show", job[1].task_id)
+    assert (shown["payload"], shown["result"]) == ({"n": 2}, 0.5)
+    assert f"in the chunk '{job.name}-chunk-" in driving.swarm("show", job[1].task_id).out
+    assert driving.refusal("show", f"{job.name}-3")[1] == "not_found"
+    assert later.arguments["n"].result() == 0.5
 
 
 def test_the_progress_bar_counts_inputs(invert, work, capfd):

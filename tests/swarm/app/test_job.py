@@ -1,7 +1,9 @@
 import itertools
 import os
+import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -10,12 +12,15 @@ from swarm import (
     InvalidInput,
     InvalidState,
     NotFound,
+    StorageError,
+    SwarmCoordinator,
+    TaskBoard,
     TaskFailed,
     TaskStatus,
     TaskStuck,
     WaitTimeout,
 )
-from swarm._storage import View
+from swarm._storage import View, side_files
 from swarm.app import mapping
 
 
@@ -255,3 +260,45 @@ def test_deleting_a_job_frees_its_files_unless_a_task_needs_them(app, work):
     assert (before - space() > 1_900_000, app.board.check().ok) == (True, True)
     with pytest.raises(NotFound):
         app.job("j")
+
+
+@pytest.mark.parametrize("name", ["j", None])
+def test_deleting_a_job_frees_its_journal_and_keeps_the_history_of_others(
+    app, work, name, monkeypatch
+):
+    monkeypatch.setattr("swarm._storage.commit.committer.SEGMENT_BYTES", 300_000)
+    size = app.task(task_type="size")(lambda text: len(text))
+    board, journal = app.board, app.board.storage_path / ".board/journal"
+
+    def space():
+        return sum(path.stat().st_size for path in journal.iterdir())
+
+    other = size.submit("kept")
+    work()
+    history, after = board.history(other.task_id), []
+    for _ in range(3):
+        job = size.map((f"{n:010000}" for n in range(400)), job=name, chunk=20)
+        work()
+        assert (space() > 4_000_000, job.delete()) == (True, 400)
+        after.append(space())
+    assert after[2] < after[0] + 20_000  # the first job shares a segment with the other task
+    assert job.delete() == 0
+    shutil.rmtree(board.storage_path / ".board/index")
+    with TaskBoard(board.storage_path) as rebuilt:
+        assert [task.result for task in rebuilt.list_all()] == [4]
+        assert (rebuilt.history(other.task_id), rebuilt.check().ok) == (history, True)
+
+
+def test_a_damaged_large_result_hides_no_other_task(app, work, monkeypatch, caplog):
+    monkeypatch.setattr(side_files, "_SURELY_SMALL", 1000)
+    monkeypatch.setattr(side_files, "MAX_INLINE_RESULT", 1000)
+    job = app.task(task_type="letters")(lambda count: "a" * count).map([1, 100_000], job="j")
+    work()
+    (file,) = app.board.storage_path.rglob("files/**/*.json")
+    file.unlink()
+    assert [task.result == "a" for task in app.board.list_all()] == [True, False]
+    assert f"the result of {job[1].task_id!r} is lost" in caplog.text
+    reduce = partial(SwarmCoordinator(app.board).reduce, "j", "first")
+    for read in (job.results, job[1].result, partial(app.board.get_results_by_parent, "j"), reduce):
+        with pytest.raises(StorageError, match="is missing"):
+            read()
