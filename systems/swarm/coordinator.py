@@ -7,10 +7,11 @@ from functools import partial
 from inspect import signature
 from typing import Any
 
+from swarm._storage import side_files
 from swarm._util.validation import Duration, check_parent, listed
 from swarm.errors import InvalidInput, InvalidState
 from swarm.task import ENDED, Task, TaskStatus, new_id
-from swarm.task_board import TaskBoard
+from swarm.task_board import TaskBoard, store_of
 
 Strategy = str | Callable[..., Any]
 
@@ -81,7 +82,7 @@ class SwarmCoordinator:
         results = []
         for child in self.task_board.iter_tasks(parent_id=check_parent(parent_id)):
             if child.status is TaskStatus.COMPLETED:
-                results.append(child.result)
+                results.append(side_files.whole(store_of(self.task_board), child.result))
             elif not partial:
                 raise InvalidState(
                     f"cannot reduce {parent_id!r} while {child.task_id!r} is {child.status}; wait "

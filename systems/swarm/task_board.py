@@ -1,5 +1,6 @@
 """The public board: a short method per verb, each one transaction."""
 
+import logging
 import math
 import os
 import weakref
@@ -605,17 +606,17 @@ class TaskBoard:
     def get_by_type(self, task_type: str) -> list[Task]:
         """The tasks of one type, in posting order."""
         self._store.sweep()
-        return list(map(self._whole, finding.tasks(self._store, types=names([task_type]))))
+        return list(map(self._listed, finding.tasks(self._store, types=names([task_type]))))
 
     def get_results_by_parent(self, parent_id: str) -> list[Any]:
         """The results of the parent's COMPLETED children, in posting order."""
         children = self.iter_tasks(status=TaskStatus.COMPLETED, parent_id=check_parent(parent_id))
-        return [child.result for child in children]
+        return [self._whole(child).result for child in children]
 
     def list_all(self) -> list[Task]:
         """Every task, in posting order."""
         self._store.sweep()
-        return list(map(self._whole, finding.tasks(self._store)))
+        return list(map(self._listed, finding.tasks(self._store)))
 
     def iter_tasks(
         self,
@@ -641,7 +642,7 @@ class TaskBoard:
         tasks = finding.tasks(
             self._store, statuses, kinds, wanted, parent_id, assignee, after, newest_first
         )
-        return (self._whole(task) for task in tasks)
+        return (self._listed(task) for task in tasks)
 
     def _whole(self, task: Task) -> Task:
         try:
@@ -649,6 +650,14 @@ class TaskBoard:
         except StorageError as error:  # a listing stops here, so say which task it is
             error.message = f"the result of {task.task_id!r} cannot be read: {error}"
             raise
+
+    def _listed(self, task: Task) -> Task:
+        """One damaged result must not hide the other tasks. Asking for that result raises."""
+        try:
+            return self._whole(task)
+        except StorageError as error:
+            logging.getLogger("swarm").warning("the result of %r is lost: %s", task.task_id, error)
+            return task
 
     def counts(self, parent_id: str | None = None) -> dict[TaskStatus, int]:
         """How many tasks have each status, on the board or among a parent's children."""

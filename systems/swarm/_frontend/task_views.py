@@ -10,6 +10,7 @@ from itertools import islice
 from swarm._frontend import location, mail, truncation
 from swarm._frontend.truncation import CONTEXT_BYTES, PAGE, REPLY_BYTES, Cutter, Data
 from swarm._queries import finding
+from swarm._queries.chunks import Carriers
 from swarm._queries.search import matcher
 from swarm._rules.titles import title
 from swarm.errors import InvalidInput
@@ -70,6 +71,10 @@ def brief(board: TaskBoard, task: Task, full: bool = False, **facts: object) -> 
 
 def describe(board: TaskBoard, task_id: str, full: bool = False) -> Data:
     """A task for anyone to look at, with what keeps it from running."""
+    (carriers := Carriers()).search(store_of(board), task_id)
+    if in_chunk := carriers.find(store_of(board), task_id):
+        chunk, task = in_chunk
+        return brief(board, task, full, why=f"it is in the chunk {chunk!r}, and {board.why(chunk)}")
     facts: Data = {"why": board.why(task_id)}
     if steps := board.steps(task_id):
         given = ({k: v for k, v in vars(step).items() if v is not None} for step in steps)

@@ -101,14 +101,13 @@ def delete(store: Store, job: str) -> int:
                 needs = f"{waiter.task_id!r} still needs the results of {job!r}"
                 raise InvalidState(f"{needs}; let it end, or cancel it")
         abandon(txn, job)
-        txn.delete_record(JOBS, job)
 
     own, deleted = Filter(parent_id=job), 0
     store.write(begin)
-    while (count := store.write(partial(_delete_some, own=own))) is not None:
-        deleted += count
-    retention.sweep_logs(store)
-    retention.sweep_side_files(store)
+    with retention.freeing_space(store):
+        while (count := store.write(partial(_delete_some, own=own))) is not None:
+            deleted += count
+        store.write(lambda txn: txn.delete_record(JOBS, job))
     return deleted
 
 

@@ -86,16 +86,16 @@ def between_prunes(store: Store, work: Callable[[], T]) -> T:
     """Repeat `work`, which reads the whole journal, until nothing was pruned under it."""
     journal = Journal(store.directory, writable=False)
     for _ in range(_ATTEMPTS):
-        oldest = journal.segments()[:1]
+        before = set(journal.segments())
         try:
             result = work()
         except PrunedMeanwhile:
             pass
         except FileNotFoundError:
-            if journal.segments()[:1] == oldest:
+            if before.issubset(journal.segments()):
                 raise
         else:
-            if journal.segments()[:1] == oldest:
+            if before.issubset(journal.segments()):
                 return result
     raise LockTimeout(f"the board {store.directory.root} is being pruned; try again afterwards")
 

@@ -69,6 +69,33 @@ def shorten_journal(store: Store, cutoff: float) -> tuple[int, int]:
     return messages, len(old)
 
 
+def drop_dead_segments(store: Store) -> None:
+    """Drop each closed segment that has no message, and no history of a task on the board.
+
+    A removal stays for as long as an earlier line of its key does, or that would come back.
+    """
+    view = store.snapshot()
+    journal, removed, kept = view.journal, set[str](), set[str]()
+    for entry in journal.committed(0, view.head.position):
+        if entry.kind == "task":
+            (removed.add if entry.verb in REMOVALS else removed.discard)(entry.key)
+    # The latest entry stays, since it keeps the numbering going.
+    for segment in (each for each in journal.segments() if each < view.head.last // SPAN):
+        entries = list(journal.entries(segment * SPAN, (segment + 1) * SPAN))
+        records = [each for each in entries if each.kind == "record"]
+        if all(
+            (each.key in removed if each.kind == "task" else each.kind in ("record", "seal"))
+            and not (each.verb in REMOVALS and each.key in kept)
+            for each in entries
+        ):
+            for step in _steps(iter(records)):
+                store.write(partial(carry, entries=step))
+            store.write(partial(_drop_segment, segment=segment))
+        else:
+            kept.update(e.key for e in entries if e.kind == "record" or e.key in removed)
+    journal.forget()
+
+
 def _carry_all(store: Store, entries: Iterator[Entry]) -> None:
     lost = 0
     for step in _steps(entries):

@@ -6,7 +6,7 @@ rest of the pruning.
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -20,6 +20,7 @@ from swarm._storage.files.faults import DISK_FULL, explain_pruning
 from swarm._storage.files.task_files import one_line
 from swarm._storage.index.rows import COMPLETED, ENDED_CODES, Filter, Row, id_term, term
 from swarm._storage.index.tasks import CHILDREN
+from swarm._storage.journal.segments import SPAN
 from swarm._storage.listing import walk
 from swarm._storage.maintenance import compaction, side_references
 from swarm._storage.store import Store
@@ -224,9 +225,24 @@ def _archive_side_files(directory: Directory, names: set[str]) -> None:
         directory.system.sync_directory(folder)
 
 
-def sweep_side_files(store: Store) -> None:
+@contextmanager
+def freeing_space(store: Store) -> Iterator[None]:
+    """Remove tasks in the block. The logs, side files and segments that only they needed then go.
+
+    The removals get a segment to themselves, or they would hold back the lines around them.
+    """
+
+    def seal(txn: Transaction) -> None:
+        txn.seal = txn.head.position % SPAN > 0
+
+    store.write(seal)
+    yield
     with store.faults():
+        sweep_logs(store)
         side_references.collect(store)
+        compaction.drop_dead_segments(store)
+    store.write(seal)
+    store.write(compaction.compact_index)
 
 
 def sweep_logs(store: Store) -> None:
