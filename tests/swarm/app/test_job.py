@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from swarm import (
+    EventBus,
     InvalidInput,
     InvalidState,
     NotFound,
@@ -22,6 +23,7 @@ from swarm import (
 )
 from swarm._storage import View, side_files
 from swarm.app import mapping
+from swarm.app.waiting import Wait
 
 
 @pytest.fixture
@@ -262,16 +264,20 @@ def test_deleting_a_job_frees_its_files_unless_a_task_needs_them(app, work):
         app.job("j")
 
 
+def journal_of(board):
+    return sorted((board.storage_path / ".board/journal").iterdir())
+
+
 @pytest.mark.parametrize("name", ["j", None])
 def test_deleting_a_job_frees_its_journal_and_keeps_the_history_of_others(
     app, work, name, monkeypatch
 ):
     monkeypatch.setattr("swarm._storage.commit.committer.SEGMENT_BYTES", 300_000)
     size = app.task(task_type="size")(lambda text: len(text))
-    board, journal = app.board, app.board.storage_path / ".board/journal"
+    board = app.board
 
     def space():
-        return sum(path.stat().st_size for path in journal.iterdir())
+        return sum(path.stat().st_size for path in journal_of(board))
 
     other = size.submit("kept")
     work()
@@ -287,6 +293,27 @@ def test_deleting_a_job_frees_its_journal_and_keeps_the_history_of_others(
     with TaskBoard(board.storage_path) as rebuilt:
         assert [task.result for task in rebuilt.list_all()] == [4]
         assert (rebuilt.history(other.task_id), rebuilt.check().ok) == (history, True)
+
+
+def test_readers_pass_over_the_gap_that_a_deleted_job_leaves(app, invert, work, tmp_path):
+    board, bus = app.board, EventBus(app.board)
+    before = invert.options(run_at=4e9).submit(1)
+    invert.map([]).delete()  # begins a new segment
+    job = invert.map([1, 2], job="j")
+    cursor, wait = bus.last_seq(), Wait(board, [before.task_id])
+    work()
+    job.delete()
+    before.cancel()
+    assert [file.stem[-1] for file in journal_of(board)] == ["1", "3", "4"]
+    assert wait.step(0) == [(before.task_id, "CANCELLED")]
+    topics = [each.topic for each in bus.read("task:*", cursor)]
+    assert (topics[-1], "task:complete" in topics) == ("task:cancel", False)
+    with TaskBoard(board.backup(tmp_path / "copy")) as copy:
+        assert (copy.list_all(), copy.check().ok) == (board.list_all(), True)
+    invert.submit(2)
+    invert.map([]).delete()
+    journal_of(board)[-2].unlink()
+    assert "journal" in {problem.kind for problem in board.check().problems}
 
 
 def test_a_damaged_large_result_hides_no_other_task(app, work, monkeypatch, caplog):
