@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from swarm import EventBus, Governance, SocialLayer, Task
-from swarm._operations import partials
+from swarm._operations import jobs, partials
 from swarm._operations.holding import Ticket
 from swarm._storage import side_files
 from swarm.agents import create_agent, delete_agent
@@ -203,6 +203,13 @@ def _patch_across_segments(board):
     _post_large(board)
     board.prune(10**6)  # begins a new segment, and removes nothing
     board.add_note("large", "rests on the segment before")
+
+
+def _finish_a_job(board):
+    board.prune(10**6)  # begins a new segment, and removes nothing
+    board.post(task("input", "mapped", parent_id="map"))
+    store_of(board).write(lambda txn: txn.put_record("things", "two", {"n": 2}))
+    board.complete(board.claim("input", "ada"), 1)
 
 
 def _schedule(board):
@@ -415,6 +422,13 @@ SCENARIOS = [
         later=100,
         atomic=False,
         shows=_has("unlink", ".jsonl"),
+    ),
+    Scenario(
+        "delete_a_job",
+        lambda b: jobs.delete(store_of(b), "map"),
+        prepare=_finish_a_job,
+        atomic=False,
+        shows=_has("unlink", "0000000002.jsonl"),
     ),
     Scenario(
         "prune_compacting_the_index",
