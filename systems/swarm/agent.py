@@ -15,6 +15,7 @@ from swarm._execution.outcomes import Deferral, Halt, interrupt_in, outcome_of, 
 from swarm._execution.renewal import HandlerMonitor
 from swarm._operations import waiting
 from swarm._util.lock_waits import current_clock
+from swarm._util.secrets import refuse_secrets
 from swarm._util.validation import Duration, check_name, names
 from swarm.errors import (
     InvalidInput,
@@ -64,6 +65,7 @@ class SwarmAgent:
             (list(self._handlers) or None) if capabilities is None else names(capabilities)
         )
         self._presence = task_board.presence(agent_id) if presence else None
+        self._run_id = self._presence.run_id if self._presence else None
         self._follow_ups: dict[str | None, list[Task]] = {}
         self._stamps: dict[str | None, dict[str, Any]] = {}
         self._loop = EventLoop()
@@ -115,6 +117,7 @@ class SwarmAgent:
         """Store the result, with the follow-ups of `execute_task`. False if the claim was lost."""
         follow_ups = self._follow_ups.get(task.claim_token, ())
         stored, stamp = storable_result(result), self._stamps.get(task.claim_token)
+        refuse_secrets(stored, "the result")
         accepted = self.task_board.complete(task, stored, follow_ups=follow_ups, _stamp=stamp)
         self._forget(task)
         return accepted
@@ -149,17 +152,14 @@ class SwarmAgent:
 
     def _run_subtask(self, task_ids: Collection[str]) -> bool:
         """Run one of the tasks that a handler waits for, or else any. False if none is ready."""
-        types = self._handled_types()
-        board, run_id = self.task_board, self._presence.run_id if self._presence else None
+        board, types = self.task_board, self._handled_types()
 
         def claim() -> Task | None:
             for task in filter(None, map(board.get, islice(task_ids, _SUBTASKS_TRIED))):
-                with suppress(PermissionDenied):
-                    is_ours = task.task_type in types and task.status is TaskStatus.PENDING
-                    if is_ours and (
-                        claimed := board.claim(task.task_id, self.agent_id, run_id=run_id)
-                    ):
-                        return claimed
+                if task.task_type in types and task.status is TaskStatus.PENDING:
+                    with suppress(PermissionDenied):
+                        if claimed := board.claim(task.task_id, self.agent_id, run_id=self._run_id):
+                            return claimed
             return self._claim(types, 0)
 
         token, began = _nesting.set(_nesting.get() + 1), time.monotonic()
@@ -199,8 +199,7 @@ class SwarmAgent:
             raise InvalidState(
                 f"{self.agent_id} was closed or forked, and has no presence lock; make a new agent"
             )
-        run_id = self._presence.run_id if self._presence else None
-        return self.task_board.claim_next(self.agent_id, types, wait, run_id=run_id)
+        return self.task_board.claim_next(self.agent_id, types, wait, run_id=self._run_id)
 
     def _work_on(self, task: Task) -> None:
         """Run a task and record its outcome. If this raises, the caller must release the task."""

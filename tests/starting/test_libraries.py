@@ -4,6 +4,7 @@ import gzip
 import json
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -91,6 +92,59 @@ warnings.simplefilter("error", UserWarning)
 with app.workers(processes=1, start_method="spawn"):
     print(*settings.submit().result(timeout=90))
 """
+CALLS = [
+    (
+        "matplotlib",
+        "matplotlib.use('svg'); matplotlib.rc('font', size=3)",
+        "m.get_backend(), m.rcParams['font.size']",
+        "svg 3.0",
+    ),
+    ("numpy", "numpy.set_printoptions(precision=1)", "m.ones(1) / 3", "[0.3]"),
+    ("torch", "torch.set_default_dtype(torch.float64)", "m.ones(1).dtype", "torch.float64"),
+    ("jax", "jax.config.update('jax_enable_x64', True)", "m.numpy.ones(1).dtype", "float64"),
+]
+LATE = """
+import swarm
+app = swarm.App("board")
+
+@app.task
+def show(library: str, expression: str) -> None:
+    print(*eval(f"[{expression}]", {"m": __import__(library)}))
+
+with app.workers(processes=1, start_method="spawn"):
+    show.submit(%r, %r).result(timeout=90)
+"""
+OWN_CLIENTS = """
+import httpx, polars as pl, sqlite3, swarm, threading
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+SimpleHTTPRequestHandler.protocol_version = "HTTP/1.1"
+SimpleHTTPRequestHandler.log_message = lambda *_: None
+server = ThreadingHTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler)
+threading.Thread(target=server.serve_forever, daemon=True).start()
+url = f"http://127.0.0.1:{server.server_port}"
+
+class Store:
+    def __init__(self, path): self.db, self.key = sqlite3.connect(path), None
+
+app, memory = swarm.App("board"), sqlite3.connect(":memory:")
+if True:
+    store, web = Store("file.db"), httpx.Client(trust_env=False)
+memory.row_factory, store.key, web.headers["key"] = sqlite3.Row, "set later", "k"
+memory.executescript("create table t(x); insert into t values (7)")
+store.db.executescript("create table t(x); insert into t values (8)")
+
+@app.task
+def work(n: int) -> list:
+    frame = pl.DataFrame({"key": [i % 7 for i in range(n)], "value": range(n)})
+    rows = memory.execute("select x from t").fetchone()["x"], *store.db.execute("select x from t")
+    total = frame.group_by("key").sum()["value"].sum()
+    return [total, str(rows), store.key, web.headers["key"], web.get(url).status_code]
+
+expected = work(100_000)  # Polars' threads start here, and the client keeps a connection
+with app.workers(processes=2):
+    print(work.submit(100_000).result(timeout=60) == expected)
+"""
 CLIENT = """
 import requests, swarm, threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -173,10 +227,26 @@ def test_polars_works_in_a_task_after_it_has_worked_in_the_program(run):
     assert run(POLARS.replace("CLIENT", "threading.Lock()")) == "True\n"
 
 
+@pytest.mark.parametrize("run", [in_a_script, in_a_notebook])
+def test_a_scripts_own_clients_go_on_working_beside_polars(run):
+    assert run(OWN_CLIENTS) == "True\n"
+
+
 def test_a_fork_that_hangs_in_polars_stops_the_workers_and_says_why():
-    said = in_a_script(POLARS.replace("CLIENT", "sqlite3.connect(':memory:')"))
+    said = in_a_script(
+        POLARS.replace("CLIENT", "open('out', 'w')").replace("with client", "if client")
+    )
     assert "hangs in polars" in said
-    assert "sqlite3.Connection" in said
+    assert "cannot go to a fresh process" in said
+
+
+@pytest.mark.parametrize(("library", "setup", "expression", "expected"), CALLS)
+def test_a_setting_holds_in_a_library_that_is_imported_late(library, setup, expression, expected):
+    if not find_spec(library):
+        pytest.skip(f"{library} is too large to install for this")
+    assert (
+        in_a_script(f"import {library}; {setup}", LATE % (library, expression)) == f"{expected}\n"
+    )
 
 
 def test_the_settings_of_libraries_reach_a_fresh_process():

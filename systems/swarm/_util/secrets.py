@@ -1,7 +1,8 @@
 """Masking the values of secret environment variables in text that is stored or sent to a model.
 
 A variable is secret if a word of its name says so, as in OPENAI_API_KEY or PGPASSWORD. The password
-in a URL is secret whatever the variable's name.
+in a URL is secret whatever the variable's name. Masking would corrupt a result, so one that
+holds a secret is refused.
 """
 
 import json
@@ -10,9 +11,16 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
 
+from pydantic_core import to_json
+
+from swarm.errors import InvalidInput
+
 MASK = "***"
-# A shorter value, such as "true" or "1", would be found all over ordinary text.
-_SHORTEST = 6
+# A value that is shorter than _LONG is found inside ordinary words, so it is masked only as a word
+# of its own. A switch, or one that is shorter still, is no secret.
+_SHORTEST, _LONG = 4, 6
+_SWITCHES = ("true", "false", "none", "null", "auto")
+_ORDINARY = re.compile(r"[A-Za-z_]{,11}|\d{,11}|.{,5}")  # a result may hold it by chance
 _SECRET_NAME = re.compile(
     r"(^|_)((API|ACCESS|SECRET|PRIVATE)?KEYS?|[A-Z]*(TOKEN|SECRETS?|PASSWORD|PASSWD)"
     r"|PASS|PASSPHRASE|CREDENTIALS?)\d*(_|$)|_(PWD|PAT|AUTH)$",
@@ -42,19 +50,53 @@ def mask_variables(variables: Mapping[str, str | None]) -> dict[str, str | None]
     """Variables as they may be shown, with `***` for each secret value and each URL's password."""
 
     def masked(name: str, value: str) -> str:
-        for secret in filter(None, secrets_among(((name, value),))):
+        for secret in filter(None, secrets_among([(name, value)])):
             value = value.replace(secret, MASK)
         return value
 
     return {name: value and masked(name, value) for name, value in variables.items()}
 
 
+def refuse_secrets(data: object, what: str) -> None:
+    """Raise InvalidInput if JSON data holds the value of a secret variable."""
+    if secrets := _environment().unmistakable:
+        text = to_json(data)
+        for secret, name in secrets:
+            if secret in text:
+                raise InvalidInput(
+                    f"{what} holds the value of the secret variable {name}, and is not stored; "
+                    "leave that out, or rename the variable if it is no secret"
+                )
+
+
+class _Environment:
+    def __init__(self) -> None:
+        self.variables = dict(vars(os.environ)["_data"])
+        found = [(s, pair[0]) for pair in os.environ.items() for s in secrets_among([pair])]
+        self.secrets = tuple(secret for secret, _ in found)
+        self.unmistakable = [
+            (json.dumps(secret.strip(), ensure_ascii=False)[1:-1].encode(errors="replace"), name)
+            for secret, name in found
+            if not _ORDINARY.fullmatch(secret.strip())
+        ]
+
+
+_latest = lru_cache(maxsize=1)(_Environment)
+
+
+def _environment() -> _Environment:
+    """Decoding the environment for each task would be slow, and comparing its bytes is quick."""
+    if _latest().variables != vars(os.environ)["_data"]:
+        _latest.cache_clear()
+    return _latest()
+
+
 class Masker:
     """Masks a stream of bytes, in which a secret may be split between two chunks."""
 
     def __init__(self, also: Iterable[str] = ()) -> None:
-        self._secrets = _spellings((*secrets_among(tuple(os.environ.items())), *also))
-        self._held = b""
+        self._secrets = _spellings((*_environment().secrets, *also))
+        self._held = self._previous = b""  # the latter is the last byte that was passed on
 
     def feed(self, chunk: bytes) -> bytes:
         """The masked chunk, less an end that may be the start of a secret, which comes later."""
@@ -70,16 +112,23 @@ class Masker:
     def flush(self) -> bytes:
         """What was held back. Call it at the end of the stream."""
         data, self._held = self._held, b""
-        return self._masked(data)
+        data, self._previous = self._masked(data), b""
+        return data
 
     def _masked(self, data: bytes) -> bytes:
+        previous, self._previous = self._previous, data[-1:] or self._previous
+        following = self._held[:1]
         for secret in self._secrets:
-            data = data.replace(secret, MASK.encode())
+            if len(secret) >= _LONG:
+                data = data.replace(secret, MASK.encode())
+            elif secret in data:
+                word = rb"(?<=\W)%s(?=\W)" % re.escape(secret)
+                around = (previous or b" ") + data + (following or b" ")
+                data = re.sub(word, MASK.encode(), around)[1:-1]
         return data
 
 
-@lru_cache(maxsize=4)
-def secrets_among(variables: tuple[tuple[str, str], ...]) -> tuple[str, ...]:
+def secrets_among(variables: Iterable[tuple[str, str]]) -> tuple[str, ...]:
     """The secrets in these pairs of a name and a value."""
     found = []
     for name, value in variables:
@@ -103,13 +152,17 @@ def _spellings(values: tuple[str, ...]) -> tuple[bytes, ...]:
         yield repr(line)[1:-1].encode()
 
     lines = (line.strip() for value in values for line in value.splitlines())
-    found = {each for line in lines if len(line) >= _SHORTEST for each in spell(line)}
+    found = {each for line in lines if _is_worth_masking(line) for each in spell(line)}
     return tuple(sorted(found, key=lambda each: (-len(each), each)))
 
 
+def _is_worth_masking(line: str) -> bool:
+    return len(line) >= _SHORTEST and line.lower() not in _SWITCHES
+
+
 def _start_of_partial(data: bytes, secret: bytes) -> int:
-    """Where `data` ends with the start of `secret`, or else its length."""
-    start = max(len(data) - len(secret) + 1, 0)
+    """Where `data` ends with `secret` or with its start, or else its length."""
+    start = max(len(data) - len(secret), 0)
     while (start := data.find(secret[:1], start)) >= 0:
         if secret.startswith(data[start:]):
             return start

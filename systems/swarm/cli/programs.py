@@ -12,8 +12,8 @@ import click
 from swarm._execution.programs import ProgramFailed, start
 from swarm._execution.renewal import RunRenewer
 from swarm._frontend import location
+from swarm.cli import inputs
 from swarm.cli.call import Call, command, plural
-from swarm.cli.inputs import agent_option
 from swarm.errors import InvalidInput, SwarmError
 from swarm.mcp import clients
 
@@ -27,9 +27,8 @@ _PR_SET_PDEATHSIG = 1
     "swarm run -- ./drain.sh",
     allow_interspersed_args=False,
 )
-@agent_option
 @click.argument("program", nargs=-1, required=True, type=click.UNPROCESSED)
-def run(call: Call, agent: str | None, program: tuple[str, ...]) -> int:
+def run(call: Call, agent: inputs.Agent, program: tuple[str, ...]) -> int:
     """Run a program, and keep its claims for as long as it lives.
 
     They are renewed while it runs and freed when it ends. The output and the exit code are the
@@ -102,7 +101,6 @@ def _is_in_the_foreground() -> bool:
 
 
 @command("swarm mcp --print-config claude --agent ada", "swarm mcp --board ~/boards/website")
-@agent_option
 @click.option(
     "--print-config",
     "client",
@@ -114,7 +112,7 @@ def _is_in_the_foreground() -> bool:
     type=click.Path(exists=True, file_okay=False),
     help="Where work lands, if the board is not in its git directory.",
 )
-def mcp(call: Call, agent: str | None, client: str | None, repository: str | None) -> None:
+def mcp(call: Call, agent: inputs.Agent, client: str | None, repository: str | None) -> None:
     """Serve the board to a coding agent over MCP, on stdin and stdout."""
     if repository:
         call.board_option = str(location.choose(call.board_option).path)

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from swarm import RetryLater, SwarmAgent, ask, current_task
+from swarm import App, RetryLater, SwarmAgent, Worker, ask, current_task
 from swarm.testing import run_inline
 from swarm.worker.logs import read_log
 from swarm.worker.programs.input import as_prompt
@@ -74,6 +74,34 @@ def test_an_agents_errors_and_progress_are_masked(rig, monkeypatch, error):
     SwarmAgent("ada", rig.board, handlers={"t": handler}).work_cycle()
     assert b"OSError: ***" in stored(rig.board)
     assert SECRET.encode() not in stored(rig.board)
+
+
+@pytest.mark.parametrize("padding", [0, 2_000_000])
+@pytest.mark.parametrize("runtime", ["worker", "agent", "app"])
+def test_a_result_that_holds_a_secret_is_refused_by_name(rig, monkeypatch, runtime, padding):
+    def leak(task=None):
+        return {"url": f"https://example.org/?key={os.environ['API_KEY']}" + " " * padding}
+
+    monkeypatch.setenv("API_KEY", SECRET)
+    if runtime == "app":
+        app = App(rig.board)
+        task_id = app.task(task_type="t")(leak).submit().task_id
+        run_inline(rig.board, app.handlers())
+    elif runtime == "agent":
+        task_id = rig.post("t")
+        run_inline(rig.board, {"t": leak})
+    else:
+        task_id = rig.post("t")
+        Worker(rig.board, {"t": leak}, start_method="fork").run(drain=True)
+    assert rig.outcomes(task_id) == ["failed"]
+    assert "secret variable API_KEY" in rig.board.get(task_id).attempts[0].error
+    assert SECRET.encode() not in stored(rig.board)
+
+
+def test_a_result_may_hold_an_ordinary_word_that_is_also_a_password(rig, monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", "postgres")
+    rig.post("t")
+    assert run_inline(rig.board, {"t": lambda task: "postgres"})[0].result == "postgres"
 
 
 def test_a_question_is_masked(rig, monkeypatch):

@@ -72,10 +72,7 @@ def test_a_clean_stop_runs_the_interpreters_shutdown(rig, method):
     assert Path("open").read_text() == "header\nline\nline\n"
     if method == "fork" or sys.version_info < (3, 12):  # later interpreters lose this themselves
         assert gzip.decompress(Path("zipped").read_bytes()) == b"line\nline\n"
-    if method == "spawn":
-        assert Path("hook").read_text() == "t0 t1"
-    else:  # the hook is the supervisor's, which imported the module
-        assert not Path("hook").exists()
+    assert Path("hook").read_text() == "t0 t1"
     assert all(map(os.path.exists, ["destroyed", "joined", "cancelled"]))
     assert not os.path.exists(folder)
 

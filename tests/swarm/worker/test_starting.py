@@ -11,11 +11,13 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from textwrap import dedent
+from types import ModuleType
 
 import pytest
 
 from swarm import App, InvalidInput, Task, Worker
 from swarm._queries import standstill
+from swarm.app.changes import rebinding
 from swarm.task_board import store_of
 from swarm.worker.background import BackgroundWorker
 
@@ -353,6 +355,137 @@ def test_a_global_that_changes_inside_the_block_is_refused_by_name(rig):
         work.submit(2)
     """)
     assert output.split() == ["2", "[2]", "SCALE", "SCALE", "OFFSET", "OFFSET"]
+
+
+READER = """
+import dataclasses, functools, logging, random, sqlite3, threading, types
+
+@dataclasses.dataclass
+class Model:
+    rate: float = 1.0
+    calls: int = 0
+    def predict(self):
+        self.calls += 1
+        return self.rate * BIAS[0]
+    def set_rate(self, rate): self.rate = rate
+
+class Flags: DEBUG = False
+
+class Client:
+    def __init__(self): self.db, self.key = sqlite3.connect(":memory:"), None
+
+OPTIONS, ROWS, BIAS, DEFAULT, CACHE, results = {"a": {"b": 1}}, [1], [1], [0], {}, []
+args, model, client, numbers = types.SimpleNamespace(n=1), Model(), Client(), random.Random()
+lock, log, closed = threading.Lock(), logging.getLogger("reader"), [1]
+
+@functools.cache
+def helper(): return len(ROWS)
+
+def make(closed):
+    def work(given=DEFAULT):
+        with lock:
+            CACHE[numbers.random()] = log.isEnabledFor(10)
+        return [OPTIONS, helper(), args, model.predict(), Flags.DEBUG, client.key, closed]
+    return work
+work = make(closed)
+"""
+
+
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [
+        ("OPTIONS['a']['b'] = 2", "OPTIONS"),
+        ("ROWS.append(2)", "ROWS"),
+        ("ROWS = [2]", "ROWS"),
+        ("args.n = 2", "args"),
+        ("model.set_rate(2)", "model"),
+        ("BIAS[0] = 2", "BIAS"),
+        ("Flags.DEBUG = True", "DEBUG"),
+        ("client.key = 'k'", "client"),
+        ("helper = lambda: 0", "helper"),
+        ("closed.clear()", "closed"),
+        ("DEFAULT[0] = 1", "that is a default of work"),
+    ],
+)
+def test_a_list_a_dict_or_an_object_that_changes_is_refused_by_name(change, name, monkeypatch):
+    monkeypatch.setitem(sys.modules, "reader", module := ModuleType("reader"))
+    module.__file__ = "reader.py"
+    exec(READER, script := vars(module))
+    constants = rebinding.Constants(script["work"])
+    exec("results.append(work()); ROWS[:] = [1]; client.db.execute('create table t(x)')", script)
+    constants.check()
+    exec(change, script)
+    with pytest.raises(InvalidInput, match=f"variable {name} has changed"):
+        constants.check()
+
+
+def test_a_change_that_posts_had_no_time_to_look_for_is_refused_at_the_end(live_board, monkeypatch):
+    for name, value in {"_QUICK_SECONDS": 0, "_FREE_SECONDS": 0, "_SHARE_OF_TIME": 1e-12}.items():
+        monkeypatch.setattr(rebinding, name, value)
+    app, rows = App(live_board), [1]
+    total = app.task(task_type="total")(lambda: sum(rows))
+    with pytest.raises(InvalidInput, match="variable rows"), app.workers(1, start_method="fork"):
+        total.submit()
+        rows.append(2)
+        last = total.submit()
+    assert last.task_id
+
+
+@pytest.mark.slow
+def test_a_modules_hook_flushes_what_tasks_have_buffered_in_a_runner(rig):
+    Path("jobs.py").write_text(
+        dedent("""
+        import atexit, swarm
+        app, rows = swarm.App("board"), []
+
+        def write():
+            with open("out", "a") as file:
+                file.writelines(rows)
+
+        atexit.register(lambda: write())
+
+        @app.task
+        def keep(row: str): rows.append(row)
+        """)
+    )
+    run_script("""
+        import jobs
+        with jobs.app.workers(processes=2):
+            jobs.keep.map(list("abc")).results()
+    """)
+    assert sorted(Path("out").read_text()) == list("abc")
+
+
+LIBRARY = """
+import types
+_mode, _options, _state = "plain", {"depth": 1}, types.SimpleNamespace(is_on=False)
+def set_mode(mode):
+    global _mode
+    _mode = mode
+def configure(**options): _options.update(options)
+def enable(): _state.is_on = True
+"""
+
+
+@pytest.mark.slow
+def test_what_a_librarys_setters_have_stored_holds_in_runners(rig):
+    (library := Path("site-packages/library")).mkdir(parents=True)
+    (library / "core.py").write_text(LIBRARY)
+    (library / "__init__.py").write_text("from .core import *\nfrom .core import _options")
+    output = run_script("""
+        import sys
+        sys.path.append("site-packages")
+        import library, swarm
+        app = swarm.App("board")
+
+        @app.task
+        def read(): return [library.core._mode, library._options, library.core._state.is_on]
+
+        library.set_mode("fancy"), library.configure(depth=2), library.enable()
+        with app.workers(processes=1, start_method="spawn"):
+            print(read.submit().result())
+    """)
+    assert output == "['fancy', {'depth': 2}, True]\n"
 
 
 def test_a_worker_that_is_importing_is_not_taken_for_a_missing_one(live_board, tmp_path):

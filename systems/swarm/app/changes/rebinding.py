@@ -1,64 +1,170 @@
-"""Noticing a global that is given another value after workers have taken their copy of it."""
+"""Noticing that the program has changed what a function reads, after workers took their copy."""
 
-import dis
-from collections.abc import Callable
-from inspect import unwrap
-from itertools import pairwise
-from types import CodeType, FunctionType, ModuleType
+import hashlib
+import pickle
+import sys
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from functools import cached_property, partial
+from inspect import getattr_static
+from operator import attrgetter
+from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from swarm._util.own_code import PLAIN, is_users_module
+from swarm.app.changes.uses import uses_of
 from swarm.errors import InvalidInput
+
+# A comparison is made before every post, until those that are slow have used up their free time.
+_QUICK_SECONDS, _FREE_SECONDS, _SHARE_OF_TIME = 0.001, 2.0, 0.1
+_AS_THEY_ARE = PLAIN | {type, FunctionType, BuiltinFunctionType, ModuleType}
+_RANDOM = ("random", "numpy.random")  # runners draw numbers of their own anyway
 
 
 class Constants:
-    """The numbers and strings that a function and its helpers read from the user's modules.
+    """The globals, closures and defaults that a function and its helpers read, with their values.
 
-    It is checked at every call, so it holds only what is quick to compare.
+    What that code itself changes, such as a cache or a model that it loads once, is left out.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._read: dict[tuple[int, str], tuple[dict[str, Any], object]] = {}
-        self._assigned: set[str] = set()  # by that code itself, as when it loads a model once
-        self._seen: set[CodeType] = set()
-        self._follow(function)
+        self._readers: dict[tuple[int, str], Callable[[], object]] = {}
+        self._functions: list[FunctionType] = []
+        self._mentioned = {"__call__"}  # the globals and attributes that they name
+        self._followed: set[int] = set()
+        self._own: set[str] = set()  # the variables and attributes that the code changes
+        self._pickle(function, id, self._follow)
+        for each in self._functions:  # a method that none of them calls is the program's to call
+            *_, owner, name = f"<locals>.{each.__qualname__}".split(".")
+            if owner == "<locals>" or name in self._mentioned:
+                uses = uses_of(each.__code__)
+                changes = [*uses.assigned, *uses.changed, *(name for name, _ in uses.keys)]
+                self._own.update(name.rpartition(".")[2] for name in changes)
+        self._values = [
+            (name, read, self._fingerprint(read()))
+            for (_, name), read in self._readers.items()
+            if name not in self._own
+        ]
+        self._spent, self._next_look, self._is_owed = 0.0, 0.0, False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(None), ()  # a runner has no workers of its own
 
     def check(self) -> None:
-        for (_, name), (scope, old) in self._read.items():
-            new = scope.get(name, old)
-            is_same = new is old or (type(new) is type(old) and new == old)
-            if not (is_same or name in self._assigned):
+        """Call it before each post. Raises InvalidInput."""
+        began = time.monotonic()
+        self._is_owed = began < self._next_look
+        for name, read, old in self._values:
+            value = read()
+            is_due = type(value) in _AS_THEY_ARE or not self._is_owed
+            if is_due and self._fingerprint(value) != old:
                 raise InvalidInput(
-                    f"the global {name} has changed since the workers started, and they still have "
-                    "its old value; pass it as an argument, or set it before `app.workers()`"
+                    f"the variable {name} has changed since the workers started, and they still "
+                    "have its old value; pass it as an argument, or set it before `app.workers()`"
                 )
+        if (seconds := time.monotonic() - began) > _QUICK_SECONDS and not self._is_owed:
+            self._spent += seconds
+            if self._spent > _FREE_SECONDS:
+                self._next_look = began + seconds / _SHARE_OF_TIME
 
-    def _follow(self, value: Any) -> None:
-        function = unwrap(value) if type(value) is FunctionType else None
-        if type(function) is FunctionType and is_users_module(function.__module__):
-            self._scan(function.__code__, function.__globals__)
+    def check_last(self) -> None:
+        """Call it as the block ends, in case the latest post went without a comparison."""
+        if self._is_owed:
+            self._next_look = 0.0
+            self.check()
 
-    def _scan(self, code: CodeType, scope: dict[str, Any]) -> None:
-        if code in self._seen:
-            return
-        self._seen.add(code)
-        for this, following in pairwise(dis.get_instructions(code)):
-            if this.opname in ("STORE_GLOBAL", "STORE_ATTR"):
-                self._assigned.add(this.argval)
-            elif this.opname == "LOAD_GLOBAL":
-                self._note(scope, this.argval)
-                module = scope.get(this.argval)
-                is_users = type(module) is ModuleType and is_users_module(module.__name__)
-                if is_users and following.opname in ("LOAD_ATTR", "LOAD_METHOD"):
-                    self._note(vars(module), following.argval)
-        for constant in code.co_consts:
-            if type(constant) is CodeType:
-                self._scan(constant, scope)
+    def _fingerprint(self, value: object) -> object:
+        if type(value) in _AS_THEY_ARE:
+            return type(value), value  # a tuple compares by identity first, so a NaN is itself
+        digest = hashlib.sha256()
+        self._pickle(value, digest.update, id)
+        return digest.digest()
 
-    def _note(self, scope: dict[str, Any], name: str) -> None:
-        if name in scope and type(scope[name]) in PLAIN:
-            self._read[id(scope), name] = scope, scope[name]
-        self._follow(scope.get(name))
+    def _pickle(self, value: object, write: Any, meet: Callable[[Any], object]) -> None:
+        with suppress(Exception):  # as for data that is nested too deeply
+            _Pickler(write, meet, self._own).dump(value)
+
+    def _follow(self, code: Any) -> None:
+        """Note what a function, a class or a module gives to the code that uses it."""
+        if isinstance(code, ModuleType):
+            if code.__name__.partition(".")[0] not in ("sys", "swarm"):
+                self._note_all(code, vars(code), self._mentioned)
+        elif id(code) not in self._followed:
+            self._followed.add(id(code))
+            if isinstance(code, type):
+                for base in code.__mro__:
+                    if is_users_module(base.__module__):
+                        self._note_all(base, vars(base), filter(_may_be_read, vars(base)))
+            elif wrapped := getattr_static(code, "__wrapped__", None):
+                self._pickle(wrapped, id, self._follow)
+            if type(code) is FunctionType and is_users_module(code.__globals__.get("__name__", "")):
+                self._follow_function(code)
+
+    def _follow_function(self, function: FunctionType) -> None:
+        code, uses = function.__code__, uses_of(function.__code__)
+        self._functions.append(function)
+        self._mentioned |= uses.mentioned
+        self._note_all(function.__globals__, function.__globals__, uses.read)
+        for name in uses.imports & sys.modules.keys():
+            self._follow(sys.modules[name])
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            with suppress(ValueError):  # it has no value yet
+                self._note(cell, name, partial(getattr, cell, "cell_contents"))
+        defaults = partial(attrgetter("__defaults__", "__kwdefaults__"), function)
+        self._note(function, f"that is a default of {code.co_name}", defaults)
+
+    def _note_all(self, holder: object, scope: Mapping[str, object], names: Iterable[str]) -> None:
+        for name in scope.keys() & names:
+            self._note(holder, name, partial(scope.get, name))
+
+    def _note(self, holder: object, name: str, read: Callable[[], object]) -> None:
+        value, is_new = read(), (id(holder), name) not in self._readers
+        self._readers[id(holder), name] = read
+        # Later code may name other attributes of a module.
+        if is_new or (type(value) is ModuleType and type(holder) is dict):
+            self._pickle(value, id, self._follow)
+
+
+class _Pickler(pickle.Pickler):
+    """Its pickles are only compared. Code, and what cannot be pickled, count by identity."""
+
+    def __init__(self, write: Any, meet: Callable[[Any], object], ignored: set[str]) -> None:
+        super().__init__(SimpleNamespace(write=write), protocol=5)
+        self._meet, self._ignored = meet, ignored
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if value is int:
+            return NotImplemented
+        is_wrapper = callable(value) and getattr_static(value, "__wrapped__", None)
+        if is_wrapper or issubclass(kind, type | FunctionType | ModuleType):
+            self._meet(value)
+        elif kind in (property, classmethod):
+            self._meet(value.fget if kind is property else value.__func__)
+        elif not str(kind.__module__).startswith((*_RANDOM, "swarm.")):
+            with suppress(Exception):
+                return self._reduced(value)
+        return int, (id(value),)
+
+    def _reduced(self, value: Any) -> Any:
+        kind: Any = type(value)
+        if isinstance(reduced := kind.__reduce_ex__(value, 5), str):
+            return int, (id(value),)
+        make, arguments, state, *items = reduced if len(reduced) > 2 else (*reduced, None)
+        if type(state) is dict and not hasattr(kind, "__setstate__"):
+            # A client's private attributes change as it is used, and so does a cached property.
+            is_users = is_users_module(kind.__module__)
+            state = {
+                name: each
+                for name, each in state.items()
+                if (is_users or name[0] != "_")
+                and name not in self._ignored
+                and not isinstance(getattr(kind, name, None), cached_property)
+            }
+        return make, arguments, state, *items
+
+
+def _may_be_read(attribute: str) -> bool:
+    """Libraries keep their own records on a class under names with two underscores."""
+    return not attribute.startswith("__") or attribute in ("__init__", "__call__")

@@ -143,7 +143,7 @@ def watch_for_secrets(announce: Callable[[tuple[str, ...]], object]) -> None:
 
     def put_and_announce(name: Any, value: Any) -> None:
         put(name, value)
-        if secrets := secrets_among(((os.fsdecode(name), os.fsdecode(value)),)):
+        if secrets := secrets_among([(os.fsdecode(name), os.fsdecode(value))]):
             announce(secrets)
 
     os.putenv = put_and_announce  # `os.environ` calls it

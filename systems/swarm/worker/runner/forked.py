@@ -56,12 +56,12 @@ class Inheritance:
         locks = type(threading.Lock()), type(threading.RLock())
         self._of_threads = heap.instances(ThreadPoolExecutor, *locks)
 
-    def take_over(self, is_shared: bool) -> None:
-        """Call it first in the fork. `is_shared` is whether other runners work beside this one."""
-        disown_parent()
+    def take_over(self, settings: Settings) -> None:
+        """Call it first in the fork. Under `swarm worker`, the hooks are the handlers' own."""
+        disown_parent(keeps_hooks=settings.owns_process)
         _forget_threads(self._of_threads)
         _keep_openmp_to_one_thread()
-        if is_shared:
+        if settings.processes > 1:
             _drop_tcp_connections()
 
     def await_hang(self) -> SwarmError:
@@ -99,11 +99,12 @@ class Inheritance:
             ctypes.CDLL(None).fflush(None)
 
 
-def disown_parent() -> None:
+def disown_parent(keeps_hooks: bool = False) -> None:
     """Keep a new fork from cleaning up its parent's objects at exit."""
     gc.freeze()  # also keeps the collector from copying the pages that are shared
-    atexit._clear()
-    atexit.register(logging.shutdown)
+    if not keeps_hooks:
+        atexit._clear()
+        atexit.register(logging.shutdown)
     weakref.finalize._registered_with_atexit = False  # type: ignore[attr-defined]
     for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
         finalizer.atexit = False

@@ -25,6 +25,7 @@ from swarm._execution.context import Invocation, current_invocation
 from swarm._execution.outcomes import Halt, outcome_of, storable_result
 from swarm._storage import read_own_task_file, side_files
 from swarm._util import lock_waits
+from swarm._util.secrets import refuse_secrets
 from swarm.task import Progress, Task, dump, to_line
 from swarm.task_board import TaskBoard, store_of
 from swarm.worker import channel, log_records, process_tree
@@ -320,7 +321,8 @@ class _Delayed:
 
 def _success(result: object, invocation: Invocation) -> _Report:
     """Raises InvalidInput if the result cannot be stored."""
-    data = side_files.fit(store_of(invocation.board), storable_result(result))
+    refuse_secrets(data := storable_result(result), "the result")
+    data = side_files.fit(store_of(invocation.board), data)
     return "Success", to_line(data), list(map(dump, invocation.follow_ups)), invocation.stamp
 
 

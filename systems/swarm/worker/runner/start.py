@@ -52,7 +52,7 @@ def _run_as_if_spawned(fds: list[int], orders: Orders) -> None:
 def _run(fds: list[int], orders: Orders, can_use_streams: bool = True) -> None:
     settings, inherited = orders.settings, orders.settings.inherited
     if inherited:
-        inherited.take_over(is_shared=settings.processes > 1)
+        inherited.take_over(settings)
     log_records.set_levels(settings.log_levels)
     runner = Runner(fds, orders, can_use_streams)
     if inherited and inherited.unsafe_libraries:

@@ -10,6 +10,7 @@ import os
 import pickle
 import re
 import sys
+import threading
 from collections.abc import Iterable, Mapping
 from types import FunctionType, MappingProxyType, ModuleType
 from typing import Any
@@ -18,6 +19,7 @@ from swarm._util.own_code import PLAIN, is_users_module
 from swarm.task_board import TaskBoard
 
 Place = tuple[str, str]  # a module, and the name of a global in it, or `Class.attribute`
+LOCKS: dict[type, Any] = {type(make()): make for make in (threading.Lock, threading.RLock)}
 _MOST_OBJECTS = 100_000
 
 
@@ -26,15 +28,26 @@ def is_of_an_app(value: object) -> bool:
     return str(type(value).__module__).startswith("swarm.app.")
 
 
+def is_database(value: object) -> bool:
+    return "sqlite3" in sys.modules and issubclass(type(value), sys.modules["sqlite3"].Connection)
+
+
+def file_of_database(connection: Any) -> str:
+    """Empty for one in memory."""
+    return str(connection.execute("PRAGMA database_list").fetchone()[2])
+
+
 class Digest:
     """The `value` of one object, or None if it is too large or cannot be read.
 
     Other objects in `places` count by their place alone, and are listed in `references`.
     """
 
-    def __init__(self, root: object, places: Mapping[int, Place], place: Place) -> None:
+    def __init__(
+        self, root: object, places: Mapping[int, Place] = {}, place: Place = ("", "")
+    ) -> None:
         self.references: list[Place] = []
-        self.is_rewritten_file = False  # whether it has a file that opening it again would empty
+        self.unpicklable: list[Any] = []  # among its parts
         self._places, self._place = places, place
         self._seen: dict[int, tuple[int, object]] = {}  # it keeps them alive, for their ids
         try:
@@ -69,7 +82,7 @@ class Digest:
         return self._of([kind.__qualname__, *([marshal.dumps(parts, 2)] if is_plain else parts)])
 
     def _parts(self, value: Any) -> list[Any]:
-        kind = type(value)
+        kind: Any = type(value)
         if kind in (list, tuple):
             return list(value)
         if kind in (dict, MappingProxyType):
@@ -86,11 +99,18 @@ class Digest:
             return [vars(value).get("__wrapped__")]
         if issubclass(kind, TaskBoard):
             return [str(value.storage_path)]
-        if kind in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom) and not value.closed:
-            raw = getattr(getattr(value, "buffer", value), "raw", None)
-            is_named = type(raw) is io.FileIO and raw.name not in (os.devnull, raw.fileno())
-            self.is_rewritten_file |= is_named and value.fileno() > 2 and "a" not in value.mode
-        return _state_of_object(value)
+        if is_database(value):
+            self.unpicklable.append(value)
+            return [value.row_factory, file_of_database(value) or list(value.iterdump())]
+        try:
+            reduced = kind.__reduce_ex__(value, 5)
+        except Exception:  # a lock or a socket, say, which shows of its state what it cares to
+            self.unpicklable += [] if kind in LOCKS else [value]
+            state = getattr(value, "__dict__", None) or re.sub(r"0x[0-9a-f]+", "", repr(value))
+            return [state, value.buffer] if kind is io.TextIOWrapper else [state]
+        if isinstance(reduced, str):
+            return [reduced]
+        return [*reduced[:3], *(list(items or ()) for items in reduced[3:5])]
 
 
 def _state_of_function(function: FunctionType) -> list[Any]:
@@ -99,17 +119,3 @@ def _state_of_function(function: FunctionType) -> list[Any]:
         return [own.get("__wrapped__"), own.get("registry")]  # the latter is singledispatch's
     cells = [cell.cell_contents for cell in function.__closure__ or ()]
     return [function.__defaults__, function.__kwdefaults__, own, cells]
-
-
-def _state_of_object(value: Any) -> list[Any]:
-    kind: Any = type(value)
-    if (sqlite := sys.modules.get("sqlite3")) and issubclass(kind, sqlite.Connection):
-        file = value.execute("PRAGMA database_list").fetchone()[2]
-        return [value.row_factory, file or list(value.iterdump())]
-    try:
-        reduced = kind.__reduce_ex__(value, 5)
-    except Exception:  # a lock or a socket, say, which shows of its state what it cares to
-        return [getattr(value, "__dict__", None) or re.sub(r"0x[0-9a-f]+", "", repr(value))]
-    if isinstance(reduced, str):
-        return [reduced]
-    return [*reduced[:3], *(list(items or ()) for items in reduced[3:5])]

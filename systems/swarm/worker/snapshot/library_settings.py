@@ -1,48 +1,82 @@
-"""Settings that a program makes by calling a library, and that change what its functions return."""
+"""Settings that a program makes by calling a library, and that no global of the library shows."""
 
+import pickle
 import sys
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
+import cloudpickle
 
-class _Setting(NamedTuple):
-    module: str
-    read: Callable[[Any], object]  # both are given the module
-    write: Callable[[Any, Any], object]
+_Values = dict[str, Any]
 
 
-def read() -> dict[int, object]:
-    """Those of the libraries that are loaded."""
-    return {number: setting.read(module) for number, setting, module in _loaded()}
+class _Library(NamedTuple):
+    read: Callable[[Any], _Values]  # both are given the module
+    write: Callable[[Any, str, Any], object]
 
 
-def write(values: dict[int, object]) -> None:
-    for number, setting, module in _loaded():
-        if number in values:
-            setting.write(module, values[number])
+def read() -> dict[str, bytes]:
+    """Those of the loaded libraries, each in a pickle that a runner loads only with the library."""
+    loaded = [name for name in _LIBRARIES if sys.modules.get(name)]
+    return {name: cloudpickle.dumps(_LIBRARIES[name].read(sys.modules[name])) for name in loaded}
 
 
-def _loaded() -> Iterator[tuple[int, _Setting, object]]:
-    for number, setting in enumerate(_SETTINGS):
-        if module := sys.modules.get(setting.module):
-            yield number, setting, module
+class Settings:
+    """In a runner: gives a library the program's settings, at once or when it is imported."""
+
+    def __init__(self, pickles: dict[str, bytes]) -> None:
+        self._pickles = pickles
+        self._changes: list[tuple[str, str, Any]] = []
+        for name in [name for name in pickles if name in sys.modules]:
+            self._write(name, pickles.pop(name))
+        sys.meta_path.insert(0, self)
+
+    def write_again(self) -> None:
+        """A module that was imported meanwhile may have set what the program went on to change."""
+        for name, key, value in self._changes:
+            _LIBRARIES[name].write(sys.modules[name], key, value)
+
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        if not (pickled := self._pickles.pop(name, None)):
+            return None
+        spec: Any = find_spec(name)
+        execute = spec.loader.exec_module
+
+        def execute_and_write(module: Any) -> None:
+            execute(module)
+            self._write(name, pickled)
+
+        spec.loader.exec_module = execute_and_write
+        return spec  # type: ignore[no-any-return]
+
+    def _write(self, name: str, pickled: bytes) -> None:
+        module, library = sys.modules[name], _LIBRARIES[name]
+        own = library.read(module)
+        for key, value in pickle.loads(pickled).items():
+            if key not in own or own[key] != value:
+                library.write(module, key, value)
+                self._changes.append((name, key, value))
 
 
-def _value(module: str, getter: str, setter: str) -> _Setting:
-    return _Setting(module, lambda m: getattr(m, getter)(), lambda m, v: getattr(m, setter)(v))
+def _accessors(**setters: str) -> _Library:
+    """Each keyword is a getter. If that returns a dict, its setter takes keywords."""
+
+    def write(module: Any, getter: str, value: Any) -> None:
+        setter = getattr(module, setters[getter])
+        setter(**value) if type(value) is dict else setter(value)
+
+    return _Library(lambda m: {name: getattr(m, name)() for name in setters.keys() & dir(m)}, write)
 
 
-def _keywords(module: str, getter: str, setter: str) -> _Setting:
-    return _Setting(module, lambda m: getattr(m, getter)(), lambda m, v: getattr(m, setter)(**v))
-
-
-def _read_filters(module: Any) -> list[tuple[Any, ...]]:
+def _read_filters(module: Any) -> _Values:
     """Categories go by name, so that a runner imports no library for their sake."""
-    return [(*f[:2], (f[2].__module__, f[2].__name__), *f[3:]) for f in module.filters]
+    return {"": [(*f[:2], (f[2].__module__, f[2].__name__), *f[3:]) for f in module.filters]}
 
 
-def _write_filters(module: Any, filters: list[tuple[Any, ...]]) -> None:
+def _write_filters(module: Any, _: str, filters: list[tuple[Any, ...]]) -> None:
     module.filters[:0] = [
         (action, message, category, *place)
         for action, message, (home, name), *place in filters
@@ -50,7 +84,7 @@ def _write_filters(module: Any, filters: list[tuple[Any, ...]]) -> None:
     ]
 
 
-def _read_options(pandas: Any) -> dict[str, object]:
+def _read_pandas(pandas: Any) -> _Values:
     options, groups = {}, [("", pandas.options)]
     with warnings.catch_warnings(action="ignore"):  # of those that are deprecated
         for prefix, group in groups:
@@ -62,21 +96,39 @@ def _read_options(pandas: Any) -> dict[str, object]:
     return options
 
 
-def _write_options(pandas: Any, options: dict[str, object]) -> None:
-    for name, own in _read_options(pandas).items():
-        if options.get(name, own) != own:
-            pandas.set_option(name, options[name])
-
-
-_SETTINGS = (
-    _value("sys", "getrecursionlimit", "setrecursionlimit"),
-    _value("sys", "get_int_max_str_digits", "set_int_max_str_digits"),
-    _value("csv", "field_size_limit", "field_size_limit"),
-    _value("decimal", "getcontext", "setcontext"),
-    _value("socket", "getdefaulttimeout", "setdefaulttimeout"),
-    _Setting("locale", lambda m: m.setlocale(m.LC_ALL), lambda m, v: m.setlocale(m.LC_ALL, v)),
-    _keywords("numpy", "geterr", "seterr"),
-    _keywords("sklearn", "get_config", "set_config"),
-    _Setting("pandas", _read_options, _write_options),
-    _Setting("warnings", _read_filters, _write_filters),
-)
+_LIBRARIES = {
+    "sys": _accessors(
+        getrecursionlimit="setrecursionlimit", get_int_max_str_digits="set_int_max_str_digits"
+    ),
+    "csv": _accessors(field_size_limit="field_size_limit"),
+    "decimal": _accessors(getcontext="setcontext"),
+    "socket": _accessors(getdefaulttimeout="setdefaulttimeout"),
+    "locale": _Library(
+        lambda m: {"": m.setlocale(m.LC_ALL)}, lambda m, _, v: m.setlocale(m.LC_ALL, v)
+    ),
+    "warnings": _Library(_read_filters, _write_filters),
+    "numpy": _accessors(geterr="seterr", get_printoptions="set_printoptions"),
+    "pandas": _Library(_read_pandas, lambda m, key, value: m.set_option(key, value)),
+    "sklearn": _accessors(get_config="set_config"),
+    "mpmath": _Library(
+        lambda m: {"prec": m.mp.prec}, lambda m, key, value: setattr(m.mp, key, value)
+    ),
+    "jax": _Library(
+        lambda m: dict(m.config.values), lambda m, key, value: m.config.update(key, value)
+    ),
+    # A backend that has yet to be chosen is a bare object, and looking it up would choose one.
+    "matplotlib": _Library(
+        lambda m: {
+            key: value for key, value in dict.items(m.rcParams) if type(value) is not object
+        },
+        lambda m, key, value: m.use(value) if key == "backend" else m.rcParams.update({key: value}),
+    ),
+    "torch": _accessors(
+        get_default_dtype="set_default_dtype",
+        get_default_device="set_default_device",
+        get_float32_matmul_precision="set_float32_matmul_precision",
+        get_deterministic_debug_mode="set_deterministic_debug_mode",
+        get_num_threads="set_num_threads",
+        is_grad_enabled="set_grad_enabled",
+    ),
+}

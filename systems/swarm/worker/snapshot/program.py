@@ -5,16 +5,19 @@ each global, and a pickle if it has one. The runner imports the module, and repl
 whose digest differs. If something can be neither sent nor made again, runners must be forks.
 
 In the user's own modules, that covers every global and class attribute. In the libraries that those
-import, it covers public globals that hold a plain value or a user's function.
+import, it covers the globals that a program can set, directly or through a function like `set_…`.
 """
 
 import atexit
 import dis
+import io
+import os
 import pickle
+import re
 import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from functools import reduce
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial, reduce
 from importlib import import_module
 from inspect import getattr_static
 from types import CodeType, FunctionType, ModuleType
@@ -24,6 +27,7 @@ from swarm._execution.handlers import Handler
 from swarm._util.own_code import PLAIN, is_users_module
 from swarm.task_board import TaskBoard
 from swarm.worker.log_records import LoggingCopy
+from swarm.worker.runner.forked import UNSAFE_IN_FORKS
 from swarm.worker.settings import NotTransferred
 from swarm.worker.snapshot import library_settings
 from swarm.worker.snapshot.digests import Digest, Place, is_of_an_app
@@ -31,6 +35,7 @@ from swarm.worker.snapshot.pickler import Pickler, import_obstacle, loads
 
 _ABSENT = object()
 _NOT_THE_USERS = {"swarm", *sys.stdlib_module_names}
+_SETTER = re.compile(r"(set|use|configure|enable|disable)(_|$)")
 _IMPORT = dis.opmap["IMPORT_NAME"]
 
 
@@ -55,28 +60,41 @@ def take(
     """
     if not sys.executable or hasattr(sys, "frozen"):
         raise pickle.PicklingError("this program has no Python interpreter to start")
-    capture = _Capture({each.package for each in handlers.values()} - _NOT_THE_USERS)
-    # The names come last, by when pickling the handlers has collected them.
-    contents = (board, handlers, loggers), library_settings.read(), capture.pickler.defined_in_main
-    data, modules = capture.pickler.dumps(contents), capture.modules()
+    packages = {each.package for each in handlers.values()} - _NOT_THE_USERS
+
+    def pickled(clients: dict[int, str]) -> tuple[bytes, dict[str, Module]]:
+        capture, settings = _Capture(packages, clients), library_settings.read()
+        # The names come last, by when pickling the handlers has collected them.
+        contents = (board, handlers, loggers), settings, capture.pickler.defined_in_main
+        return capture.pickler.dumps(contents), capture.modules()
+
+    try:
+        data, modules = pickled({})
+    except Exception:
+        if UNSAFE_IN_FORKS.isdisjoint(sys.modules):
+            raise
+        script = vars(sys.modules["__main__"]).items()
+        clients = {id(each): name for name, each in reversed(script) if _has_identity(each)}
+        return pickle.dumps((*pickled(clients), is_lenient)), True
     is_unsure = any(is_users_module(name) and each.globals for name, each in modules.items())
-    return pickle.dumps((modules, is_lenient, data)), is_unsure
+    return pickle.dumps((data, modules, is_lenient)), is_unsure
 
 
 @contextmanager
 def restoring(snapshot: bytes) -> Iterator[tuple[TaskBoard, dict[str, Handler], LoggingCopy]]:
     """In a runner. Modules that the block imports get their state too. Raises NotTransferred."""
-    modules, is_lenient, data = pickle.loads(snapshot)
+    data, modules, is_lenient = pickle.loads(snapshot)
     restoration = _Restoration(modules, is_lenient)
-    with _without_exit_hooks_of(modules):
+    with _exit_hooks_on_changes(modules):
         with _transferring():
-            taken, settings, defined_in_main = restoration.loads(data)
+            taken, pickles, defined_in_main = restoration.loads(data)
             # So that a handler can itself pickle them, as when it saves a model.
             vars(sys.modules["__main__"]).update(defined_in_main)
+            settings = library_settings.Settings(pickles)
         yield taken
         with _transferring():
             restoration.restore_imported()
-            library_settings.write(settings)
+            settings.write_again()
 
 
 @contextmanager
@@ -88,28 +106,53 @@ def _transferring() -> Iterator[None]:
 
 
 @contextmanager
-def _without_exit_hooks_of(modules: Iterable[str]) -> Iterator[None]:
-    """The program has imported these too, and runs its own modules' hooks when it exits."""
-    register, skipped = atexit.register, set(modules)
+def _exit_hooks_on_changes(modules: Iterable[str]) -> Iterator[None]:
+    """The program has imported these too, and runs their hooks when it exits.
 
-    def register_unless_skipped(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    So a runner runs one only if its tasks have changed what that hook reads, such as a buffer.
+    """
+    register, shared = atexit.register, set(modules)
+    states: dict[Callable[[], object], bytes | None] = {}
+
+    def run_if_changed(hook: Callable[[], object]) -> None:
+        if _state_read_by(hook) != states[hook]:
+            hook()
+
+    def register_conditionally(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         caller = sys._getframe(1).f_globals.get("__name__", "")
-        if not (caller in skipped and is_users_module(caller)):
+        if caller in shared and is_users_module(caller):
+            states[hook := partial(function, *args, **kwargs)] = None
+            register(run_if_changed, hook)
+        else:
             register(function, *args, **kwargs)
         return function
 
-    atexit.register = register_unless_skipped
+    atexit.register = register_conditionally
     try:
         yield
     finally:
         atexit.register = register
-        skipped.clear()  # for those who imported the function by name
+        shared.clear()  # for those who imported the function by name
+        states.update({hook: _state_read_by(hook) for hook in states})
+
+
+def _state_read_by(hook: Any) -> bytes | None:
+    """A digest of its arguments, and of the globals that it and its helpers name."""
+    read = {id(hook): hook}
+    functions = [getattr(hook.func, "__func__", hook.func)]
+    for function in functions:
+        if type(function) is FunctionType and is_users_module(function.__module__):
+            for name in function.__code__.co_names:
+                if id(value := function.__globals__.get(name)) not in read:
+                    read[id(value)] = value
+                    functions.append(value)
+    return Digest(list(read.values())).value
 
 
 class _Capture:
     """In the program: pickles the handlers, and then takes the modules that they may use."""
 
-    def __init__(self, packages: set[str]) -> None:
+    def __init__(self, packages: set[str], clients: dict[int, str]) -> None:
         """`packages` count as the user's own even if they are installed."""
         names = [n for n in list(sys.modules) if is_users_module(n) or _package(n) in packages]
         self._own = {name: dict(_globals(name)) for name in names if not import_obstacle(name)}
@@ -118,7 +161,7 @@ class _Capture:
             for name, value in scope.items():
                 if _has_identity(value):
                     self._places.setdefault(id(value), (module, name))
-        self.pickler = Pickler(self._places)
+        self.pickler = Pickler(self._places, clients)
 
     def modules(self) -> dict[str, Module]:
         """Call it after pickling the handlers. What their own code imports is under `__main__`."""
@@ -141,13 +184,39 @@ class _Capture:
         return taken
 
     def _module(self, module: str) -> Module:
-        scope = self._own[module] if module in self._own else _options(module)
+        scope = self._own[module] if module in self._own else dict(self._options(module))
         taken = {name: self._global((module, name), value) for name, value in scope.items()}
         return Module(taken, self._imports())
 
+    def _options(self, library: str) -> Iterator[tuple[str, Any]]:
+        """Its globals that a program may have set, as in `openai.api_key = ...`."""
+        if _package(library) in ("sys", "builtins", "swarm") or not _is_module(
+            sys.modules[library]
+        ):
+            return
+        scope = dict(vars(sys.modules[library]))
+        settable = {name for name in scope if not name.startswith("_")}
+        is_installed = _package(library) not in sys.stdlib_module_names
+        for name, setter in scope.items():
+            if is_installed and type(setter) is FunctionType and _SETTER.match(name):
+                self.pickler.modules.add(home := setter.__globals__.get("__name__", ""))
+                settable.update(setter.__code__.co_names if home == library else ())
+        for name in sorted(
+            each for each in settable if each in scope and not each.startswith("__")
+        ):
+            kind = type(value := scope[name])
+            if kind in PLAIN or (kind is FunctionType and is_users_module(value.__module__)):
+                yield name, value
+            elif is_installed and not callable(value):
+                if kind is dict and _are_plain(value):
+                    yield name, value
+                with suppress(AttributeError):
+                    if _are_plain(attributes := object.__getattribute__(value, "__dict__")):
+                        yield from ((f"{name}.{key}", each) for key, each in attributes.items())
+
     def _global(self, place: Place, value: Any) -> Global:
         digest = Digest(value, self._places, place)
-        if digest.is_rewritten_file:
+        if any(map(_is_rewritten_file, digest.unpicklable)):
             raise pickle.PicklingError(f"importing {place[0]} again could empty its {place[1]}")
         try:
             pickled = None if is_of_an_app(value) else self.pickler.dumps(value, place)
@@ -211,7 +280,9 @@ class _Restoration:
         # Whatever already refers to the imported object would not see its replacement.
         can_replace = theirs.pickled and place not in self._referenced and not _is_shared(value)
         copy = self.loads(theirs.pickled) if theirs.pickled and can_replace else value
-        if copy is not value:
+        if type(value) is type(copy) is dict and not is_users_module(place[0]):
+            value.update(copy)  # in place, since the library's other modules may have it too
+        elif copy is not value:
             if self._places.get(id(value)) == place:
                 del self._places[id(value)]
             setattr(owner, name, copy)
@@ -246,19 +317,16 @@ def _attributes(kind: type) -> Iterator[tuple[str, Any]]:
             yield name, value
 
 
-def _options(library: str) -> dict[str, Any]:
-    """Its globals that a program may have set, as in `openai.api_key = ...`."""
-    if _package(library) in ("sys", "builtins", "swarm") or not _is_module(sys.modules[library]):
-        return {}
-    return {
-        name: value
-        for name, value in list(vars(sys.modules[library]).items())
-        if not name.startswith("_")
-        and (
-            type(value) in PLAIN
-            or (type(value) is FunctionType and is_users_module(value.__module__))
-        )
-    }
+def _are_plain(values: dict[Any, Any]) -> bool:
+    return PLAIN.issuperset(map(type, values.values()))
+
+
+def _is_rewritten_file(file: Any) -> bool:
+    """Whether it is a file that opening it again would empty."""
+    if type(file) not in (io.BufferedWriter, io.BufferedRandom) or file.closed:
+        return False
+    is_named = type(file.raw) is io.FileIO and file.name not in (os.devnull, file.fileno())
+    return is_named and file.fileno() > 2 and "a" not in file.mode
 
 
 def _import_words(code: CodeType) -> Iterator[str]:
