@@ -35,9 +35,20 @@ def test_other_variables_are_left_alone(monkeypatch, name):
     assert mask("ordinary") == "ordinary"
 
 
-def test_a_short_value_is_left_alone(monkeypatch):
-    monkeypatch.setenv("USE_TOKEN", "false")
-    assert mask("false") == "false"
+@pytest.mark.parametrize("value", ["false", "True", "1", "yes"])
+def test_a_switch_is_left_alone(monkeypatch, value):
+    monkeypatch.setenv("USE_TOKEN", value)
+    assert mask(value) == value
+
+
+def test_a_short_value_is_masked_as_a_word_wherever_chunks_end(monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "root")
+    data = b"root roots chroot ada:root@db root"
+    for first in range(len(data)):
+        for second in range(first, len(data)):
+            masker, chunks = Masker(), (data[:first], data[first:second], data[second:])
+            masked = b"".join(map(masker.feed, chunks)) + masker.flush()
+            assert masked == b"*** roots chroot ada:***@db ***"
 
 
 def test_a_secret_is_masked_however_it_is_printed(monkeypatch):

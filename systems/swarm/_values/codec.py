@@ -16,6 +16,7 @@ from pydantic import ConfigDict, PydanticUserError, RootModel, TypeAdapter, Vali
 from pydantic_core import PydanticSerializationError, from_json, to_json, to_jsonable_python
 
 from swarm._storage import side_files
+from swarm._util.secrets import refuse_secrets
 from swarm._util.validation import describe
 from swarm._values import arrays, structure
 from swarm._values.structure import FILE, SCALARS, TAG, Future, Needs, Refused, difference, needs
@@ -85,6 +86,8 @@ class Codec:
             if kind is str
             else kind is not float or isfinite(value)
         ):
+            if kind is str and futures is None:
+                refuse_secrets(value, self._what)
             return value
         try:
             needed = needs(value)
@@ -92,6 +95,8 @@ class Codec:
             data, size = plain or self._encode_tagged(value, needed, at, futures)
         except Exception as error:
             self._refuse(error)
+        if futures is None:  # a result
+            refuse_secrets(data, self._what)
         return data if size < _SMALL_BYTES else side_files.fit(store_of(at.board), data)
 
     def decode(self, data: Any, at: HasBoard) -> Any:

@@ -292,6 +292,8 @@ class App:
                 for each in functions:
                     each._constants = Constants(each._function)
                 yield
+                for constants in filter(None, (each._constants for each in functions)):
+                    constants.check_last()
             finally:
                 for each in functions:
                     each._constants = None
