@@ -6,8 +6,8 @@ import os
 import re
 import string
 import sys
-from collections.abc import Sequence
-from itertools import chain, product
+from collections.abc import Iterator, Sequence
+from itertools import chain, pairwise, product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,12 +27,6 @@ class Inputs(NamedTuple):
     width: int  # the most values that a row can have
 
 
-class _Source(NamedTuple):
-    items: list[str]
-    is_linked: bool  # taken in step with the source before it
-    is_file: bool
-
-
 def separate(words: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
     """The command, and the words from the first `:::` or `::::` on."""
     at = next((at for at, word in enumerate(words) if word in SEPARATORS), len(words))
@@ -41,7 +35,6 @@ def separate(words: Sequence[str]) -> tuple[Sequence[str], Sequence[str]]:
 
 def read(
     words: Sequence[str],
-    *,
     path: str | None = None,
     null: bool = False,
     colsep: str | None = None,
@@ -59,19 +52,13 @@ def read(
         words = ["::::", "-" if path is None else path, *words]
     names: list[str] = []
     factors: list[list[Row]] = []
-    for group in _linked(_sources(words, null)):
-        steps = list(zip(*(source.items for source in group), strict=False))
-        # Blank lines go only after linking, so that each keeps the later ones in step.
-        if all(source.is_file for source in group):
-            steps = [step for step in steps if any(item if null else item.strip() for item in step)]
+    for steps in _linked(words, null):
         rows = [tuple(chain.from_iterable(map(columns, step))) for step in steps]
         if header and rows:
             names += rows.pop(0)
         factors.append(rows)
     if (count := math.prod(map(len, factors))) > MAX_ROWS:
-        raise InvalidInput(
-            f"that makes {count:,} inputs, and the limit is {MAX_ROWS:,}; split them"
-        )
+        raise InvalidInput(f"that makes {count:,} inputs; split them, as the limit is {MAX_ROWS:,}")
     rows = [sum(parts, ()) for parts in product(*factors)]
     width = max(len(names), *map(len, rows), 0)
     if max_args is not None:
@@ -81,29 +68,24 @@ def read(
     return Inputs(rows, names if header else None, width)
 
 
-def _sources(words: Sequence[str], null: bool) -> list[_Source]:
-    sources: list[_Source] = []
+def _linked(words: Sequence[str], null: bool) -> Iterator[list[Row]]:
+    """For each group of sources that `+` links, their items in step."""
+    groups: list[list[tuple[list[str], bool]]] = []  # each source's items, and whether it is a file
     starts = [at for at, word in enumerate(words) if word in SEPARATORS]
-    for start, end in zip(starts, [*starts[1:], len(words)], strict=True):
+    for start, end in pairwise([*starts, len(words)]):
         separator, *given = words[start:end]
-        is_linked = separator.endswith("+")
-        if not separator.startswith("::::"):
-            sources.append(_Source(given, is_linked, is_file=False))
-        elif given:
-            sources += [_Source(_items(path, null), is_linked, is_file=True) for path in given]
-        else:
+        if (is_file := separator.startswith("::::")) and not given:
             raise InvalidInput(f"{separator} needs the name of a file, or - for stdin")
-    return sources
-
-
-def _linked(sources: list[_Source]) -> list[list[_Source]]:
-    groups: list[list[_Source]] = []
-    for source in sources:
-        if source.is_linked and groups:
-            groups[-1].append(source)
-        else:
-            groups.append([source])
-    return groups
+        for items in [_items(path, null) for path in given] if is_file else [given]:
+            if not (groups and separator.endswith("+")):
+                groups.append([])
+            groups[-1].append((items, is_file))
+    for group in groups:
+        steps = list(zip(*(items for items, _ in group), strict=False))
+        # Blank lines go only after linking, so that each keeps the later ones in step.
+        if all(is_file for _, is_file in group):
+            steps = [step for step in steps if any(item if null else item.strip() for item in step)]
+        yield steps
 
 
 def _items(path: str, null: bool) -> list[str]:

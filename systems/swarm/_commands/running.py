@@ -7,20 +7,16 @@ import signal
 import sys
 import time
 from collections import Counter
-from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, field
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from swarm._commands.inputs import Row
-from swarm._commands.job import PostedMap
-from swarm._commands.printing import Printer, Screen
+from swarm._commands.job import CommandMap
+from swarm._commands.printing import Printer, Printing, Screen
 from swarm.app.errors import TaskStuck
 from swarm.app.waiting import STEP_SECONDS, Wait
 from swarm.errors import InvalidInput, SwarmError
 from swarm.task import TaskStatus
-from swarm.task_board import store_of
 from swarm.worker import Worker
 from swarm.worker.background import BackgroundWorker
 from swarm.worker.programs.relay import Relay
@@ -56,25 +52,7 @@ class Halt(NamedTuple):
         return cls(_HALT_COUNTS[what], max(after, 1), when == "now")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    processes: int
-    agent_id: str | None
-    halt: Halt
-    prints: bool
-    keep_order: bool
-    line_buffer: bool
-    tags: Sequence[Row] | None
-
-
-@dataclass
-class Outcome:
-    ended: dict[str, TaskStatus] = field(default_factory=dict)
-    has_halted: bool = False
-    inexact: dict[str, list[str]] = field(default_factory=dict)  # as `Printer` gives it
-
-
-def run(posted: PostedMap, options: Options) -> Outcome:
+def run(posted: CommandMap, processes: int, halt: Halt, printing: Printing) -> "Run":
     """Run the map's tasks until each has ended or is stuck, and print their output."""
     with ExitStack() as stack:
         before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
@@ -83,92 +61,77 @@ def run(posted: PostedMap, options: Options) -> Outcome:
         stack.callback(log.setLevel, log.level)
         log.setLevel(logging.ERROR)  # failures are grouped at the end
         folder = stack.enter_context(TemporaryDirectory(prefix="swarm-map-"))
-        is_live = options.line_buffer and options.prints
-        relay = Relay(folder, is_live, options.halt.on, options.halt.after)
-        outcome = _Run(posted, options, relay, stack.enter_context(closing(Screen()))).to_end()
-    if posted.unnamed:
-        posted.unnamed.has_stopped_early = outcome.has_halted
-    return outcome
-
-
-class _Run:
-    def __init__(self, posted: PostedMap, options: Options, relay: Relay, screen: Screen) -> None:
-        board, (own_ids, label) = posted.board, posted.own_tasks()
-        self._options, self._relay, self._screen = options, relay, screen
-        self._worker = Worker(
-            board,
-            agent_id=options.agent_id,
+        relay = Relay(folder, printing.line_buffer and printing.is_on, halt.on, halt.after)
+        own_ids, label = posted.own_tasks()
+        worker = Worker(
+            posted.board,
+            agent_id=posted.fields.get("assignee"),
             run_commands=True,
             labels=label,
-            processes=max(min(options.processes, len(own_ids)), 1),
+            processes=max(min(processes, len(own_ids)), 1),
             start_method="fork",
             _relay=relay,
         )
-        tags, ours = options.tags, set(own_ids)
-        if tags:
-            pairs = zip(posted.mapped.task_ids, tags, strict=True)
-            tags = [row for task_id, row in pairs if task_id in ours]
-        self._printer = Printer(
-            store_of(board), screen, relay, self._worker.agent_id, own_ids, tags, options.keep_order
-        )
-        self._background: BackgroundWorker | None = None
-        self._wait = Wait(board, own_ids, None, self._check_worker)
-        self._outcome = Outcome(inexact=self._printer.inexact)
-        self._counts, self._total = Counter[TaskStatus](), len(self._wait.unfinished)
-
-    def to_end(self) -> Outcome:
+        screen = stack.enter_context(closing(Screen()))
+        printer = Printer(posted, own_ids, worker.agent_id, screen, relay, printing)
+        this = Run(posted, own_ids, halt, printer)
         with suppress(TaskStuck):
-            while self._step(0):
-                pass
-            self._relay.count(self._halt_count())
-            if self._goes_on():
-                self._work(reused=len(self._outcome.ended))
-                while self._step(0):
-                    pass
-        self._printer.finish()
-        self._outcome.has_halted = self._has_halted()
-        return self._outcome
+            this.to_end(worker, relay)
+        printer.finish()
+    if posted.unnamed:
+        posted.unnamed.has_stopped_early = this.has_halted()
+    return this
 
-    def _work(self, reused: int) -> None:
-        seconds = _LIVE_SECONDS if self._relay.is_live else STEP_SECONDS
+
+class Run:
+    def __init__(self, posted: CommandMap, task_ids: list[str], halt: Halt, printer: Printer):
+        self.ended: dict[str, TaskStatus] = {}
+        self.printer, self._halt, self._counts = printer, halt, Counter[TaskStatus]()
+        self._background: BackgroundWorker | None = None
+        self._wait = Wait(posted.board, task_ids, None, self._check_worker)
+
+    def to_end(self, worker: Worker, relay: Relay) -> None:
+        self._take_ended()
+        relay.count(sum(self._counts[status] for status in self._halt.on))
+        if not self._goes_on():
+            return
+        reused, total = len(self.ended), len(self.ended) + len(self._wait.unfinished)
+        seconds = _LIVE_SECONDS if relay.is_live else STEP_SECONDS
         try:
-            with BackgroundWorker(self._worker) as self._background:
+            with BackgroundWorker(worker) as self._background:
                 kills = True  # also on Ctrl-C, and when our reader has gone
                 try:
                     while self._goes_on():
                         if self._step(seconds) > 1 and len(self._wait.unfinished) > _MANY:
                             time.sleep(_LIVE_SECONDS)  # one look at many endings costs less
-                        ended, failed = self._outcome.ended, self._counts[TaskStatus.FAILED]
-                        if self._options.prints:
-                            self._screen.draw_bar(len(ended), self._total, failed, reused)
-                    kills = self._options.halt.is_now
+                        failed = self._counts[TaskStatus.FAILED]
+                        self.printer.draw_bar(len(self.ended), total, failed, reused)
+                    kills = self._halt.is_now
                 finally:
                     self._background.stop(now=kills)
         except SwarmError:
-            if not self._relay.has_halted:  # that is how a runner stops the worker
+            if not relay.has_halted:  # that is how a runner stops the worker
                 raise
-        finally:
-            self._background = None
+        self._background = None
+        self._take_ended()
+
+    def has_halted(self) -> bool:
+        return sum(self._counts[status] for status in self._halt.on) >= self._halt.after
+
+    def _take_ended(self) -> None:
+        while self._step(0):
+            pass
 
     def _step(self, seconds: float) -> int:
         """Wait a little, print what is new, and return how many tasks have ended."""
-        ended = self._wait.step(seconds)
-        self._outcome.ended.update(ended)
-        self._counts.update(status for _, status in ended)
-        if self._options.prints:
-            self._printer.ended(task_id for task_id, _ in ended)
-        if self._relay.is_live:
-            self._printer.print_live()
+        ended = dict(self._wait.step(seconds))
+        self.ended |= ended
+        self._counts.update(ended.values())
+        self.printer.print_new(ended)
         return len(ended)
 
     def _goes_on(self) -> bool:
-        return bool(self._wait.unfinished) and not self._has_halted()
-
-    def _has_halted(self) -> bool:
-        return self._halt_count() >= self._options.halt.after
-
-    def _halt_count(self) -> int:
-        return sum(self._counts[status] for status in self._options.halt.on)
+        return bool(self._wait.unfinished) and not self.has_halted()
 
     def _check_worker(self) -> bool:
         if self._background:

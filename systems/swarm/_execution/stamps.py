@@ -1,49 +1,37 @@
-"""The files that a task's arguments name, as they were when it ran. docs/format.md has the form.
+"""The files that a task used, as they were when it ran. docs/format.md has the form.
 
-A file that changes while a task that names it runs was written by that task, with two exceptions:
-a command's own script, and a file that a function opened only to read. Those were edited. An
-input that the task rewrote or removed is stamped as the task left it.
+A file that changes while the task runs was written by it, unless something shows that it was
+edited. Where nothing shows either, the stamp says so, and the job's other tasks decide.
 """
 
 import os
 import re
-import sys
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from functools import cache, lru_cache
-from itertools import count
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from shutil import which
 from typing import Any
 
+import psutil
+
 from swarm._execution.context import Invocation
-from swarm._execution.file_states import (
-    TICK_NS,
-    WAL,
-    Folder,
-    OwnPath,
-    Status,
-    existing,
-    has_changed,
-    likely,
-    path_of,
-    state_of,
-)
+from swarm._execution.file_states import Status, likely, path_of, state_of, status_of
+from swarm._operations import jobs
 from swarm._rules import chunks
 from swarm._rules.commands import from_stored, to_stored
+from swarm.errors import SwarmError
 from swarm.task import Task
+from swarm.task_board import store_of
 
 _MAX_PATH = 4096
 _NUMBERS = frozenset({int, float, bool, type(None)})
-_WRITTEN_REMEMBERED = 1000
+_LOOK_SECONDS = 0.05
+_MAX_REHASHED_BYTES = 2**16  # of a file that changed. Hashing a growing log takes quadratic time
+_REDIRECTED = re.compile(r""">\s*['"]?([^\s'";|&>]+)""")
 _INTERPRETER = re.compile(
     r"(python|pypy|node|ruby|perl|php|lua)[\d.]*|(ba|da|k|z)?sh|Rscript|julia"
 )
-_WRITING = os.O_WRONLY | os.O_RDWR
-_PATH_EVENTS = frozenset({"open", "os.rename", "os.remove", "os.truncate", "sqlite3.connect"})
-_PROGRAM_EVENTS = frozenset({"subprocess.Popen", "os.system", "os.posix_spawn", "os.fork"})
-_attempts = count(1)
-_watches: set["Watch"] = set()
-# By job and path, the calls that wrote it. A growing log is then not hashed for each other call.
-_written: dict[tuple[str | None, str], list[Any]] = {}
 
 
 def names_in(data: Any) -> set[str]:
@@ -51,12 +39,10 @@ def names_in(data: Any) -> set[str]:
     found, stack = set[str](), [data]
     while stack:
         item = stack.pop()
-        if type(item) is str:
-            if len(item) < _MAX_PATH:
-                found.add(item)
+        if type(item) is str and len(item) < _MAX_PATH:
+            found.add(item)
         elif type(item) is dict:
-            stack += item
-            stack += item.values()
+            stack += [*item, *item.values()]
         elif type(item) is list:
             stack += item
     return found
@@ -75,179 +61,153 @@ def names_of(task: Task) -> set[str]:
         return set[str]().union(*map(names_in_call, filter(None, calls)))
     argv = from_stored(task.argv)
     words = [*argv, *(part.strip("'\";<>") for word in argv for part in word.split())]
-    return names_in([*words, *(word.partition("=")[2] for word in words), *_scripts(task)])
+    return names_in([*words, *(word.partition("=")[2] for word in words), _script(argv)])
 
 
-def states_of(task: Task) -> dict[str, str] | None:
-    """By name, the files in its stamp. None if no worker wrote that."""
-    states = (task.stamp or {}).get("files")
-    return states and dict(zip(from_stored(list(states)), states.values(), strict=True))
+def files_in(stamp: dict[str, Any] | None, member: str) -> dict[str, str]:
+    """A member of a stamp that has files by name, with the names as the system has them."""
+    stored = stamp and stamp.get(member)
+    return dict(zip(from_stored(list(stored)), stored.values(), strict=True)) if stored else {}
 
 
-def made_by(task: Task) -> dict[str, str]:
-    """By name, the files that it wrote and that its result names."""
-    states = (task.stamp or {}).get("made") or {}
-    return states and dict(zip(from_stored(list(states)), states.values(), strict=True))
-
-
-def written_by(task: Task) -> set[str]:
-    wrote = (task.stamp or {}).get("wrote")
-    return set(from_stored(wrote)) if wrote else set()
-
-
-def outputs_of(task: Task) -> set[str]:
-    """The files that it wrote, less those that were inputs too."""
-    written = written_by(task)
-    return written and written.difference(states_of(task) or ())
-
-
-def made(result: Any, since: float) -> dict[str, Any]:
-    """The stamp's entries for the new files and the folders that a function's result names."""
-    names = [] if type(result) in _NUMBERS else likely(names_in(result), None)
-    present = [name for name in names if os.path.isfile(path_of(name, None))]
-    files = {
-        to_stored(name): state_of(path_of(name, None), status)
-        for name, status in existing(present, None).items()
-        if status.st_mtime > since - TICK_NS / 1e9
-    }
-    has_folder = any(os.path.isdir(path_of(name, None)) for name in names)
-    return ({"made": files} if files else {}) | ({"folder": True} if has_folder else {})
+def outputs_of(task: Task) -> dict[str, str]:
+    """The part of a stamp's `wrote` that was not read too."""
+    return {name: how for name, how in files_in(task.stamp, "wrote").items() if how == "output"}
 
 
 class Watch:
-    """The files that one attempt names, from its start to `end`. A chunk gives its `calls`."""
+    """The files of one attempt. Subclasses note which of them it was seen to read or to write."""
 
-    def __init__(
-        self,
-        task: Task,
-        names: Collection[str],
-        folder: str | None = None,
-        calls: list[Any] | None = None,
-    ) -> None:
-        self._task, self._number = task, next(_attempts)
-        self._calls = calls or [task.argv or task.payload]
-        self._folder = folder or (os.getcwd() if names else "")
-        self._wrote = outputs_of(task).union(filter(self._is_shared, names if _written else ()))
-        self._names = [name for name in names if name not in self._wrote]
-        self._before = existing(self._names, self._folder, self._number)
-        self._read: dict[str, int] = {}  # with the time that each file had then
-        self._touched, self._ran_program = set[str](), False
-        self._states = {
-            name: state_of(path_of(name, self._folder), status)
-            for name, status in self._before.items()
-            if name not in self._wrote
-        }
-        if self._states and not task.argv:
-            _listen()
-            _watches.add(self)
+    _left_alone: Collection[str] | None = None  # by the last attempt in this process
 
-    def is_as(self, states: dict[str, str]) -> bool:
-        """Whether the files are as an earlier stamp has them."""
-        names = (self._before.keys() | states.keys()) - self._wrote
-        doubted = (name for name in names if states.get(name) != self._states.get(name))
-        return not any(has_changed(path_of(n, self._folder), states.get(n)) for n in doubted)
+    def __init__(self, invocation: Invocation, folder: str | None) -> None:
+        self._invocation, self._folder, self._began = invocation, folder or os.getcwd(), time.time()
+        self._outputs = outputs_of(invocation.task)  # known from an earlier run
+        self._found: dict[str, Status | None] = {}  # by name; the rest have paths
+        self._read: dict[str, Status | None] = {}  # as each was then
+        self._paths, self._written, self._shared = set[str](), set[str](), set[str]()
 
-    def end(self) -> dict[str, Any]:
-        """The stamp's entries for files."""
-        _watches.discard(self)
-        before, after = self._before, existing(self._names, self._folder, self._number)
-        for name in before.keys() | after.keys():
-            path = path_of(name, self._folder)
-            is_same = _times(before.get(name)) == _times(after.get(name))
-            if not (is_same or self._was_edited(name, path)):
-                self._wrote.add(name)
-                _written[self._task.parent_id, path] = self._calls
-                is_overwritten = _within(path, self._touched) and not _within(path, self._read)
-                if self._states.pop(name, None) and not is_overwritten:  # it was an input too
-                    self._states[name] = state_of(path, after[name]) if name in after else ""
-        for name in [each for each in self._wrote if each.endswith(WAL)]:  # the rows move later
-            self._wrote.add(database := name.removesuffix(WAL))
-            self._states = {k: v for k, v in self._states.items() if k not in (name, database)}
-        if len(_written) > _WRITTEN_REMEMBERED:
-            _written.clear()
-        states = {to_stored(n): state for n, state in self._states.items()}
-        wrote = {"wrote": sorted(map(to_stored, self._wrote))} if self._wrote else {}
-        return {"files": states} | wrote
+    def add(self, names: Collection[str]) -> None:
+        for name in likely(names, self._folder):
+            if name not in self._found and name not in self._outputs:
+                self._paths.add(path := self._path(name))
+                status = self._found[name] = status_of(path, self._began)
+                if status and (Watch._left_alone is None or name in Watch._left_alone):
+                    self._shared.add(path)
 
-    def _is_shared(self, name: str) -> bool:
-        """Whether another of the job's calls has written it."""
-        writers = _written.get((self._task.parent_id, path_of(name, self._folder)))
-        return writers is not None and not any(call in writers for call in self._calls)
+    def files(self) -> dict[str, Any]:
+        """The stamp's members for the files so far. Any thread may ask."""
+        files, wrote = dict[str, str](), dict(self._outputs)
+        for name, before in list(self._found.items()):
+            now = status_of(path := self._path(name), self._began)
+            if _is_same(before, now):
+                if now:
+                    files[name] = state_of(path, now)
+            elif before and self._was_edited(path):
+                files[name] = state_of(path, before, is_hashed=False)
+            elif not before or (within(path, self._written) and not within(path, self._read)):
+                wrote[name] = "output"
+            else:  # it may have been an input too
+                wrote[name] = "input" if within(path, self._written) else "unsure"
+                is_small = bool(now and now.size <= _MAX_REHASHED_BYTES)
+                files[name] = state_of(path, now, is_hashed=is_small) if now else ""
+        Watch._left_alone = files.keys() - wrote.keys()
+        return {"files": stored(files)} | ({"wrote": stored(wrote)} if wrote else {})
 
-    def _was_edited(self, name: str, path: str) -> bool:
-        if self._task.argv:
-            return name in self._before and name in _scripts(self._task)
-        if self._ran_program or _within(path, self._touched):
-            return False
-        if isinstance(self._before.get(name), Folder):  # a compiled library may have added files
-            return any(_modified(each) != self._read[each] for each in _within(path, self._read))
-        return os.path.abspath(path) in self._read
+    def _note_write(self, path: str) -> None:
+        """A killed attempt leaves no stamp, so the job hears at once of a file that others use."""
+        self._written.add(path)
+        if path in self._shared and (job := self._invocation.task.parent_id):
+            self._shared.discard(path)
+            with suppress(SwarmError):
+                store = store_of(self._invocation.board)
+                store.write(lambda txn: jobs.note_written(txn, job, to_stored(path)))
+
+    def _was_edited(self, path: str) -> bool:
+        raise NotImplementedError
+
+    def _path(self, name: str) -> str:
+        return path_of(name, self._folder)
+
+
+class _CommandWatch(Watch):
+    def __init__(self, invocation: Invocation, folder: str | None) -> None:
+        super().__init__(invocation, folder)
+        self.add(names_of(task := invocation.task))
+        self._edited = {self._path(_script(argv := from_stored(task.argv or ())))}
+        self._looked_at, self._printed = self._began, 0
+        for path in map(self._path, _REDIRECTED.findall(" ".join(argv))):
+            self._read[path] = None
+            self._note_write(path)
+
+    def look(self, output: bytes) -> None:
+        """Call it often while the command runs, with its new output, to see who changes a file."""
+        self._printed += len(output)
+        if time.time() < self._looked_at + _LOOK_SECONDS:
+            return
+        self._looked_at = time.time()
+        for name, before in self._found.items():
+            is_due = before and not before.is_folder and self._path(name) not in self._read
+            if (
+                is_due
+                and (now := status_of(path := self._path(name)))
+                and not _is_same(before, now)
+            ):
+                self._read[path] = now
+                with suppress(psutil.Error, AttributeError):  # only Linux tells all this
+                    self._find_writer(path, now)
+
+    def _find_writer(self, path: str, now: Status) -> None:
+        """It was someone else if the command has written too little to have made the file."""
+        programs, real = psutil.Process().children(recursive=True), os.path.realpath(path)
+        modes = {file.mode for each in programs for file in each.open_files() if file.path == real}
+        written = sum(each.io_counters().write_chars for each in programs) - self._printed
+        if modes - {"r"}:
+            self._note_write(path)
+        elif programs and now.modified > self._began and written < (now.size if modes else 1):
+            self._edited.update([path] if now.size else ())
+
+    def _was_edited(self, path: str) -> bool:
+        return path in self._edited
 
 
 @contextmanager
-def stamping(invocation: Invocation, folder: str | None) -> Iterator[None]:
-    """Stamp the outcome of a command, if its task is one of a named map."""
-    task = invocation.task
-    watch = None if task.stamp is None else Watch(task, names_of(task), folder)
+def stamping(invocation: Invocation, folder: str | None) -> Iterator[Callable[[bytes], object]]:
+    """Stamp the outcome of a command, if its task is one of a map. Yields its watch's `look`."""
+    watch = None if invocation.task.stamp is None else _CommandWatch(invocation, folder)
     try:
-        yield
+        yield watch.look if watch else len
     finally:
-        invocation.stamp = watch.end() if watch else None
+        invocation.stamp = watch.files() if watch else None
 
 
-def _scripts(task: Task) -> list[str]:
-    """The words of a command that are its code: the program, and what an interpreter is given."""
-    program, *rest = from_stored(task.argv or [""])
+def stored(files: dict[str, str]) -> dict[str, str]:
+    return {to_stored(name): value for name, value in files.items()}
+
+
+def within(path: str, paths: Collection[str]) -> list[str]:
+    """Those of the paths that are this one, or else are inside it."""
+    if path in paths or os.path.isfile(path):
+        return [path] if path in paths else []
+    return [each for each in list(paths) if each.startswith(path + os.sep)]
+
+
+def _is_same(before: Status | None, now: Status | None) -> bool:
+    return (before and before[:3]) == (now and now[:3])
+
+
+def _script(argv: list[str]) -> str:
+    """The word of a command that is its code: the program, or what an interpreter is given."""
+    program, *rest = argv
     if _INTERPRETER.fullmatch(os.path.basename(program)):
-        return [word for word in rest if not word.startswith("-")][:1]
-    return [program if os.sep in program else _script_on_path(program)]
+        return next((word for word in rest if not word.startswith("-")), "")
+    return program if os.sep in program else _script_on_path(program)
 
 
 @lru_cache(maxsize=64)
 def _script_on_path(program: str) -> str:
     """Where a program is, if it is a script. A compiled one is like a library, and is left out."""
-    from shutil import which
-
-    try:
-        with open(path := which(program) or "", "rb") as file:
-            return path if file.read(2) == b"#!" else ""
-    except OSError:
-        return ""
-
-
-def _within(path: str, paths: Collection[str]) -> list[str]:
-    """Those of the absolute paths that are this one, or inside it."""
-    start = os.path.abspath(path) + os.sep
-    return [each for each in list(paths) if (each + os.sep).startswith(start)]
-
-
-def _modified(path: str) -> int:
-    try:
-        return os.stat(path).st_mtime_ns
-    except (OSError, ValueError):
-        return 0
-
-
-def _times(status: Status | None) -> tuple[int, int, int] | None:
-    return (status.st_size, status.st_mtime_ns, status.st_ino) if status else None
-
-
-@cache
-def _listen() -> None:
-    sys.addaudithook(_notice)
-
-
-def _notice(event: str, args: tuple[Any, ...]) -> None:
-    """Note which files Python opens, and how. What compiled libraries do is not seen."""
-    if event in _PATH_EVENTS and _watches and type(args[0]) is not OwnPath:
-        given = args[:2] if event == "os.rename" else args[:1]
-        named = (each for each in given if isinstance(each, str | bytes | os.PathLike))
-        paths = [os.path.abspath(os.fsdecode(each)) for each in named]
-        is_read = event == "open" and not args[2] & _WRITING
-        for watch in list(_watches):
-            for path in paths if is_read or event == "sqlite3.connect" else ():
-                watch._read.setdefault(path, _modified(path))
-            watch._touched.update(() if is_read else paths)
-    elif event in _PROGRAM_EVENTS:
-        for watch in list(_watches):
-            watch._ran_program = True
+    with suppress(OSError), open(path := which(program) or "", "rb") as file:
+        if file.read(2) == b"#!":
+            return path
+    return ""

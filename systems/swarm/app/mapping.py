@@ -4,10 +4,13 @@ import hashlib
 import json
 import re
 import sys
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from dataclasses import dataclass, field
+from functools import cache, partial
 from itertools import islice
+from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from pydantic_core import to_json
@@ -15,58 +18,99 @@ from pydantic_core import to_json
 from swarm._execution import stamps
 from swarm._operations import chunks as moving
 from swarm._operations import jobs, partials, steering
+from swarm._operations.waiting import say
+from swarm._queries.chunks import Carriers
 from swarm._queries.endings import rows_of
 from swarm._queries.workers import CALLER
 from swarm._rules import chunks, transitions
-from swarm._rules.commands import to_stored
-from swarm._storage import Transaction, View, side_files
+from swarm._storage import Presence, Transaction, View, side_files
 from swarm.app.changes.code import Code
-from swarm.app.changes.rules import ON_CHANGE, OnChange, Review, Verdict, check_policy
+from swarm.app.changes.rules import Policy, Review, Verdict
+from swarm.app.changes.stamping import narrowing
 from swarm.app.changes.upstream import result_digest
 from swarm.app.chunking.packing import Call, Packer
-from swarm.app.chunking.stamping import narrowing
-from swarm.app.mapped import Mapped
-from swarm.app.waiting import say
-from swarm.task import ENDED, RUNNING, Task, TaskStatus, evolve, to_line
+from swarm.app.errors import StaleResults
+from swarm.app.unnamed import Tie
+from swarm.task import RUNNING, Task, TaskStatus, evolve, to_line
 from swarm.task_board import TaskBoard, store_of
-
-__all__ = ["ON_CHANGE", "Mapped", "digest", "dropped", "post", "stem"]  # for maps of commands
 
 T = TypeVar("T")
 
 _STEP = 1000
 _RESULT_BYTES, _RESULTS_KEPT = 256, 200_000  # see `Mapped.results`
+_SLOW_SECONDS, _TINY_CALLS_A_SECOND = 5.0, 1000
 # The fields that say how a task runs, which a later call may change.
 _UPDATABLE = frozenset(
-    {
-        "task_type",
-        "priority",
-        "resources",
-        "assignee",
-        "action",
-        "timeout",
-        "max_retries",
-        "retry_delay",
-        "max_lost_claims",
-        "wait_for",
-    }
+    {"task_type", "priority", "resources", "assignee", "action", "wait_for"}
+    | {"timeout", "max_retries", "retry_delay", "max_lost_claims"}
 )
 # In ASCII, pydantic writes these as `json` does, in a tenth of the time.
 _SIMPLE = frozenset({int, str, bool, type(None)})
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
+# By board, job and function: the code that this process last mapped, unless any will do.
+_expected: dict[tuple[Path, str | None, str], str | None] = {}
 
 
 class Function(NamedTuple):
-    """What a map of a function knows beyond its tasks.
+    """What a map of a function knows beyond its tasks. A map of commands has the defaults.
 
     `former` gives the id that format 2 had for a payload, if that was another, with a test of
     whether the task stored there is the same call.
     """
 
-    name: str
-    code: Code
-    chunk: int
-    former: Callable[[dict[str, Any]], tuple[str, Callable[[Task], bool]] | None]
+    name: str = ""
+    code: Code | None = None
+    chunk: int = 1
+    former: Callable[[dict[str, Any]], tuple[str, Callable[[Task], bool]] | None] | None = None
+
+
+@dataclass(eq=False)
+class Mapped:
+    """What one call of a map has posted and found. Retention leaves its job while this lives."""
+
+    task_ids: list[str] = field(default_factory=list)  # one for each input
+    new: int = 0  # how many inputs were added
+    failed: dict[str, float | None] = field(default_factory=dict)  # old failures, with their times
+    code: str | None = None  # the digest that each result should have, unless any will do
+    # Small results that the check has read: journal position, task type and JSON.
+    results: dict[str, tuple[int, str, bytes]] = field(default_factory=dict)
+    run: Presence | None = None
+    tie: Tie | None = None  # of an unnamed map
+    carriers: Carriers = field(default_factory=Carriers)
+    could_chunk: bool = False
+    began: float = field(default_factory=time.monotonic)
+
+    def suggest_chunks(self) -> None:
+        """Call it when the map has ended. At such a rate, the time went to the board."""
+        seconds = time.monotonic() - self.began
+        if self.could_chunk and _SLOW_SECONDS <= seconds <= self.new / _TINY_CALLS_A_SECOND:
+            _suggest_chunks()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"run": None, "results": {}}
+
+
+@cache
+def _suggest_chunks() -> None:
+    say("this map's calls are so quick that map(..., chunk=1000) would be many times faster")
+
+
+def check_code(board: TaskBoard, task: Task, mapped: Mapped | None) -> None:
+    """Raise StaleResults if other code than the caller's made this result, or one that it took."""
+    if not task.stamp:
+        return
+    checks = [(task, mapped.code if mapped else None)]
+    for code, task_id in task.stamp.get("after", {}).items():
+        if code not in _expected.values() and (earlier := board.get(task_id)):
+            key = board.storage_path, earlier.parent_id, earlier.task_type.split("@")[0]
+            checks.append((earlier, _expected.get(key)))
+    for each, code in checks:
+        if code and each.stamp and "files" in each.stamp and each.stamp.get("code") != code:
+            change = (
+                f"{each.claimed_by} ran other code or constants than this program has now, so "
+                "restart that worker, or its `app.workers()` block"
+            )
+            raise StaleResults(each.parent_id or "", [change], [each.task_id], 0, False)
 
 
 def stem(name: str) -> str:
@@ -103,37 +147,27 @@ def steps(items: Iterable[T]) -> Iterator[list[T]]:
     return iter(lambda: list(islice(remaining, _STEP)), [])
 
 
-def post(board: TaskBoard, job: str, tasks: Iterable[Task], **options: Any) -> Mapped:
-    """`post_calls` for tasks that differ in more than their payloads, as commands do."""
-    return post_calls(board, job, ((t.task_id, t.payload, t) for t in tasks), **options)
-
-
-def post_calls(
-    board: TaskBoard,
-    job: str,
-    calls: Iterable[Call],
-    *,
-    function: Function | None = None,
-    on_change: OnChange = "stop",
-    rerun: bool = False,
-    retry_failed: bool = False,
-    cancel_dropped: bool = False,
-    needs_outputs: bool = False,
+def post(
+    board: TaskBoard, job: str, calls: Iterable[Call], policy: Policy, function: Function
 ) -> Mapped:
     """Post the tasks that the job lacks, and revive those whose outcomes do not stand.
 
     Each task's id is derived from its input, so an id that exists means the same work. Raises
     StaleResults before it changes any task. It says what it reuses on stderr.
-    With `needs_outputs`, a file that one task wrote and that has gone is a change.
     """
-    posting = _Posting(
-        board, job, function, check_policy(on_change), rerun, retry_failed, needs_outputs
-    )
+    posting = _Posting(board, job, policy, function)
     for step in steps(calls):
         posting.take(step)
     mapped = posting.finish()
-    if cancel_dropped:
-        _cancel_dropped(board, job, set(mapped.task_ids))
+    _expected[board.storage_path, job, function.name] = mapped.code
+    if policy.cancel_dropped:
+        wanted = set(mapped.task_ids)
+        for task in board.iter_tasks(status=TaskStatus.PENDING, parent_id=job):
+            if not chunks.is_chunk(task):
+                if task.task_id not in wanted:
+                    board.cancel(task.task_id)
+            elif others := chunks.places_of(task).keys() - wanted:
+                store_of(board).write(partial(moving.cancel, start=task.task_id, task_ids=others))
     return mapped
 
 
@@ -154,77 +188,43 @@ def post_unnamed(
     mapped.new = len(task_ids)
 
 
-def dropped(board: TaskBoard, job: str, task_ids: Iterable[str]) -> list[str]:
-    """The job's pending tasks that are not among these."""
-    wanted, pending = set(task_ids), board.iter_tasks(status=TaskStatus.PENDING, parent_id=job)
-    return [task.task_id for task in pending if task.task_id not in wanted]
-
-
-def _cancel_dropped(board: TaskBoard, job: str, wanted: set[str]) -> None:
-    for task in board.iter_tasks(status=TaskStatus.PENDING, parent_id=job):
-        if not chunks.is_chunk(task):
-            if task.task_id not in wanted:
-                board.cancel(task.task_id)
-        elif others := chunks.places_of(task).keys() - wanted:
-            store_of(board).write(partial(moving.cancel, start=task.task_id, task_ids=others))
-
-
 class _Posting:
-    def __init__(
-        self,
-        board: TaskBoard,
-        job: str,
-        function: Function | None,
-        on_change: OnChange,
-        rerun: bool,
-        retry_failed: bool,
-        needs_outputs: bool,
-    ) -> None:
+    def __init__(self, board: TaskBoard, job: str, policy: Policy, function: Function) -> None:
         self._board, self._store, self._job, self._function = board, store_of(board), job, function
-        self._on_change, self._rerun, self._retry_failed = on_change, rerun, retry_failed
-        name, code = (function.name, function.code) if function else ("", None)
+        self._keeps, (name, code, size, _) = policy.on_change == "keep", function
         self._stamp: dict[str, Any] = {"code": code.digest} if code else {}
-        self._mapped = Mapped(code=code.digest if code and on_change != "keep" else None)
-        run = self._mapped.run = board.presence(CALLER) if board.retention() else None
+        run = board.presence(CALLER) if board.retention() else None
+        self._mapped = Mapped(code=None if self._keeps else self._stamp.get("code"), run=run)
         record = self._store.write(
             lambda txn: jobs.take_up(txn, job, name, code and code[:2], run.run_id if run else None)
         )
-        unstamped = record.get("unstamped", {})
-        self._last_unstamped = unstamped.get("through", 0)
-        assumed = unstamped.get("code", {}).get(name)
-        self._review = Review(
-            board, job, on_change, code, assumed, record.get("code", {}), needs_outputs
-        )
+        self._last_unstamped = record.get("unstamped", {}).get("through", 0)
+        self._review = Review(board, job, policy, name, code, record)
         counts = board.counts(job)
-        self._is_first = not any(counts.values())
-        self._may_stop = on_change == "stop" and not rerun and counts[TaskStatus.COMPLETED] > 0
-        self._size = function.chunk if function else 1
-        self._packer = Packer(
-            self._size,
-            self._mapped.carriers,
-            sum(counts.values()),
-            parent_id=job,
-            stamp=self._stamp,
-        )
-        if self._size > 1 and "chunks" not in record:
+        self._count = sum(counts.values())
+        stops = policy.on_change == "stop" and not policy.rerun
+        self._may_stop = stops and counts[TaskStatus.COMPLETED] > 0
+        carriers = self._mapped.carriers
+        self._packer = Packer(size, carriers, self._count, parent_id=job, stamp=self._stamp)
+        if size > 1 and "chunks" not in record:
             self._store.write(lambda txn: jobs.note_chunks(txn, job, stem(job)))
         self._in_chunks: dict[str, str] = {}  # the stored inputs that chunks carry
         for chunk in self._chunks() if "chunks" in record else ():
             self._in_chunks |= dict.fromkeys(chunks.places_of(chunk), chunk.task_id)
         self._carried: dict[str, str] = {}  # those among this call's inputs
         self._sample: Task | None = None  # one of them as this call has it, for its options
-        self._seen: set[str] = set()
+        self._others: set[str] = set()  # the rest of its inputs
         self._held_back: list[Call] = []
-        self._verdicts: dict[str, Verdict] = {}
         self._options: dict[str, dict[str, Any]] = {}  # of the stored tasks that may yet run
-        self._standing = 0
-        self._doubted: set[str] = set()  # the other stored results
+        self._stored_results = 0
+        self._doubted: set[str] = set()  # among those results
         self._replaced: dict[str, str] = {}
 
     def take(self, calls: list[Call]) -> None:
-        task_ids, seen, in_chunks = self._mapped.task_ids, self._seen, self._in_chunks
+        task_ids, others = self._mapped.task_ids, self._others
+        in_chunks, carried = self._in_chunks, self._carried
         stored: dict[str, tuple[Task, int]] = {}
-        if not self._is_first:
+        if self._count:
             alone = [task_id for task_id, _, _ in calls if task_id not in in_chunks]
             stored = self._store.read(partial(_stored, task_ids=alone))
             known = [payload for key, payload, _ in calls if key in stored or key in in_chunks]
@@ -236,70 +236,70 @@ class _Posting:
             if self._last_unstamped and not found and (found := self._stored_by_format_2(payload)):
                 task_id, template = found[0].task_id, evolve(template, payload=payload)
             task_ids.append(task_id)
-            if task_id in seen:
-                continue
-            seen.add(task_id)
-            if found:
-                self._consider(template, *found, is_former=task_id != call[0])
-            elif task_id in in_chunks:
-                self._carried[task_id], self._sample = in_chunks.pop(task_id), template
-            else:
-                new.append(call)
+            if task_id in in_chunks and not found:
+                carried[task_id], self._sample = in_chunks.pop(task_id), template
+            elif task_id not in others and task_id not in carried:
+                others.add(task_id)
+                if found:
+                    self._consider(template, *found, is_former=task_id != call[0])
+                else:
+                    new.append(call)
         if self._may_stop:
             self._held_back += new
         else:
             self._add(self._packer.add(new))
 
     def finish(self) -> Mapped:
-        mapped = self._mapped
+        mapped, carried = self._mapped, self._carried
         self._in_chunks.clear()
-        doubtful = self._consider_chunks(self._sample) if self._sample else set()
-        verdicts = self._verdicts | self._review.verdicts(
-            self._standing + len(self._doubted), self._seen
+        total = len(self._others) + len(carried)
+        if self._sample:
+            self._consider_chunks(self._sample)
+        verdicts = self._review.verdicts(
+            self._stored_results, lambda task_id: task_id in self._others or task_id in carried
         )
-        moves: dict[str, set[str]] = defaultdict(set)
-        for task_id in (touched := [*verdicts, *(self._options.keys() - verdicts.keys())]):
-            if task_id in doubtful:
-                moves[self._carried[task_id]].add(task_id)
-        for chunk_id, task_ids in moves.items():
-            changes = self._options.get(min(task_ids), {}) | {"stamp": self._stamp}
-            move = partial(moving.move_out, start=chunk_id, task_ids=task_ids, size=self._size)
-            self._store.write(partial(move, changes=changes))
-        for some in steps(task_id for task_id in touched if task_id not in doubtful):
+        by_carrier: dict[str | None, list[str]] = defaultdict(list)
+        for task_id in [*verdicts, *(self._options.keys() - verdicts.keys())]:
+            by_carrier[carried.get(task_id)].append(task_id)
+        for chunk_id, task_ids in by_carrier.items():
+            if chunk_id:
+                changes = self._options.get(min(task_ids), {}) | {"stamp": self._stamp}
+                move = partial(moving.move_out, start=chunk_id, task_ids=set(task_ids))
+                self._store.write(partial(move, size=self._function.chunk, changes=changes))
+        for some in steps(by_carrier[None]):
             self._store.write(partial(self._resume, task_ids=some, verdicts=verdicts))
         for calls in steps(self._held_back):
             self._add(self._packer.add(calls))
         self._add(self._packer.flush())
-        if self._carried:
-            self._carried.update(mapped.carriers.posted_in)
-            mapped.carriers.posted_in = self._carried
+        if carried:
+            carried.update(mapped.carriers.posted_in)
+            mapped.carriers.posted_in = carried
         if self._replaced:
             mapped.task_ids = [self._replaced.get(each, each) for each in mapped.task_ids]
         mapped.failed = {key: at for key, at in mapped.failed.items() if key not in verdicts}
-        mapped.reused = self._standing + len(self._doubted - verdicts.keys())
-        self._say_reused(sum(each is Verdict.RECHECK for each in verdicts.values()))
+        reused = self._stored_results - len(self._doubted & verdicts.keys())
+        line = f"{self._job}: reusing {reused:,} of {total:,} result{'s' if total != 1 else ''}"
+        if rechecked := sum(each is Verdict.RECHECK for each in verdicts.values()):
+            line += f", and {rechecked:,} more unless the results that they take change"
+        if reused or rechecked:
+            say(line)
         return mapped
 
     def _chunks(self) -> Iterator[Task]:
         return filter(chunks.is_chunk, self._board.iter_tasks(parent_id=self._job))
 
-    def _consider_chunks(self, sample: Task) -> set[str]:
-        """Consider this call's inputs that chunks carry. Returns those that may have to move."""
-        carried, doubtful = self._carried, set[str]()
+    def _consider_chunks(self, sample: Task) -> None:
         for chunk in self._chunks():
-            places = {key: at for key, at in chunks.places_of(chunk).items() if key in carried}
-            if not self._rerun and self._review.stands_whole(chunk):
-                self._standing += len(places)
+            places = {k: at for k, at in chunks.places_of(chunk).items() if k in self._carried}
+            if self._review.stands_whole(chunk):
+                self._stored_results += len(places)
                 continue
             narrowed = narrowing(chunk.stamp or {})
             for view in chunks.views(chunk, places):
-                if not self._consider(sample, evolve(view, stamp=narrowed(view))):
-                    doubtful.add(view.task_id)
-        return doubtful
+                self._consider(sample, evolve(view, stamp=narrowed(view)))
 
     def _stored_by_format_2(self, payload: dict[str, Any]) -> tuple[Task, int] | None:
-        former = self._function.former(payload) if self._function else None
-        if former is None:
+        if not (former := self._function.former and self._function.former(payload)):
             return None
         task_id, is_same_call = former
         found = self._store.read(partial(_stored, task_ids=[task_id])).get(task_id)
@@ -308,26 +308,21 @@ class _Posting:
 
     def _consider(
         self, template: Task, stored: Task, position: int | None = None, is_former: bool = False
-    ) -> bool:
-        """Whether it is a result that stands. An input in a chunk has no `position`."""
+    ) -> None:
+        """An input in a chunk has no `position` in the journal."""
         task_id, status, mapped = stored.task_id, stored.status, self._mapped
+        stands = self._review.consider(stored)
         if status is TaskStatus.FAILED:
             mapped.failed[task_id] = stored.finished_at
-        if self._rerun:
-            self._verdicts[task_id] = Verdict.RERUN
-        elif self._retry_failed and status in ENDED and status is not TaskStatus.COMPLETED:
-            self._verdicts[task_id] = Verdict.RETRY
-        stands = not self._rerun and self._review.consider(stored)
-        if stands and status is TaskStatus.COMPLETED:
-            if position and self._function and len(mapped.results) < _RESULTS_KEPT:
+        elif status is TaskStatus.COMPLETED:
+            self._stored_results += 1
+            if not stands:
+                self._doubted.add(task_id)
+            elif position and self._function.code and len(mapped.results) < _RESULTS_KEPT:
                 result = to_line(stored.result)
                 if len(result) <= _RESULT_BYTES:
                     mapped.results[task_id] = position, sys.intern(stored.task_type), result
-            self._standing += 1
-            return True
-        if status is TaskStatus.COMPLETED:
-            self._doubted.add(task_id)
-        if not stands or task_id in self._verdicts or status is TaskStatus.PENDING:
+        if not stands or status is TaskStatus.PENDING:
             names = _UPDATABLE & template.model_fields_set
             if is_former:  # format 2 may have stored a tuple as a list
                 names |= {"payload"}
@@ -335,7 +330,6 @@ class _Posting:
             changes = {name: new for name, new in given.items() if getattr(stored, name) != new}
             if changes or stored.stamp is None:
                 self._options[task_id] = changes
-        return False
 
     def _add(self, tasks: list[Task]) -> None:
         posted = self._board.post_many(tasks, skip_existing=True) if tasks else []
@@ -348,8 +342,7 @@ class _Posting:
     def _resume(self, txn: Transaction, task_ids: list[str], verdicts: dict[str, Verdict]) -> None:
         """Revive tasks and set their options in one commit, so that none runs with the old ones."""
         for task in filter(None, map(txn.task, task_ids)):
-            verdict = verdicts.get(task.task_id)
-            if verdict:
+            if verdict := verdicts.get(task.task_id):
                 task = self._revive(txn, task, verdict)
             elif task.status is TaskStatus.PENDING and task.stamp is None:
                 task = txn.put(evolve(task, stamp=self._stamp), "update")
@@ -367,19 +360,11 @@ class _Posting:
             partials.forget(txn, old)
         stamp, result = self._stamp, None
         if verdict is Verdict.RECHECK and old.status is TaskStatus.COMPLETED:
-            kept = {"stands": result_digest(old), "keep": self._on_change == "keep"}
+            kept = {"stands": result_digest(old), "keep": self._keeps}
             stamp, result = (old.stamp or {}) | kept, old.result
         elif outputs := stamps.outputs_of(old):
-            stamp = stamp | {"wrote": sorted(map(to_stored, outputs))}
+            stamp = stamp | {"wrote": stamps.stored(outputs)}
         return txn.put(evolve(txn.task(old.task_id) or old, stamp=stamp, result=result), "update")
-
-    def _say_reused(self, rechecked: int) -> None:
-        reused, total = self._mapped.reused, len(self._seen)
-        line = f"{self._job}: reusing {reused:,} of {total:,} result{'s' * (total != 1)}"
-        if rechecked:
-            line += f", and {rechecked:,} more unless the results that they take change"
-        if reused or rechecked:
-            say(line)
 
 
 def _stored(view: View, task_ids: list[str]) -> dict[str, tuple[Task, int]]:

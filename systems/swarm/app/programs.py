@@ -4,20 +4,32 @@ The first program to use a function's name on a board has it for its task type. 
 `name@module`. So claims need no filter beyond the type.
 """
 
+import filecmp
+import gc
 import inspect
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from weakref import WeakSet
 
+from swarm._operations import scheduling
+from swarm._operations.waiting import say
 from swarm._queries.chunks import JOBS
+from swarm._rules import schedules
 from swarm._storage import Transaction, View, Wanted
+from swarm._util.validation import to_seconds
 from swarm.errors import InvalidInput
 from swarm.task_board import TaskBoard, store_of
 
+if TYPE_CHECKING:
+    from swarm.app.function import TaskFunction
+
 FUNCTIONS = "functions"  # a record for each name: by task type, the program that has it
+_declarers: WeakSet["Declarer"] = WeakSet()
 
 
 class Program(NamedTuple):
@@ -48,19 +60,20 @@ class Program(NamedTuple):
 
     @classmethod
     def loaded(cls, board: TaskBoard, data: Mapping[str, Any]) -> Self:
-        path = data.get("path") and os.path.join(os.path.realpath(board.storage_path), data["path"])
-        return cls(
-            str(data.get("module")), path and os.path.normpath(path), bool(data.get("is_script"))
-        )
+        root, path = os.path.realpath(board.storage_path), data.get("path")
+        path = path and os.path.normpath(os.path.join(root, path))
+        return cls(str(data.get("module")), path, bool(data.get("is_script")))
 
     def is_same(self, stored: "Program") -> bool:
-        """A module is known by its name on any host. Two scripts that are both here are two."""
-        if self.path == stored.path and self.path:
-            return True
-        are_two = (
-            self.is_script and stored.is_script and stored.path and os.path.exists(stored.path)
-        )
-        return self.module == stored.module and not are_two
+        """A program is known by its name on any host. Two files that are both here are two.
+
+        Only a module that is an exact copy of the other, as after deploying it, is not.
+        """
+        here, there = (each.path or "" for each in (self, stored))
+        if here == there or not (os.path.isfile(here) and os.path.isfile(there)):
+            return self.module == stored.module or here == there != ""
+        are_scripts = self.is_script and stored.is_script
+        return self.module == stored.module and not are_scripts and filecmp.cmp(here, there)
 
     def is_gone(self) -> bool:
         """Whether its file was deleted or renamed. One on another host is not."""
@@ -71,15 +84,15 @@ def task_type(board: TaskBoard, name: str, program: Program) -> str:
     """The type of this program's calls of the function `name`, which is registered if it is new."""
 
     def known(view: View) -> str | None:
-        owners = owners_of(board, view, name)
+        owners = _owners_of(board, view, name)
         same = [kind for kind, owner in owners.items() if program.is_same(owner)]
         return min(same, key=lambda kind: owners[kind].path != program.path, default=None)
 
     def register(txn: Transaction) -> str:
         if kind := known(txn):
             return kind
-        owners = owners_of(board, txn, name)
-        if name not in owners or (owners[name].is_gone() and not has_waiting(txn, name)):
+        owners = _owners_of(board, txn, name)
+        if name not in owners or (owners[name].is_gone() and not _has_waiting(txn, name)):
             kind = name
         else:
             kinds = (f"{name}@{program.module}{f'-{n}' if n > 1 else ''}" for n in count(1))
@@ -96,7 +109,7 @@ def claim_job(board: TaskBoard, job: str, name: str, kind: str) -> None:
 
     def is_ours(view: View) -> bool:
         theirs = (view.record(JOBS, job) or {}).get("types", {}).get(name)
-        owner = owners_of(board, view, name).get(theirs) if theirs != kind else None
+        owner = _owners_of(board, view, name).get(theirs) if theirs != kind else None
         if owner and not owner.is_gone():
             raise InvalidInput(
                 f"the job {job!r} is that of {name} in {owner.path or owner.module}, another "
@@ -113,14 +126,12 @@ def claim_job(board: TaskBoard, job: str, name: str, kind: str) -> None:
         store_of(board).write(claim)
 
 
-def owners_of(board: TaskBoard, view: View, name: str) -> dict[str, Program]:
+def _owners_of(board: TaskBoard, view: View, name: str) -> dict[str, Program]:
     record = view.record(FUNCTIONS, name) or {}
-    return {
-        kind: Program.loaded(board, data) for kind, data in record.items() if type(data) is dict
-    }
+    return {kind: Program.loaded(board, at) for kind, at in record.items() if type(at) is dict}
 
 
-def has_waiting(view: View, kind: str) -> bool:
+def _has_waiting(view: View, kind: str) -> bool:
     return next(view.search(Wanted.of("", [kind], ())).unfinished(), None) is not None
 
 
@@ -132,8 +143,48 @@ def passed_over(board: TaskBoard, types: Mapping[str, str]) -> list[str]:
             f"passing over the waiting calls of {name} from {owner.path or owner.module}, which is "
             f'another program; to share them, give both functions task_type="{kind}"'
             for name, own in types.items()
-            for kind, owner in owners_of(board, view, name).items()
-            if kind != own and has_waiting(view, kind)
+            for kind, owner in _owners_of(board, view, name).items()
+            if kind != own and _has_waiting(view, kind)
         ]
 
     return store_of(board).read(look)
+
+
+class Declarer:
+    """Declares one app's schedules, and ends those that its code no longer has."""
+
+    def __init__(self, home: Program) -> None:
+        self._home = home  # the program that made the app
+        self.timings: dict[str, dict[str, Any]] = {}  # by function, empty if it has no schedule
+        _declarers.add(self)
+
+    def declare(
+        self, board: TaskBoard, functions: Mapping[str, "TaskFunction[..., Any, Any]"]
+    ) -> None:
+        """`functions` are all the app's, by task type."""
+        timed = {name: each for name, each in functions.items() if self.timings[each.task_type]}
+        for name, function in timed.items():
+            timing, task = self.timings[function.task_type], function.as_task()
+            every = to_seconds(timing["every"], "every", zero=False) if "every" in timing else None
+            zone = timing.get("timezone", "UTC")
+            schedule = schedules.declare(name, task, timing.get("cron"), every, zone, False)
+            owner = {"app": self._home.stored(board), "function": function._program.stored(board)}
+            schedule = schedule.model_copy(update={"declared_by": owner})
+            store_of(board).write(partial(scheduling.declare, declared=schedule))
+        programs = {self._home, *(each._program for each in functions.values())}
+        for name, by in [(each.name, each.declared_by) for each in board.schedules()]:
+            is_dropped = by and name not in timed and self._owns(board, name, by, programs)
+            if is_dropped and (name in functions or not self._is_another_apps(name)):
+                board.unschedule(name)
+                say(f"the schedule {name!r} has ended, since the code no longer declares it")
+
+    def _owns(self, board: TaskBoard, name: str, by: Any, programs: Collection[Program]) -> bool:
+        """Workers may load different modules into one app. Each speaks only for those it loaded."""
+        app, stored = Program.loaded(board, by["app"]), Program.loaded(board, by["function"])
+        was_renamed = app.is_gone() and name.split("@")[0] in self.timings
+        is_loaded = stored.module in sys.modules or any(each.is_same(stored) for each in programs)
+        return (self._home.is_same(app) or was_renamed) and (is_loaded or stored.is_gone())
+
+    def _is_another_apps(self, name: str) -> bool:
+        gc.collect()  # an app that was replaced, as by running a cell again, must not count
+        return any(each.timings.get(name.split("@")[0]) for each in _declarers if each is not self)

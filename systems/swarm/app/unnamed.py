@@ -38,13 +38,12 @@ class Tie:
         """`run` is that of a block, which then decides what becomes of the map."""
         if run or (not self._run and self.is_under_way()):
             held = run or self.board.presence(CALLER)
-            record = {"runs": [held.run_id]}
-            store_of(self.board).write(lambda txn: txn.put_record(jobs.ATTENDED, self._job, record))
+            store_of(self.board).write(lambda txn: jobs.attend(txn, self._job, held.run_id))
             self._run, self._is_own_run = held, run is None
 
     def release(self, by_block: bool = False) -> None:
         if self._run and (by_block or self._is_own_run):
-            store_of(self.board).write(lambda txn: txn.delete_record(jobs.ATTENDED, self._job))
+            store_of(self.board).write(lambda txn: jobs.attend(txn, self._job, None))
             self._drop_run()
 
     def abandon(self, by_block: bool = False) -> None:

@@ -5,21 +5,21 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 import click
 
 from swarm._commands import inputs
-from swarm._commands.job import CommandMap, PostedMap
-from swarm._commands.printing import Screen
-from swarm._commands.running import Halt, Options, Outcome, run
+from swarm._commands.job import CommandMap
+from swarm._commands.printing import Printing, Screen
+from swarm._commands.running import Halt, Run, run
 from swarm._commands.template import Template
 from swarm._execution.programs import STDOUT
 from swarm._frontend import truncation
 from swarm._queries.attention import by_cause
 from swarm._rules.commands import readable, to_stored
 from swarm._util.validation import check_name
-from swarm.app import mapping
+from swarm.app.changes.rules import OnChange, Policy
 from swarm.cli import formatting
 from swarm.cli.call import Call, command, plural, shell
 from swarm.cli.steering import reply_with_groups
@@ -110,7 +110,7 @@ def _no_such_option(option: str) -> str:
 @click.option("--job", "--parent", "name", metavar="NAME", help="Keep the results, to reuse them.")
 @click.option(
     "--on-change",
-    type=click.Choice(mapping.ON_CHANGE),
+    type=click.Choice(get_args(OnChange)),
     default="stop",
     help="If a file that a finished command names has changed since. Default: stop.",
 )
@@ -119,69 +119,49 @@ def _no_such_option(option: str) -> str:
 @click.option("--cancel-dropped", is_flag=True, help="Cancel waiting tasks of inputs now absent.")
 @click.option("--description", metavar="TEXT", help="Of each task. Default: its command is shown.")
 @task_options("argv", "parent_id", "delay", short=False)
-def map_(
-    call: Call,
-    words: tuple[str, ...],
-    jobs: int | None,
-    post_only: bool,
-    keep_order: bool,
-    tag: bool,
-    line_buffer: bool,
-    halt: str,
-    dry_run: bool,
-    quote: bool,
-    name: str | None,
-    **options: Any,
-) -> int:
+def map_(call: Call, words: tuple[str, ...], name: str | None, **options: Any) -> int:
     """Run a command for each input, in parallel, and survive a crash.
 
     The inputs are the lines of stdin, the words after :::, or the lines of the files after ::::.
     Each replaces {} or else ends the command, as one argument that no shell sees. {.} {/} {//} {/.}
     {#} {%} and {2} are as in GNU parallel. Run again, a map that did not finish resumes.
     """
-    reading = {key: options.pop(key) for key in ("path", "null", "colsep", "header", "max_args")}
-    reuse = {
-        key: options.pop(key) for key in ("on_change", "rerun", "retry_failed", "cancel_dropped")
-    }
+
+    def take(*names: str) -> list[Any]:
+        return [options.pop(name) for name in names]
+
+    reading = take("path", "null", "colsep", "header", "max_args")
+    policy = Policy(*take("on_change", "rerun", "retry_failed", "cancel_dropped"))
+    printing = Printing(not call.json, *take("keep_order", "line_buffer", "tag"))
+    jobs, halt, post_only, dry_run, quote = take("jobs", "halt", "post_only", "dry_run", "quote")
     command_words, sources = inputs.separate(words)
     if not command_words:
         raise InvalidInput("the command is missing, as in `swarm map -j 4 -- gzip ::: *.log`")
-    if post_only and (jobs or keep_order or tag or line_buffer or halt != "never"):
+    if post_only and (jobs or any(printing[1:]) or halt != "never"):
         raise InvalidInput("--post-only runs nothing, so drop -j, -k, --tag, --lb and --halt")
     fields = new_task_fields(options | {"argv": list(map(to_stored, command_words))})
-    given = inputs.read(sources, **reading)
+    given = inputs.read(sources, *reading)
     template = Template(command_words, given, quote)
-    commands, halting = CommandMap(template, given.rows, fields), Halt.parse(halt, len(given.rows))
+    posted, halt = CommandMap(template, given.rows, fields), Halt.parse(halt, len(given.rows))
     if dry_run:
-        _print_commands(call, template, given.rows, tag)
+        _print_commands(call, template, given.rows, printing.tag)
         return 0
     name = None if name is None else check_name(name, "--job")
-    running = Options(
-        processes=jobs or _processes("100%"),
-        agent_id=fields.get("assignee"),
-        halt=halting,
-        prints=not call.json,
-        keep_order=keep_order,
-        line_buffer=line_buffer,
-        tags=given.rows if tag else None,
-    )
-    with commands.posted(call.ensure_board(), name, not post_only, reuse) as posted:
+    with posted.posted(call.ensure_board(), name, policy, runs=not post_only):
         if post_only:
             _report_posted(call, posted)
             return 0
         try:
-            outcome = run(posted, running)
+            outcome = run(posted, jobs or _processes("100%"), halt, printing)
         except KeyboardInterrupt:
             cancel = shell("swarm", "cancel", "--parent", posted.name)
-            rest = (
-                "" if posted.unnamed else f" Until then any worker may go on; `{cancel}` ends it."
-            )
+            rest = f" Until then any worker may go on; `{cancel}` ends it." if name else ""
             call.warn(f"the same command resumes {posted.name}.{rest}")
             raise
     has_completed = _report(call, posted, outcome)
     # As in GNU parallel, a map that was to stop at a success has done its job if it did.
-    has_found = outcome.has_halted and halting.on == {TaskStatus.COMPLETED}
-    return 0 if (has_completed or has_found) and not outcome.inexact else 1
+    has_found = outcome.has_halted() and halt.on == {TaskStatus.COMPLETED}
+    return 0 if (has_completed or has_found) and not outcome.printer.inexact else 1
 
 
 def _print_commands(call: Call, template: Template, rows: Sequence[inputs.Row], tag: bool) -> None:
@@ -195,12 +175,12 @@ def _print_commands(call: Call, template: Template, rows: Sequence[inputs.Row], 
         screen.write(STDOUT, os.fsencode(f"{line}\n"))
 
 
-def _facts(posted: PostedMap) -> dict[str, Any]:
+def _facts(posted: CommandMap) -> dict[str, Any]:
     total, board = len(posted.mapped.task_ids), str(posted.board.storage_path)
     return {"job": posted.name, "total": total, "new": posted.mapped.new, "board": board}
 
 
-def _report_posted(call: Call, posted: PostedMap) -> None:
+def _report_posted(call: Call, posted: CommandMap) -> None:
     facts = _facts(posted)
     if call.json:
         call.reply(facts, "")
@@ -212,11 +192,11 @@ def _report_posted(call: Call, posted: PostedMap) -> None:
     )
 
 
-def _report(call: Call, posted: PostedMap, outcome: Outcome) -> bool:
+def _report(call: Call, posted: CommandMap, outcome: Run) -> bool:
     """Give the summary, and return whether every input has completed."""
     board, task_ids = call.board, posted.mapped.task_ids
     others = [each for each in task_ids if outcome.ended.get(each) is not TaskStatus.COMPLETED]
-    tasks = [task for task_id in others if (task := board.get(task_id))]
+    tasks = list(filter(None, map(board.get, others)))
     failed = [task for task in tasks if task.status is TaskStatus.FAILED]
     left = [task for task in tasks if task.status not in (TaskStatus.FAILED, TaskStatus.COMPLETED)]
     completed = len(task_ids) - len(others) + sum(t.status is TaskStatus.COMPLETED for t in tasks)
@@ -225,7 +205,7 @@ def _report(call: Call, posted: PostedMap, outcome: Outcome) -> bool:
         return completed == len(task_ids)
     inputs_done = f"{completed:,} of {plural(len(task_ids), 'input')} completed"
     call.warn(f"{posted.name}: {inputs_done}, on the board {board.storage_path}")
-    for fault, inexact in outcome.inexact.items():
+    for fault, inexact in outcome.printer.inexact.items():
         call.warn(
             f"the output of {plural(len(inexact), 'input')}, such as {inexact[0]}, "
             f"{_INEXACT[fault]}; --rerun runs them again"
@@ -242,7 +222,7 @@ def _report(call: Call, posted: PostedMap, outcome: Outcome) -> bool:
             f"{formatting.moment(max(at or 0 for at in old))} or before"
         )
     if left:
-        why = "--halt stopped the map" if outcome.has_halted else board.why(left[0].task_id)
+        why = "--halt stopped the map" if outcome.has_halted() else board.why(left[0].task_id)
         call.warn(f"{len(left):,} did not run ({_some_inputs(left)}): {why}")
     if failed:
         call.warn("to run only what has not completed, add --retry-failed")

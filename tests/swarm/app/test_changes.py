@@ -1,9 +1,13 @@
 """A named map reuses a result only while what made it stands."""
 
+import importlib
 import os
 import sqlite3
+import subprocess
 import sys
-from contextlib import closing
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,6 +16,7 @@ import pytest
 from swarm import App, InvalidInput, NotFound, StaleResults, Task, TaskFailed, current_task
 from swarm._execution import file_states, stamps
 from swarm.app import mapping
+from swarm.app.changes.rules import Policy
 from swarm.testing import run_inline
 
 
@@ -327,7 +332,7 @@ def test_pruning_leaves_a_job_that_a_map_has_taken_up(board, clock):
 def test_the_words_of_a_command_name_files(live_board):
     def run_command(argv, effect=lambda: None, **options):
         task = Task(task_id="t", task_type="task", argv=argv, parent_id="j", cwd=os.getcwd())
-        mapping.post(live_board, "j", [task], **options)
+        mapping.post(live_board, "j", [("t", {}, task)], Policy(**options), mapping.Function())
 
         def handler(task):
             with stamps.stamping(current_task(), task.cwd):
@@ -456,7 +461,7 @@ def test_a_default_and_a_databases_log_name_files(app):
         assert count.map(["db"], job="j").done()
         writer.execute("insert into t values (1)")
         write(rates="2")
-        with pytest.raises(StaleResults, match=r"(?=.*'db-wal').*'rates'"):
+        with pytest.raises(StaleResults, match=r"(?=.*'db').*'rates'"):
             count.map(["db"], job="j")
 
 
@@ -530,3 +535,186 @@ def test_a_large_folder_is_not_listed_for_every_task(app, monkeypatch):
     run(look.map(range(40), ["d"] * 40, job="j"))
     assert look.map(range(40), ["d"] * 40, job="j").done()
     assert 0 < len(listings) < 20
+
+
+def edited_elsewhere(name, text):
+    """A function that writes a file as another program would, unseen by the task that calls it."""
+    editor = os.open(name, os.O_WRONLY)
+
+    def edit():
+        os.pwrite(editor, text.encode(), 0)
+        os.ftruncate(editor, len(text))
+        os.close(editor)
+
+    return edit
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_an_older_worker_of_an_earlier_stage_is_noticed_by_the_last(live_board, is_named):
+    def program(factor):
+        app = App(live_board)
+
+        @app.task
+        def scale(n: int) -> int:
+            return factor * n
+
+        @app.task
+        def size(n: int) -> int:
+            return len(str(n))
+
+        return app, scale, size
+
+    def post(**options):
+        sizes = size.map(scale.map([5], job="scale", **options), job="size")
+        return size.map(sizes, job="last")[0] if is_named else size.submit(sizes[0])
+
+    (app, scale, size), old = program(3), program(2)[0]
+    last = post()
+    run_inline(live_board, old.handlers())
+    with pytest.raises(StaleResults, match=r"'scale' .* restart that worker"):
+        last.result(0)
+    last = post(on_change="rerun")
+    run_inline(live_board, app.handlers())
+    assert last.result(0) == 1
+
+
+@pytest.mark.parametrize("chunk", [None, 5])
+@pytest.mark.parametrize("way", ["bytes", "computed", "thread", "library"])
+def test_a_file_counts_however_the_function_comes_by_it(app, calls, chunk, way):
+    data, unseen = Path("data"), {}
+
+    def text_of(name):
+        if way == "library":
+            return os.pread(unseen.setdefault(name, None), 9, 0).decode()
+        with open(name if way == "bytes" else data / f"{name}.txt") as file:
+            return file.read()
+
+    @app.task
+    def load(name) -> str:
+        calls.append(name)
+        if way != "thread":
+            return text_of(name)
+        with ThreadPoolExecutor() as pool:
+            return pool.submit(text_of, name).result()
+
+    def post(**options):
+        return load.map(names, job="j", chunk=chunk, **options)
+
+    names = {"bytes": [b"data/a.txt", b"data/b.txt"], "library": ["a.txt", "b.txt"]}.get(way, "ab")
+    names = list(names)
+    data.mkdir()
+    write(**{"data/a.txt": "1", "data/b.txt": "2"})
+    with open("data/a.txt") as a, open("data/b.txt") as b:
+        unseen |= {"a.txt": a.fileno(), "b.txt": b.fileno()}
+        assert run(post()) == ["1", "2"]
+        write(**{"data/new.txt": ""})
+        assert post().done()
+        write(**{"data/b.txt": "22"})
+        with pytest.raises(StaleResults, match=r"1 of 2 .* the file 'data/b.txt' has changed\."):
+            post()
+        assert (run(post(on_change="rerun")), len(calls)) == (["1", "22"], 3)
+
+
+@pytest.mark.parametrize("is_listed", [True, False])
+def test_a_constants_folder_counts_whole_if_it_is_listed_or_read_unseen(app, is_listed):
+    shelf = Path(f"shelf-{is_listed}")
+
+    @app.task
+    def count(n: int) -> int:
+        return len(os.listdir(shelf)) if is_listed else os.path.getsize(shelf / f"{n}.bin")
+
+    shelf.mkdir()
+    (shelf / "1.bin").write_text("x")
+    assert run(count.map([1], job="j")) == [1]
+    assert count.map([1], job="j").done()
+    (shelf / "2.bin").touch()
+    with pytest.raises(StaleResults, match=f"the folder '{shelf}' has changed"):
+        count.map([1], job="j")
+
+
+def test_scratch_files_and_caches_of_the_job_are_no_change(app):
+    @app.task
+    def work(n: int) -> None:
+        subprocess.run(["sh", "-c", f"echo {n} > scratch.tmp; echo > {n}.part"], check=True)
+        Path("scratch" + ".tmp").read_text()
+        Path(f"{n}.part").read_text()
+        cache = Path(f"cache{n % 2}")
+        cache.write_text(cache.read_text() + "+" if cache.exists() else "")
+
+    run(work.map(range(4), job="j"))
+    os.remove("1.part")
+    assert work.map(range(4), job="j").done()
+
+
+def test_a_module_that_is_imported_by_a_computed_name_counts(app, monkeypatch):
+    @app.task
+    def apply(kind: str) -> int:
+        return importlib.import_module(f"rule_of_{kind}").RATE
+
+    monkeypatch.syspath_prepend(os.getcwd())
+    write(**{"rule_of_tax.py": "RATE = 1"})
+    assert run(apply.map(["tax"], job="j")) == [1]
+    del sys.modules["rule_of_tax"]
+    assert apply.map(["tax"], job="j").done()
+    write(**{"rule_of_tax.py": "RATE = 20"})
+    with pytest.raises(StaleResults, match=r"rule_of_tax\.py' has changed"):
+        apply.map(["tax"], job="j")
+
+
+@pytest.mark.parametrize(("text", "is_edit"), [("other", True), ("start, more", False)])
+def test_a_shared_file_that_only_one_task_saw_change_was_edited(app, text, is_edit):
+    write(rates="start")
+    edit = {2: edited_elsewhere("rates", text)}
+
+    @app.task
+    def price(n: int, rates: str) -> None:
+        edit.pop(n, list)()
+
+    job = price.map([1, 2, 3], ["rates"] * 3, job="j")
+    run(job)
+    with pytest.raises(StaleResults) if is_edit else nullcontext() as caught:
+        price.map([1, 2, 3], ["rates"] * 3, job="j")
+    assert not is_edit or caught.value.task_ids == [job[0].task_id, job[1].task_id]
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_a_later_stage_may_write_into_the_folder_that_an_earlier_one_read(app, depth):
+    @app.task
+    def find(folder: str) -> str:
+        return min(os.listdir(folder))
+
+    @app.task
+    def same(name: str) -> str:
+        return name
+
+    @app.task
+    def convert(name: str) -> None:
+        Path(f"inbox/{name}.out").write_text("done")
+
+    def post():
+        names = find.map(["inbox"], job="find")
+        return convert.map(same.map(names, job="same") if depth > 1 else names, job="convert")
+
+    os.mkdir("inbox")
+    write(**{"inbox/a": "1"})
+    run(post())
+    assert post().done()
+    os.utime("inbox/a", (time.time() + 9,) * 2)
+    with pytest.raises(StaleResults, match="the folder 'inbox' has changed"):
+        post()
+
+
+def test_a_killed_task_may_have_been_alone_in_overwriting_a_shared_file(app, work):
+    interrupts = [KeyboardInterrupt]
+
+    @app.task
+    def trial(n: int, best: Path) -> None:
+        if n == 2 and interrupts:
+            best.write_text("2")
+            raise interrupts.pop()
+
+    write(best="none")
+    trial.map([1, 2], [Path("best")] * 2, job="j")
+    with pytest.raises(KeyboardInterrupt):
+        work()
+    assert run(trial.map([1, 2], [Path("best")] * 2, job="j")) == [None, None]

@@ -193,7 +193,7 @@ def test_every_process_and_every_python_gives_the_same_digest(load):
         env=os.environ | {"PYTHONHASHSEED": "7"},
         text=True,
     )
-    assert elsewhere.strip() == code.of(shop.work, []).digest == "c677ce25e397e265"
+    assert elsewhere.strip() == code.of(shop.work, []).digest == "1860a291a0e5c14e"
 
 
 @pytest.mark.parametrize(
@@ -265,3 +265,93 @@ def test_what_the_code_also_changes_counts_as_it_began(settings, use, tmp_path, 
         return before
 
     assert digest("111") == digest("111") != digest("222")
+
+
+@pytest.fixture
+def digest_of(tmp_path, monkeypatch):
+    """The digest of `f` in a module with this text, imported afresh."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    numbers = itertools.count()
+
+    def digest_of(text, **options):
+        (tmp_path / f"{(name := f'loaded_{next(numbers)}')}.py").write_text(IMPORTS + text)
+        importlib.invalidate_caches()
+        function = importlib.import_module(name).f
+        digest = code.of(function, [], **options).digest
+        del sys.modules[name]
+        return digest
+
+    return digest_of
+
+
+IMPORTS = "from datetime import *\nimport csv, json, os, pathlib, random, tempfile, time, uuid\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "T = json.load(open('data/t.json'))\ndef f(x): T[x] = 1",
+        "D = pathlib.Path('data')\nT = json.loads((D / 't.json').read_text())\ndef f(x): T.pop(x)",
+        "T = csv.reader((pathlib.Path(__file__).parent / 'data/t.json').read_text())\ndef f(): T",
+    ],
+)
+@pytest.mark.filterwarnings(
+    "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
+)
+def test_data_that_is_loaded_on_import_counts(digest_of, tmp_path, text):
+    (tmp_path / "data").mkdir()
+    (table := tmp_path / "data/t.json").write_text('{"a": 1}')
+    before = digest_of(text)
+    table.write_text('{"a": 1}')
+    assert digest_of(text) == before != digest_of(text, loaded_by=0)
+    table.write_text('{"a": 2}')
+    assert digest_of(text) != before
+
+
+def test_an_object_that_has_no_plain_value_counts_by_how_it_is_made(digest_of):
+    text = "MODEL = random.Random({})\ndef f(): return MODEL.random()"
+    assert digest_of(text.format(1)) == digest_of(text.format(1)) != digest_of(text.format(2))
+
+
+@pytest.mark.parametrize(
+    "use", ["def f(row): row.rate = C.rate", "class f:\n def set(self): self.rate = C.rate"]
+)
+def test_an_attribute_counts_though_another_objects_is_assigned(digest_of, monkeypatch, use):
+    text = (
+        "class Config:\n def __init__(self): self.rate = os.environ['RATE']\nC = Config()\n" + use
+    )
+    digests = []
+    for rate in "112":
+        monkeypatch.setenv("RATE", rate)
+        digests.append(digest_of(text))
+    assert digests[0] == digests[1] != digests[2]
+
+
+@pytest.mark.parametrize(
+    ("value", "is_same"),
+    [
+        ("uuid.uuid4()", True),
+        ("f'run-{uuid.uuid4().hex[:8]}'", True),
+        ("time.time()", True),
+        ("datetime.now(UTC)", True),
+        ("pathlib.Path(tempfile.mkdtemp(dir='.')) / 'x'", True),
+        ("datetime.now().isoformat()", False),
+        ("os.environ.get('RUN', uuid.uuid4().hex)", False),
+    ],
+)
+def test_a_constant_that_each_process_draws_is_no_change(digest_of, value, is_same):
+    text = f"RUN = {value}\ndef f(): return RUN"
+    assert (digest_of(text) == digest_of(text)) is is_same
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_a_table_counts_by_its_rows(digest_of, monkeypatch, library):
+    pytest.importorskip(library)
+    text = f"import {library}\nT = {library}.DataFrame({{'a': [os.environ['N']]}})\ndef f(): T"
+    digests = []
+    for number in "112":
+        monkeypatch.setenv("N", number)
+        digests.append(digest_of(text))
+    assert digests[0] == digests[1] != digests[2]

@@ -116,3 +116,12 @@ def test_a_renamed_script_takes_its_schedule_along(start, tmp_path):
     (tmp_path / "b.py").unlink()
     (app := start("c.py", text)["app"]).handlers()
     assert [each.name for each in app.board.schedules()] == ["tick", "tick@c"]
+
+
+def test_two_modules_of_one_name_are_two_programs(start):
+    north, south = (
+        start(f"{who}/tasks.py", WORK.format(options="", who=who), imported=True)
+        for who in ("north", "south")
+    )
+    north["work"].submit(1), south["work"].submit(1)
+    assert (serve(south), serve(north)) == (["south"], ["north"])

@@ -5,6 +5,7 @@ import os
 import random
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from swarm import Task, TaskStatus, Worker
 from swarm._commands import inputs
 from swarm._commands.printing import Screen
 from swarm._commands.template import Template
+from swarm._execution import stamps
 from swarm.app.mapping import digest
 from swarm.worker.logs import read_log
 from tests.swarm.cli.driving import SWARM, data, refusal, swarm
@@ -499,3 +501,32 @@ def test_it_can_only_post_with_the_options_of_add(board, tmp_path):
     assert second.argv[-1] == "b\r\nc"
     assert "ping -c1 d/a" in swarm("list").out
     assert refusal("map", "--post-only", "-k", "true", ":::", "a") == (2, "invalid_input")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells what a program has written")
+@pytest.mark.parametrize(
+    ("script", "is_edit"),
+    [
+        ('read line < "$1"', True),
+        ('exec 3< "$1"; echo > out', True),
+        ('echo rewritten > "$1"; exec 3< "$1"', False),
+        ('exec 3>> "$1"; echo more >&3', False),
+    ],
+)
+def test_an_input_that_is_edited_while_its_command_runs_is_a_change(
+    board, monkeypatch, script, is_edit
+):
+    def edit_and_look(watch, output, look=stamps._CommandWatch.look):
+        if output and is_edit:
+            Path("input").write_text("edited\n")
+        look(watch, output)
+        if output:
+            Path("fifo").write_text("go on\n")
+
+    monkeypatch.setattr(stamps, "_LOOK_SECONDS", 0)
+    monkeypatch.setattr(stamps._CommandWatch, "look", edit_and_look)
+    os.mkfifo("fifo")
+    Path("input").write_text("old\n")
+    command = ("--job", "j", "sh", "-c", f"{script}; echo; read x < fifo", "sh", ":::", "input")
+    assert swarm("map", *command).code == 0
+    assert ("'input' has changed" in swarm("map", *command).err) is is_edit

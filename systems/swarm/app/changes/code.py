@@ -1,102 +1,130 @@
 """A digest of a function with all that it reaches in the user's own modules.
 
 It is taken from the loaded objects, so it is of the code that runs, and is equal in any process.
-Libraries count by name alone. A name that the reached code itself assigns or changes, such as a
-cache or a model loaded on first use, is state: it counts by the statements that set it up.
+Libraries count by name alone. Some globals cannot count by their values: state that the reached
+code changes, objects such as a model, and ids that each process draws. Those count by the
+statements that set them up, and by the files that those statements name.
 """
 
+import ast
 import inspect
+import math
 import os
 import re
 import sys
-import sysconfig
 from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from datetime import date, time, timedelta
 from enum import Enum
-from functools import (
-    cache,
-    cached_property,
-    partial,
-    partialmethod,
-    singledispatchmethod,
-)
+from functools import cached_property, lru_cache
 from hashlib import sha256
 from importlib import import_module
-from importlib.util import find_spec, resolve_name
+from itertools import product
 from numbers import Number
 from pathlib import PurePath
-from types import (
-    BuiltinMethodType,
-    FunctionType,
-    MappingProxyType,
-    MemberDescriptorType,
-    MethodType,
-    ModuleType,
-)
+from types import BuiltinMethodType, FunctionType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple, get_args
+from uuid import UUID
 
+from swarm._execution.file_states import likely, state_of, status_of
+from swarm._util.own_code import is_users_module
 from swarm.app.changes import source
 from swarm.app.changes.source import short_hash
-from swarm.app.changes.uses import Uses, uses_of
+from swarm.app.changes.uses import COMPUTED, Uses, nested, uses_of
 
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
-_SHOWN_BY_TEXT = (str, bytes, bytearray, Number, range, PurePath, date, time, timedelta)
-_SHOWN_BY_REPR = frozenset(
-    {"datetime.timezone", "zoneinfo.ZoneInfo", "uuid.UUID", "string.Template", "builtins.slice"}
-    | {"operator.itemgetter", "operator.attrgetter"}
-)
-_MAPPING_MODULES = frozenset({"collections", "configparser"})
+_SHOWN_BY_TEXT = (str, bytes, bytearray, Number, range, PurePath, date, time, timedelta, UUID)
+_SHOWN_BY_REPR = re.compile(r"datetime.timezone|zoneinfo.ZoneInfo|builtins.slice|operator.*getter")
+_SHOWN_BY_ATTRIBUTES = {
+    "builtins.method": ("__func__", "__self__"),
+    "builtins.property": ("fget", "fset"),
+    "functools.cached_property": ("func",),
+    "functools.partial": ("func", "args", "keywords"),
+    "functools.partialmethod": ("func", "args", "keywords"),
+    "functools.singledispatchmethod": ("dispatcher",),
+    "re.Pattern": ("pattern", "flags"),
+    "string.Template": ("template",),
+}
+_MAPPING_MODULES = frozenset({"builtins", "collections", "configparser"})
 _NAMESPACES = frozenset({"argparse.Namespace", "types.SimpleNamespace"})
 _INTERNAL = re.compile(r"_.*_|__annotate.*|_abc_.*|_is_.*protocol|model_.*").fullmatch
+# In set-up statements, one to a line: a value that each process draws, or the clock as it is read.
+_DRAWN = re.compile(
+    r"\b(uuid[147]|getpid|gethostname|mkdtemp|token_hex|token_urlsafe|urandom)\("
+    r"|\A[\w.]*\b(time|monotonic|perf_counter|now|utcnow)(_ns)?\([\w.]*\)(\n|\Z)"
+)
+_GIVEN = re.compile(r"environ|getenv|argv|parse_args|open\(|read_")
+_CONTAINERS, _UNBOUND = (dict, list, set, deque), (ModuleType, type(None))
 _OPAQUE = "?"
 _STATE = object()
 
 
 class Code(NamedTuple):
-    """`parts` has a digest for each function, class and constant, to name the one that changed."""
-
     digest: str
-    parts: dict[str, str]
-    texts: frozenset[str]  # the constants that may name files
+    parts: dict[str, str]  # a digest of each function, class and constant, to name what changed
+    texts: frozenset[str]  # of its constants
+    files: frozenset[str]  # those that its constants and literals name, and its defaults
+    folders: frozenset[str]
+    modules: frozenset[str] | None  # those that it covers, if it imports others by computed names
+
+    def other_modules(self) -> list[str]:
+        """The files of the user's modules that it may have imported by computed names."""
+        return [] if self.modules is None else _files_of_others(self.modules, len(sys.modules))
 
 
-def of(function: Callable[..., Any], hints: Sequence[Any]) -> Code:
-    """`hints` are its annotations, resolved: the classes in them shape its arguments."""
-    walk = _Walk(function, hints, Uses.none())
-    if any(walk.found):  # only now is it known which names are state
-        walk = _Walk(function, hints, walk.found)
+def of(function: Callable[..., Any], hints: Sequence[Any], loaded_by: float = math.inf) -> Code:
+    """`hints` are its annotations, resolved: the classes in them shape its arguments.
+
+    Data in a file that has changed since the time `loaded_by` is not what this process has.
+    """
+    walk = _Walk(function, hints, [])
+    walk = _Walk(function, hints, walk.uses)  # only now is it known which names are state
+    files, folders = _places(walk.texts | walk.literals)
+    for (label, name), path in sorted(walk.loaded.items()):
+        if name not in files and (status := status_of(path)):  # or it is watched as tasks run
+            size, modified, _, content = state_of(path, status).split()
+            state = (
+                f"{size} {modified if content == '-' else content} {status.modified > loaded_by}"
+            )
+            walk.lines.append(state)
+            walk.parts[f"{label} (which loads {os.path.basename(name)!r})"].add(state)
     parts = {name: short_hash(" ".join(sorted(texts)))[:8] for name, texts in walk.parts.items()}
-    return Code(short_hash("\n".join(walk.lines)), parts, frozenset(walk.texts))
+    defaults = _texts(each.default for each in inspect.signature(function).parameters.values())
+    modules = frozenset(walk.modules) if any(COMPUTED in u.imports for u in walk.uses) else None
+    digest = short_hash("\n".join(walk.lines))
+    return Code(digest, parts, frozenset(walk.texts), files | defaults, folders, modules)
 
 
 class _Walk:
     """Describes each function and class that is reached, in a line. They refer by number."""
 
-    def __init__(self, function: Callable[..., Any], hints: Sequence[Any], state: Uses) -> None:
+    def __init__(self, function: Any, hints: Sequence[Any], reached: list[Uses]) -> None:
         inner = inspect.unwrap(getattr(function, "func", function))
         self._home = getattr(inner, "__module__", None) or ""
-        self._state, self.found = state, Uses.none()
+        self._all = Uses._make(set().union(*(uses[at] for uses in reached)) for at in range(6))
         self._numbers: dict[int, int] = {}
         self._reached: list[Any] = []
         self._within: set[int] = set()
-        self.parts: dict[str, set[str]] = {}
-        self.texts: set[str] = set()
+        self._omissions = 0  # how often a token has left something out
+        self.uses: list[Uses] = []
+        self.parts: dict[str, set[str]] = defaultdict(set)
+        self.texts, self.literals, self.modules = set[str](), set[str](), {"__main__"}
+        self.loaded: dict[tuple[str, str], str] = {}  # by a global and a file's name, its path
         self.lines = [self._token(function), *self._classes_in(*hints)]
         for each in self._reached:  # it grows along the way
             self.lines.append(self._class(each) if isinstance(each, type) else self._function(each))
 
     def _function(self, function: FunctionType) -> str:
         code, scope, uses = function.__code__, function.__globals__, uses_of(function.__code__)
-        self.found.mentioned.update(uses.mentioned & {"__subclasses__"})
         if code.co_name != "__init_subclass__":  # that runs on import, and fills a registry
-            self.found.add_changes(uses, code.co_name not in ("__init__", "__post_init__"))
-        own = source.digest(function) + self._token(
-            (function.__defaults__, function.__kwdefaults__)
-        )
+            self.uses.append(uses)
+        keywords = function.__kwdefaults__
+        own = source.digest(function) + self._token((function.__defaults__, keywords))
         self._note(scope.get("__name__"), code.co_qualname, own)
+        self.texts |= _texts([*(function.__defaults__ or ()), *(keywords or {}).values()])
+        self.literals |= _texts(each for inner in nested(code) for each in inner.co_consts)
         values = {name: scope[name] for name in uses.read if name in scope and name[:2] != "__"}
         if "globals" in uses.read:  # it may look any definition up by its name
             values |= {k: v for k, v in scope.items() if self._is_definition(v)}
@@ -105,26 +133,21 @@ class _Walk:
             with suppress(ValueError):  # the cell is empty
                 values[name] = cell.cell_contents
         for name in uses.imports:
-            if imported := self._import(name, scope.get("__package__")):
-                values[f"import {name}"] = imported
+            if source.own_file(name, scope.get("__package__")):
+                with suppress(Exception):  # the function will meet the same error
+                    values[f"import {name}"] = import_module(name, scope.get("__package__"))
         return " ".join([own, *self._bindings(scope, values, uses, set())])
 
     def _bindings(
         self, scope: dict[str, Any], values: dict[str, Any], uses: Uses, seen: set[str]
     ) -> Iterator[str]:
         """Of one of the user's modules, only the members that the function mentions count."""
-        is_member = scope.get("__name__") in seen
+        self.modules.add(module := str(scope.get("__name__")))
         for name, value in sorted(values.items()):
-            value = self._constant(value, name, *[f".{name}"] * is_member)
-            if value is _STATE:
-                value = self._setup(scope, name)
-            elif issubclass(type(value), str | PurePath):
-                self.texts.add(str(value))
-            if value is _STATE:
-                continue
-            if not isinstance(value, ModuleType):
-                self._note(scope.get("__name__"), name, token := self._token(value))
-                yield f"{name}={token}"
+            if not isinstance(value, ModuleType) or name in self._all.assigned:
+                if token := self._global(scope, name, value, is_member=module in seen):
+                    self._note(module, name, token)
+                    yield f"{name}={token}"
             elif not self._is_own(vars(value)):
                 yield f"{name}={value.__name__}"
             elif value.__name__ not in seen:
@@ -133,47 +156,57 @@ class _Walk:
                 members = {k: v for k, v in vars(value).items() if k in wanted and k[:2] != "__"}
                 yield from self._bindings(vars(value), members, uses, seen)
 
+    def _global(self, scope: dict[str, Any], name: str, value: Any, is_member: bool) -> str:
+        """By its value as far as that serves, and otherwise by the statements that set it up."""
+        omissions = self._omissions
+        constant = self._constant(value, name, *([f".{name}"] if is_member else []))
+        token = "" if constant is _STATE else self._token(constant)
+        is_whole = token and omissions == self._omissions
+        if is_whole and not issubclass(type(value), _SHOWN_BY_TEXT):
+            return token
+        statements = source.setup(scope, name)
+        if is_whole:
+            text = "\n".join(map(ast.unparse, statements))
+            if not _DRAWN.search(text) or _GIVEN.search(text):
+                self.texts |= _texts([value])
+                return token
+            token = ""
+        parts = (part for each in statements for part in ast.walk(each))
+        literals = _texts(part.value for part in parts if isinstance(part, ast.Constant))
+        if type(value).__module__ == "sqlite3":  # it reads its file as it goes
+            self.literals |= literals
+        elif not inspect.getattr_static(value, "close", None):  # or it may be writing its file
+            beside = os.path.dirname(scope.get("__file__") or "")
+            for folder in (beside, ""):
+                files = _places(literals, folder)[0]
+                self.loaded |= {(name, each): os.path.join(folder, each) for each in files}
+        return token + short_hash(" ".join(source.words(statements))) if statements else token
+
     def _constant(self, value: Any, *names: str) -> Any:
         """What the reached code leaves alone of a value with these names, or else `_STATE`."""
-        if not self._state.assigned.isdisjoint(names):
+        if not self._all.assigned.isdisjoint(names):
             return _STATE
         is_own = self._is_own_class(kind := type(value))
-        if not issubclass(kind, (dict, list, set, deque) if is_own else Sized):
-            return value  # its `add` or `update` is a function like any other
-        keys = {key for name, key in self._state.keys if name in names}
-        is_changed = not self._state.changed.isdisjoint(names)
-        if keys and isinstance(value, dict) and not is_changed:
-            return {key: each for key, each in value.items() if key not in keys}
-        if not (keys or is_changed):
+        keys = {key for name, key in self._all.keys if name in names}
+        is_changed = not self._all.changed.isdisjoint(names)
+        # The `add` or `update` of anything but a container is a function like any other.
+        if not ((keys or is_changed) and issubclass(kind, _CONTAINERS if is_own else Sized)):
             return value
+        self._omissions += 1
+        if isinstance(value, dict) and not is_changed:
+            return {key: each for key, each in value.items() if key not in keys}
         return kind if is_own else _STATE
 
-    def _setup(self, scope: Mapping[str, Any], name: str) -> Any:
-        """The statements that give a module's state its first value, or `_STATE` if none does."""
-        words, imports = source.setup(scope.get("__file__"), name)
-        for module, taken in imports:
-            if imported := self._import(module, scope.get("__package__")):
-                words += source.setup(vars(imported).get("__file__"), taken)[0]
-        return words or _STATE
-
-    def _held(self, attributes: Mapping[str, Any]) -> dict[str, Any]:
-        kept = {name: self._constant(each, f".{name}") for name, each in sorted(attributes.items())}
-        return {name: each for name, each in kept.items() if each is not _STATE}
-
-    def _import(self, name: str, package: str | None) -> ModuleType | None:
-        """A module that a function imports when it runs, if it is one of the user's own."""
-        with suppress(Exception):  # it is no module, or the function will meet the same error
-            name = resolve_name(name, package)
-            top = name.partition(".")[0]
-            if top in sys.modules:
-                scope = vars(sys.modules[top])
-            elif spec := find_spec(top):
-                folders = spec.submodule_search_locations
-                scope = {"__name__": top, "__file__": spec.origin, "__path__": folders}
+    def _held(self, kind: type, attributes: Mapping[str, Any]) -> dict[str, Any]:
+        """Those of a class's or an instance's attributes that are constants."""
+        kept, owners = {}, ["", *(base.__name__ for base in kind.__mro__)]
+        for name, value in sorted(attributes.items()):
+            if (constant := self._constant(value, *(f"{o}.{name}" for o in owners))) is _STATE:
+                self._omissions += 1
             else:
-                return None
-            return import_module(name) if self._is_own(scope) else None
-        return None
+                kept[name] = constant
+        self.texts |= _texts(kept.values())
+        return kept
 
     def _class(self, kind: type) -> str:
         members: dict[str, Any] = {}
@@ -184,13 +217,13 @@ class _Walk:
                 if self._is_own(method.__globals__) and not is_generated:
                     members[name] = value
             elif not (_INTERNAL(name) or issubclass(kind, Enum)):
-                members |= self._held({name: value})
+                members |= self._held(kind, {name: value})
         if issubclass(kind, Enum):
             members |= {name: member.value for name, member in kind.__members__.items()}
         tokens = {name: self._token(value) for name, value in sorted(members.items())}
         line = [f"{name}={token}" for name, token in tokens.items() if token != _OPAQUE]
         line += map(self._token, kind.__bases__)
-        if "__subclasses__" in self._state.mentioned:
+        if "__subclasses__" in self._all.mentioned:
             line += map(self._token, sorted(type.__subclasses__(kind), key=repr))
         declared = getattr(kind, "__pydantic_fields__", getattr(kind, "__dataclass_fields__", {}))
         for name, field in declared.items():
@@ -206,104 +239,80 @@ class _Walk:
             yield from self._classes_in(*get_args(hint))
 
     def _token(self, value: Any) -> str:
-        if id(value) in self._within:
-            return _OPAQUE
-        self._within.add(id(value))
-        try:
-            text = self._describe(value)
-        except Exception:  # a proxy or a lazy object may raise anything when it is looked at
-            text = _OPAQUE
-        finally:
+        text = None
+        if id(value) not in self._within:
+            self._within.add(id(value))
+            with suppress(Exception):  # a proxy or a lazy object may raise anything
+                text = self._describe(value, type(value))
             self._within.discard(id(value))
+        if text is None:
+            self._omissions += not str(type(value).__module__).startswith("swarm.")
+            return _OPAQUE
         return text if len(text) <= 40 else short_hash(text)
 
-    def _describe(self, value: Any) -> str:
-        kind = type(value)
+    def _describe(self, value: Any, kind: type) -> str | None:
         if kind in _SCALARS:
             return ascii(value)
-        if kind is FunctionType and self._is_own(value.__globals__):
-            return self._reference(value)
-        if issubclass(kind, type):
-            return self._reference(value) if self._is_own_class(value) else str(value.__name__)
-        if (content := self._content(value, kind)) is None:
-            return str(value.__name__) if inspect.isroutine(value) else _OPAQUE
-        return f"{self._token(kind)}({content})"
+        if self._is_definition(value):
+            if id(value) not in self._numbers:
+                self._numbers[id(value)] = len(self._reached)
+                self._reached.append(value)
+            return f"#{self._numbers[id(value)]}"
+        if not issubclass(kind, type) and (content := self._content(value, kind)) is not None:
+            return f"{self._token(kind)}({content})"
+        return str(value.__name__) if issubclass(kind, type) or inspect.isroutine(value) else None
 
     def _content(self, value: Any, kind: type) -> str | None:
         """What a value holds, or None if it is not plain data."""
+        library = kind.__module__.partition(".")[0]
+        name = f"{library}.{kind.__name__}"
         if issubclass(kind, Enum):
             return str(value.name)
         if issubclass(kind, _SHOWN_BY_TEXT):
             return ascii(str(value))
+        if _SHOWN_BY_REPR.fullmatch(name):
+            return ascii(value)
+        if name in _SHOWN_BY_ATTRIBUTES:
+            return self._token([getattr(value, each) for each in _SHOWN_BY_ATTRIBUTES[name]])
         if issubclass(kind, set | frozenset):
             return ",".join(sorted(map(self._token, value)))
         if issubclass(kind, list | tuple | deque):
             is_flat = _SCALARS.issuperset(map(type, value))
             return ascii(list(value)) if is_flat else ",".join(map(self._token, value))
-        if kind is defaultdict:
-            return self._token((value.default_factory, dict(value)))
-        if issubclass(kind, dict | MappingProxyType) or (
-            issubclass(kind, Mapping) and kind.__module__ in _MAPPING_MODULES
-        ):
-            return self._token((list(value), list(value.values())))
-        if f"{kind.__module__}.{kind.__name__}" in _SHOWN_BY_REPR:
-            return ascii(getattr(value, "template", value))
-        if issubclass(kind, BuiltinMethodType) and not isinstance(
-            value.__self__, ModuleType | None
-        ):
+        if issubclass(kind, dict) or (issubclass(kind, Mapping) and library in _MAPPING_MODULES):
+            factory = value.default_factory if kind is defaultdict else None
+            return self._token((list(value), list(value.values()), factory))
+        if issubclass(kind, BuiltinMethodType) and type(value.__self__) not in _UNBOUND:
             return self._token((value.__name__, value.__self__))
-        if kind is singledispatchmethod:
-            return self._token(value.dispatcher)
         if kind is FunctionType and hasattr(value, "registry"):  # from singledispatch
             return self._token(value.registry)
-        if kind is re.Pattern:
-            return self._token((value.pattern, value.flags))
-        if kind is partial or kind is partialmethod:
-            return self._token((value.func, value.args, value.keywords))
-        if kind is MethodType:
-            return self._token((value.__func__, value.__self__))
-        if kind is property:
-            return self._token((value.fget, value.fset))
-        if kind is cached_property:
-            return self._token(value.func)
-        if kind.__module__ == "numpy" and hasattr(kind, "tobytes"):
-            data = (
-                value.tolist()
-                if value.dtype.hasobject
-                else sha256(value.ravel().view("u1")).digest()
-            )
+        if library == "numpy" and hasattr(kind, "tobytes"):
+            is_raw = not value.dtype.hasobject
+            data = sha256(value.ravel().view("u1")).digest() if is_raw else value.tolist()
             return self._token((str(value.dtype), value.shape, data))
-        if kind.__module__.startswith("pandas") and kind.__name__ in ("DataFrame", "Series"):
+        if name in ("pandas.DataFrame", "pandas.Series"):
             rows = sys.modules["pandas"].util.hash_pandas_object(value).to_numpy()
             return self._token((list(getattr(value, "columns", ())), rows))
-        if self._is_own_class(kind) or f"{kind.__module__}.{kind.__name__}" in _NAMESPACES:
-            slots = _members(kind, MemberDescriptorType) if self._is_own_class(kind) else set()
-            held = {name: getattr(value, name, None) for name in slots if name[:2] != "__"}
-            held |= getattr(value, "__dict__", {})
-            if is_dataclass(kind):
-                held = {field.name: getattr(value, field.name, None) for field in fields(kind)}
-            kept = held.keys() - _members(kind, cached_property)
-            return self._token(self._held({name: held[name] for name in kept}))
+        if name in ("polars.DataFrame", "polars.Series"):
+            table = sys.modules["polars"].DataFrame(value)
+            return self._token((str(table.schema), [each.to_list() for each in table]))
+        if self._is_own_class(kind) or name in _NAMESPACES:
+            return self._token(self._held(kind, _attributes(value, kind)))
         wrapped = inspect.getattr_static(value, "__wrapped__", None)  # as by any decorator
         return None if wrapped is None else self._token(value.__wrapped__)
 
-    def _reference(self, definition: object) -> str:
-        if id(definition) not in self._numbers:
-            self._numbers[id(definition)] = len(self._reached)
-            self._reached.append(definition)
-        return f"#{self._numbers[id(definition)]}"
-
     def _note(self, module: str | None, name: str, text: str) -> None:
         name = name.rpartition("<locals>.")[2]
-        label = name if module == self._home else f"{module}.{name}"
-        self.parts.setdefault(label, set()).add(re.sub(r"#\d+", "#", text))
+        self.parts[name if module == self._home else f"{module}.{name}"].add(
+            re.sub(r"#\d+", "#", text)
+        )
 
     def _is_definition(self, value: object) -> bool:
         if type(value) is FunctionType:
             return self._is_own(value.__globals__)
-        return isinstance(value, type) and self._is_own_class(value)
+        return issubclass(type(value), type) and self._is_own_class(value)
 
-    def _is_own_class(self, kind: type) -> bool:
+    def _is_own_class(self, kind: Any) -> bool:
         module = sys.modules.get(kind.__module__)
         return self._is_own(vars(module) if module else {"__name__": kind.__module__})
 
@@ -313,17 +322,32 @@ class _Walk:
         if name == "__main__" or name.partition(".")[0] == self._home.partition(".")[0]:
             return True
         path = scope.get("__file__") or next(iter(scope.get("__path__") or ()), None)
-        return isinstance(path, str) and name.split(".")[0] != "swarm" and not _is_library(path)
+        return isinstance(path, str) and not source.is_library(path)
 
 
-def _members(kind: type, of: type) -> set[str]:
-    members = (member for base in kind.__mro__ for member in vars(base).items())
-    return {name for name, member in members if isinstance(member, of)}
+def _attributes(value: Any, kind: type) -> dict[str, Any]:
+    """An instance's, less those that are computed when first read."""
+    if is_dataclass(kind):
+        return {field.name: getattr(value, field.name, None) for field in fields(kind)}
+    members = {name: type(each) for base in kind.__mro__ for name, each in vars(base).items()}
+    slots = (name for name in members if members[name] is MemberDescriptorType and name[:2] != "__")
+    held = {name: getattr(value, name, None) for name in slots} | getattr(value, "__dict__", {})
+    return {name: each for name, each in held.items() if members.get(name) is not cached_property}
 
 
-@cache
-def _is_library(path: str) -> bool:
-    folders = os.path.realpath(path).split(os.sep)
-    standard = os.path.realpath(sysconfig.get_path("stdlib")).split(os.sep)
-    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(folders)
-    return is_installed or folders[: len(standard)] == standard
+def _texts(values: Iterable[Any]) -> set[str]:
+    return {str(each) for each in values if issubclass(type(each), str | PurePath)}
+
+
+def _places(texts: set[str], root: str = "") -> tuple[frozenset[str], frozenset[str]]:
+    """The files and the folders that these name, the files also inside those folders."""
+    names = likely(texts, root)
+    folders = frozenset(each for each in names if os.path.isdir(os.path.join(root, each)))
+    names += (os.path.join(*pair) for pair in product(folders, names))
+    return frozenset(each for each in names if os.path.isfile(os.path.join(root, each))), folders
+
+
+@lru_cache(maxsize=16)
+def _files_of_others(covered: frozenset[str], count_of_modules: int) -> list[str]:
+    others = filter(is_users_module, sys.modules.keys() - covered)
+    return sorted(str(sys.modules[name].__file__) for name in others)

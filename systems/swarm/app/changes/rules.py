@@ -4,30 +4,46 @@ A task's `stamp` says what made its outcome. The worker writes it, and a later m
 """
 
 import os
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
 from enum import Enum, auto
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple, get_args
 
-from swarm._execution import file_states, stamps
+from swarm._execution import stamps
+from swarm._execution.file_states import TICK, has_changed, likely, path_of, status_of, was_added_to
 from swarm._rules import chunks
-from swarm._rules.commands import readable
+from swarm._rules.commands import from_stored, readable
 from swarm._storage import View
 from swarm.app.changes.code import Code
-from swarm.app.changes.upstream import Upstream, joint_digest
+from swarm.app.changes.stamping import narrowing
+from swarm.app.changes.upstream import Outcome, Upstream, joint_digest
 from swarm.app.errors import StaleResults
 from swarm.errors import InvalidInput
-from swarm.task import RUNNING, Task, TaskStatus
+from swarm.task import ENDED, RUNNING, Task, TaskStatus
 from swarm.task_board import TaskBoard, store_of
 
 OnChange = Literal["stop", "rerun", "keep"]
-ON_CHANGE = get_args(OnChange)
 
 _NAMED = 3
-_ANY_STATE = "?"
-_CLOCK_SLACK = 0.05  # a file's time comes from a coarser clock than an attempt's
 _INTERRUPTED = frozenset({"released", "cancelled", "held", "failed"})
+
+
+class Policy(NamedTuple):
+    """The options of `TaskFunction.map`. With `needs_outputs`, an output that goes is a change."""
+
+    on_change: OnChange = "stop"
+    rerun: bool = False
+    retry_failed: bool = False
+    cancel_dropped: bool = False
+    needs_outputs: bool = False
+
+
+def check_policy(on_change: OnChange) -> OnChange:
+    if on_change not in get_args(OnChange):
+        raise InvalidInput(f'on_change must be "stop", "rerun" or "keep", not {on_change!r:.80}')
+    return on_change
 
 
 class Verdict(Enum):
@@ -36,227 +52,276 @@ class Verdict(Enum):
     RETRY = auto()  # as RERUN, but the steps that it has finished are kept
 
 
+class _Doubt(NamedTuple):
+    """A file that differs from how a task "found", "left" or "made" it, or "changed" as it ran."""
+
+    kind: str
+    name: str
+    state: str | None
+
+
 class _Suspect(NamedTuple):
-    """A task whose outcome may not stand. `files` are by path, with their states in its stamp."""
+    """A task whose outcome may not stand. `code` is its digest, if that is not today's."""
 
     is_failure: bool
     code: str | None
-    files: dict[str, str | None]
+    files: dict[str, _Doubt]  # by path
     otherwise: Verdict | None
-
-
-def check_policy(on_change: object) -> OnChange:
-    if on_change not in ON_CHANGE:
-        raise InvalidInput(f'on_change must be "stop", "rerun" or "keep", not {on_change!r:.80}')
-    return on_change  # type: ignore[return-value]
 
 
 class Review:
     """Give `consider` each stored task among a map's inputs, and then ask for the `verdicts`.
 
-    Args:
-        code: The function's, or None for a command.
-        unstamped: The digest to assume for a task that has none.
-        versions: By digest, the parts of the versions that earlier maps had.
-        needs_outputs: Whether an output that has gone is a change.
+    `name` and `code` are the function's. A command has no code. `record` is the job's.
     """
 
     def __init__(
-        self,
-        board: TaskBoard,
-        job: str,
-        on_change: OnChange,
-        code: Code | None,
-        unstamped: str | None,
-        versions: dict[str, Any],
-        needs_outputs: bool,
+        self, board: TaskBoard, job: str, policy: Policy, name: str, code: Code | None, record: Any
     ) -> None:
-        self._board, self._job, self._on_change = board, job, on_change
-        self._code, self._unstamped, self._versions = code, unstamped, versions
-        self._needs_outputs = needs_outputs
+        self._board, self._job, self._policy = board, job, policy
+        self._code, self._record = code, record
+        self._assumed = record.get("unstamped", {}).get("code", {}).get(name)
         self._upstream, self._folder = Upstream(), os.getcwd()
-        self._has_changed = lru_cache(maxsize=1024)(file_states.has_changed)
-        self._verdicts: dict[str, Verdict] = {}
+        self._has_changed = lru_cache(maxsize=1024)(has_changed)
         self._suspects: dict[str, _Suspect] = {}
-        self._made: set[str] = set()  # the changed files that a task's own result names
-        self._names: dict[str, str] = {}  # by path, as the arguments give them
-        self._left: set[str] = set()  # those that differ from how their writer left them
 
     def consider(self, task: Task) -> bool:
         """Whether the task's outcome, if it has one, stands beyond doubt."""
-        is_failure = task.status is TaskStatus.FAILED
-        has_outcome = is_failure or task.status is TaskStatus.COMPLETED
-        verdict, is_behind = None, False
-        if task.depends_on and (has_outcome or task.status in RUNNING):
-            verdict, is_behind = self._by_upstream(task)
-        code, files = None, {}
-        is_checked = is_failure or (has_outcome and self._on_change != "keep")
-        if is_checked and verdict is not Verdict.RERUN:
-            digest = (task.stamp or {}).get("code", self._unstamped)
-            code = digest if self._code and digest != self._code.digest else None
-            files = self._changed_files(task)
-        if files and task.depends_on:
-            files = {
-                p: state for p, state in files.items() if not self._is_filled_upstream(task, p)
-            }
-        if files and is_behind:
-            # A file that an upstream result names is part of that result.
-            given = {self._path(task, name) for name in stamps.names_of(task)}
-            given |= self._made & files.keys()
-            if files.keys() - given:
-                verdict = verdict or Verdict.RECHECK
-            files = {path: state for path, state in files.items() if path in given}
-        if code or files:
-            self._suspects[task.task_id] = _Suspect(is_failure, code, files, verdict)
-        elif verdict:
-            self._verdicts[task.task_id] = verdict
-        return not (code or files or verdict)
+        if suspect := self._suspect(task):
+            self._suspects[task.task_id] = suspect
+        return not suspect
 
     def stands_whole(self, chunk: Task) -> bool:
         """Whether all of a chunk's results stand, so that none need be considered by itself."""
-        stands = chunk.status is TaskStatus.COMPLETED and self.consider(chunk)
-        self._suspects.pop(chunk.task_id, None)
-        self._verdicts.pop(chunk.task_id, None)
-        return stands
+        return chunk.status is TaskStatus.COMPLETED and not self._suspect(chunk)
 
-    def verdicts(self, stored: int, inputs: Collection[str]) -> dict[str, Verdict]:
-        """What must run again among `inputs`, which have `stored` results. Raises StaleResults."""
-        own = self._own_files(inputs)
-        stale: dict[str, _Suspect] = {}
+    def verdicts(self, stored: int, is_input: Callable[[str], bool]) -> dict[str, Verdict]:
+        """What must run again among inputs that have `stored` results. Raises StaleResults."""
+        users = self._users(is_input)
+        verdicts, stale = dict[str, Verdict](), dict[str, _Suspect]()
         for task_id, suspect in self._suspects.items():
-            files = {path: state for path, state in suspect.files.items() if not own(path, state)}
-            if suspect.code or files:
-                self._verdicts[task_id] = Verdict.RERUN
-                if not suspect.is_failure:
-                    stale[task_id] = suspect._replace(files=files)
-            elif suspect.otherwise:
-                self._verdicts[task_id] = suspect.otherwise
-        if stale and self._on_change == "stop":
-            changes = list(self._changes(stale.values()))
+            files = {p: doubt for p, doubt in suspect.files.items() if not users[p].explain(doubt)}
+            if verdict := Verdict.RERUN if suspect.code or files else suspect.otherwise:
+                verdicts[task_id] = verdict
+            if (suspect.code or files) and not suspect.is_failure:
+                stale[task_id] = suspect._replace(files=files)
+        if stale and self._policy.on_change == "stop":
+            changes = [*self._code_changes(stale.values()), *_file_changes(stale.values())]
             raise StaleResults(self._job, changes, list(stale), stored, self._code is None)
-        return self._verdicts
+        return verdicts
 
-    def _by_upstream(self, task: Task) -> tuple[Verdict | None, bool]:
-        """The verdict, and whether an upstream task has run, or will, since this one began."""
-        found = self._upstream.outcomes(store_of(self._board), task)
-        outcomes = list(filter(None, found.values()))
-        if len(outcomes) < len(found):  # pruned, so there is nothing to compare
-            return None, False
-        is_due = any(each.digest is None for each in outcomes)
-        began = task.started_at or task.finished_at or 0.0
-        is_behind = is_due or any(each.finished_at > began for each in outcomes)
-        took = (task.stamp or {}).get("took")
-        if took is None or task.status in RUNNING:
-            return Verdict.RERUN if is_behind else None, is_behind
-        if is_due:
-            return Verdict.RECHECK if task.status is TaskStatus.COMPLETED else Verdict.RERUN, True
-        return None if took == joint_digest(outcomes, task) else Verdict.RERUN, is_behind
+    def _suspect(self, task: Task) -> _Suspect | None:
+        policy, status = self._policy, task.status
+        is_failure, is_completed = status is TaskStatus.FAILED, status is TaskStatus.COMPLETED
+        verdict, is_behind, taken = Verdict.RERUN if policy.rerun else None, False, list[Any]()
+        if task.depends_on and (is_failure or is_completed or status in RUNNING) and not verdict:
+            taken += self._upstream.outcomes(store_of(self._board), task).values()
+            if all(taken):  # or one was pruned, and there is nothing to compare
+                verdict, is_behind = _by_upstream(task, taken)
+        code, files = None, {}
+        is_checked = is_failure or (is_completed and policy.on_change != "keep")
+        if is_checked and verdict is not Verdict.RERUN:
+            digest = (task.stamp or {}).get("code", self._assumed)
+            code = digest if self._code and digest != self._code.digest else None
+            files = self._doubts(task)
+        for path, doubt in list(files.items()) if taken else ():
+            if os.path.isdir(path) and any(_fills(each, doubt.name) for each in taken if each):
+                del files[path]  # it counts by the runs of those tasks, as others may fill it too
+            elif is_behind and doubt.kind != "made" and doubt.name not in stamps.names_of(task):
+                del files[path]  # a file that an upstream result names is part of that result
+                verdict = verdict or Verdict.RECHECK
+        if policy.retry_failed and status in ENDED and not is_completed:
+            verdict = verdict or Verdict.RETRY
+        return _Suspect(is_failure, code, files, verdict) if code or files or verdict else None
 
-    def _is_filled_upstream(self, task: Task, path: str) -> bool:
-        """Such a folder counts by the runs of the tasks that it took, as others may fill it too."""
-        found = self._upstream.outcomes(store_of(self._board), task) if os.path.isdir(path) else {}
-        return any(
-            self._names[path] in {*each.effects["wrote"], *stamps.names_in(each.result)}
-            for each in filter(None, found.values())
-        )
-
-    def _changed_files(self, task: Task) -> dict[str, str | None]:
-        if (states := stamps.states_of(task)) is None:
+    def _doubts(self, task: Task) -> dict[str, _Doubt]:
+        if "files" not in (stamp := task.stamp or {}):  # no worker wrote it
             return {}
-        written, changed = stamps.written_by(task), {}
-        names = {*states, *file_states.likely(stamps.names_of(task), task.cwd)}
-        names |= file_states.logs_of(states, task.cwd).keys()
-        outputs = written - states.keys()
-        for name in sorted(names | outputs if self._needs_outputs else names - outputs):
-            given, state = file_states.path_of(name, task.cwd), states.get(name)
-            if name not in written:
-                differs = self._has_changed(given, state)
-            elif state is None:  # an output
-                differs, state = not os.path.exists(given), _ANY_STATE
-            else:  # an input that it rewrote or removed, which may then go as an output may
-                differs = os.path.exists(given) and self._has_changed(given, state)
-            if differs:
-                changed[path := self._path(task, name)] = state
-                self._names[path] = name
-                self._left.update([path] if name in written else ())
-        for name, state in stamps.made_by(task).items():
-            if self._has_changed(file_states.path_of(name, None), state):
-                changed[path := self._path(task, name)] = state
-                self._names[path] = name
-                self._made.add(path)
-        return changed
+        states, wrote = stamps.files_in(stamp, "files"), stamps.files_in(stamp, "wrote")
+        named, doubts = set(likely(stamps.names_of(task), task.cwd)), dict[str, _Doubt]()
+        for name in sorted(named.union(states, wrote)):
+            path, state, how = self._path(task, name), states.get(name), wrote.get(name)
+            if how == "output":
+                if self._policy.needs_outputs and not os.path.exists(path):
+                    doubts[path] = _Doubt("left", name, "gone")
+            # What it rewrote may go, as an output may. What it only opened may be on one host.
+            elif self._has_changed(path, state) and (
+                os.path.exists(path) or (not how and (name in named or self._is_constant(name)))
+            ):
+                doubts[path] = _Doubt("left" if how else "found", name, state)
+            elif how == "unsure":
+                doubts[path] = _Doubt("changed", name, state)
+        for name, state in stamps.files_in(stamp, "made").items():
+            if self._has_changed(path := self._path(task, name), state):
+                doubts[path] = _Doubt("made", name, state)
+        return doubts
 
-    def _own_files(self, inputs: Collection[str]) -> Callable[[str, str | None], bool]:
-        """A test of whether the job's own tasks made a file differ from a state.
+    def _is_constant(self, name: str) -> bool:
+        return bool(self._code and name in self._code.texts)
 
-        An attempt that was killed left no stamp. It is taken for the writer only of a file that
-        appeared or was appended to meanwhile, since people also edit inputs before they interrupt.
-        """
-        written, killed = set[str](), dict[str, list[tuple[float, float]]]()
-        downstream = lru_cache(maxsize=1)(self._written_downstream)
-        users, doubted = Counter[str](), self._left | self._made
-        has_files = any(suspect.files for suspect in self._suspects.values())
-        for task in self._board.iter_tasks(parent_id=self._job) if has_files else ():
-            written.update(self._path(task, name) for name in stamps.written_by(task))
-            for each in chunks.expanded([task]) if doubted else ():
-                names = stamps.names_of(each) | stamps.names_in(each.result)
-                paths = doubted & {self._path(each, name) for name in names}
-                users.update(paths if each.task_id in inputs else paths - self._made)
-                users.update(paths & downstream(task.task_id) if paths else ())
-            cut = [a for a in task.attempts if a.outcome in _INTERRUPTED and not a.traceback]
-            for name in stamps.names_of(task) if cut else ():
-                spans = killed.setdefault(self._path(task, name), [])
-                spans += ((attempt.started_at or 0.0, attempt.ended_at) for attempt in cut)
+    def _users(self, is_input: Callable[[str], bool]) -> dict[str, "_Users"]:
+        """What the job's tasks, and those after them, did with each file that is in doubt."""
+        users = {path: _Users(path) for each in self._suspects.values() for path in each.files}
+        if not users:
+            return {}
+        for path in users.keys() & from_stored(self._record.get("wrote", ())):
+            users[path].is_written = True
+        folders = [each for path, each in users.items() if os.path.isdir(path)]
+        constants = self._code.files | self._code.folders if self._code else ()
 
-        @lru_cache(maxsize=1024)
-        def is_own(path: str, state: str | None) -> bool:
-            if path in doubted:  # unless it is shared, nobody in the pipeline wrote it since
-                return users[path] > 1
-            if path in written or path not in killed or not (status := file_states.status_of(path)):
-                return path in written
-            is_during = any(a - _CLOCK_SLACK <= status.st_mtime <= b for a, b in killed[path])
-            return is_during and (not state or file_states.was_added_to(path, state))
+        def written_by(task: Task, unless: str = "") -> Iterator[_Users]:
+            for name, how in stamps.files_in(task.stamp, "wrote").items():
+                if (path := self._path(task, name)) in users and how != unless:
+                    yield users[path]
+                yield from (each for each in folders if path.startswith(each.path + os.sep))
 
-        return is_own
+        task_ids = []
+        for carrier in self._board.iter_tasks(parent_id=self._job):
+            task_ids.append(carrier.task_id)
+            for each in written_by(carrier, unless="unsure"):
+                each.is_written = True
+            narrowed = narrowing(carrier.stamp or {}) if chunks.is_chunk(carrier) else None
+            for task in chunks.expanded([carrier]):
+                stamp = narrowed(task) if narrowed else task.stamp
+                states, wrote = stamps.files_in(stamp, "files"), stamps.files_in(stamp, "wrote")
+                names = stamps.names_of(task).union(states, constants, stamps.names_in(task.result))
+                for path, name in {self._path(task, name): name for name in names}.items():
+                    if path in users:
+                        users[path].add(
+                            task, wrote.get(name), states.get(name), is_input(task.task_id)
+                        )
+        for task in self._downstream(task_ids):
+            for each in written_by(task):
+                each.later_writes.append(task.finished_at or 0.0)
+            for each in folders:
+                each.cut_short += _cut_short(task)
+        return users
 
-    def _written_downstream(self, task_id: str) -> set[str]:
-        """The files that the tasks which took this one's result have written."""
+    def _downstream(self, task_ids: list[str]) -> Iterator[Task]:
+        """The tasks that took these results, directly or not."""
 
-        def read(view: View) -> set[str]:
-            later = filter(None, map(view.task_at, view.graph().waiting_for(task_id)))
-            return {self._path(each, name) for each in later for name in stamps.written_by(each)}
+        def read(view: View) -> list[Task]:
+            rows = [row for row in view.graph().waiting_for(task_id) if row.task_id not in seen]
+            return list(filter(None, map(view.task_at, rows)))
 
-        return store_of(self._board).read(read)
+        seen = set(task_ids)
+        while task_ids:
+            task_id = task_ids.pop()
+            for task in store_of(self._board).read(read):
+                seen.add(task.task_id)
+                task_ids.append(task.task_id)
+                yield task
 
     def _path(self, task: Task, name: str) -> str:
-        return os.path.normpath(os.path.join(self._folder, file_states.path_of(name, task.cwd)))
+        return path_of(name, os.path.join(self._folder, task.cwd) if task.cwd else self._folder)
 
-    def _changes(self, stale: Iterable[_Suspect]) -> Iterator[str]:
-        versions, files = Counter[str](), dict[str, str | None]()
-        for suspect in stale:
-            versions.update([suspect.code] if suspect.code else [])
-            files |= suspect.files
-        if self._code and versions:
-            now, differing = self._code.parts, dict[str, None]()
-            for before in filter(None, map(self._versions.get, versions)):
+    def _code_changes(self, stale: Iterable[_Suspect]) -> Iterator[str]:
+        if self._code and (digests := {each.code for each in stale if each.code}):
+            now, differing = self._code.parts, set[str]()
+            for before in filter(None, map(self._record.get("code", {}).get, digests)):
                 edited = [name for name in now if before.get(name, now[name]) != now[name]]
-                differing |= dict.fromkeys(edited or sorted(now.keys() ^ before.keys()))
+                differing.update(edited or now.keys() ^ before.keys())
             if differing:
-                yield f"the code of {_some(differing)} has changed"
+                yield f"the code of {_some(sorted(differing))} has changed"
             else:
                 yield "other code made them, as when a worker has not been restarted"
-        by_event: dict[tuple[str, str], list[str]] = {}
-        for path, state in files.items():
-            exists = file_states.status_of(path)
-            event = "appeared" if not state else "changed" if exists else "gone"
-            noun = "folder" if os.path.isdir(path) else "file"
-            by_event.setdefault((noun, event), []).append(f"'{readable(self._names[path])}'")
-        for (noun, event), names in by_event.items():
-            plural, verb = ("", "has") if len(names) == 1 else ("s", "have")
-            yield f"the {noun}{plural} {_some(names)} {verb} {event}"
 
 
-def _some(names: Iterable[str]) -> str:
-    every = list(names)
-    more = f" and {len(every) - _NAMED:,} more" if len(every) > _NAMED else ""
-    return ", ".join(every[:_NAMED]) + more
+@dataclass
+class _Users:
+    """What the pipeline did with one file. A span is the start and the end of an attempt."""
+
+    path: str
+    count: int = 0  # of the job's tasks that name it
+    inputs: int = 0  # those among this call's
+    is_written: bool = False  # one of them is known to have written it
+    left_alone: list[str | None] = field(default_factory=list)  # the states that those found
+    saw_change: list[tuple[float, float]] = field(default_factory=list)
+    cut_short: list[tuple[float, float]] = field(default_factory=list)  # these left no stamp
+    later_writes: list[float] = field(default_factory=list)  # by the tasks after the job's
+
+    def add(self, task: Task, how: str | None, state: str | None, is_input: bool) -> None:
+        self.count += 1
+        self.inputs += is_input
+        self.cut_short += _cut_short(task)
+        if how == "unsure":
+            self.saw_change += [(a.started_at or 0.0, a.ended_at) for a in task.attempts[-1:]]
+        elif not how and "files" in (task.stamp or {}):
+            self.left_alone.append(state)
+
+    def explain(self, doubt: _Doubt) -> bool:
+        """Whether that is the pipeline's own doing."""
+        if doubt.kind == "changed":
+            return self._is_the_jobs
+        if self._is_as_a_later_task_left_it:
+            return True
+        if doubt.kind == "found":
+            return self._is_the_jobs or self._has_grown_in_a_killed_attempt
+        return self.inputs > 1 if doubt.kind == "made" else self.count > 1 and self._is_the_jobs
+
+    @cached_property
+    def _is_the_jobs(self) -> bool:
+        """An edit is seen by the tasks that run at one moment, or by few, and the rest see none."""
+        if self.is_written or not self.saw_change:
+            return self.is_written
+        starts, ends = zip(*self.saw_change, strict=True)
+        is_rare = max(starts) < min(ends) or len(starts) * 10 < len(self.left_alone)
+        return not (is_rare and self.left_alone) or self._has_grown
+
+    @cached_property
+    def _has_grown(self) -> bool:
+        return any(was_added_to(self.path, state) for state in self.left_alone[:1])
+
+    @cached_property
+    def _has_grown_in_a_killed_attempt(self) -> bool:
+        """Any other change then is an edit, since people often edit before they interrupt."""
+        status = status_of(self.path) if self.cut_short else None
+        is_during = status and any(a - TICK <= status.modified <= b for a, b in self.cut_short)
+        return bool(is_during and self._has_grown)
+
+    @cached_property
+    def _is_as_a_later_task_left_it(self) -> bool:
+        if not self.later_writes:
+            return False
+        status, ends = status_of(self.path), (end for _, end in self.cut_short)
+        return not status or status.modified <= max([*self.later_writes, *ends])
+
+
+def _by_upstream(task: Task, outcomes: list[Outcome]) -> tuple[Verdict | None, bool]:
+    """The verdict, and whether an upstream task has run, or will, since this one began."""
+    is_due = any(each.digest is None for each in outcomes)
+    began = task.started_at or task.finished_at or 0.0
+    is_behind = is_due or any(each.finished_at > began for each in outcomes)
+    took = (task.stamp or {}).get("took")
+    if took is None or task.status in RUNNING:
+        return Verdict.RERUN if is_behind else None, is_behind
+    if is_due:
+        return Verdict.RECHECK if task.status is TaskStatus.COMPLETED else Verdict.RERUN, True
+    return None if took == joint_digest(outcomes, task) else Verdict.RERUN, is_behind
+
+
+def _fills(outcome: Outcome, folder: str) -> bool:
+    return folder in stamps.names_in(outcome.result) or any(
+        f"{name}/".startswith(f"{folder}/") for name in outcome.wrote
+    )
+
+
+def _cut_short(task: Task) -> list[tuple[float, float]]:
+    cut = (each for each in task.attempts if each.outcome in _INTERRUPTED and not each.traceback)
+    return [(each.started_at or 0.0, each.ended_at) for each in cut]
+
+
+def _file_changes(stale: Iterable[_Suspect]) -> Iterator[str]:
+    by_event: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for path, doubt in {path: d for each in stale for path, d in each.files.items()}.items():
+        event = "gone" if not status_of(path) else "changed" if doubt.state else "appeared"
+        noun = "folder" if os.path.isdir(path) else "file"
+        by_event[noun, event].append(f"'{readable(doubt.name)}'")
+    for (noun, event), names in by_event.items():
+        plural, verb = ("", "has") if len(names) == 1 else ("s", "have")
+        yield f"the {noun}{plural} {_some(names)} {verb} {event}"
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
+    return ", ".join(names[:_NAMED]) + more

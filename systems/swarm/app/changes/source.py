@@ -10,22 +10,27 @@ import ast
 import dis
 import hashlib
 import linecache
+import os
 import sys
+import sysconfig
 import warnings
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import lru_cache
-from importlib.util import decode_source
+from functools import cache, lru_cache
+from importlib.util import decode_source, find_spec, resolve_name
 from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
+
+from swarm.app.changes.uses import nested
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _DOCUMENTED = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _IGNORED_FIELDS = frozenset({"ctx", "kind", "type_comment", "annotation", "returns"})
 _PADDING = frozenset({"NOP", "EXTENDED_ARG"})
 _SCRIPT = "<main script>"
+_BUILT_IN = ("built-in", "frozen")
 _JUMPS = frozenset(dis.hasjrel)
 
 
@@ -39,30 +44,45 @@ def digest(function: FunctionType) -> str:
     return _digest(code, code.co_filename, str(function.__globals__.get("__file__")))
 
 
-def setup(file: str | None, name: str) -> tuple[str, list[tuple[str, str]]]:
-    """A module's assignments to a name, and to the names in those, as text.
-
-    With it come the module and the name of each that is imported. A notebook has no `file`.
-    """
+def setup(scope: Mapping[str, Any], name: str) -> list[ast.expr]:
+    """What a module assigns to a name, and then to the names in that, also in an imported one."""
     entries: dict[str, Any] = dict(linecache.cache)
     script = entries.pop(_SCRIPT, (0, None, []))[2]
     texts: list[str | bytes] = ["".join(each[2]) for each in entries.values() if _is_cell(each)]
-    if file:
-        try:
-            texts = [Path(file).read_bytes()]
-        except OSError:
-            texts = script
+    if file := scope.get("__file__"):  # a notebook has none
+        texts = [Path(file).read_bytes()] if os.path.isfile(file) else script
     bound = {key: each for text in texts for key, each in _statements_by_name(text).items()}
-    names, values, imports = [name], [], []
+    names, values = [name], list[ast.expr]()
     for each in names:  # it grows along the way
         for node in bound.get(each, ()):
-            if isinstance(node, tuple):
-                imports.append(node)
-            else:
+            if not isinstance(node, tuple):
                 values.append(node)
                 read = (part.id for part in ast.walk(node) if isinstance(part, ast.Name))
                 names += sorted(set(read).difference(names))
-    return " ".join(_words(values)) if values else "", imports
+            elif "__name__" in scope and (origin := own_file(node[0], scope.get("__package__"))):
+                values += setup({"__file__": origin}, node[1])
+    return values
+
+
+def own_file(module: str, package: str | None) -> str | None:
+    """Where a module is, unless it is a library's. Only the packages above it are imported."""
+    with suppress(Exception):  # it is no module, or the function will meet the same error
+        name = resolve_name(module, package)
+        for each in (name.partition(".")[0], name):
+            spec: Any = find_spec(each)
+            path = spec.origin or next(iter(spec.submodule_search_locations))
+            if is_library(path) and each.partition(".")[0] != (package or "").partition(".")[0]:
+                return None
+        return str(path)
+    return None
+
+
+@cache
+def is_library(path: str) -> bool:
+    real, standard = Path(path).resolve(), Path(sysconfig.get_path("stdlib")).resolve()
+    is_ours = real.is_relative_to(Path(__file__).resolve().parents[2])
+    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(real.parts)
+    return is_ours or is_installed or real.is_relative_to(standard) or path in _BUILT_IN
 
 
 @lru_cache(maxsize=256)
@@ -76,6 +96,8 @@ def _statements_by_name(text: str | bytes) -> dict[str, list[ast.expr | tuple[st
                 module = "." * node.level + (node.module or "")
                 for alias in node.names:
                     bound.setdefault(alias.asname or alias.name, []).append((module, alias.name))
+            elif isinstance(node, ast.Assign) and (pairs := _pairs(node.targets[0], node.value)):
+                nodes += (ast.Assign([target], value) for target, value in pairs)
             elif isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign) and node.value:
                 targets = node.targets if isinstance(node, ast.Assign) else [node.target]
                 for part in (part for target in targets for part in ast.walk(target)):
@@ -86,12 +108,11 @@ def _statements_by_name(text: str | bytes) -> dict[str, list[ast.expr | tuple[st
     return bound
 
 
-def nested(code: CodeType) -> Iterator[CodeType]:
-    """The code, and all that is defined inside it."""
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested(constant)
+def _pairs(targets: ast.expr, values: ast.expr) -> list[tuple[ast.expr, ast.expr]]:
+    """Of `a, b = 1, 2`."""
+    if isinstance(targets, ast.Tuple) and isinstance(values, ast.Tuple):
+        return list(zip(targets.elts, values.elts, strict=False))
+    return []
 
 
 def cells() -> dict[str, Any]:
@@ -113,40 +134,37 @@ def _is_cell(entry: Any) -> bool:
 @lru_cache(maxsize=4096)
 def _digest(code: CodeType, filename: str, module_file: str) -> str:
     loaded, flags = _bytecode(code), code.co_flags & __future__.annotations.compiler_flag
-    for text, is_cell in _sources(code, filename, module_file):
+    is_lost = filename == "<dynamic-code>"  # as cloudpickle leaves it
+    entries: dict[str, Any] = dict(linecache.cache)
+    texts: list[str | bytes] = [
+        text
+        for name, entry in entries.items()
+        if _is_cell(entry) and (is_lost or name == filename)
+        if code.co_name.strip("<>") in (text := "".join(entry[2]))
+    ]
+    with suppress(OSError, ValueError):
+        texts.append(Path(module_file if is_lost else filename).read_bytes())
+    for each in texts:
         with suppress(SyntaxError, ValueError):
-            for tree, compiled in _units(text, flags, is_cell):
+            for tree, compiled in _units(each, flags):
                 for other in nested(compiled):
                     if other.co_name == code.co_name and _bytecode(other) == loaded:
-                        return short_hash(" ".join(_words(_parts(_definition_of(other, tree)))))
+                        return short_hash(" ".join(words(_definition_of(other, tree))))
     return short_hash(loaded)
 
 
-def _sources(code: CodeType, filename: str, module_file: str) -> Iterator[tuple[str | bytes, bool]]:
-    """The texts that may define the code, each with whether it is a cell."""
-    entries: dict[str, Any] = dict(linecache.cache)
-    is_lost = filename == "<dynamic-code>"  # as cloudpickle leaves it
-    for name, entry in entries.items():
-        if _is_cell(entry) and (is_lost or name == filename):
-            text = "".join(entry[2])
-            if code.co_name.strip("<>") in text:
-                yield text, True
-    with suppress(OSError, ValueError):
-        yield Path(module_file if is_lost else filename).read_bytes(), False
-
-
 @lru_cache(maxsize=16)
-def _units(text: str | bytes, flags: int, is_cell: bool) -> list[tuple[ast.Module, CodeType]]:
-    """The text, parsed and compiled. IPython compiles each statement apart, to other bytecode."""
+def _units(text: str | bytes, flags: int) -> list[tuple[ast.Module, CodeType]]:
+    """The text, parsed and compiled. IPython compiles a cell's statements apart, to other code."""
     with warnings.catch_warnings(action="ignore"):  # the user has seen them once
         whole = ast.parse(text)
-        trees = [whole, *(ast.Module([each], []) for each in whole.body if is_cell)]
+        trees = [whole, *(ast.Module([each], []) for each in whole.body if type(text) is str)]
         flags |= ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         return [(tree, compile(tree, "", "exec", flags, dont_inherit=True)) for tree in trees]
 
 
-def _definition_of(code: CodeType, tree: ast.Module) -> _Definition:
-    """The innermost definition that begins on the code's first line and holds all its text."""
+def _definition_of(code: CodeType, tree: ast.Module) -> list[Any]:
+    """The parameters and body of the innermost definition that begins and ends with the code."""
     places = [(line, column) for line, _, column, end in code.co_positions() if line and end]
     found = None
     for node in ast.walk(tree):
@@ -160,16 +178,12 @@ def _definition_of(code: CodeType, tree: ast.Module) -> _Definition:
                 found = node
     if found is None:
         raise ValueError("no definition fits")
-    return found
-
-
-def _parts(definition: _Definition) -> list[Any]:
-    given = definition.args
+    given = found.args
     parameters = [given.posonlyargs, given.args, given.vararg, given.kwonlyargs, given.kwarg]
-    return [parameters, _field(definition, "body")]
+    return [parameters, _field(found, "body")]
 
 
-def _words(nodes: list[Any]) -> Iterator[str]:
+def words(nodes: list[Any]) -> Iterator[str]:
     """The trees as text. `ast.dump` shows empty fields, and each version of Python has others."""
     stack: list[Any] = [nodes]
     while stack:

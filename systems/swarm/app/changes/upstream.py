@@ -28,18 +28,23 @@ class Outcome(NamedTuple):
     failure: TaskFailed | None
     finished_at: float
     digest: str | None
-    effects: dict[str, Any]  # from its stamp
+    wrote: Collection[str]  # names of files
+    names_folder: bool
+    code: dict[str, str]  # by digest, a task that such code ran: this one, or one before it
 
     @classmethod
     def of(cls, task: Task, carrier: str) -> "Outcome":
-        has_ended = task.status in ENDED
-        failure = (
-            failure_of(task) if has_ended and task.status is not TaskStatus.COMPLETED else None
-        )
-        digest = result_digest(task) if has_ended else None
-        effects = {key: (task.stamp or {}).get(key, ()) for key in ("wrote", "folder")}
+        stamp, has_ended = task.stamp or {}, task.status in ENDED
         return cls(
-            carrier, task.task_type, task.result, failure, task.finished_at or 0.0, digest, effects
+            carrier,
+            task.task_type,
+            task.result,
+            failure_of(task) if has_ended and task.status is not TaskStatus.COMPLETED else None,
+            task.finished_at or 0.0,
+            result_digest(task) if has_ended else None,
+            stamp.get("wrote", ()),
+            "folder" in stamp,
+            stamp.get("after", {}) | ({stamp["code"]: carrier} if stamp.get("code") else {}),
         )
 
 
@@ -96,12 +101,11 @@ def result_digest(task: Task) -> str:
 
 def joint_digest(outcomes: Collection[Outcome | None], task: Task) -> str:
     """Each run counts as a new result if that names a folder, or wrote a file that `task` names."""
-    has_writers = any(each and each.effects["wrote"] for each in outcomes)
+    has_writers = any(each and each.wrote for each in outcomes)
     named = set(map(os.path.abspath, stamps.names_of(task))) if has_writers else set()
 
     def words(outcome: Outcome) -> str:
-        written = map(os.path.abspath, outcome.effects["wrote"])
-        acts_beyond = outcome.effects["folder"] or not named.isdisjoint(written)
+        acts_beyond = outcome.names_folder or named & set(map(os.path.abspath, outcome.wrote))
         return f"{outcome.digest} {outcome.finished_at}" if acts_beyond else str(outcome.digest)
 
     return short_hash(" ".join(words(each) if each else "" for each in outcomes))

@@ -1,24 +1,23 @@
 """The names that a function's bytecode reads, imports and changes."""
 
 import dis
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from types import CodeType
 from typing import NamedTuple
-
-from swarm.app.changes import source
 
 _CHANGING_METHODS = frozenset(
     {"add", "append", "appendleft", "clear", "discard", "extend", "insert"}
     | {"pop", "popitem", "popleft", "remove", "setdefault", "update"}
 )
 _ATTRIBUTE_LOADS = frozenset({"LOAD_ATTR", "LOAD_METHOD"})
-_IMPORTERS = {"import_module", "__import__"}
-_PADDING = ("EXTENDED_ARG", "PUSH_NULL")  # where these stand varies with the version of Python
+_PADDING = ("EXTENDED_ARG", "PUSH_NULL", "PRECALL")  # these vary with the version of Python
+_ONE_TEXT = ["LOAD_CONST", "CALL"]
+COMPUTED = "?"  # among imports, a name that is only known when the code runs
 
 
 class Uses(NamedTuple):
-    """The last three have an attribute, of whatever object, as its name after a dot."""
+    """In the last three an attribute is ".name" if reached from a global, or else "Class.name"."""
 
     read: set[str]  # globals
     mentioned: set[str]  # globals and attributes
@@ -27,49 +26,47 @@ class Uses(NamedTuple):
     changed: set[str]  # what it changes in place, if that is a container
     keys: set[tuple[str, str]]  # likewise, but only at a key that it spells out
 
-    @classmethod
-    def none(cls) -> "Uses":
-        return cls(set(), set(), set(), set(), set(), set())
 
-    def add_changes(self, other: "Uses", with_attributes: bool) -> None:
-        def counts(name: str) -> bool:
-            return with_attributes or name[0] != "."
-
-        self.assigned.update(filter(counts, other.assigned))
-        self.changed.update(filter(counts, other.changed))
-        self.keys.update(each for each in other.keys if counts(each[0]))
+def nested(code: CodeType) -> Iterator[CodeType]:
+    """The code, and all that is defined inside it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested(constant)
 
 
 @lru_cache(maxsize=4096)
 def uses_of(outer: CodeType) -> Uses:
-    uses = Uses.none()
-    for code in source.nested(outer):
+    uses = Uses(set(), set(), set(), set(), set(), set())
+    # What a constructor assigns is no state. Outside a class, the owner matches none.
+    *_, owner, method = f"<module>.{outer.co_qualname}".split(".")
+    owner = method if method in ("__init__", "__post_init__") else owner
+    for code in nested(outer):
         uses.mentioned.update(code.co_names)
         steps = [step for step in dis.get_instructions(code) if step.opname not in _PADDING]
         # By where an expression begins, the latest name in it and its place among the steps.
         # `CACHE[key] = value` is stored by an instruction that begins where `CACHE` does.
-        latest: dict[tuple[int, int], tuple[str, int]] = {}
+        latest, from_globals = dict[tuple[int, int], tuple[str, int]](), set[tuple[int, int]]()
         for at, step in enumerate(steps):
             kind, name, begins = step.opname, step.argval, _begin(step)
-            is_outer = kind.endswith("_GLOBAL") or (
-                kind.endswith("_DEREF") and name in outer.co_freevars
-            )
+            attribute = f"{'' if begins in from_globals else owner}.{name}"
+            is_outer = "_GLOBAL" in kind or ("_DEREF" in kind and name in outer.co_freevars)
             if kind in ("LOAD_GLOBAL", "LOAD_NAME"):
                 uses.read.add(name)
-            if kind == "LOAD_CONST" and type(name) is str and _IMPORTERS & set(code.co_names):
-                uses.imports.add(name)
+            if kind != "LOAD_CONST" and name in ("import_module", "__import__"):
+                is_spelled = [each.opname for each in steps[at + 1 : at + 3]] == _ONE_TEXT
+                uses.imports.add(str(steps[at + 1].argval) if is_spelled else COMPUTED)
             if kind == "IMPORT_NAME":
                 module, taken = "." * steps[at - 2].argval + name, steps[at - 1].argval or ()
                 inside = (f"{module}.{each}" if name else module + each for each in taken)
                 uses.imports.update([module, *inside])
             elif is_outer and kind.startswith("LOAD"):
                 latest[begins] = name, at
-            elif is_outer:
-                uses.assigned.add(name)
-            elif kind == "STORE_ATTR":
-                uses.assigned.add(f".{name}")
+                from_globals.add(begins)
+            elif is_outer or kind == "STORE_ATTR":
+                uses.assigned.add(name if is_outer else attribute)
             elif kind in _ATTRIBUTE_LOADS and name not in _CHANGING_METHODS:
-                latest[begins] = f".{name}", at
+                latest[begins] = attribute, at
             elif begins in latest and kind in (*_ATTRIBUTE_LOADS, "STORE_SUBSCR", "DELETE_SUBSCR"):
                 changed, place = latest[begins]
                 if key := _spelled_key(steps[place + 1 :], begins):

@@ -1,0 +1,210 @@
+"""The stamp of one attempt at a function's task: its code, its files and the results that it took.
+
+Python tells an audit hook of each file that it opens. What a compiled library does is not seen.
+"""
+
+import os
+import re
+import sys
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from itertools import product
+from pathlib import PurePath
+from typing import Any
+
+from swarm._execution import stamps
+from swarm._execution.context import Invocation, current_invocation
+from swarm._execution.file_states import TICK, OwnPath, has_changed, likely, state_of, status_of
+from swarm._execution.replay import scope_here
+from swarm._rules import chunks
+from swarm._rules.commands import to_stored
+from swarm._storage import side_files
+from swarm.app.changes.code import Code
+from swarm.app.changes.source import short_hash
+from swarm.app.changes.upstream import Outcome, joint_digest, result_digest
+from swarm.task import Task, to_line
+from swarm.task_board import store_of
+
+Stamp = dict[str, Any]
+Taken = dict[str, Outcome | None]
+
+_MAX_FILES = 10_000  # in one stamp, beyond which only those that arguments name are added
+_NOT_DATA = re.compile(
+    r"^/(dev|etc|lib\w*|proc|run|sys|usr|var/run|Library|System)/"
+    r"|(^|/)\.|-packages/|/lib/python|/__pycache__/|\.py$"
+)
+_WRITES = frozenset({"os.rename", "os.remove", "os.truncate"})
+_LISTINGS = frozenset({"os.listdir", "os.scandir"})
+_PROGRAMS = frozenset({"subprocess.Popen", "os.system", "os.posix_spawn", "os.fork"})
+_EVENTS = _WRITES | _LISTINGS | _PROGRAMS | {"open", "sqlite3.connect"}
+_running: dict[Invocation | None, "Stamper"] = {}
+_used_by_file: set[str] = set()  # folders that constants name
+_module_states: dict[str, str] = {}  # of modules' files, from when this process first had them
+
+
+def begin(invocation: Invocation, code: Callable[[], Code], taken: Taken) -> "Stamper | None":
+    """None unless the task is of a named map. Any task passes on which code made what it took."""
+    after = {key: at for each in taken.values() if each for key, at in each.code.items()}
+    invocation.stamp = {"after": after} if after else None
+    return None if invocation.task.stamp is None else Stamper(invocation, code(), taken)
+
+
+class Stamper(stamps.Watch):
+    """Tell it of each call and its results, and then `end` it. A chunk has one for all inputs."""
+
+    def __init__(self, invocation: Invocation, code: Code, taken: Taken) -> None:
+        super().__init__(invocation, None)
+        self._code, self._given, self._ran_program = code, code.files, False
+        self._stamp: Stamp = {"code": code.digest} | (invocation.stamp or {})
+        self._made: dict[str, str] = {}
+        self._calls: Sequence[Any] = ()
+        self._opened: dict[str, list[str]] = {}  # by call, the files that no argument names
+        if taken:
+            self._stamp["took"] = joint_digest(taken.values(), invocation.task)
+            store = store_of(invocation.board)
+            results = [side_files.whole(store, each.result) for each in taken.values() if each]
+            self._given = self._given | stamps.names_in(results)
+        self.add(self._given)
+        _listen()
+        _running[invocation] = self
+
+    def old_result_stands(self) -> bool:
+        """Whether it was revived only because an upstream task ran again, to the same effect."""
+        task = self._invocation.task
+        old = task.stamp or {}
+        if "stands" not in old:
+            return False
+        states, wrote = stamps.files_in(old, "files"), stamps.files_in(old, "wrote")
+        names = {*states, *self._found} - wrote.keys()
+        stands = (
+            (old["stands"], old.get("took")) == (result_digest(task), self._stamp.get("took"))
+            and (old.get("keep") or old.get("code") == self._code.digest)
+            and not any(has_changed(self._path(name), states.get(name)) for name in names)
+        )
+        if stands:
+            kept = {key: old[key] for key in old if key not in ("stands", "keep", "after")}
+            self._stamp |= kept
+        return bool(stands)
+
+    def begin_call(self, payloads: Sequence[Any]) -> None:
+        self._calls = payloads
+        for names in filter(None, map(stamps.names_in_call, payloads)):
+            self.add(names)
+            for folder, name in product(self._code.folders, names):
+                if os.path.isfile(path := self._path(os.path.join(folder, name))):
+                    self._discover(path)
+
+    def note_results(self, results: Iterable[Any]) -> None:
+        """Note the new files and the folders that they name."""
+        texts = [each for each in results if type(each) in (str, list, dict)]
+        for name in likely(stamps.names_in(texts), self._folder) if texts else ():
+            if os.path.isdir(path := self._path(name)):
+                self._stamp["folder"] = True
+            elif (status := status_of(path)) and status.modified > self._began - TICK:
+                self._made[name] = state_of(path, status)
+
+    def stamp(self) -> Stamp:
+        given = set(self._given)
+        for path in map(self._path, self._code.folders & self._code.texts):
+            # Where Python is not seen to use single files, a compiled library may have read any.
+            if stamps.within(path, self._paths - {path}):
+                _used_by_file.add(path)
+            elif path not in _used_by_file and self._is_folder_of_data(path):
+                self._discover(path)
+                given.add(path.removeprefix(self._folder + os.sep))
+        stamp = self.files()
+        for path in self._code.other_modules():
+            if path not in _module_states and (status := status_of(path)):
+                _module_states[path] = state_of(path, status)
+            stamp["files"][to_stored(path)] = _module_states.get(path, "")
+            given.add(path)
+        if self._made:
+            stamp["made"] = stamps.stored(dict(self._made))
+        if chunks.is_chunk(self._invocation.task) and (stamp["files"] or "wrote" in stamp):
+            named = stamp["files"].keys() | stamp.get("wrote", {}).keys()
+            stamp["given"] = {"": sorted(named & set(map(to_stored, given)))} | self._opened
+        return stamp | self._stamp
+
+    def end(self) -> None:
+        if _running.pop(self._invocation, None):
+            self._invocation.stamp = self.stamp()
+
+    def notice(self, event: str, args: tuple[Any, ...]) -> None:
+        if event in _PROGRAMS:
+            self._ran_program = True
+            return
+        is_write = event in _WRITES or (event == "open" and args[2] & (os.O_WRONLY | os.O_RDWR))
+        for given in args[: 2 if event == "os.rename" else 1]:
+            if not isinstance(given, str | bytes | os.PathLike) or type(given) is OwnPath:
+                continue
+            path = os.path.abspath(os.fsdecode(given))
+            if event in _LISTINGS:
+                if self._is_folder_of_data(path):
+                    self._discover(path)
+            elif not os.path.isdir(path):
+                self._discover(path)
+                if not (is_write or path in self._read or path in self._written):
+                    self._read[path] = status_of(path)
+                if is_write or event == "sqlite3.connect":
+                    self._note_write(path)
+
+    def _is_folder_of_data(self, path: str) -> bool:
+        """Whether it is in one that a constant names, and is not the project's or a package's."""
+        if path in (self._folder, *sys.path) or os.path.exists(f"{path}/__init__.py"):
+            return False
+        return any(stamps.within(self._path(each), [path]) for each in self._code.folders)
+
+    def _discover(self, path: str) -> None:
+        """Watch a file that the running call uses, if it is data and is not watched already."""
+        name, board = path.removeprefix(self._folder + os.sep), self._invocation.board.storage_path
+        if _NOT_DATA.search(name) or path.startswith(f"{board}{os.sep}"):
+            return
+        if name not in self._found:
+            places = (path, *map(str, PurePath(path).parents))
+            if len(self._found) > _MAX_FILES or not self._paths.isdisjoint(places):
+                return
+            self.add([name])
+            since = self._began - TICK if self._ran_program else self._began
+            if (status := self._found.get(name)) and status.modified > since:
+                self._found[name] = status._replace(version=0)  # it has changed in this attempt
+        for key in map(_key, self._calls):
+            if to_stored(name) not in self._opened.setdefault(key, []):
+                self._opened[key].append(to_stored(name))
+
+    def _was_edited(self, path: str) -> bool:
+        """Only if it changed after Python read it, and nothing here can have written it."""
+        if self._ran_program or stamps.within(path, self._written):
+            return False
+        return any(status_of(each) != self._read[each] for each in stamps.within(path, self._read))
+
+
+def narrowing(stamp: Stamp) -> Callable[[Task], Stamp]:
+    """A function from an input of the chunk with this stamp to the input's own stamp."""
+    common = {key: value for key, value in stamp.items() if key != "given"}
+    members = [member for member in ("files", "wrote", "made") if stamp.get(member)]
+    given = stamp.get("given", {})
+
+    def narrowed(task: Task) -> Stamp:
+        if not members:
+            return common
+        names = set(map(to_stored, stamps.names_of(task) | stamps.names_in(task.result)))
+        names.update(given.get("", ()), given.get(_key(task.payload), ()))
+        return common | {m: {n: stamp[m][n] for n in names if n in stamp[m]} for m in members}
+
+    return narrowed
+
+
+def _key(payload: dict[str, Any]) -> str:
+    return short_hash(to_line(payload).decode())
+
+
+@cache
+def _listen() -> None:
+    def hook(event: str, args: tuple[Any, ...]) -> None:
+        if event in _EVENTS and _running:
+            scope = scope_here.get(None)  # a task's threads have only this
+            invocation = scope.memory.invocation if scope else current_invocation.get(None)
+            if stamper := _running.get(invocation):
+                stamper.notice(event, args)
+
+    sys.addaudithook(hook)
