@@ -12,7 +12,7 @@ from swarm.task import ENDED, Task, TaskStatus
 
 ATTENDED = "attended"  # a record for each unnamed map that a caller is waiting for
 
-_VERSIONS_KEPT = 8
+_VERSIONS_KEPT, _PATHS_KEPT = 8, 100
 _STEP = 500
 
 
@@ -69,6 +69,24 @@ def drop(txn: Transaction, task: Task, cutoff: float) -> bool:
             txn.delete_record(JOBS, job)
     partials.forget(txn, task)
     return True
+
+
+def note_written(txn: Transaction, job: str, path: str) -> None:
+    """Note that one of the job's tasks is writing a file that others may name too."""
+    if (record := txn.record(JOBS, job)) and path not in (paths := record.get("wrote", [])):
+        txn.put_record(JOBS, job, record | {"wrote": [*paths[1 - _PATHS_KEPT :], path]})
+
+
+def attend(txn: Transaction, job: str, run_id: str | None) -> None:
+    """Have an unnamed map cancelled if this run dies. With None, it no longer depends on one."""
+    if run_id:
+        txn.put_record(ATTENDED, job, {"runs": [run_id]})
+    else:
+        txn.delete_record(ATTENDED, job)
+
+
+def is_attended(view: View, job: str) -> bool:
+    return bool(_live_runs(view, view.record(ATTENDED, job) or {}))
 
 
 def abandon(txn: Transaction, job: str) -> list[str]:

@@ -20,10 +20,10 @@ from swarm.app import programs, steps
 from swarm.app.changes import source
 from swarm.app.changes.rebinding import Constants
 from swarm.app.changes.rules import OnChange
-from swarm.app.declaring import Declarer
 from swarm.app.function import TaskFunction
 from swarm.app.handles import Handle, Job, found_by_id
-from swarm.app.mapped import Mapped
+from swarm.app.mapping import Mapped
+from swarm.app.programs import Declarer
 from swarm.app.signature import Signature
 from swarm.app.unnamed import Ties
 from swarm.app.waiting import say, until_drained

@@ -18,11 +18,11 @@ from swarm._values.codec import HasBoard, Unchanging
 from swarm.app import mapping, programs, steps
 from swarm.app.changes import code
 from swarm.app.changes.rebinding import Constants
-from swarm.app.changes.rules import OnChange, check_policy
+from swarm.app.changes.rules import OnChange, Policy, check_policy
 from swarm.app.chunking import packing
 from swarm.app.handles import Handle, Job
 from swarm.app.host import Host
-from swarm.app.mapped import Mapped
+from swarm.app.mapping import Mapped
 from swarm.app.programs import Program
 from swarm.app.serving import Server
 from swarm.app.signature import RESULTS, Signature
@@ -179,18 +179,11 @@ class TaskFunction(Generic[P, Returned, R]):
             old = signature.former(payload, app)
             return old and (id_of(old), lambda task: signature.stands_for(task.payload, old, app))
 
-        mapped = mapping.post_calls(
-            app.board,
-            name,
-            encoded(lambda payload: id_of(signature.identity(payload))),
-            function=mapping.Function(
-                self.task_type, code.of(self._function, signature.hints), size, former
-            ),
-            on_change=policy,
-            rerun=rerun,
-            retry_failed=retry_failed,
-            cancel_dropped=cancel_dropped,
-        )
+        posted = encoded(lambda payload: id_of(signature.identity(payload)))
+        options = Policy(policy, rerun, retry_failed, cancel_dropped)
+        digest = code.of(self._function, signature.hints)
+        function = mapping.Function(self.task_type, digest, size, former)
+        mapped = mapping.post(app.board, name, posted, options, function)
         steps.adopt(name, mapped)
         return self._job(name, mapped, size)  # type: ignore[no-any-return]
 

@@ -21,8 +21,7 @@ from swarm._util.validation import Duration
 from swarm._values.structure import Future
 from swarm.app.errors import TaskFailed, failure_of
 from swarm.app.host import Host, arguments_of, decoder
-from swarm.app.mapped import Mapped
-from swarm.app.mapping import steps
+from swarm.app.mapping import Mapped, check_code, steps
 from swarm.app.waiting import Wait
 from swarm.errors import NotFound
 from swarm.task import ENDED, Task, TaskStatus
@@ -125,8 +124,7 @@ class Handle(Future, Generic[R_co]):
     def _result_of(self, task: Task) -> Any:
         if task.status is not TaskStatus.COMPLETED:
             raise self._failure(task)
-        if self._map:
-            self._map.check_code(task)
+        check_code(self._app.board, task, self._map)
         return decoder(self._app, task.task_type)(task.result)
 
     def _failure(self, task: Task) -> TaskFailed:
@@ -210,7 +208,7 @@ class Job(Future, Generic[R_co]):
         results: list[Any] = [None] * len(self)
         for chunk, places in self._by_chunk():
             if chunk:
-                self._map.check_code(chunk)
+                check_code(self._app.board, chunk, self._map)
                 stored, decode = chunks.results_of(chunk), decoder(self._app, chunk.task_type)
                 for at, place in places.items():
                     results[at] = decode(stored[place])

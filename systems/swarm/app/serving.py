@@ -1,29 +1,24 @@
 """An app's function as a worker calls it: from a task, through its arguments, to a result."""
 
 import inspect
-import os
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property
-from pathlib import PurePath
 from typing import Any
 
-from swarm._execution import stamps
 from swarm._execution.context import Invocation, LeavesChunk, current_invocation
 from swarm._execution.outcomes import RetryLater
 from swarm._rules import chunks
-from swarm._storage import side_files
 from swarm._values.structure import Future
-from swarm.app.changes import code
-from swarm.app.changes.upstream import Outcome, Upstream, joint_digest, result_digest
+from swarm.app.changes import code, stamping
+from swarm.app.changes.stamping import Stamper, Taken
+from swarm.app.changes.upstream import Upstream
 from swarm.app.chunking.running import ChunkRun
 from swarm.app.host import Host, decoder
 from swarm.app.signature import RESULTS, Signature, parted
 from swarm.errors import FinalError, InvalidInput
 from swarm.task import Task
 from swarm.task_board import store_of
-
-_Taken = dict[str, Outcome | None]
 
 
 class Server:
@@ -34,7 +29,7 @@ class Server:
     ) -> None:
         self._host, self._function, self._signature, self._batch = host, function, signature, batch
         self._is_async = inspect.iscoroutinefunction(function)
-        self._upstream = Upstream()
+        self._upstream, self._loaded_by = Upstream(), time.time()
 
     def handler(self) -> Callable[[Task], Any]:
         return self._run_async if self._is_async else self._run
@@ -42,16 +37,17 @@ class Server:
     def _run(self, task: Task) -> Any:
         invocation = current_invocation.get()
         taken = self._taken(invocation) if task.depends_on or RESULTS in task.payload else {}
-        stamp, given = self._begin_stamp(invocation, taken)
+        stamper = stamping.begin(invocation, lambda: self._code, taken)
         if chunks.is_chunk(task):
-            run = ChunkRun(invocation, self._batch or 1, stamp, given)
+            run = ChunkRun(invocation, self._batch or 1, stamper)
             return (self._run_chunk_async if self._is_async else self._run_chunk)(
                 invocation, run, taken
             )
-        stamper = None if stamp is None else _Stamper(invocation, stamp, given)
         try:
-            if stamper and stamper.old_result_stands():
-                return task.result
+            if stamper:
+                stamper.begin_call([task.payload])
+                if stamper.old_result_stands():
+                    return task.result
             returned = self._call(invocation, [task.payload], taken)
             if _must_await(returned):
                 pending, stamper = self._finish_async(invocation, returned, stamper), None
@@ -66,7 +62,7 @@ class Server:
         return await result if inspect.isawaitable(result) else result
 
     async def _finish_async(
-        self, invocation: Invocation, pending: Awaitable[Any], stamper: "_Stamper | None"
+        self, invocation: Invocation, pending: Awaitable[Any], stamper: Stamper | None
     ) -> Any:
         try:
             return self._result(invocation, await pending, stamper)
@@ -74,7 +70,7 @@ class Server:
             if stamper:
                 stamper.end()
 
-    def _run_chunk(self, invocation: Invocation, run: ChunkRun, taken: _Taken) -> list[Any]:
+    def _run_chunk(self, invocation: Invocation, run: ChunkRun, taken: Taken) -> list[Any]:
         with run:
             for payloads in run.batches():
                 try:
@@ -88,7 +84,7 @@ class Server:
             return run.finish()
 
     async def _run_chunk_async(
-        self, invocation: Invocation, run: ChunkRun, taken: _Taken
+        self, invocation: Invocation, run: ChunkRun, taken: Taken
     ) -> list[Any]:
         import asyncio
 
@@ -101,7 +97,7 @@ class Server:
                     run.raised(error)
             return await asyncio.to_thread(run.finish)
 
-    def _taken(self, invocation: Invocation) -> _Taken:
+    def _taken(self, invocation: Invocation) -> Taken:
         """The outcomes that the task waited for. It waits again if one has moved or was revived."""
         task, board = invocation.task, invocation.board
         taken = self._upstream.outcomes(store_of(board), task)
@@ -115,20 +111,7 @@ class Server:
             raise RetryLater
         return taken
 
-    def _begin_stamp(
-        self, invocation: Invocation, taken: _Taken
-    ) -> tuple[dict[str, Any] | None, set[str]]:
-        """The stamp but for its files, and the texts in upstream results and in the code."""
-        if invocation.task.stamp is None:
-            return None, set()
-        if not taken:
-            return {"code": self._code.digest}, self._own_names
-        store = store_of(invocation.board)
-        results = [side_files.whole(store, each.result) for each in taken.values() if each]
-        stamp = {"code": self._code.digest, "took": joint_digest(taken.values(), invocation.task)}
-        return stamp, stamps.names_in(results) | self._own_names
-
-    def _call(self, invocation: Invocation, payloads: Sequence[Any], taken: _Taken) -> Any:
+    def _call(self, invocation: Invocation, payloads: Sequence[Any], taken: Taken) -> Any:
         def outcome_of(task_id: str) -> Any:
             """The result of a task that has ended, or else its failure as a value."""
             if (other := taken.get(task_id)) is None:
@@ -149,10 +132,10 @@ class Server:
             raise FinalError(f"{error}{hint if bears_failures else ''}") from None
         return self._function(*args, **kwargs)
 
-    def _result(self, invocation: Invocation, returned: object, stamper: "_Stamper | None") -> Any:
+    def _result(self, invocation: Invocation, returned: object, stamper: Stamper | None) -> Any:
         (result,) = self._encoded(invocation, returned, 1)
         if stamper:
-            stamper.note_result(result)
+            stamper.note_results([result])
         return result
 
     def _encoded(self, invocation: Invocation, returned: object, count: int) -> list[Any]:
@@ -167,44 +150,8 @@ class Server:
     @cached_property
     def _code(self) -> code.Code:
         """Taken in the process that runs the function, before its first call of a named map."""
-        return code.of(self._function, self._signature.hints)
-
-    @cached_property
-    def _own_names(self) -> set[str]:
-        """Its defaults, and the constants that name files."""
-        defaults = (each.default for each in inspect.signature(self._function).parameters.values())
-        names = {str(each) for each in defaults if isinstance(each, str | PurePath)}
-        return names.union(filter(os.path.isfile, self._code.texts))
+        return code.of(self._function, self._signature.hints, self._loaded_by)
 
 
 def _must_await(returned: object) -> bool:
     return inspect.isawaitable(returned) and not isinstance(returned, Future)
-
-
-class _Stamper:
-    """Records what goes into one attempt at a task of a named map."""
-
-    def __init__(self, invocation: Invocation, stamp: dict[str, Any], given: set[str]) -> None:
-        self._invocation, self._stamp, self._began = invocation, stamp, time.time()
-        self._watch = stamps.Watch(invocation.task, stamps.names_of(invocation.task) | given)
-
-    def old_result_stands(self) -> bool:
-        """Whether it was revived only because an upstream task ran again, to the same effect."""
-        task = self._invocation.task
-        old = task.stamp or {}
-        stands = (
-            "stands" in old
-            and old["stands"] == result_digest(task)
-            and old.get("took") == self._stamp.get("took")
-            and (old.get("keep") or old.get("code") == self._stamp["code"])
-            and self._watch.is_as(stamps.states_of(task) or {})
-        )
-        if stands:
-            self._stamp |= {key: old[key] for key in ("code", "made", "folder") if key in old}
-        return bool(stands)
-
-    def note_result(self, result: Any) -> None:
-        self._stamp |= stamps.made(result, self._began)
-
-    def end(self) -> None:
-        self._invocation.stamp = self._stamp | self._watch.end()

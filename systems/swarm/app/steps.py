@@ -13,7 +13,7 @@ from swarm._rules.subtasks import new_name
 from swarm._storage import Transaction
 from swarm.app import mapping
 from swarm.app.chunking.packing import Call
-from swarm.app.mapped import Mapped
+from swarm.app.mapping import Mapped
 from swarm.app.signature import Signature
 from swarm.errors import FinalError, InvalidInput
 from swarm.task import Task, evolve

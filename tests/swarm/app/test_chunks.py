@@ -27,7 +27,7 @@ from swarm import (
 from swarm._queries import job_rows
 from swarm._rules import chunks
 from swarm._storage import side_files
-from swarm.app import mapped
+from swarm.app import mapping
 from swarm.app.chunking import packing, running
 from swarm.app.waiting import Wait
 from swarm.plans import export_csv
@@ -314,9 +314,9 @@ def test_what_cannot_hold_for_a_chunk_is_refused(app, invert):
 
 
 def test_a_slow_map_of_tiny_calls_suggests_chunks_once(invert, work, capsys, monkeypatch):
-    monkeypatch.setattr(mapped, "_SLOW_SECONDS", 0)
-    monkeypatch.setattr(mapped, "_TINY_CALLS_A_SECOND", 1e-9)
-    mapped._suggest_chunks.cache_clear()
+    monkeypatch.setattr(mapping, "_SLOW_SECONDS", 0)
+    monkeypatch.setattr(mapping, "_TINY_CALLS_A_SECOND", 1e-9)
+    mapping._suggest_chunks.cache_clear()
     for chunk, expected in [(2, 0), (None, 1), (None, 0)]:
         job = invert.map([1, 2], chunk=chunk)
         work()

@@ -27,7 +27,7 @@ from swarm._operations import holding
 from swarm._operations.holding import Failure, Ticket
 from swarm._rules import chunks, transitions
 from swarm._storage import Transaction, side_files
-from swarm.app.chunking.stamping import ChunkStamper, narrowing
+from swarm.app.changes.stamping import Stamper, narrowing
 from swarm.errors import LockTimeout, SwarmError
 from swarm.task import Task, evolve, new_id
 from swarm.task_board import store_of
@@ -44,18 +44,15 @@ class ChunkRun:
 
     Args:
         batch: How many inputs go into one call.
-        stamp: What all its inputs' stamps have in common, if the map has a name.
-        given: The texts in the results that they all take.
+        stamper: If the map has a name.
     """
 
-    def __init__(
-        self, invocation: Invocation, batch: int, stamp: dict[str, Any] | None, given: set[str]
-    ) -> None:
+    def __init__(self, invocation: Invocation, batch: int, stamper: Stamper | None) -> None:
         self._invocation, self._chunk = invocation, invocation.task
         self._store, self._batch = store_of(invocation.board), batch
         self._calls = chunks.calls_of(self._chunk)
         self._timeout = chunks.template_of(self._chunk).timeout
-        self._stamper = ChunkStamper(self._chunk, stamp, given) if stamp else None
+        self._stamper = stamper
         self._lock, self._has_ended = threading.Lock(), threading.Event()  # the lock is for these:
         self._rest = [place for place, call in enumerate(self._calls) if call is not None][::-1]
         self._running: list[int] = []
@@ -66,7 +63,9 @@ class ChunkRun:
 
     def __enter__(self) -> Self:
         if self._was_cut_short():
-            self._stamper = None  # nothing runs, so nothing is known of the files
+            if self._stamper:  # nothing runs, so nothing is known of the files
+                self._stamper.end()
+                self._stamper = None
             self._left = dict.fromkeys(self._rest[::-1], self._charge())
             self._rest = []
         threading.Thread(target=self._watch, name="swarm-chunk", daemon=True).start()
@@ -77,7 +76,7 @@ class ChunkRun:
         self._invocation.is_chunk = False
         self._has_ended.set()
         if self._stamper:
-            self._stamper.end_call()
+            self._stamper.end()
 
     def batches(self) -> Iterator[list[Any]]:
         """The payloads of the inputs of each call."""
@@ -104,7 +103,6 @@ class ChunkRun:
         if self._timeout and time.monotonic() - self._call_began > self._timeout:
             raise timed_out(self._timeout)
         if self._stamper:
-            self._stamper.end_call()
             self._stamper.note_results(results)
         with self._lock:
             self._results.update(zip(self._running, results, strict=True))
@@ -112,8 +110,6 @@ class ChunkRun:
 
     def raised(self, error: BaseException) -> None:
         """Charge the error to its input. The inputs of a batch each run again alone."""
-        if self._stamper:
-            self._stamper.end_call()
         outcome = outcome_of(error)
         if self._invocation.cancelled or interrupt_in(error) or isinstance(outcome, Halt):
             raise error
@@ -131,7 +127,6 @@ class ChunkRun:
             while self._left or self._rest:
                 with suppress(LockTimeout):  # giving up would have the work done again
                     self._hand_on([], self._piece_size)
-        self._invocation.stamp = self._stamper.whole() if self._stamper else None
         return list(map(self._results.get, range(len(self._calls))))
 
     def _watch(self) -> None:
@@ -161,7 +156,7 @@ class ChunkRun:
             *((each, None) for each in moving.pieces(self._chunk, self._rest[::-1], size)),
         ]
         if pieces and self._stamper:
-            whole = self._stamper.whole()
+            whole = self._stamper.stamp()
             narrowed = narrowing(whole)
             for at, (piece, outcome) in enumerate(pieces):
                 if isinstance(outcome, Success | Failure):

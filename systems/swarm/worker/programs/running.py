@@ -51,8 +51,11 @@ def run_command(task: Task, cwd: str | None, relay: Relay) -> dict[str, Any]:
     run = _Run(task, keeps_all=True, may_skip_log=bool(relay.folder))
     try:
         environment = run.environment(task.env)
-        with stamps.stamping(context, cwd), Program(argv, cwd=cwd, env=environment) as program:
-            run.follow(program, lambda stream, raw, _: relay.wrote(task, stream, raw), bool)
+        with (
+            stamps.stamping(context, cwd) as look,
+            Program(argv, cwd=cwd, env=environment) as program,
+        ):
+            run.follow(program, lambda n, raw, _: (relay.wrote(task, n, raw), look(raw)), bool)
         if run.streams[STDOUT].is_large or run.streams[STDERR].is_large:
             context.lift_timeout()  # the command has ended in time, however long storing takes
         result: dict[str, Any] = {"exit_code": program.status} | output.stored(store, run.streams)
