@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from inspect import signature
 from typing import Any
@@ -78,17 +78,18 @@ class SwarmCoordinator:
 
         Raises InvalidState while a child is not COMPLETED, unless `partial`.
         """
-        combine = _strategy(strategy, options)
-        results = []
-        for child in self.task_board.iter_tasks(parent_id=check_parent(parent_id)):
-            if child.status is TaskStatus.COMPLETED:
-                results.append(side_files.whole(store_of(self.task_board), child.result))
-            elif not partial:
-                raise InvalidState(
-                    f"cannot reduce {parent_id!r} while {child.task_id!r} is {child.status}; wait "
-                    "for it, retry it, or pass partial=True"
-                )
-        return combine(results) if results else None
+
+        def results() -> Iterator[Any]:
+            for child in self.task_board.iter_tasks(parent_id=check_parent(parent_id)):
+                if child.status is TaskStatus.COMPLETED:
+                    yield side_files.whole(store_of(self.task_board), child.result)
+                elif not partial:
+                    raise InvalidState(
+                        f"cannot reduce {parent_id!r} while {child.task_id!r} is {child.status}; "
+                        "wait for it, retry it, or pass partial=True"
+                    )
+
+        return reduce_results(results(), strategy, **options)
 
     @staticmethod
     def reduce_results(
@@ -107,20 +108,15 @@ def reduce_results(results: Iterable[Any], strategy: Strategy = "merge_all", **o
     - "merge_all": each key with the list of its values, lists being joined.
     - A callable is given the list of results, and `options`.
     """
-    combine, given = _strategy(strategy, options), listed(results, "results")
-    return combine(given) if given else None
-
-
-def _strategy(strategy: Strategy, options: dict[str, Any]) -> Callable[[list[Any]], Any]:
-    if callable(strategy):
-        return partial(strategy, **options)
-    if not isinstance(strategy, str) or strategy not in _STRATEGIES:
-        raise InvalidInput(
-            f"{strategy!r} is not a strategy; use a callable or one of {', '.join(_STRATEGIES)}"
-        )
-    if unknown := options.keys() - list(signature(_STRATEGIES[strategy]).parameters)[1:]:
-        raise InvalidInput(f"the strategy {strategy!r} has no option {min(unknown)!r}")
-    return partial(_STRATEGIES[strategy], **options)
+    if not callable(strategy):
+        if not isinstance(strategy, str) or strategy not in _STRATEGIES:
+            known = ", ".join(_STRATEGIES)
+            raise InvalidInput(f"{strategy!r} is not a strategy; use a callable or one of {known}")
+        if unknown := options.keys() - list(signature(_STRATEGIES[strategy]).parameters)[1:]:
+            raise InvalidInput(f"the strategy {strategy!r} has no option {min(unknown)!r}")
+        strategy = _STRATEGIES[strategy]
+    given = listed(results, "results")
+    return strategy(given, **options) if given else None
 
 
 def _with_key(results: list[Any], key: str, option: str) -> list[Mapping[str, Any]]:
@@ -134,8 +130,9 @@ def _with_key(results: list[Any], key: str, option: str) -> list[Mapping[str, An
 def _best_score(results: list[Any], score_key: str = "score") -> Any:
     scored = _with_key(results, score_key, "score_key")
     for result in scored:
-        if not isinstance(result[score_key], (int, float)):
-            raise InvalidInput(f"the score {result[score_key]!r:.80} is not a number")
+        # NaN compares false with everything, so it would win or lose by its place alone.
+        if not isinstance(score := result[score_key], (int, float)) or score != score:
+            raise InvalidInput(f"the score {score!r:.80} is not a number")
     return max(scored, key=lambda result: result[score_key])
 
 

@@ -116,3 +116,8 @@ def test_strategies(coordinator, strategy, options, expected):
 def test_a_mistake_is_named(results, strategy, options, words):
     with pytest.raises(InvalidInput, match=words):
         reduce_results(results, strategy, **options)
+
+
+def test_a_score_of_nan_does_not_win_by_coming_first():
+    with pytest.raises(InvalidInput, match="nan is not a number"):
+        reduce_results([{"score": float("nan")}, {"score": 1}], "best_score")
