@@ -647,8 +647,8 @@ class TaskBoard:
     def _whole(self, task: Task) -> Task:
         try:
             return side_files.with_whole_result(self._store, task)
-        except StorageError as error:  # a listing stops here, so say which task it is
-            error.message = f"the result of {task.task_id!r} cannot be read: {error}"
+        except StorageError as error:
+            error.message = f"the result of {task.task_id!r} is lost: {error}"
             raise
 
     def _listed(self, task: Task) -> Task:
@@ -656,7 +656,7 @@ class TaskBoard:
         try:
             return self._whole(task)
         except StorageError as error:
-            logging.getLogger("swarm").warning("the result of %r is lost: %s", task.task_id, error)
+            logging.getLogger("swarm").warning("%s", error)
             return task
 
     def counts(self, parent_id: str | None = None) -> dict[TaskStatus, int]:

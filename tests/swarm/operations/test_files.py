@@ -120,10 +120,10 @@ def test_files_that_are_not_tasks_are_left_alone(board):
     assert all((board.storage_path / name).exists() for name in names)
 
 
-def test_a_listing_names_the_task_whose_large_result_is_lost(board):
+def test_a_large_result_that_is_lost_is_named_and_its_task_can_run_again(board):
     board.complete(claimed(board, "large"), "x" * 9_000_000)
     next((board.storage_path / "files").iterdir()).unlink()
-    with pytest.raises(StorageError, match=r"the result of 'large' cannot be read: .* is missing"):
-        board.list_all()
+    with pytest.raises(StorageError, match=r"the result of 'large' is lost: .* is missing"):
+        board.get("large")
     assert board.reopen("large")
-    assert [task.status for task in board.list_all()] == ["PENDING"]
+    assert board.get("large").status == "PENDING"
