@@ -55,7 +55,12 @@ def run_command(task: Task, cwd: str | None, relay: Relay) -> dict[str, Any]:
             stamps.stamping(context, cwd) as look,
             Program(argv, cwd=cwd, env=environment) as program,
         ):
-            run.follow(program, lambda n, raw, _: (relay.wrote(task, n, raw), look(raw)), bool)
+
+            def on_output(stream: int, raw: bytes, _: bytes) -> None:
+                relay.wrote(task, stream, raw)
+                look(raw)
+
+            run.follow(program, on_output, bool)
         if run.streams[STDOUT].is_large or run.streams[STDERR].is_large:
             context.lift_timeout()  # the command has ended in time, however long storing takes
         result: dict[str, Any] = {"exit_code": program.status} | output.stored(store, run.streams)
