@@ -5,9 +5,8 @@
 
 import errno
 import os
-from collections.abc import Callable
 from contextlib import suppress
-from typing import TypedDict, Unpack
+from typing import Any
 
 from swarm._frontend import claims, location, task_views, truncation
 from swarm._frontend.truncation import Data
@@ -22,14 +21,6 @@ from swarm.task import RUNNING, Task, TaskStatus
 from swarm.task_board import TaskBoard, store_of
 
 _SUMMARY_BYTES, _LANDED_BYTES = 4000, 1900
-
-
-class Controls(TypedDict, total=False):
-    """The options that are passed on to `swarm.landing.land`."""
-
-    wait: float | None
-    stopped: Callable[[], bool] | None
-    on_step: Callable[[str], object] | None
 
 
 def lands(board: TaskBoard) -> bool:
@@ -90,9 +81,9 @@ def done(
     token: str,
     result: object,
     no_change: bool = False,
-    **controls: Unpack[Controls],
+    **controls: Any,
 ) -> Task:
-    """Complete a task, which on a board that lands means landing it first."""
+    """Complete a task. Where work lands that is `landing.land`, which gets the `controls`."""
     if not lands(board):
         return claims.complete(board, task_id, token, result)
     from swarm import landing
@@ -132,7 +123,7 @@ def approve(
     by: str | None,
     reason: str | None,
     revision: int | None = None,
-    **controls: Unpack[Controls],
+    **controls: Any,
 ) -> Task:
     """Allow a governed action, or land work that waits for review."""
     if not task_views.require(board, task_id).review:

@@ -56,8 +56,7 @@ def copy_files(repository: Repository, folder: Path, names: Sequence[str]) -> No
 
 
 def run_shell(repository: Repository, command: str, folder: Path, pause: Pause) -> str | None:
-    variables = _python_path(repository, folder)
-    return run(repository, f"`{command[:300]}`", ["sh", "-c", command], folder, variables, pause)
+    return run(repository, f"`{command[:300]}`", ["sh", "-c", command], folder, {}, pause)
 
 
 def run(
@@ -70,7 +69,8 @@ def run(
 ) -> str | None:
     """Run a program within the check's time limit. Returns how it failed, with its last output."""
     timeout, output, masker = repository.settings.verify_timeout, b"", Masker()
-    deadline, environment = time.monotonic() + timeout, {**clean_environment(), **variables}
+    environment = {**clean_environment(), **_python_path(repository, folder), **variables}
+    deadline = time.monotonic() + timeout
     with Program(argv, cwd=folder, env=environment, joins_output=True, guarded=True) as program:
         for _, chunk in program.output():
             output = (output + masker.feed(chunk))[-_OUTPUT_BYTES:]

@@ -6,11 +6,13 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from swarm._checkouts import Checkout
 from swarm._operations import landing
 from swarm._queries.git_work import lands, refuse_inside_claim
 from swarm._util.validation import Duration, check_text, names, to_seconds
 from swarm.errors import InvalidInput
 from swarm.landing.errors import GitError, LandingWaits
+from swarm.landing.git import Git
 from swarm.landing.repository import LandingSettings, Repository, nearby, repository_of
 from swarm.task_board import TaskBoard, store_of
 
@@ -45,10 +47,13 @@ def set_up(
     """
     check_text("a branch, a remote or a command", branch, verify, remote, setup)
     store_of(board).read(lambda view: refuse_inside_claim(view, "change how work lands"))
+    version = Git(Checkout(path := board.storage_path.resolve(), path, path))("version")
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_GIT:
+        raise GitError(f"landing needs git 2.38 or later, and this is {version}; upgrade it")
     repository = next(nearby(board), None)
     if repository is None:
         raise InvalidInput("work can land only in a git repository; run this from inside one")
-    _check_git(repository)
+    repository.require_trusted()
     if protect is not None:
         protect_check = protect_check is not False
     given = {
@@ -56,15 +61,15 @@ def set_up(
         "verify": verify,
         "remote": remote,
         "setup": setup,
-        "review": review,
-        "protectcheck": protect_check,
-        "board": None if repository.is_boards else board.storage_path.resolve(),
+        "review": None if review is None else str(bool(review)).lower(),
+        "protectcheck": None if protect_check is None else str(bool(protect_check)).lower(),
+        "board": None if repository.is_boards else path,
     }
     if verify_timeout is not None:
         given["verifytimeout"] = f"{to_seconds(verify_timeout, 'the timeout', zero=False):f}"
-    changes = {name: [_spelled(value)] for name, value in given.items() if value is not None}
+    changes = {name: [str(value)] for name, value in given.items() if value is not None}
     if copy is not None:
-        changes["copy"] = [_path_to_copy(repository, path) for path in names(copy) if path]
+        changes["copy"] = [_path_to_copy(repository, each) for each in names(copy) if each]
     if protect_check is False:
         changes["protect"] = []
     elif protect is not None:
@@ -99,10 +104,6 @@ def is_configured_for(board: TaskBoard) -> bool:
     return False
 
 
-def _spelled(value: object) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
-
-
 def _store(repository: Repository, name: str, values: list[str]) -> None:
     git, key = repository.git, f"swarm.{name}"
     wanted = list(dict.fromkeys(filter(None, values)))
@@ -112,19 +113,12 @@ def _store(repository: Repository, name: str, values: list[str]) -> None:
         git("config", "--local", "--add" if at else "--replace-all", "--", key, value)
 
 
-def _check_git(repository: Repository) -> None:
-    version = repository.git("version")
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_GIT:
-        raise GitError(f"landing needs git 2.38 or later, and this is {version}; upgrade it")
-    repository.require_trusted()
+def _check_settings(repository: Repository) -> None:
     if repository.folder == repository.common_dir and not repository.is_on("core.bare"):
         raise InvalidInput(
             f"the git directory {repository.common_dir} does not say where its work tree is; "
             'run `git config core.worktree "$PWD"` at the top of the work tree'
         )
-
-
-def _check_settings(repository: Repository) -> None:
     if not repository.value("swarm.land"):
         raise InvalidInput("name the branch on which work lands, as in --land main")
     if not (repository.value("swarm.verify") or "").strip():

@@ -71,12 +71,16 @@ def advance(
         settle(repository)
         if repository.main_commit() != old:
             return
+        checkouts = [] if remote else main_checkout.updatable(repository, old, new)
         local = (repository.git.resolve(repository.local_ref) or None) if remote else old
         flight = _Flight(old=old, new=new, local=local, entries=list(starmap(_Entry.of, landed)))
         if not _begin(repository, flight, [task for task, _ in landed]):
             return
         try:
-            (_push if remote else main_checkout.move)(repository, old, new)
+            if remote:
+                _push(repository, old, new)
+            else:
+                main_checkout.move(repository, old, new, checkouts)
         except BaseException as error:
             settle(repository)
             if not isinstance(error, GitError) or repository.main_commit() == old:
@@ -196,11 +200,13 @@ def _push(repository: Repository, old: str, new: str) -> None:
 
 def _finish(repository: Repository, flight: _Flight) -> None:
     git, local, outcomes = repository.git, flight.local, []
+    main_checkout.unlock(repository)
     if repository.settings.remote and local == git.resolve(repository.local_ref):
         with suppress(LandingWaits, GitError):  # it follows unless commits or edits are in the way
             if git.is_ancestor(local, flight.new):
-                main_checkout.move(repository, local, flight.new)
-    main_checkout.unlock(repository)
+                checkouts = main_checkout.updatable(repository, local, flight.new)
+                main_checkout.move(repository, local, flight.new, checkouts)
+        main_checkout.unlock(repository)
     for entry in flight.entries:
         name, commit = entry.name, entry.commit
         summary = changes.summarize(git, f"{commit}^", commit) if commit else ""

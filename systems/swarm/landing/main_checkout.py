@@ -47,17 +47,25 @@ def obstacle(git: Git, old: str, new: str, uncommitted: list[str]) -> str | None
     return None
 
 
-def move(repository: Repository, old: str, new: str) -> None:
-    """Move the branch if it is at `old`. Raises LandingWaits or GitError. `unlock` must follow."""
+def updatable(repository: Repository, old: str, new: str) -> list[Git]:
+    """The checkouts of main. Raises LandingWaits unless each can follow it and lose nothing."""
     checkouts = list(find(repository))
     for git in checkouts:
-        _lock(git)
+        if os.path.lexists(git.git_dir / "index.lock"):
+            raise _busy(git)
         if why := obstacle(git, old, new, git.uncommitted_paths()):
             raise LandingWaits(why)
         with _refreshed_index(git) as scratch:
             trial = scratch.run("read-tree", "--dry-run", "-m", "-u", old, new, codes=(0, 128))
         if trial.returncode:
             raise LandingWaits(f"because git cannot update {git.folder}: {output_of(trial)}")
+    return checkouts
+
+
+def move(repository: Repository, old: str, new: str, checkouts: list[Git]) -> None:
+    """Move the branch if it is at `old`, and the `updatable` checkouts. `unlock` must follow."""
+    for git in checkouts:
+        _lock(git)
     moving = ("update-ref", "--create-reflog", "-m", "swarm: land", repository.local_ref, new, old)
     repository.git.run(*moving, hooks=repository.hooks)
     for git in checkouts:
@@ -96,8 +104,12 @@ def _lock(git: Git) -> None:
         (path := git.git_dir / "index.lock").symlink_to(_OUR_LOCK)
     except FileExistsError:
         if not _is_ours(path):
-            why = f"for another git in {git.folder}; if none is running, remove {path}"
-            raise LandingWaits(why) from None
+            raise _busy(git) from None
+
+
+def _busy(git: Git) -> LandingWaits:
+    lock = git.git_dir / "index.lock"
+    return LandingWaits(f"for another git in {git.folder}; if none is running, remove {lock}")
 
 
 def _is_ours(path: Path) -> bool:

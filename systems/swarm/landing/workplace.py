@@ -136,7 +136,8 @@ def update(repository: Repository, worktree: Worktree) -> str | None:
         for path in generated.intersection(git.uncommitted_paths(), git.differences(base, ref)):
             (git.folder / path).unlink(missing_ok=True)
     options = ("--ff", "--no-edit", "--no-gpg-sign", "--no-autostash", "--no-overwrite-ignore")
-    merge = git.committing.run("merge", *options, "--no-verify-signatures", ref, codes=range(129))
+    command = ("merge", *options, "--no-verify-signatures", ref)
+    merge = git.committing.run(*command, codes=(0, 1, 2, 128))
     if not merge.returncode:
         return None
     if conflicts := git.unmerged_paths():

@@ -32,7 +32,6 @@ class Lander:
         self._logged_waits: dict[str, str] = {}
 
     def tick(self) -> None:
-        """It does not block."""
         if self._is_on:
             store_of(self._board).read(self._look)
 
