@@ -161,6 +161,19 @@ def test_a_cap_is_not_shown_as_met_by_a_program_whose_cost_is_unknown(board, cap
     assert str(get_spending(board)).endswith("2 runs is unknown, so the cap may be passed")
 
 
+@pytest.mark.slow
+def test_a_preset_that_reports_no_cost_runs_only_once_tokens_are_capped(tmp_path, monkeypatch):
+    (preset := tmp_path / "agent.toml").write_text('extends = "codex"\ncommand = ["touch", "new"]')
+    with Project(tmp_path, monkeypatch).board as board:
+        post(board, "a")
+        set_budget(board, cost=1)
+        Worker(board, preset=preset).run(drain=True)
+        assert (board.get("a").status, board.get("a").attempts) == ("PENDING", [])
+        set_budget(board, tokens=1000)
+        Worker(board, preset=preset).run(drain=True)
+        assert board.get("a").status == "COMPLETED"
+
+
 def test_a_spent_budget_stops_an_agent_until_it_is_raised(rig, board):
     post(board, "a")
     set_budget(board, tokens=0)
