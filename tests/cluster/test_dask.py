@@ -14,8 +14,7 @@ from distributed import Client, LocalCluster
 
 from swarm import InvalidInput, NotFound, SwarmError, Task, TaskStatus
 from swarm._storage import Wanted
-from swarm.cluster.dask import start_workers, stop_workers
-from swarm.cluster.dask_scaling import ScalingPlugin
+from swarm.cluster.dask import ScalingPlugin, start_workers, stop_workers
 from tests.support import until
 
 

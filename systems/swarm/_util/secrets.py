@@ -1,10 +1,11 @@
 """Masking the values of secret environment variables in text that is stored or sent to a model.
 
 A variable is secret if a word of its name says so, as in OPENAI_API_KEY or PGPASSWORD. The password
-in a URL is secret whatever the variable's name. Masking would corrupt a result, so one that
-holds a secret is refused.
+in a URL is secret whatever the variable's name. Masking would corrupt a result, so one that holds a
+secret is refused.
 """
 
+import base64
 import json
 import os
 import re
@@ -26,8 +27,11 @@ _SECRET_NAME = re.compile(
     r"|PASS|PASSPHRASE|CREDENTIALS?)\d*(_|$)|_(PWD|PAT|AUTH)$",
     re.IGNORECASE,
 )
-# These say where a secret is. A claim's token is in the task's file anyway.
-_HARMLESS_NAME = re.compile(r"_(FILE|PATH|DIR)$|^SWARM_CLAIM_TOKEN$", re.IGNORECASE)
+# These say where a secret is, or are keys in another sense. A claim's token is in its task's file.
+_HARMLESS_NAME = re.compile(
+    r"_(FILE|PATH|DIR)$|^SWARM_CLAIM_TOKEN$|(SORT|PARTITION|CACHE|OBJECT|ROUTING|PUBLIC)_KEY$",
+    re.IGNORECASE,
+)
 _URL_PASSWORD = re.compile(r"://[^\s:/@]*:([^\s/]+)@")
 
 
@@ -132,7 +136,7 @@ def secrets_among(variables: Iterable[tuple[str, str]]) -> tuple[str, ...]:
     """The secrets in these pairs of a name and a value."""
     found = []
     for name, value in variables:
-        if is_secret(name):
+        if is_secret(name) and not (value.startswith("/") and os.path.isfile(value)):
             found.append(value)
         found += _URL_PASSWORD.findall(value)
     return tuple(found)
@@ -150,6 +154,9 @@ def _spellings(values: tuple[str, ...]) -> tuple[bytes, ...]:
         yield quote(os.fsencode(line), safe="").encode()
         yield json.dumps(line)[1:-1].encode()
         yield repr(line)[1:-1].encode()
+        for shift in range(3) if len(line) > _LONG else ():  # base64, wherever the value begins
+            data = bytes(shift) + os.fsencode(line)
+            yield base64.b64encode(data)[(4 * shift + 2) // 3 : 4 * len(data) // 3]
 
     lines = (line.strip() for value in values for line in value.splitlines())
     found = {each for line in lines if _is_worth_masking(line) for each in spell(line)}

@@ -19,10 +19,8 @@ from swarm.task import new_id
 
 _FOLDER = ".doctor"
 _EXPORTS = "/var/lib/nfs/etab"  # one line for each export and client; `exportfs` keeps it
-_INCREMENTS = 50
-_TIMINGS = 9
-_POLL = 0.02
-_REFRESH_SECONDS = 0.25
+_INCREMENTS, _TIMINGS = 50, 9
+_POLL, _REFRESH_SECONDS = 0.02, 0.25
 
 
 @dataclass(frozen=True)
@@ -96,11 +94,10 @@ def _test_one_host(directory: Directory, mount: mounts.Mount, path: str) -> Iter
         except OSError as error:
             yield Finding("locks", False, f"locking fails: {error.strerror}. Mount it with locks")
             return
-        yield Finding(
-            "locks", excludes, "they exclude on this host" if excludes else "two can hold one"
-        )
         if not excludes:
+            yield Finding("locks", False, "two can hold one")
             return
+        yield Finding("locks", True, "they exclude on this host")
         yield _clock(directory, mount, path)
         locking, syncing = zip(*(_time(system, first) for _ in range(_TIMINGS)), strict=True)
         speed = f"{median(locking):.2f} ms to lock and unlock, {median(syncing):.2f} ms to sync"
@@ -170,10 +167,7 @@ class _PairTest:
         yield Finding("clocks", apart <= MAX_SKEW, f"{apart:.1f} s apart from {host}")
 
     def _excludes(self, lock: File) -> bool:
-        """Whether the lock keeps the other host out.
-
-        Both try at once, and hold on until both have.
-        """
+        """Both hosts try the lock at once, and hold on until both have."""
         won = self._system.try_lock(lock.fd)
         both = self._exchange("tried", won) and won
         self._system.unlock(lock.fd)
@@ -240,21 +234,15 @@ class _PairTest:
                     yield sender, step
             self._system.sleep(_POLL)
             if self._system.monotonic() - refreshed >= _REFRESH_SECONDS:
-                self._refresh_listing()
+                # An NFS 3 client keeps a listing until the folder's time moves, and so misses a
+                # file that the other host added in the same tick. Changing the folder ends that.
+                self._send("refresh", True)
+                self._delete_message(self._me, "refresh")
                 refreshed = self._system.monotonic()
         raise WaitTimeout(
             f"no second host answered within {self._timeout:g} s; "
             "run `swarm doctor --pair` on two hosts at once, on the same directory"
         )
-
-    def _refresh_listing(self) -> None:
-        """Change the folder, which makes this host list it afresh.
-
-        An NFS 3 client keeps a listing until the folder's modification time moves. It never sees
-        a file that the other host added within the same tick of the server's clock.
-        """
-        self._directory.write(self._path(self._me, "refresh"), b"")
-        self._delete_message(self._me, "refresh")
 
     def _send(self, step: str, said: object) -> None:
         path = self._path(self._me, step)

@@ -88,9 +88,9 @@ class BackgroundWorker:
             return
         with self._checking:
             if self._has_ended.is_set():
+                self._console.close()
                 if self._is_stopping or not isinstance(self._cause, NotTransferred):
                     raise self._error()
-                self._console.close()
                 self.start(obstacle=str(self._cause))
 
     def stop(self, *, now: bool = False) -> None:

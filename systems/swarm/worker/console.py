@@ -72,8 +72,10 @@ class Outlet:
     def close(self, is_urgent: Callable[[], bool] = lambda: False) -> None:
         """Wait for what is queued, for as long as it is being read."""
         first, deadline = None, 0.0
+        if self._is_closed:
+            return
         with self._changed:
-            while self._messages and not self._is_closed:
+            while self._messages:
                 if first is None or (first is not self._messages[0] and not is_urgent()):
                     first, deadline = self._messages[0], time.monotonic() + _PATIENCE_SECONDS
                 if time.monotonic() >= deadline:

@@ -5,12 +5,11 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from inspect import signature
 from itertools import count
 from typing import Any
 
-from swarm._execution.handlers import Handler, bind
+from swarm._execution.handlers import Handler
 from swarm._util.validation import Duration, check_count, check_name, names, to_seconds
 from swarm.errors import InvalidInput, InvalidState
 from swarm.task_board import TaskBoard, store_of
@@ -19,20 +18,11 @@ from swarm.worker.console import Console
 from swarm.worker.log_records import OUR_LOGGERS, LoggingCopy, all_loggers
 from swarm.worker.programs.relay import Relay
 from swarm.worker.runner.forked import Inheritance
-from swarm.worker.settings import (
-    Importer,
-    NotTransferred,
-    Routes,
-    Settings,
-    StartMethod,
-    import_handlers,
-)
+from swarm.worker.settings import Importer, NotTransferred, Routes, Settings, StartMethod
 from swarm.worker.supervisor.loop import StopRequest, supervise
 
-DEFAULT_BATCH, DEFAULT_GRACE = 128, 2.0
-_AGENT_TIMEOUT = 3600.0
+_GRACE, _AGENT_TIMEOUT = 2.0, 3600.0
 _PRESET_GRACE = 60.0  # for an agent that has held its task to end, and to report what it used
-_MAX_PROCESSES, _MAX_CONCURRENCY, _MAX_BATCH = 1024, 10_000, 10_000
 _ordinals = count()
 _log = logging.getLogger("swarm.worker")
 
@@ -95,7 +85,7 @@ class Worker:
         labels: str | Iterable[str] = (),
         processes: int = 1,
         concurrency: int = 1,
-        batch: int = DEFAULT_BATCH,
+        batch: int = 128,
         timeout: Duration | None = None,
         grace: Duration | None = None,
         max_memory: int | None = None,
@@ -114,7 +104,7 @@ class Worker:
         if own and own.is_agent:
             batch, timeout = 1, _AGENT_TIMEOUT if timeout is None else timeout
         if grace is None:
-            grace = DEFAULT_GRACE if preset is None else _PRESET_GRACE
+            grace = _GRACE if preset is None else _PRESET_GRACE
         if agent_id is None:
             prefix = f"{own.preset.name}-" if own and own.preset else ""
             agent_id = f"{prefix}{os.uname().nodename}-{os.getpid()}"
@@ -122,7 +112,7 @@ class Worker:
         asked = None if types is None else [check_name(t, "a task type") for t in names(types)]
         if asked == []:
             raise InvalidInput("types is empty, so nothing could be claimed; leave it out")
-        routes = _routes(handlers, tuple(_importers))
+        routes = Routes.of(handlers, _importers)
         if own or run_commands:
             from swarm.worker.programs.handler import ProgramHandler
 
@@ -158,9 +148,9 @@ class Worker:
             labels=names(labels),
             program=own,
             outage_after=check_count(outage_after, "outage_after", 0),
-            processes=_count(processes, "processes", _MAX_PROCESSES),
-            concurrency=_count(concurrency, "concurrency", _MAX_CONCURRENCY),
-            batch=_count(batch, "batch", _MAX_BATCH),
+            processes=_count(processes, "processes", most=1024),
+            concurrency=_count(concurrency, "concurrency", most=10_000),
+            batch=_count(batch, "batch", most=10_000),
             timeout=None if timeout is None else to_seconds(timeout, "timeout", zero=False),
             grace=to_seconds(grace, "grace"),
             max_memory=_limit(max_memory, "max_memory"),
@@ -251,25 +241,6 @@ def check_options(options: Iterable[str]) -> None:
     if unknown := set(options).difference(known):
         public = ", ".join(name for name in known if not name.startswith("_"))
         raise InvalidInput(f"swarm.Worker has no option {min(unknown)!r}; use one of {public}")
-
-
-def _routes(
-    handlers: Mapping[str, Callable[..., Any] | str] | None,
-    importers: tuple[Importer, ...],
-) -> Routes:
-    if not isinstance(handlers, Mapping | None):
-        raise InvalidInput("handlers must be a dict from task type to function")
-    functions, by_name = {}, {}
-    for kind, handler in (handlers or {}).items():
-        if not isinstance(handler, str):
-            functions[kind] = handler
-        elif handler.startswith("__main__:"):  # which a fresh process never imports
-            functions.update(import_handlers({kind: handler}))
-        else:
-            by_name[kind] = handler
-    if by_name:
-        importers += (partial(import_handlers, by_name),)
-    return Routes(handlers=bind(functions), importers=importers)
 
 
 def _count(value: int, what: str, most: int) -> int:

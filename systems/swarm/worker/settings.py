@@ -3,9 +3,9 @@
 import os
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
+from functools import partial, reduce
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -19,6 +19,9 @@ from swarm.worker.log_records import all_loggers, is_ours
 if TYPE_CHECKING:
     from swarm.worker.programs.handler import ExecProgram
     from swarm.worker.runner.forked import Inheritance
+
+# Once these have started their threads, they wait for them for ever in a fork.
+UNSAFE_IN_FORKS = frozenset({"jax", "polars", "tensorflow"})
 
 StartMethod = Literal["fork", "spawn"]
 Importer = Callable[[TaskBoard], Handlers]
@@ -41,6 +44,20 @@ class Routes:
     program: Handler | None = None
     commands_land: bool = False
     commands: Handler | None = None
+
+    @classmethod
+    def of(cls, handlers: Mapping[str, Any] | None, importers: Sequence[Importer]) -> Self:
+        if not isinstance(handlers, Mapping | None):
+            raise InvalidInput("handlers must be a dict from task type to function")
+        functions, importers = {}, list(importers)
+        for kind, handler in (handlers or {}).items():
+            if not isinstance(handler, str):
+                functions[kind] = handler
+            elif handler.startswith("__main__:"):  # which a fresh process never imports
+                functions |= _import_handler(kind, handler)
+            else:
+                importers.append(partial(_import_handler, kind, handler))
+        return cls(handlers=bind(functions), importers=tuple(importers))
 
     def imported(self, board: TaskBoard) -> Self:
         """A copy with the importers' handlers added."""
@@ -119,12 +136,8 @@ class Settings:
     inherited: "Inheritance | None" = None  # for runners that are forks of the program
 
 
-def import_handlers(names: Mapping[str, str], _: TaskBoard | None = None) -> Handlers:
-    """Import each type's `MODULE:FUNCTION`. With `names` bound, this is an Importer."""
-    return {
-        task_type: _import_object(name, f"the handler {task_type}={name}")
-        for task_type, name in names.items()
-    }
+def _import_handler(kind: str, name: str, _: TaskBoard | None = None) -> Handlers:
+    return {kind: _import_object(name, f"the handler {kind}={name}")}
 
 
 def import_app(name: str, board: TaskBoard) -> Handlers:

@@ -1,10 +1,12 @@
 """The values of a worker's secret variables reach no file of the board, and not its log."""
 
+import base64
 import os
 
 import pytest
 
 from swarm import App, RetryLater, SwarmAgent, Worker, ask, current_task
+from swarm._util.secrets import mask
 from swarm.testing import run_inline
 from swarm.worker.logs import read_log
 from swarm.worker.programs.input import as_prompt
@@ -98,10 +100,22 @@ def test_a_result_that_holds_a_secret_is_refused_by_name(rig, monkeypatch, runti
     assert SECRET.encode() not in stored(rig.board)
 
 
-def test_a_result_may_hold_an_ordinary_word_that_is_also_a_password(rig, monkeypatch):
-    monkeypatch.setenv("PGPASSWORD", "postgres")
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("PGPASSWORD", "postgres"), ("SORT_KEY", "created-at-2"), ("MY_CREDENTIALS", __file__)],
+)
+def test_a_result_may_hold_an_ordinary_word_or_a_path(rig, monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
     rig.post("t")
-    assert run_inline(rig.board, {"t": lambda task: "postgres"})[0].result == "postgres"
+    assert run_inline(rig.board, {"t": lambda task: value})[0].result == value
+
+
+@pytest.mark.parametrize("user", ["", "a:", "ab:", "abc:"])
+def test_a_secret_is_masked_in_base64(monkeypatch, user):
+    monkeypatch.setenv("API_KEY", SECRET)
+    before, after = mask(base64.b64encode(f"{user}{SECRET}".encode()).decode()).split("***")
+    assert len(before) <= 2 * len(user)
+    assert len(after.rstrip("=")) <= 1
 
 
 def test_a_question_is_masked(rig, monkeypatch):

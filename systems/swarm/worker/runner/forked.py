@@ -29,10 +29,8 @@ from swarm.worker import channel
 from swarm.worker.console import consoles_paused
 from swarm.worker.log_records import LoggingCopy
 from swarm.worker.runner import heap
-from swarm.worker.settings import Settings
+from swarm.worker.settings import UNSAFE_IN_FORKS, Settings
 
-# Once these have started their threads, they wait for them for ever in a fork.
-UNSAFE_IN_FORKS = frozenset({"jax", "polars", "tensorflow"})
 _HANG_SECONDS, _IDLE_SHARE = 5.0, 0.01
 
 

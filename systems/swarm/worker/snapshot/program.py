@@ -27,8 +27,7 @@ from swarm._execution.handlers import Handler
 from swarm._util.own_code import PLAIN, is_users_module
 from swarm.task_board import TaskBoard
 from swarm.worker.log_records import LoggingCopy
-from swarm.worker.runner.forked import UNSAFE_IN_FORKS
-from swarm.worker.settings import NotTransferred
+from swarm.worker.settings import UNSAFE_IN_FORKS, NotTransferred
 from swarm.worker.snapshot import library_settings
 from swarm.worker.snapshot.digests import Digest, Place, is_of_an_app
 from swarm.worker.snapshot.pickler import Pickler, import_obstacle, loads

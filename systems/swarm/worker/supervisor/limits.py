@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from dataclasses import dataclass
 
 from swarm._execution.outcomes import Deferral, timed_out
 from swarm._operations.handover import NOTICE_SECONDS
@@ -20,18 +21,14 @@ _LASTING_SECONDS = 0.15
 _WAKING_SECONDS = 0.5  # for a parent whose last subtask has just ended
 
 
+@dataclass
 class Limits:
-    def __init__(
-        self,
-        settings: Settings,
-        run_id: str,
-        pool: Pool,
-        dispatcher: Dispatcher,
-        client: BoardClient,
-    ) -> None:
-        self._settings, self._run_id = settings, run_id
-        self._pool, self._dispatcher, self._client = pool, dispatcher, client
-        self._all_wait_since = math.inf
+    _settings: Settings
+    _run_id: str
+    _pool: Pool
+    _dispatcher: Dispatcher
+    _client: BoardClient
+    _all_wait_since: float = math.inf
 
     def enforce_times(self, runner: RunnerProcess, now: float) -> None:
         """Stop a task that has timed out, and kill a runner that has had long enough to stop."""
