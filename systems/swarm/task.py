@@ -73,15 +73,15 @@ RUNNING = frozenset({TaskStatus.CLAIMED, TaskStatus.IN_PROGRESS})
 WAITING = frozenset({TaskStatus.PENDING, TaskStatus.HELD})
 ENDED = frozenset({TaskStatus.COMPLETED, TaskStatus.FAILED, TaskStatus.CANCELLED})
 
-_UNSAFE_ID = re.compile(
-    r"""[\x00-\x1f\x7f-\x9f<>:"/\\|?*\ud800-\udfff]|^[. ]|[. ]\Z"""
-    r"|^(?i:con|prn|aux|nul|conin\$|conout\$|(?:com|lpt)[0-9¹²³]) *(?:\.|\Z)"
+_SAFE_ID = re.compile(
+    r"(?![. ]|(?i:con|prn|aux|nul|conin\$|conout\$|(?:com|lpt)[0-9¹²³]) *(?:\.|\Z))"
+    r"""[^\x00-\x1f\x7f-\x9f<>:"/\\|?*\ud800-\udfff]{1,200}(?<![. ])"""
 )
 
 
 def is_safe_id(name: str) -> bool:
     """Whether `name` can be a file name on Linux, macOS and Windows."""
-    return not _UNSAFE_ID.search(name) and 0 < len(name.encode()) <= 200
+    return _SAFE_ID.fullmatch(name) is not None and len(name.encode()) <= 200
 
 
 def _safe_id(name: str) -> str:

@@ -1,7 +1,7 @@
 """The holder's verbs. Each returns whether the claim was still good, and does nothing if not."""
 
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from traceback import format_exception, format_tb, walk_tb
 from typing import Any, NamedTuple, Self
 
@@ -27,6 +27,14 @@ class Ticket(NamedTuple):
     @classmethod
     def of(cls, task: Task) -> Self:
         return cls(task.task_id, task.claim_token, task.sequence)
+
+
+class Success(NamedTuple):
+    """`result` has passed `check_json`, and `follow_ups` come from `posting.prepare`."""
+
+    result: object
+    follow_ups: Sequence[Task] = ()
+    stamp: dict[str, Any] | None = None
 
 
 class Failure(NamedTuple):
@@ -128,42 +136,28 @@ def heartbeat(txn: Transaction, ticket: Ticket, progress: Progress | None = None
     return task is not None
 
 
-def complete(
-    txn: Transaction,
-    ticket: Ticket,
-    result: object,
-    follow_ups: Sequence[Task] = (),
-    stamp: dict[str, Any] | None = None,
-) -> bool:
-    """`result` has passed `check_json`, and `follow_ups` come from `posting.prepare`."""
-    if task := _completable(txn, ticket):
-        txn.advance([transitions.complete(task, txn.now, result, stamp)], "complete")
-        governing.record_task_outcome(txn, task, True)
-        if follow_ups:
-            posting.post(txn, follow_ups)
-    return task is not None
-
-
-def complete_all(
-    txn: Transaction,
-    results: Sequence[tuple[Ticket, object]],
-    stamps: Mapping[Ticket, dict[str, Any] | None] | None = None,
-) -> list[bool]:
-    """`complete` for each ticket and its result, at two thirds of the cost."""
-    rows = (txn.row_at(ticket.sequence) for ticket, _ in results)
-    txn.preload([row for row in rows if row])
+def complete(txn: Transaction, successes: Sequence[tuple[Ticket, Success]]) -> list[bool]:
+    """Completing many together is cheaper. Returns whether each claim was still good."""
+    if len(successes) > 1:
+        txn.preload([row for ticket, _ in successes if (row := txn.row_at(ticket.sequence))])
     done: dict[str, Task] = {}
-    accepted = []
-    for ticket, result in results:
+    accepted, follow_ups = [], []
+    for ticket, success in successes:
         task = None if ticket.task_id in done else _completable(txn, ticket)
         if task:
-            stamp = stamps.get(ticket) if stamps else None
-            done[task.task_id] = transitions.complete(task, txn.now, result, stamp)
+            stamped = _stamped(task, success)
+            done[ticket.task_id] = transitions.complete(stamped, txn.now, success.result)
+            follow_ups.append(success.follow_ups)
         accepted.append(task is not None)
-    txn.advance(list(done.values()), "complete")
-    for task in done.values():
+    for task in txn.advance(list(done.values()), "complete"):
         governing.record_task_outcome(txn, task, True)
+    for tasks in filter(None, follow_ups):
+        posting.post(txn, tasks)
     return accepted
+
+
+def _stamped(task: Task, outcome: Success | Failure) -> Task:
+    return evolve(task, stamp=outcome.stamp) if outcome.stamp else task
 
 
 def _completable(txn: Transaction, ticket: Ticket) -> Task | None:
@@ -184,9 +178,9 @@ def fail(txn: Transaction, ticket: Ticket, failure: Failure) -> bool:
 
 
 def end_failed(txn: Transaction, task: Task, failure: Failure) -> None:
-    error, traceback, final, stamp = failure
-    failed = transitions.fail(task, txn.now, error, traceback, final, _chance())
-    txn.put(evolve(failed, stamp=stamp or task.stamp), "fail")
+    error, traceback, final, _ = failure
+    failed = transitions.fail(_stamped(task, failure), txn.now, error, traceback, final, _chance())
+    txn.put(failed, "fail")
     governing.record_task_outcome(txn, task, False)
 
 

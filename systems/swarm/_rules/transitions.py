@@ -111,14 +111,10 @@ def heartbeat(task: Task, now: float, progress: Progress | None = None) -> Task:
     return evolve(task, claimed_at=now, progress=progress or task.progress)
 
 
-def complete(task: Task, now: float, result: Any, stamp: dict[str, Any] | None = None) -> Task:
+def complete(task: Task, now: float, result: Any) -> Task:
+    attempts = _attempts(task, now, "completed")
     return evolve(
-        task,
-        status=TaskStatus.COMPLETED,
-        stamp=stamp or task.stamp,
-        result=result,
-        finished_at=now,
-        attempts=_attempts(task, now, "completed"),
+        task, status=TaskStatus.COMPLETED, result=result, finished_at=now, attempts=attempts
     )
 
 

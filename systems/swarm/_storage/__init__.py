@@ -7,7 +7,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from swarm._storage import listing, side_files
-from swarm._storage.changes import Change
 from swarm._storage.files import format, logs, mounts, presence, quarantine
 from swarm._storage.files.directory import SUFFIX, Directory
 from swarm._storage.files.faults import explain
@@ -18,12 +17,12 @@ from swarm._storage.files.presence import Presence
 from swarm._storage.files.quarantine import QuarantinedFile
 from swarm._storage.files.task_files import read as read_own_task_file
 from swarm._storage.index.graph import Graph, Obstacle
-from swarm._storage.index.pauses import PAUSES, STANDINGS, pause_scope
-from swarm._storage.index.record_timers import RETENTION, SCHEDULES, USAGE
-from swarm._storage.index.rows import Filter, Row, fold_id
+from swarm._storage.index.records import PAUSES, RETENTION, SCHEDULES, STANDINGS, USAGE, pause_scope
+from swarm._storage.index.rows import Filter, Row
 from swarm._storage.index.search import Search, Wanted
 from swarm._storage.index.streams import Message
 from swarm._storage.index.tasks import ACTIONS, LIMIT_PATTERNS, LIMITS, ORIGIN_FIELD
+from swarm._storage.listing import Change
 from swarm._storage.maintenance import retention
 from swarm._storage.maintenance.retention import Pruned
 from swarm._storage.sharing.shared_mount import MAX_SKEW, clock_skew
@@ -87,7 +86,6 @@ __all__ = [
     "check",
     "clock_skew",
     "explain",
-    "fold_id",
     "format",
     "is_own_task_file",
     "listing",

@@ -2,24 +2,102 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
-from swarm._storage.changes import Change, ChangeReader
+from pydantic_core import from_json
+
 from swarm._storage.index.rows import Filter, Row
-from swarm._storage.journal.patches import States
-from swarm._storage.journal.segments import KEEP, REMOVALS, Entry
+from swarm._storage.journal.patches import States, chain
+from swarm._storage.journal.segments import KEEP, REMOVALS, Entry, Journal
 from swarm._storage.store import Store
 from swarm._storage.views.snapshot import Snapshot
 from swarm._storage.views.view import View
-from swarm.task import Task, load
+from swarm.task import Task, TaskStatus, load
 
 # `view.pruned_through(CHANGES)` is the newest change to a task that the journal has dropped.
 CHANGES = "changes"
+_RUNS_ON = frozenset({"claim", "start", "heartbeat"})
 _STEP = 500
 _BYTES_PER_TASK = 32 * 2**20
 _BYTES_PER_SECOND = 128 * 1024
+
+
+class _Unbuilt(NamedTuple):
+    status: TaskStatus
+    build: Callable[[], Task | None]
+
+
+@dataclass(frozen=True)
+class Change:
+    """One step in a task's life. `task` is the state that it led to, or None if it was removed.
+
+    That is built when asked for, or the history of a task with n notes would cost n squared.
+    """
+
+    seq: int
+    at: float
+    verb: str
+    task_id: str
+    task: Task | None
+
+    @property
+    def status(self) -> TaskStatus | None:
+        """The status that the change led to. It is cheaper to read than `task.status`."""
+        stored: Task | _Unbuilt | None = vars(self)["task"]
+        return stored.status if stored else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"task": self.task}
+
+
+def _get_task(change: Change) -> Task | None:
+    stored: Task | _Unbuilt | None = vars(change)["task"]
+    if isinstance(stored, _Unbuilt):
+        stored = vars(change)["task"] = stored.build()
+    return stored
+
+
+def _set_task(change: Change, task: Task | _Unbuilt | None) -> None:
+    vars(change)["task"] = task
+
+
+# Set afterwards, so that `task` stays a field, which `==`, `asdict` and `replace` see.
+Change.task = property(_get_task, _set_task)  # type: ignore[assignment]
+
+
+class _ChangeReader:
+    """Keeps the entries that its changes rest on, so they outlive pruning and a closed board.
+
+    `finish` is applied to each task as it is built.
+    """
+
+    def __init__(self, journal: Journal, finish: Callable[[Task], Task] | None = None) -> None:
+        self._journal, self._finish = journal, finish
+        self._entries: dict[int, Entry] = {}  # by position, as are the statuses
+        self._statuses: dict[int, TaskStatus] = {}
+        self._states = States(self._entries.get)
+
+    def read(self, entry: Entry) -> Change | None:
+        """None if the entry is a patch whose base is damaged, or has been pruned."""
+        if entry.verb in REMOVALS:
+            return Change(entry.seq, entry.at, entry.verb, entry.key, None)
+        links = chain(self._journal.entry, entry, entry.base if entry.base in self._entries else 0)
+        if links is None:
+            return None
+        for link in reversed(links):
+            fields = from_json(link.data)
+            before = self._statuses[link.base] if link.base else TaskStatus.PENDING
+            status = (fields["set"] if link.base else fields).get("status", before)
+            self._entries[link.position], self._statuses[link.position] = link, TaskStatus(status)
+        task = _Unbuilt(self._statuses[entry.position], partial(self._build, entry))
+        return Change(entry.seq, entry.at, entry.verb, entry.key, cast("Task", task))
+
+    def _build(self, entry: Entry) -> Task | None:
+        task = self._states.task(entry)
+        return self._finish(task) if task and self._finish else task
 
 
 class Event(NamedTuple):
@@ -63,7 +141,7 @@ def walk(
 def _as_of(files: Snapshot, row: Row, horizon: int) -> Task | None:
     for entry in files.journal.versions(row.position):
         if entry.position < horizon:
-            return States(files.journal).task(entry) or files.task_at(row)
+            return States(files.journal.entry).task(entry) or files.task_at(row)
         if not entry.prev:
             return None  # posted since
     return files.task_at(row)  # its past has been pruned
@@ -73,7 +151,7 @@ def history(view: View, task_id: str, finish: Callable[[Task], Task] | None = No
     """Oldest first. After pruning, it begins with the state that was kept."""
     row = view.locate(task_id) if view.task(task_id) else None
     entries = list(view.journal.versions(row.position))[::-1] if row else []
-    reader = ChangeReader(view.journal, finish)
+    reader = _ChangeReader(view.journal, finish)
     found: list[Change] = []
     for entry in entries:
         if not (entry.verb == KEEP and found) and (change := reader.read(entry)):
@@ -83,7 +161,7 @@ def history(view: View, task_id: str, finish: Callable[[Task], Task] | None = No
 
 def events_of(view: View, task_id: str) -> Iterator[Event]:
     """The changes to one task, newest first, as far back as the journal has them."""
-    states, row = States(view.journal), view.locate(task_id)
+    states, row = States(view.journal.entry), view.locate(task_id)
     for entry in view.journal.versions(row.position) if row else ():
         if entry.verb in REMOVALS:  # what came before was another task with this id
             return
@@ -92,14 +170,14 @@ def events_of(view: View, task_id: str) -> Iterator[Event]:
 
 def changes(view: View, after: int, limit: int) -> tuple[list[Change], int]:
     """Up to `limit` changes numbered above `after`, and the `after` with which to go on."""
-    each = map(ChangeReader(view.journal).read, _task_entries(view, after))
+    each = map(_ChangeReader(view.journal).read, _task_entries(view, after))
     found = list(islice(filter(None, each), limit))
     return found, found[-1].seq if found and len(found) == limit else max(after, view.seq)
 
 
 def changed_ids(view: View, after: int, limit: int) -> tuple[list[str], int]:
-    """Like `changes`, but only the id of each change's task, which needs no parsing."""
-    found = list(islice(_task_entries(view, after), limit))
+    """Like `changes`, but only the ids, and not for the changes that leave a task running."""
+    found = list(islice((e for e in _task_entries(view, after) if e.verb not in _RUNS_ON), limit))
     following = found[-1].seq if found and len(found) == limit else max(after, view.seq)
     return [entry.key for entry in found], following
 
@@ -110,7 +188,7 @@ def events(view: View, after: int) -> Iterator[Event]:
     It is for statistics. Large tasks are costly to rebuild, so an event gives no task once its own
     has cost `_BYTES_PER_TASK`, or those of its verb in that second `_BYTES_PER_SECOND`.
     """
-    states, spent = States(view.journal), Counter[object]()
+    states, spent = States(view.journal.entry), Counter[object]()
 
     def rebuild(entry: Entry) -> Task | None:
         second = int(entry.at), entry.verb

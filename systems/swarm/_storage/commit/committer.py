@@ -214,9 +214,7 @@ class Committer:
 
     def _unindexed(self, txn: Transaction) -> list[str]:
         directory = self._directory
-        names = unindexed_files.unknown(
-            txn, unindexed_files.task_files(directory) + unindexed_files.record_files(directory)
-        )
+        names = unindexed_files.unknown(txn, unindexed_files.all_files(directory))
         return unindexed_files.in_posting_order(
             directory, [n for n in names if not txn.removes(n[:-5])]
         )

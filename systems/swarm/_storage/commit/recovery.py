@@ -101,7 +101,7 @@ class Replay:
 
     def _is_intact(self, journal: Journal, position: int) -> bool:
         entry = None if any(position in hole for hole in self._holes) else journal.entry(position)
-        return entry is not None and patches.chain(journal, entry) is not None
+        return entry is not None and patches.chain(journal.entry, entry) is not None
 
     def _index_all(self, txn: Transaction) -> set[str]:
         """Returns the tasks that need a whole entry, as their latest is a patch without a base."""
@@ -236,7 +236,7 @@ def _index(txn: Transaction, entry: Entry, duplicates: list[Task]) -> bool:
 
     A task whose sequence number is taken goes to `duplicates` instead.
     """
-    key, data = entry.key, States(txn.journal).data(entry)
+    key, data = entry.key, States(txn.journal.entry).data(entry)
     if data is None:
         return False
     stored = txn.index.record(key) if items.is_record(key) else txn.index.find(key)
@@ -269,7 +269,7 @@ class _Past:
     def __init__(self, journal: Journal, key: str, position: int) -> None:
         entries = list(islice(journal.versions(position), _VERSIONS_COMPARED))
         self._key = key
-        states = States(journal)
+        states = States(journal.entry)
         found = [(e.verb, states.data(e)) for e in reversed(entries) if e.verb not in REMOVALS]
         self._states = [(verb, items.load(key, data)) for verb, data in reversed(found) if data]
         self._is_whole = all(data for _, data in found) and (

@@ -22,10 +22,10 @@ def task_files(directory: Directory) -> list[str]:
     return sorted(directory.json_files())
 
 
-def record_files(directory: Directory) -> list[str]:
-    """None from a folder that is a link: what lies outside the board is not ours to move."""
+def all_files(directory: Directory) -> list[str]:
+    """Records too, but none behind a link: what lies outside the board is not ours to move."""
     folder = f"{directory.root}/{RECORDS}"
-    return [
+    return task_files(directory) + [
         f"{RECORDS}/{collection}/{name}"
         for collection in (directory.names(folder) if _is_folder(directory, folder) else [])
         if collection.isascii() and collection.isidentifier()

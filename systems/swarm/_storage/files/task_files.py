@@ -93,8 +93,9 @@ class Splicer:
     A value that an earlier task got too is not serialized again.
     """
 
-    _names: Sequence[str] = ()
-    _earlier: Sequence[tuple[str, object, bytes]] = ()  # for each name, a value and its member
+    _names: Sequence[str] = ()  # of the fields that were last serialized together
+    _values: dict[str, object]
+    _members: list[bytes]
 
     def splice(self, file: bytes, old: Task, new: Task) -> tuple[bytes, Differences | None]:
         """`old` is the task in `file`."""
@@ -105,15 +106,11 @@ class Splicer:
         if names is self._names:
             after = [
                 member if fields[name] is value else _member(name, fields[name])
-                for name, value, member in self._earlier
+                for (name, value), member in zip(self._values.items(), self._members, strict=True)
             ]
         else:
-            replaced = {name: fields[name] for name in names}
-            after = members(dump(unchecked(replaced, {}, _ALL_FIELDS)))
-            self._names, self._earlier = (
-                names,
-                list(zip(names, replaced.values(), after, strict=True)),
-            )
+            self._names, self._values = names, {name: fields[name] for name in names}
+            self._members = after = members(dump(unchecked(self._values, {}, _ALL_FIELDS)))
         parts, before = file[_INSIDE].rsplit(BETWEEN_MEMBERS, -places[0]), []
         for at, place in enumerate(places):
             before.append(parts[place])

@@ -34,8 +34,6 @@ RowChange = tuple[Row | None, Row | None]  # a task's row before and after
 class Counts:
     """Each list of counts is in the order of STATUSES."""
 
-    __slots__ = ("_totals", "_tree")
-
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self._totals: list[int] | None = None  # kept parsed, since every change updates them

@@ -18,11 +18,6 @@ _STAMP, _FIELDS_ROOM = 32, 224
 
 
 class Head:
-    __slots__ = (
-        "_earlier_stamp", "_recent", "generation", "index", "last", "listed", "position", "seq",
-        "stamp", "synced", "tree",
-    )  # fmt: skip
-
     def __init__(self, pages: Pages) -> None:
         self.generation = 0
         self.stamp = b""  # how this head begins on disk

@@ -47,8 +47,6 @@ def resource_term(resource: str) -> str:
 
 
 class Holdings:
-    __slots__ = ("_shared", "_tree")
-
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         # By term, the resources that were seen to have several holders. `set` keeps them current.

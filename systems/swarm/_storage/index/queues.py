@@ -47,8 +47,6 @@ def milliseconds(moment: float) -> str:
 
 
 class Queues:
-    __slots__ = ("_tree", "reshuffled")
-
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self.reshuffled = False  # whether a group was unparked, perhaps behind a running search

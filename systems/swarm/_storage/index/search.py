@@ -58,8 +58,6 @@ class Search:
     search and later ones the other tasks that are held back for the same reason.
     """
 
-    __slots__ = ("_closed", "_index", "_list", "_queues", "_row", "_wanted")
-
     def __init__(self, index: Index, wanted: Wanted) -> None:
         self._index, self._queues, self._wanted = index, index.queues, wanted
         self._closed: set[str] = set()  # queues and groups with nothing more for this search

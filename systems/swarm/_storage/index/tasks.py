@@ -1,7 +1,7 @@
 """The index of tasks and records. It is a function of their latest states, and can be rebuilt.
 
 Keys in the tree, beside those of queues.py (b, g, q, w, G, V, X, Y, Z), holdings.py (H, I, J),
-counts.py (k, m, n, s), streams.py (e, f, p), pauses.py (P) and record_timers.py (c, j):
+counts.py (k, m, n, s), streams.py (e, f, p) and records.py (c, j, P):
 
     i<id>              the task's row key     t<key>             its row
     d<node> <key>      who waits for a node   u<key> <node>      what a task waits for
@@ -20,11 +20,10 @@ from urllib.parse import quote, unquote
 
 from swarm._rules.transitions import due_at, holds_resources
 from swarm._storage.files.directory import RECORDS
+from swarm._storage.index import records
 from swarm._storage.index.counts import LIST_BY_STATUS, RUNNING_LIST, Counts, RowChange
 from swarm._storage.index.holdings import Holdings, resource_term
-from swarm._storage.index.pauses import PauseScopes
 from swarm._storage.index.queues import Queues, milliseconds
-from swarm._storage.index.record_timers import RecordTimers
 from swarm._storage.index.rows import (
     ANY_END,
     BLOCKED,
@@ -84,8 +83,7 @@ class RecordRow(NamedTuple):
 class Index:
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
-        self.queues, self.record_timers = Queues(tree), RecordTimers(tree)
-        self.holdings = Holdings(tree)
+        self.queues, self.holdings = Queues(tree), Holdings(tree)
         self.moved = False  # whether a task changed queues, though not its state
         self._rows: dict[str, Row] = {}  # a change reads one row several times
         self._counts = Counts(tree)
@@ -247,7 +245,8 @@ class Index:
 
     def record(self, key: str) -> RecordRow | None:
         value = self.tree.get("r" + key)
-        return _record_row(value) if value else None
+        position, _, crc = (value or "").partition(" ")
+        return RecordRow(int(position), crc) if value else None
 
     def record_keys(self, prefix: str) -> list[str]:
         return [prefix + key for key, _ in self.tree.items("r" + prefix)]
@@ -256,15 +255,11 @@ class Index:
         self, key: str, position: int, crc: str, name: str, data: Mapping[str, object]
     ) -> None:
         self.tree.put("r" + key, f"{position} {crc}")
-        self.record_timers.set(key, data)
-        PauseScopes(self.tree).set(key, name, data)
-        self._rule_changed(key)
+        self._record_changed(key, name, data)
 
     def remove_record(self, key: str) -> None:
         self.tree.remove("r" + key)
-        self.record_timers.set(key, None)
-        PauseScopes(self.tree).set(key)
-        self._rule_changed(key)
+        self._record_changed(key, "", {})
 
     def has_records(self, collection: str) -> bool:
         if not self.tree.has_any("r"):
@@ -354,10 +349,11 @@ class Index:
         elif self.tree.has_any("o") and self.tree.get("o" + row.key):
             self.tree.remove("o" + row.key)
 
-    def _rule_changed(self, record: str) -> None:
-        if record.startswith(_LIMIT_KEYS):
+    def _record_changed(self, key: str, name: str, data: Mapping[str, object]) -> None:
+        records.describe(self.tree, key, name, data)
+        if key.startswith(_LIMIT_KEYS):
             self.queues.unpark_all()
-        elif record.startswith(f"{RECORDS}/{ACTIONS}/"):
+        elif key.startswith(f"{RECORDS}/{ACTIONS}/"):
             self.queues.forget_levels()
 
     def _replace(self, old: Row | None, row: Row) -> None:
@@ -461,8 +457,3 @@ def _met_by_counts(counts: list[int]) -> _Met:
     if sum([counts[place] for place in _ENDED_PLACES]) < total:
         return _UNMET
     return _Met(completed=counts[int(COMPLETED)] == total, ended=True)
-
-
-def _record_row(value: str) -> RecordRow:
-    position, crc = value.split(" ")
-    return RecordRow(int(position), crc)

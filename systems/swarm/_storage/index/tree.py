@@ -21,8 +21,10 @@ FIRST_SLOT = 2  # the head has the two before
 END = "\x7f"  # sorts after every key that begins with what precedes it
 _CACHED_NODES, _REMEMBERED = 512, 256
 _LEAF, _BRANCH, _FREE = "L", "B", "F"
+_NO_LINE = "\x80\t"  # sorts after every key
 
 Node = tuple[str, list[str]]
+_Leaf = tuple[list[str], str, str]  # its lines, and the branch lines that lead to it and the next
 
 
 class StalePage(Exception):
@@ -99,8 +101,7 @@ class Tree:
         self.written: set[int] = set()  # slots that no head on disk refers to yet
         # Every change asks the same few questions, and the nodes stay as they are until a spill.
         self._firsts: dict[tuple[str, str], str] = {}
-        self._found: dict[str, str | None] = {}
-        self._latest_leaf: list[str] = []  # neighbouring keys are often read in turn
+        self._leaves: dict[str, _Leaf] = {}  # by a key's initial, the leaf that was last needed
         self._absent: set[str] = set()  # characters that no key begins with
 
     def get(self, key: str) -> str | None:
@@ -111,17 +112,9 @@ class Tree:
             return lines[at][len(start) :]
         if key in self.removed or not self.root:
             return None
-        if (value := self._found.get(key, END)) != END:
-            return value
-        if len(self._found) >= _REMEMBERED:
-            self._found.clear()
-        lines = self._latest_leaf
-        if not (lines and lines[0] < start <= lines[-1]):
-            lines = self._latest_leaf = self._leaf(key)[0]
+        lines = self._leaf(key)[0]
         at = bisect_left(lines, start)
-        is_there = at < len(lines) and lines[at].startswith(start)
-        value = self._found[key] = lines[at][len(start) :] if is_there else None
-        return value
+        return lines[at][len(start) :] if at < len(lines) and lines[at].startswith(start) else None
 
     def add(self, key: str, value: str = "") -> None:
         """Set a key that is known to be absent. If it goes before a spill, it leaves no trace."""
@@ -163,7 +156,7 @@ class Tree:
         if stored is None or (stored and stored.partition("\t")[0] in self.removed):
             if len(self._firsts) >= _REMEMBERED:
                 self._firsts.clear()
-            stored = self._firsts[low, high] = self.root and self._first_stored(stored or low, high)
+            stored = self._firsts[low, high] = self._first_stored(stored or low, high)
         added = self.added
         at = bisect_left(added, low)
         if at < len(added) and added[at] < (stored or high):
@@ -191,8 +184,8 @@ class Tree:
         """The keys under `prefix`, without it, and their values. The tree may change meanwhile."""
         low, high = (f"{prefix}{after} " if after else prefix), prefix + END
         while low < high:
-            lines, following = self._leaf(low) if self.root else ([], None)
-            stop = min(following[: following.index("\t")], high) if following else high
+            lines, _, following = self._leaf(low)
+            stop = min(following[: following.index("\t")], high)
             yield from self._between(lines, low, stop, len(prefix))
             low = stop
 
@@ -210,14 +203,13 @@ class Tree:
         while len(branches) > 1:
             branches = self._store("", _BRANCH, branches)
         self.root = branches[0].partition("\t")[2] if branches else ""
-        self.added, self.removed = [], set()
-        self._firsts, self._found, self._latest_leaf = {}, {}, []
+        self.added, self.removed, self._firsts, self._leaves = [], set(), {}, {}
 
     def restart(self, lines: list[str]) -> None:
         """Hold just these sorted lines, and no node: the caller has emptied the file."""
         self.root = self.free = ""
         self.size, self.added, self.removed = FIRST_SLOT, lines, set()
-        self._firsts, self._found, self._latest_leaf, self._absent = {}, {}, [], set()
+        self._firsts, self._leaves, self._absent = {}, {}, set()
 
     def _between(self, lines: list[str], low: str, high: str, cut: int) -> list[tuple[str, str]]:
         stored = lines[bisect_left(lines, low) : bisect_left(lines, high)]
@@ -227,28 +219,31 @@ class Tree:
 
     def _first_stored(self, low: str, high: str) -> str:
         while True:
-            lines, following = self._leaf(low)
+            lines, _, following = self._leaf(low)
             for at in range(bisect_left(lines, low), len(lines)):
                 line = lines[at]
                 if line >= high:
                     return ""
                 if line[: line.index("\t")] not in self.removed:
                     return line
-            if following is None or following >= high:
+            if following >= high:
                 return ""
             low = following[: following.index("\t")]
 
-    def _leaf(self, key: str) -> tuple[list[str], str | None]:
-        """The leaf where `key` belongs, and the branch line that leads to the next."""
-        read, past = self.pages.read, key + "\n"
-        following = None
-        kind, lines = read(self.root)
+    def _leaf(self, key: str) -> _Leaf:
+        """The leaf where `key` belongs."""
+        past, leaf = key + "\n", self._leaves.get(key[:1])
+        if leaf and leaf[1] < past <= leaf[2]:
+            return leaf
+        own, following = "", _NO_LINE
+        kind, lines = self.pages.read(self.root) if self.root else (_LEAF, [])
         while kind == _BRANCH:
             at = bisect_left(lines, past) or 1
-            if at < len(lines):
-                following = lines[at]
-            kind, lines = read(lines[at - 1].partition("\t")[2])
-        return lines, following
+            own = lines[at - 1] if at > 1 else own
+            following = lines[at] if at < len(lines) else following
+            kind, lines = self.pages.read(lines[at - 1].partition("\t")[2])
+        leaf = self._leaves[key[:1]] = lines, own, following
+        return leaf
 
     def _leaf_before(self, key: str) -> tuple[list[str], str]:
         """The leaf that has the lines just below `key`, and the least key that belongs in it."""

@@ -7,7 +7,7 @@ on the state 1,024 back, and so on: a chain has at most 31 links for each power 
 
 import re
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any
 
 from pydantic_core import from_json
 
@@ -17,6 +17,7 @@ from swarm._storage.journal.segments import REMOVALS, SPAN, Entry
 from swarm.task import FIELDS, Task, dump, load, to_line
 
 Fields = dict[str, Any]
+EntryAt = Callable[[int], Entry | None]  # reads the journal, or a part of it that is in memory
 
 _SMALL_TASK = 4096
 _FAN_OUT = 32
@@ -38,11 +39,7 @@ def is_better_whole(size: int, revision: int, prev: int, at: int) -> bool:
 
 
 def make(
-    differences: Differences,
-    file: bytes,
-    task: Task,
-    prev: int,
-    entry_at: Callable[[int], Entry | None],
+    differences: Differences, file: bytes, task: Task, prev: int, entry_at: EntryAt
 ) -> tuple[bytes, int] | None:
     """The data and the base of a patch, or None if the task has to be written whole.
 
@@ -103,13 +100,7 @@ def _encode(changed: list[bytes], growth: _Growth) -> bytes:
     return one_line(b"{%b}" % b",".join(found))
 
 
-def _merge(
-    replaced: set[bytes],
-    growth: _Growth,
-    task: Task,
-    base: int,
-    entry_at: Callable[[int], Entry | None],
-) -> int:
+def _merge(replaced: set[bytes], growth: _Growth, task: Task, base: int, entry_at: EntryAt) -> int:
     """Add what the last links of the chain changed, and return the base before them.
 
     That is 0 if the journal is damaged there, which a whole task mends.
@@ -134,20 +125,14 @@ def _merge(
     return 0
 
 
-class Entries(Protocol):
-    """The journal, or a part of it that is kept in memory."""
-
-    def entry(self, position: int, /) -> Entry | None: ...
-
-
-def chain(journal: Entries, entry: Entry, known: int = 0) -> list[Entry] | None:
+def chain(entry_at: EntryAt, entry: Entry, known: int = 0) -> list[Entry] | None:
     """`entry` and its bases, back to a whole task or to the patch that applies to `known`.
 
     None if one of them is damaged or has been pruned.
     """
     links = [entry]
     while entry.base and entry.base != known:
-        base = journal.entry(entry.base) if entry.base < entry.position else None
+        base = entry_at(entry.base) if entry.base < entry.position else None
         if base is None or base.key != entry.key or base.verb in REMOVALS:
             return None
         links.append(entry := base)
@@ -157,8 +142,8 @@ def chain(journal: Entries, entry: Entry, known: int = 0) -> list[Entry] | None:
 class States:
     """Rebuilds the state that an entry led to. Read in order, each patch is applied only once."""
 
-    def __init__(self, journal: Entries) -> None:
-        self._journal = journal
+    def __init__(self, entry_at: EntryAt) -> None:
+        self._entry_at = entry_at
         self._latest: dict[str, tuple[int, bytes]] = {}  # by key, a position and the state there
         self._size = 0
 
@@ -167,7 +152,7 @@ class States:
         if not entry.base:
             return entry.data
         position, data = self._latest.get(entry.key, (0, b""))
-        links = chain(self._journal, entry, position)
+        links = chain(self._entry_at, entry, position)
         if links is None:
             return None
         fields = from_json(data) if links[-1].base else _complete(links.pop().data)

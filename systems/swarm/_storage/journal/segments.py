@@ -59,8 +59,6 @@ class Entry(NamedTuple):
 class Commit:
     """Lines being gathered. Each knows its position before any is written."""
 
-    __slots__ = ("_earlier", "_latest", "_shared", "end", "last_position", "lines", "seq", "start")
-
     def __init__(self, position: int, seq: int, now: float) -> None:
         self.start = self.end = self.last_position = position
         self.seq = seq

@@ -199,7 +199,7 @@ def _compare_index(
             stored = actual.record(entry.key)
             crc, record = stored.crc if stored else "0", from_json(entry.data)
             expected.put_record(entry.key, entry.position, crc, record["name"], record["data"])
-        elif task := States(journal).task(entry):
+        elif task := States(journal.entry).task(entry):
             if expected.row(row_key(task.sequence)):
                 found.add("index", INDEX, f"{task.task_id!r} has the sequence number of another")
                 continue
@@ -247,7 +247,7 @@ def _compare_files(
     store: Store, journal: Journal, latest: dict[tuple[str, str], int], found: Findings
 ) -> None:
     directory = store.directory
-    names = set(unindexed_files.task_files(directory) + unindexed_files.record_files(directory))
+    names = set(unindexed_files.all_files(directory))
     for entry in _entries(journal, latest, "task", "record"):
         if _is_faithful(directory, journal, entry):
             names.discard(entry.key + SUFFIX)
@@ -265,7 +265,7 @@ def _is_faithful(directory: Directory, journal: Journal, entry: Entry) -> bool:
     except OSError:
         return False
     if entry.base:
-        task = States(journal).task(entry)
+        task = States(journal.entry).task(entry)
         return task is not None and dump(task) == data
     return isinstance(data, bytes) and one_line(data) == entry.data
 

@@ -121,7 +121,7 @@ def _oldest_needed(store: Store, journal: Journal, boundary: int) -> int:
         for entry in journal.entries(start, end):
             if 0 < entry.base < boundary:
                 keys.add(entry.key)
-                if links := patches.chain(journal, entry):
+                if links := patches.chain(journal.entry, entry):
                     needed = min(needed, links[-1].position)
         for key in sorted(keys):
             store.write(partial(_carry_if_resting, key=key, boundary=boundary))
@@ -132,7 +132,7 @@ def _oldest_needed(store: Store, journal: Journal, boundary: int) -> int:
 def _carry_if_resting(txn: Transaction, key: str, boundary: int) -> None:
     stored = txn.locate(key)
     entry = txn.journal.entry(stored.position) if stored else None
-    links = patches.chain(txn.journal, entry) if entry else None
+    links = patches.chain(txn.journal.entry, entry) if entry else None
     if not links or links[-1].position < boundary:
         carry_items(txn, [key])
 

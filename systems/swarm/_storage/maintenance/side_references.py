@@ -92,8 +92,7 @@ def _is_pinned(view: View, name: str) -> bool:
 
 
 def _named_by_files(directory: Directory) -> dict[str, str]:
-    files = unindexed_files.task_files(directory) + unindexed_files.record_files(directory)
-    return _named_by(directory, files)
+    return _named_by(directory, unindexed_files.all_files(directory))
 
 
 def _named_by(directory: Directory, files: list[str]) -> dict[str, str]:

@@ -94,7 +94,7 @@ def load(key: str, data: bytes) -> Item:
 def committed(journal: Journal, key: str, position: int) -> Item | None:
     """The journal's copy, or None if that is damaged or gone."""
     entry = journal.entry(position)
-    data = States(journal).data(entry) if entry and entry.key == key else None
+    data = States(journal.entry).data(entry) if entry and entry.key == key else None
     return None if data is None else load(key, data)
 
 

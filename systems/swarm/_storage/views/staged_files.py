@@ -20,8 +20,6 @@ class StagedFiles:
     each opening is a round trip.
     """
 
-    __slots__ = ("_directory", "_evictions", "_listed", "_open", "found", "writes")
-
     def __init__(self, directory: Directory) -> None:
         self._directory = directory
         self.found: dict[str, bytes] = {}  # as on disk; empty if there is no file to overwrite

@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json
 
 from swarm._storage.files.directory import RECORDS, Directory
+from swarm._storage.index import records
 from swarm._storage.index.graph import Graph, HeldBack, Obstacle
 from swarm._storage.index.head import Head
 from swarm._storage.index.holdings import Holdings
-from swarm._storage.index.pauses import PauseScopes
 from swarm._storage.index.rows import BLOCKED, STATUSES, TIMER, Filter, Row, row_key, term
 from swarm._storage.index.search import Search, Wanted
 from swarm._storage.index.streams import Message, Streams
@@ -72,12 +72,12 @@ class View(ABC):
         """What an agent wants, less the types that are paused for it. None if all are."""
         if not self.head.tree.has_any("P"):
             return wanted
-        types = frozenset(PauseScopes(self.head.tree).types_for(wanted.agent))
+        types = records.paused_types(self.head.tree, wanted.agent)
         return None if "" in types else wanted._replace(skipped_types=types)
 
     def paused_standings(self) -> dict[str, dict[str, Any]]:
         """By name, the standings of the agents that governance has paused."""
-        return self._by_name(PauseScopes(self.head.tree).paused_standings())
+        return self._by_name(records.paused_standings(self.head.tree))
 
     def locate(self, key: str) -> Row | RecordRow | None:
         if is_record(key):
@@ -173,15 +173,14 @@ class View(ABC):
 
     def next_due(self) -> float | None:
         """When time alone may next give a claim something to do."""
-        times = self.index.queues.next_due(), self.index.record_timers.next_due()
+        times = self.index.queues.next_due(), records.next_due(self.head.tree)
         return min((moment for moment in times if moment is not None), default=None)
 
     def due_records(self) -> list[tuple[str, str, dict[str, Any]]]:
         """The collection, name and data of each record whose `next_at` has come."""
-        timers = self.index.record_timers
-        if (first := timers.next_due()) is None or first > self.now:
+        if (first := records.next_due(self.head.tree)) is None or first > self.now:
             return []
-        keys = list(timers.due(self.now))  # first, since reading may take in a hand edit
+        keys = list(records.due(self.head.tree, self.now))  # first: reading may take in a hand edit
         return [
             (key.split("/")[1], record.name, record.data)
             for key in keys
@@ -192,7 +191,7 @@ class View(ABC):
 
     def upcoming_records(self, collection: str) -> Iterator[tuple[str, dict[str, Any]]]:
         """The name and data of those in a collection that have a timer, the earliest first."""
-        keys = self.index.record_timers.due(math.inf) if self.has_records(collection) else ()
+        keys = records.due(self.head.tree, math.inf) if self.has_records(collection) else ()
         for key in (key for key in keys if key.startswith(f"{RECORDS}/{collection}/")):
             if isinstance(record := self.load(key, self.index.record(key)), Record):
                 yield record.name, record.data

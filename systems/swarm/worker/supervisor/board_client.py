@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeGuard
+from typing import Any
 
 from swarm._execution.context import PROGRESS_SECONDS
-from swarm._execution.outcomes import Success, settle
+from swarm._execution.outcomes import settle
 from swarm._operations import holding, waiting
-from swarm._operations.holding import Failure, Ticket
+from swarm._operations.holding import Failure, Success, Ticket
 from swarm._queries import finding, readiness
 from swarm._queries.limits import LimitLookup
 from swarm._rules import transitions
@@ -198,11 +198,9 @@ class BoardClient:
             action()
 
     def _commit(self, renewals: Renewals, wanted: int, start: bool) -> _Receipt:
-        # Plain results go first, and together, which is cheaper.
-        self.endings.sort(key=lambda pair: not _is_plain(pair[1]))
-        plain = [(ticket, end) for ticket, end in self.endings if _is_plain(end)]
-        results = [(ticket, end.result) for ticket, end in plain]
-        stamps = {ticket: end.stamp for ticket, end in plain if end.stamp}
+        # Successes go first, and together, which is cheaper.
+        self.endings.sort(key=lambda pair: type(pair[1]) is not Success)
+        results = [(ticket, end) for ticket, end in self.endings if type(end) is Success]
         receipt = _Receipt()
 
         def change(txn: Transaction) -> None:
@@ -211,7 +209,7 @@ class BoardClient:
             txn.remembered = self._held
             self.starts.write(txn)
             if results:
-                accepted = zip(results, holding.complete_all(txn, results, stamps), strict=True)
+                accepted = zip(results, holding.complete(txn, results), strict=True)
                 receipt.stored = [
                     _ACCEPTED if ok else Recorded(False, txn.task(ticket.task_id, ticket.sequence))
                     for (ticket, _), ok in accepted
@@ -301,10 +299,6 @@ class BoardClient:
                     *(now - since, len(self.endings), error),
                     extra={"event": "board_unavailable"},
                 )
-
-
-def _is_plain(ending: Ending) -> TypeGuard[Success]:
-    return type(ending) is Success and not ending.follow_ups
 
 
 def _end(txn: Transaction, ticket: Ticket, ending: Ending) -> Recorded:
