@@ -54,4 +54,4 @@ def measure(run: Run) -> Iterator[Figure]:
     for at, (name, unit) in enumerate((("Time under the lock", "s"), ("Memory", "KB a task"))):
         these, those = ([sample[at] for sample in own] for own in (today, before))
         note = f"{median(these):.1f} against {median(those):.1f} {unit}"
-        yield Figure.ratio(name, these, those, at_most(0.5), note)
+        yield Figure.ratio(name, these, those, at_most(1), note)

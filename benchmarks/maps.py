@@ -1,12 +1,12 @@
 """Maps of a function: in chunks, plain, and resumed.
 
 Each figure is a whole script, start-up included, that maps a tiny function under a name on two
-processes, with the default durability, and checks every result. All count inputs, not tasks.
+processes, with the default durability, and checks every result. Rates count inputs, not tasks: a
+chunk is one task for 1,000 inputs. `ProcessPoolExecutor` stores nothing, joblib stores each result,
+and Huey, unsynced as in the race, has a task for each input.
 
-`ProcessPoolExecutor` is as it comes, and stores nothing. joblib stores each result with `Memory`.
-Huey is as in the race, unsynced. These three get fewer inputs, since they take so long. Version
-0.2.0 checked nothing for changes, so it is the measure of what checking adds. Those inputs are
-texts, each of which might name a file.
+Those three get fewer inputs, since they take so long. Version 0.2.0 checked nothing for changes, so
+it is the measure of what checking adds. Those inputs are texts, each of which might name a file.
 """
 
 import subprocess
@@ -24,8 +24,6 @@ from benchmarks.harness.contenders import need
 from benchmarks.harness.versions import TODAY, Version, released
 from benchmarks.harness.workers import PROJECT
 from benchmarks.measurement import Figure, Run, at_least, at_most, in_turns, require
-
-UNCHECKED_COMMIT = "e4eb6ec"  # version 0.2.0
 
 
 class Lap(NamedTuple):
@@ -64,7 +62,8 @@ def _chunks(run: Run) -> Iterator[Figure]:
         ("joblib", "joblib with `Memory`"),
     ]:
         yield Figure.median(who, rates[kind], "inputs/s", note=f"{sizes[kind]:,} inputs")
-    yield Figure("Huey on SQLite", race.huey_lap(run, "process", sizes["joblib"]).rate, "inputs/s")
+    huey = race.huey_lap(run, "process", sizes["joblib"])
+    yield Figure("Huey on SQLite", huey.rate, "inputs/s", note=f"{huey.tasks:,} inputs")
     last, inputs = laps["chunked"][-1], sizes["chunked"]
     disk = sum(path.stat().st_blocks * 512 for path in last.folder.rglob("*"))
     yield Figure("`chunk=1000`: disk for each input", disk / inputs, "bytes", at_most(200))
@@ -73,7 +72,7 @@ def _chunks(run: Run) -> Iterator[Figure]:
 
 
 def _plain(run: Run) -> Iterator[Figure]:
-    versions = {"today": TODAY, "old": released(run, UNCHECKED_COMMIT)}
+    versions = {"today": TODAY, "old": released(run)}
     inputs = run.size(20_000, quick=100)
     trials = {key: partial(_fresh, run, "plain", inputs, each) for key, each in versions.items()}
     laps = in_turns(trials, run.size(3, quick=1))

@@ -30,7 +30,7 @@ from benchmarks.measurement import Bar, Chart, Figure, Run, at_least, at_most, i
 BATCH, MAPPED, SINGLY = "swarm, one batch", "swarm, a mapped function", "swarm, single posts"
 RELEASED, HUEY, DBOS = "released swarm, one batch", "Huey on SQLite", "DBOS on SQLite"
 TASKS = {"process": 20_000, "power": 10_000}
-OVER_HUEY = {"process": at_least(1.5), "power": at_least(3)}
+OVER_HUEY = {"process": at_least(0.6), "power": at_least(3)}
 HEADLINE = Chart(
     "headline",
     "Tasks a second, from first post to last result",

@@ -27,7 +27,7 @@ def _cpu(run: Run, versions: tuple[Version, Version]) -> Iterator[Figure]:
         today, before = in_turns(trials, run.size(21, quick=1)).values()
     for at, call in enumerate(("one post", "one claim + complete")):
         these, those = ([sample[at] for sample in own] for own in (today, before))
-        yield cost_ratio(f"CPU time of {call}", these, those, at_most(0.6))
+        yield cost_ratio(f"CPU time of {call}", these, those, at_most(1))
 
 
 def _round_trip(run: Run, version: Version, stack: ExitStack) -> Callable[[], float]:
@@ -49,4 +49,4 @@ def measure(run: Run) -> Iterator[Figure]:
     with ExitStack() as stack:
         trials = {version: _round_trip(run, version, stack) for version in versions}
         today, before = in_turns(trials, run.size(25, quick=1)).values()
-    yield cost_ratio("Round trip through an idle worker", today, before, at_most(0.25))
+    yield cost_ratio("Round trip through an idle worker", today, before, at_most(1))

@@ -1,7 +1,8 @@
 """Write docs/benchmarks.md from the reports of full runs. A later report's sections win.
 
 The page is for users: it has a section's method, its charts and its main figures, which are those
-with a target, or all if none has one. The targets, and the minor sections, stay in the reports.
+with a target and the rates of inputs, or all if it has none of these. The targets, and the minor
+sections, stay in the reports.
 """
 
 import argparse
@@ -14,7 +15,10 @@ from benchmarks.harness.report import Report, charts_of, figure_table
 from benchmarks.harness.suite import Section
 
 _INTRODUCTION = Path(__file__).with_name("page.md")
-_MINOR = {"release", "batch", "cli", "creation", "importing", "messaging", "schedules"}
+_MINOR = {
+    *("backlog", "batch", "cli", "creation", "idle"),
+    *("importing", "messaging", "release", "resources", "schedules"),
+}
 
 
 def _blocks(section: Section) -> Iterator[str]:
@@ -22,7 +26,8 @@ def _blocks(section: Section) -> Iterator[str]:
     yield f"## {section.title}\n\n{method}"
     for chart in charts_of(section):
         yield f"![{chart.title}](images/{chart.name}.png)"
-    yield figure_table([figure for figure in section.figures if figure.target] or section.figures)
+    main = [figure for figure in section.figures if figure.target or figure.unit == "inputs/s"]
+    yield figure_table(main or section.figures)
 
 
 def render(reports: Sequence[Report]) -> str:

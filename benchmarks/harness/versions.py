@@ -17,7 +17,7 @@ from benchmarks.harness.boards import Durability
 from benchmarks.harness.workers import PROJECT, Program, swarm_worker
 from benchmarks.measurement import Run, Skipped, require
 
-RELEASED_COMMIT = "7f6b50d"
+RELEASED_COMMIT = "e4eb6ec"  # version 0.2.0
 
 
 @dataclass(frozen=True)
@@ -69,13 +69,13 @@ TODAY = Version(PROJECT / "systems")
 
 
 @cache
-def released(run: Run, commit: str = RELEASED_COMMIT) -> Version:
+def released(run: Run) -> Version:
     """Take the released commit from git. Skips the measurement if the history lacks it."""
     folder = run.directory()
-    command = ["git", "archive", commit, "systems"]
+    command = ["git", "archive", RELEASED_COMMIT, "systems"]
     archive = subprocess.run(command, cwd=PROJECT, capture_output=True)
     if archive.returncode:
-        raise Skipped(f"git has no commit {commit}; run `git fetch --unshallow`")
+        raise Skipped(f"git has no commit {RELEASED_COMMIT}; run `git fetch --unshallow`")
     subprocess.run(["tar", "-x"], cwd=folder, input=archive.stdout, check=True)
     compileall.compile_dir(folder, quiet=1)
     return Version(folder / "systems")
