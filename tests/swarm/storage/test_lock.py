@@ -32,7 +32,9 @@ def test_a_caller_that_will_not_wait_leaves_the_turnstile_free(tmp_path, monkeyp
 
 
 def test_threads_are_served_in_the_order_in_which_they_ask(board):
-    """Promise: Threads that share a board object get the..."""
+    """Promise: Threads that share a board object get the lock in the order in which they ask for
+    it.
+    """
 
     def twice(name):
         for _ in range(2):

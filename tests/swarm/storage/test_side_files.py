@@ -62,7 +62,9 @@ def test_a_writer_that_fails_leaves_nothing(board):
     [(lambda file: file.write_bytes(b"dat"), "damaged"), (lambda file: file.unlink(), "missing")],
 )
 def test_damage_is_found_and_never_read_and_adding_again_mends_it(board, spoil, word):
-    """Promise: A [side file](format.md#side-files) that is missing or altered..."""
+    """Promise: A [side file](format.md#side-files) that is missing or altered is reported, and
+    never read as a value.
+    """
     reference = add(board)
     board.post(job("a", payload={"deep": [reference | {"shape": [4]}]}))
     spoil(path(board, reference))

@@ -22,7 +22,9 @@ def chaos(folder, *flags):
 
 
 def test_nothing_goes_wrong_under_kills_stops_and_damage(scratch):
-    """Promise: No task is lost, made up or completed..."""
+    """Promise: No task is lost, made up or completed twice, and no finished task comes back to
+    life.
+    """
     status, report = chaos(scratch, "--kills", "30")
     assert [report[way] for way in WRONGS] == [0, 0, 0, 0]
     assert status == 0
@@ -31,7 +33,7 @@ def test_nothing_goes_wrong_under_kills_stops_and_damage(scratch):
 
 @pytest.mark.slow
 def test_the_checker_fails_with_locking_switched_off(scratch):
-    """Promise: That checker can fail..."""
+    """Promise: That checker can fail."""
     status, report = chaos(scratch, "--kills", "20", "--no-locking")
     assert sum(report[way] for way in WRONGS) > 0
     assert status == 1
@@ -39,7 +41,7 @@ def test_the_checker_fails_with_locking_switched_off(scratch):
 
 @pytest.mark.parametrize("way", WRONGS)
 def test_the_checker_sees_each_way_of_going_wrong(way, tmp_path, monkeypatch):
-    """Promise: That checker can fail..."""
+    """Promise: That checker can fail."""
     (ledgers := tmp_path / "ledgers").mkdir()
     monkeypatch.setenv("CHAOS_LEDGERS", str(ledgers))
     board = TaskBoard(tmp_path / "board", durability="process")

@@ -66,7 +66,7 @@ def test_a_sound_board_is_ok(seeded):
 
 @pytest.mark.parametrize("name", SPOILERS)
 def test_each_problem_is_found_and_repaired(name, seeded):
-    """Promise: Each problem is found, with its remedy, and..."""
+    """Promise: Each problem is found, with its remedy, and is gone after a repair."""
     before, (kind, spoil) = state_of(seeded), SPOILERS[name]
     spoil(seeded)
     image = read_image(seeded.storage_path)
@@ -103,7 +103,9 @@ def test_a_damaged_page_of_the_index_is_found(seeded):
 
 
 def test_a_repair_takes_in_all_hand_edits(seeded):
-    """Promise: A repair takes in all hand edits and..."""
+    """Promise: A repair takes in all hand edits and deletes nothing: damaged bytes of the journal
+    go to quarantine too.
+    """
     root = seeded.storage_path
     replace_in(root / "waiting.json", b'"priority": 4', b'"priority": 3')  # as it once was
     edit(root / "done.json", result="corrected", reviewer="grace")
@@ -131,7 +133,7 @@ def test_a_repair_keeps_the_whole_lines_of_a_damaged_commit(seeded):
 
 
 def test_a_file_that_cannot_be_read_is_reported_and_left_alone(seeded, scratch):
-    """Promise: A file that cannot be read is reported..."""
+    """Promise: A file that cannot be read is reported, and left alone."""
 
     def deny(step):
         return (PermissionError(13, "denied"), 0) if step.path.endswith("/done.json") else None
@@ -149,7 +151,7 @@ def quarantine(board, name, data=GARBAGE):
 
 
 def test_a_quarantined_file_goes_back_once_it_is_mended(seeded):
-    """Promise: A mended file goes back, unless the board..."""
+    """Promise: A mended file goes back, unless the board has a later revision."""
     file = quarantine(seeded, "new.json", b'{"task_id": "new", "task_type": "work",}')
     with pytest.raises(InvalidInput, match="trailing comma"):
         seeded.restore(file.name)
@@ -175,7 +177,7 @@ def test_a_mended_record_goes_back(seeded):
 
 
 def test_putting_back_never_undoes_later_work_unasked(seeded):
-    """Promise: A mended file goes back, unless the board..."""
+    """Promise: A mended file goes back, unless the board has a later revision."""
     old = seeded.get("running")
     seeded.complete(old, "finished")
     file = quarantine(seeded, "running.json", old.to_json().encode())

@@ -31,7 +31,7 @@ def test_a_backup_has_everything(seeded, scratch):
 
 
 def test_backups_and_checks_are_consistent_while_workers_run(scratch):
-    """Promise: A backup taken while workers run shows the...
+    """Promise: A backup taken while workers run shows the board at one commit.
 
     Each commit finishes one link of a chain and posts the next: one is always unfinished.
     """
@@ -80,7 +80,9 @@ def test_a_backup_that_meets_a_prune_starts_again(seeded, scratch):
 
 
 def test_a_backup_survives_a_power_cut(seeded, scratch):
-    """Promise: It is whole or absent, is on the..."""
+    """Promise: It is whole or absent, is on the disk when the call returns, and overwrites
+    nothing.
+    """
     before, disk = state_of(seeded), Disk(scratch)
     copy = open_board(scratch, disk).backup(scratch / "copy")
     for weather in ("all lost", "half lost"):
@@ -89,7 +91,9 @@ def test_a_backup_survives_a_power_cut(seeded, scratch):
 
 
 def test_a_backup_that_is_stopped_is_whole_or_absent(seeded, scratch):
-    """Promise: It is whole or absent, is on the..."""
+    """Promise: It is whole or absent, is on the disk when the call returns, and overwrites
+    nothing.
+    """
     before, target = state_of(seeded), scratch / "copy"
     board = open_board(scratch, machine := Machine())
     steps = machine.record()
@@ -118,7 +122,9 @@ def test_a_backup_to_a_full_disk_says_so_and_leaves_nothing(seeded, scratch):
 
 @pytest.mark.parametrize("place", ["board", "board/inner", "taken", "taken/file"])
 def test_a_backup_overwrites_nothing(place, seeded, scratch):
-    """Promise: It is whole or absent, is on the..."""
+    """Promise: It is whole or absent, is on the disk when the call returns, and overwrites
+    nothing.
+    """
     write_image(scratch / "taken", {"file": b"precious"})
     with pytest.raises(InvalidInput):
         seeded.backup(scratch / place)
@@ -127,7 +133,7 @@ def test_a_backup_overwrites_nothing(place, seeded, scratch):
 
 @pytest.mark.parametrize("host", [0, 1], ids=["on this host", "on another"])
 def test_a_board_copied_with_cp_works(host, seeded, scratch):
-    """Promise: A board at rest can be copied with..."""
+    """Promise: A board at rest can be copied with `cp -r`."""
     before = state_of(seeded)
     subprocess.run(["cp", "-r", seeded.storage_path, scratch / "copy"], check=True)
     copy = TaskBoard(scratch / "copy", _system=Machine(boot=host))

@@ -16,7 +16,7 @@ SHARES = (0.0, 0.001, 0.1, 0.5, 0.9, 0.999) if EXHAUSTIVE else (0.0, 0.5)
 def test_a_crash_at_any_step_leaves_the_change_whole_or_absent(
     scenario, durability, scratch, monkeypatch
 ):
-    """Promise: Wherever a writer stops, even inside a write..."""
+    """Promise: Wherever a writer stops, even inside a write, its change is whole or absent."""
     stage = Stage(scenario, scratch, monkeypatch, durability)
     changes = [step for step in stage.steps if step.name in CHANGES]
     stops = [

@@ -68,7 +68,9 @@ FIRST_TO_MEET_IT = {
 @pytest.mark.parametrize("meet", FIRST_TO_MEET_IT)
 @pytest.mark.parametrize("kind", DAMAGE)
 def test_a_damaged_file_is_quarantined_and_its_task_restored(kind, meet, seeded, caplog):
-    """Promise: A file that is empty, cut short, binary..."""
+    """Promise: A file that is empty, cut short, binary, of the wrong shape, in a merge conflict,
+    too deep, stale or under another id goes to quarantine, byte for byte.
+    """
     path = seeded.storage_path / "waiting.json"
     path.write_bytes(data := DAMAGE[kind](path.read_bytes()))
     FIRST_TO_MEET_IT[meet](seeded)
@@ -103,7 +105,7 @@ def outside(scratch):
 @pytest.mark.parametrize("rebuilding", [False, True])
 @pytest.mark.parametrize("kind", ODDITIES)
 def test_what_is_only_named_like_a_task_is_moved_aside(kind, rebuilding, name, seeded, outside):
-    """Promise: A FIFO, a directory, a link or a..."""
+    """Promise: A FIFO, a directory, a link or a huge file goes to quarantine too."""
     before, path = state_of(seeded), seeded.storage_path / f"{name}.json"
     path.unlink(missing_ok=True)
     ODDITIES[kind](path, outside)
@@ -156,7 +158,7 @@ def test_a_file_whose_name_cannot_be_an_id_is_quarantined(name, seeded):
 
 @pytest.mark.parametrize("name", ["waiting", "running", "done", "records/things/one"])
 def test_a_file_deleted_by_hand_comes_back(name, seeded):
-    """Promise: A deleted task file comes back. To be..."""
+    """Promise: A deleted task file comes back. To be rid of a task, cancel and prune it."""
     before = state_of(seeded)
     (seeded.storage_path / f"{name}.json").unlink()
     assert state_of(seeded) == before == assert_sound(seeded)
@@ -175,7 +177,7 @@ SAVES = {
 @pytest.mark.parametrize("reboot", [False, True])
 @pytest.mark.parametrize("save", SAVES)
 def test_a_file_saved_by_an_editor_is_not_damaged(save, reboot, seeded, scratch):
-    """Promise: A BOM, CRLF, UTF-16 or a status in..."""
+    """Promise: A BOM, CRLF, UTF-16 or a status in lower case is not damage."""
     path = seeded.storage_path / "waiting.json"
     text = path.read_text().replace('"description": ""', '"description": "café"')
     path.write_bytes(SAVES[save](text))
@@ -196,7 +198,7 @@ def _edit_in_place(board):
 
 @pytest.mark.parametrize("cause", ["a lost index", "a restart"])
 def test_an_edit_since_the_boot_is_not_taken_for_a_torn_file(cause, seeded, scratch):
-    """Promise: An edit saved since the machine started is..."""
+    """Promise: An edit saved since the machine started is not taken for a torn file."""
     write_image(scratch, read_image(scratch))
     _edit_in_place(seeded)
     if cause == "a lost index":
@@ -208,7 +210,7 @@ def test_an_edit_since_the_boot_is_not_taken_for_a_torn_file(cause, seeded, scra
 
 @pytest.mark.parametrize("doubt", ["before the boot", "in the future", "copied", "shared"])
 def test_a_file_whose_time_proves_nothing_may_be_torn(doubt, seeded, scratch, monkeypatch):
-    """Promise: An edit saved since the machine started is..."""
+    """Promise: An edit saved since the machine started is not taken for a torn file."""
     if doubt != "copied":
         write_image(scratch, read_image(scratch))
     path, data = _edit_in_place(seeded)
@@ -225,7 +227,7 @@ def test_a_file_whose_time_proves_nothing_may_be_torn(doubt, seeded, scratch, mo
 
 
 def test_the_backup_files_of_editors_are_ignored(seeded):
-    """Promise: Editors' backup and swap files are ignored..."""
+    """Promise: Editors' backup and swap files are ignored."""
     before, root = state_of(seeded), seeded.storage_path
     names = ["waiting.json~", ".waiting.json.swp", "#waiting.json#", "waiting.json.bak"]
     names += ["waiting.json.orig", "._waiting.json", ".DS_Store", "4913"]
@@ -242,7 +244,7 @@ def test_the_backup_files_of_editors_are_ignored(seeded):
     "part", [".board/index", ".board/index/tree", ".board/lock", ".board/format"]
 )
 def test_what_is_derived_can_be_deleted(part, reopen, seeded, scratch):
-    """Promise: The index can be deleted, or damaged at..."""
+    """Promise: The index can be deleted, or damaged at any byte."""
     before, path = state_of(seeded), seeded.storage_path / part
     shutil.rmtree(path) if path.is_dir() else path.unlink()
     board = open_board(scratch, Machine()) if reopen else seeded
@@ -253,7 +255,9 @@ def test_what_is_derived_can_be_deleted(part, reopen, seeded, scratch):
 @pytest.mark.parametrize("reopen", [False, True])
 @pytest.mark.parametrize("part", [".board", ".board/journal", JOURNAL])
 def test_without_the_journal_the_files_carry_on(part, reopen, seeded, scratch):
-    """Promise: The journal can be cut or damaged at..."""
+    """Promise: The journal can be cut or damaged at any byte, or `.board/` deleted: tasks and
+    records carry on from their files.
+    """
     running, order = seeded.get("running"), [t.task_id for t in seeded.list_all()]
     path = seeded.storage_path / part
     shutil.rmtree(path) if path.is_dir() else path.unlink()
@@ -308,7 +312,9 @@ def each_harm(board, scratch, name, harm, limit, ends=()):
 
 @pytest.mark.parametrize("harm", HARMS)
 def test_no_task_is_lost_to_damage_in_the_journal(harm, seeded, scratch):
-    """Promise: The journal can be cut or damaged at..."""
+    """Promise: The journal can be cut or damaged at any byte, or `.board/` deleted: tasks and
+    records carry on from their files.
+    """
     before = _lasting(state_of(seeded))
     data = (seeded.storage_path / JOURNAL).read_bytes()
     ends = [at + step for at, byte in enumerate(data[:-1]) if byte == 10 for step in (-1, 0, 1)]
@@ -322,7 +328,7 @@ def test_no_task_is_lost_to_damage_in_the_journal(harm, seeded, scratch):
 
 @pytest.mark.parametrize("harm", HARMS)
 def test_nothing_is_lost_to_damage_in_the_index(harm, seeded, scratch):
-    """Promise: The index can be deleted, or damaged at..."""
+    """Promise: The index can be deleted, or damaged at any byte."""
     seeded.post_many(task(f"t{n}", labels=[*map(str, range(80))]) for n in range(3))
     before = state_of(seeded)
     for board in each_harm(seeded, scratch, ".board/index/tree", harm, 15):
@@ -341,7 +347,9 @@ def test_a_board_that_a_power_cut_left_one_torn_file_is_still_a_board(scratch):
     "contents", [{"package.json": b'{"name": "app"}'}, {".board": {"format": b"4\n"}}]
 )
 def test_what_is_no_board_of_ours_is_refused_and_left_alone(contents, scratch):
-    """Promise: A directory that is not a board, or..."""
+    """Promise: A directory that is not a board, or has a newer format, is refused and left
+    alone.
+    """
     write_image(scratch, {"board": contents})
     with pytest.raises(NotABoard):
         open_board(scratch, Machine())

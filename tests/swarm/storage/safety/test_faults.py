@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -10,15 +11,25 @@ import pytest
 from swarm import StorageError
 from swarm.agents import CreationError
 from tests.swarm.storage.safety.machine import CHANGES, FAULTS, Machine, sample
-from tests.swarm.storage.safety.oracle import assert_between, assert_works, open_board, state_of
+from tests.swarm.storage.safety.oracle import (
+    assert_between,
+    assert_works,
+    is_task,
+    open_board,
+    state_of,
+)
 from tests.swarm.storage.safety.scenarios import Stage, every_scenario, task
 
 WORDS = {False: "did not take effect", True: "took effect", None: "may or may not"}
 
 
 @every_scenario
-def test_a_fault_at_any_step_is_reported_truly_and_work_resumes(scenario, scratch, monkeypatch):
-    """Promise: ENOSPC, EIO, EMFILE, ESTALE, ENOLCK and a failed..."""
+def test_a_fault_at_any_step_is_reported_truly_and_work_resumes(
+    scenario, scratch, monkeypatch, caplog
+):
+    """Promise: ENOSPC, EIO, EMFILE, ESTALE, ENOLCK and a failed sync, once or lasting, raise
+    `StorageError` with the cause and the remedy.
+    """
     stage = Stage(scenario, scratch, monkeypatch)
     random = Random(scenario.name)
     cases = [
@@ -34,12 +45,13 @@ def test_a_fault_at_any_step_is_reported_truly_and_work_resumes(scenario, scratc
         print(f"{errno.errorcode[code]} at {stage.steps[number]}, step {number}, {lasting=}")
         machine, act = stage.ready()
         machine.fail_at(number, code, lasting)
+        caplog.clear()
         try:
-            act()
+            returned = act()
             took_effect = True
         except (StorageError, CreationError) as raised:
             error = raised.__cause__ if isinstance(raised, CreationError) else raised
-            took_effect = error.took_effect
+            returned, took_effect = None, error.took_effect
             assert error.errno == code
             assert os.strerror(code) in str(error)
             assert WORDS[took_effect] in str(error)
@@ -49,16 +61,29 @@ def test_a_fault_at_any_step_is_reported_truly_and_work_resumes(scenario, scratc
             if code == errno.ENOSPC and scenario.name.startswith("prune"):
                 board.list_all()  # restores the files that were deleted to make room
             state = stage.inspect(board)
-            # A claim passes over a file that it cannot read, and may take fewer tasks.
-            exact = scenario.atomic and scenario.name != "claim_many"
-            assert_between(state, stage.before, stage.after, exact)
-            if exact and took_effect is not None:
-                assert state == (stage.after if took_effect else stage.before)
+            if isinstance(returned, list) and "passing over" in caplog.text:
+                assert_claimed_others(stage, state, returned, stage.steps[number].path)
+            else:
+                assert_between(state, stage.before, stage.after, scenario.atomic)
+                if scenario.atomic and took_effect is not None:
+                    assert state == (stage.after if took_effect else stage.before)
             stage.assert_no_good_file_quarantined(board)
             if not scenario.atomic:
                 scenario.act(board)
                 assert state_of(board) == stage.after
             assert_works(board)
+
+
+def assert_claimed_others(stage, state, claimed, unreadable):
+    """A claim passes over a file that it cannot read. It may take other tasks, or fewer."""
+
+    def changed(tasks):
+        return {key for key in filter(is_task, tasks) if tasks[key] != stage.before[key]}
+
+    assert changed(state) == {each.task_id for each in claimed}
+    assert all(state[key]["status"] == "CLAIMED" for key in changed(state))
+    assert 0 < len(claimed) <= len(changed(stage.after))
+    assert Path(unreadable).stem not in changed(state)
 
 
 def test_a_fault_after_its_commit_does_not_take_a_claim_from_its_holder(scratch):

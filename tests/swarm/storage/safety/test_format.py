@@ -27,7 +27,9 @@ def kept_tasks():
 
 @pytest.mark.parametrize("without", ["nothing", "its task files"])
 def test_a_board_of_format_1_opens_and_works(without, scratch):
-    """Promise: Every later version opens a board of [an..."""
+    """Promise: Every later version opens a board of [an older format](format.md#older-formats)
+    whole, with its history and messages.
+    """
     root = shutil.copytree(KEPT, scratch / "board")
     for file in root.glob("*.json") if without != "nothing" else ():
         file.unlink()
@@ -74,7 +76,8 @@ def test_each_promise_has_a_test_that_quotes_it():
     page = (DOCS / "guarantees.md").read_text().replace("\n  ", " ").replace('"', "'")
     promises = re.findall(r"^- (.*)", page, re.MULTILINE)
     source = "".join(file.read_text() for file in HERE.parent.rglob("test_*.py"))
-    quotes = set(re.findall(r'^    """Promise: (.*?)\.\.\.', source, re.MULTILINE))
+    found = re.findall(r'^    """Promise: (.*?)(?:"""|\n\n)', source, re.MULTILINE | re.DOTALL)
+    quotes = {" ".join(each.split()) for each in found}
     assert promises
     assert [each for each in promises if not each.startswith(tuple(quotes))] == []
     assert [each for each in quotes if not any(p.startswith(each) for p in promises)] == []

@@ -24,7 +24,7 @@ def git(scratch, monkeypatch):
 
 @pytest.mark.parametrize("age", ["new", "made without the file"])
 def test_the_private_files_stay_out_of_git(age, git, scratch):
-    """Promise: The board keeps `.board/` out of git by..."""
+    """Promise: The board keeps `.board/` out of git by itself."""
     TaskBoard(scratch / "board").post(task("a"))
     if age != "new":
         (scratch / "board/.board/.gitignore").unlink()
@@ -36,7 +36,9 @@ def test_the_private_files_stay_out_of_git(age, git, scratch):
 @pytest.mark.parametrize("busier", ["ours", "theirs"])
 @pytest.mark.parametrize("how", ["ignored", "conflict", "union"])
 def test_a_merge_loses_no_task(how, busier, git, scratch):
-    """Promise: After a merge, `check(repair=True)` has the tasks of..."""
+    """Promise: After a merge, `check(repair=True)` has the tasks of both sides, even if `.board/`
+    was committed.
+    """
 
     def work(side):
         with TaskBoard(scratch / "board", durability="process") as board:

@@ -51,7 +51,9 @@ def other_thread():
 def test_an_interrupt_at_any_line_leaves_the_change_whole_or_absent(
     scenario, scratch, monkeypatch, other_thread
 ):
-    """Promise: Ctrl-C, or `sys.exit()` in a signal handler, at..."""
+    """Promise: Ctrl-C, or `sys.exit()` in a signal handler, at any line of a call, reaches the
+    caller as itself.
+    """
     stage = Stage(scenario, scratch, monkeypatch)
     for stop_at, kind in cases_of(stage.ready()[1], 3, scenario.name):
         print(f"{kind.__name__} at {stop_at}")
@@ -111,7 +113,9 @@ ENUM_TASK = Task(task_id="enum", task_type="t", payload={"colours": [Colour.RED]
 
 @pytest.mark.parametrize("name", OTHER_CALLS)
 def test_so_does_one_in_a_call_that_reads_or_waits(name, scratch, other_thread):
-    """Promise: Ctrl-C, or `sys.exit()` in a signal handler, at..."""
+    """Promise: Ctrl-C, or `sys.exit()` in a signal handler, at any line of a call, reaches the
+    caller as itself.
+    """
 
     def act():
         OTHER_CALLS[name](board)
@@ -217,7 +221,9 @@ def test_a_real_signal_s_exception_is_known_however_its_handler_is_written(kind,
 
 
 def test_a_signal_handler_that_uses_the_board_mid_call_is_refused_at_once(board):
-    """Promise: A signal handler that uses the board in..."""
+    """Promise: A signal handler that uses the board in the middle of a call gets `LockTimeout` at
+    once.
+    """
     with pytest.raises(LockTimeout, match="signal handler"):
         store_of(board).write(lambda txn: board.post(Task(task_type="t")))
     assert board.post(Task(task_type="t"))

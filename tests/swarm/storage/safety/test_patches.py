@@ -90,7 +90,7 @@ def test_a_heartbeat_rewrites_only_the_end_of_a_large_file(board, machine):
 
 @pytest.mark.parametrize("payload", [{}, LARGE], ids=["small", "large"])
 def test_every_state_comes_back_whole(payload, board, scratch, monkeypatch):
-    """Promise: The journal holds only what changed in a..."""
+    """Promise: The journal holds only what changed in a task, yet every state comes back whole."""
     monkeypatch.setattr("swarm._storage.commit.committer.SEGMENT_BYTES", 30_000)
     monkeypatch.setattr("swarm._rules.transitions.MAX_ATTEMPTS_KEPT", 25)
     random, files = Random(0), {}
@@ -151,7 +151,7 @@ def _damage_the_post(board):
 
 @pytest.mark.parametrize("then", ["a repair", "a restart", "a lost index"])
 def test_a_damaged_base_loses_no_task(then, board, scratch):
-    """Promise: The journal holds only what changed in a..."""
+    """Promise: The journal holds only what changed in a task, yet every state comes back whole."""
     board.post_many([task("a", description="first"), task("b")])
     board.complete_many((claimed, "done") for claimed in board.claim_many("ada", 2))
     _damage_the_post(board)
@@ -193,7 +193,7 @@ def test_pruning_keeps_what_young_history_rests_on(board, machine):
 
 @pytest.mark.parametrize("misdated", ["post", "claim", "complete", "message"])
 def test_a_commit_dated_in_the_future_does_not_stop_pruning(misdated, board, machine):
-    """Promise: A commit made while the clock was ahead..."""
+    """Promise: A commit made while the clock was ahead does not stop pruning."""
     steps = {
         "post": lambda: board.post(task("a", parent_id="job")),
         "claim": lambda: board.claim("a", "ada"),

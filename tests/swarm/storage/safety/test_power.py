@@ -74,13 +74,17 @@ def assert_nothing_acknowledged_is_lost(scenario, root, monkeypatch, **options):
 
 @every_scenario
 def test_under_power_all_that_was_acknowledged_survives(scenario, scratch, monkeypatch):
-    """Promise: Under `durability='power'`, every acknowledged change survives. Claims, starts..."""
+    """Promise: Under `durability='power'`, every acknowledged change survives. Claims, starts and
+    heartbeats are not synced, and may be undone.
+    """
     assert_nothing_acknowledged_is_lost(scenario, scratch, monkeypatch)
 
 
 @every_scenario
 def test_under_process_the_board_opens_and_works(scenario, scratch, monkeypatch):
-    """Promise: Under `'process'`, the board opens and works. Recent..."""
+    """Promise: Under `'process'`, the board opens and works. Recent changes, or parts of them, may
+    be missing.
+    """
     for stage, board, _ in power_cuts(scenario, scratch, monkeypatch, "process", 2):
         known = stage.before | stage.after
         for key, fields in state_of(board).items():
@@ -105,7 +109,7 @@ def test_under_process_the_board_opens_and_works(scenario, scratch, monkeypatch)
     ],
 )
 def test_the_matrix_fails_without_a_needed_sync(name, operation, ending, scratch, monkeypatch):
-    """Promise: The tests notice a missing sync..."""
+    """Promise: The tests notice a missing sync."""
 
     def ignores(step, path):
         return step == operation and (path.endswith(ending) or f"/{ending}/" in path)

@@ -65,7 +65,9 @@ for turn, user, groups in turns:
     [(0o700, 0o077, 0o600), (0o755, 0o022, 0o644), (0o770, 0o077, 0o660), (0o775, 0o022, 0o664)],
 )
 def test_the_group_follows_the_directory_and_others_the_umask(directory, umask, files, scratch):
-    """Promise: If the board's directory is writable by its..."""
+    """Promise: If the board's directory is writable by its group, so is all that the board makes in
+    it.
+    """
     (root := scratch / "board").mkdir()
     root.chmod(directory)
     previous = os.umask(umask)
@@ -83,7 +85,7 @@ def test_the_group_follows_the_directory_and_others_the_umask(directory, umask, 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as other users")
 def test_users_of_one_group_share_a_board_and_others_only_read(scratch):
-    """Promise: Users of that group share the board, and..."""
+    """Promise: Users of that group share the board, and others can at most read it."""
     scratch.chmod(0o755)
     (root := scratch / "board").mkdir()
     os.chown(root, 61001, GROUP)

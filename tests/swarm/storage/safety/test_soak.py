@@ -36,7 +36,7 @@ def some_verb(board, random, name):
 def test_nothing_acknowledged_is_lost_through_crashes_faults_and_power_cuts(
     seed, scratch, monkeypatch
 ):
-    """Promise: That holds through crashes, faults and power cuts..."""
+    """Promise: That holds through crashes, faults and power cuts in a row, during recovery too."""
     monkeypatch.setattr("swarm._storage.commit.committer.SEGMENT_BYTES", 20_000)
     monkeypatch.setattr("swarm._storage.journal.patches._FAN_OUT", 4)
     random = Random(seed)

@@ -30,7 +30,9 @@ def read_only(scratch):
 
 
 def test_a_read_only_board_of_an_older_format_is_read_as_it_is(root, scratch):
-    """Promise: Every later version opens a board of [an..."""
+    """Promise: Every later version opens a board of [an older format](format.md#older-formats)
+    whole, with its history and messages.
+    """
     edit(root / "pending.json", description="edited")
     (root / "held.json").write_text("garbage")
     image, board = read_image(root), read_only(scratch)
@@ -43,7 +45,9 @@ def test_a_read_only_board_of_an_older_format_is_read_as_it_is(root, scratch):
 
 
 def test_opening_upgrades_and_keeps_all(root, scratch):
-    """Promise: Every later version opens a board of [an..."""
+    """Promise: Every later version opens a board of [an older format](format.md#older-formats)
+    whole, with its history and messages.
+    """
     reader = read_only(scratch)
     before, past = state_of(reader), histories(reader)
     files = {file.name: file.read_bytes() for file in root.glob("*.json")}
