@@ -343,17 +343,20 @@ class TaskBoard:
     ) -> bool:
         """Store the result, which must be JSON data, and post `follow_ups` in the same commit."""
         ticket = self._own_claims.ticket(task, token)
-        result = self._storable(result)
         new = posting.prepare(follow_ups) if follow_ups else ()
-        return self._finish(ticket, lambda txn: holding.complete(txn, ticket, result, new, _stamp))
+        success = holding.Success(self._storable(result), new, _stamp)
+        return self._finish(ticket, lambda txn: holding.complete(txn, [(ticket, success)])[0])
 
     def complete_many(self, results: Iterable[tuple[Task, Any]]) -> list[bool]:
         """Like `complete`, for pairs of claimed task and result, in one transaction."""
         given = listed(results, "pairs")
         if not all(isinstance(pair, (tuple, list)) and len(pair) == 2 for pair in given):
             raise InvalidInput("complete_many takes pairs: [(claimed task, result), ...]")
-        pairs = [(self._own_claims.ticket(task, None), self._storable(r)) for task, r in given]
-        accepted = self._store.write(lambda txn: holding.complete_all(txn, pairs))
+        pairs = [
+            (self._own_claims.ticket(task, None), holding.Success(self._storable(result)))
+            for task, result in given
+        ]
+        accepted = self._store.write(lambda txn: holding.complete(txn, pairs))
         for ticket, _ in pairs:
             self._own_claims.discard(ticket)
         return accepted

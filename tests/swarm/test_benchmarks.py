@@ -201,6 +201,7 @@ def test_the_page_has_main_figures_without_targets_and_refuses_a_quick_run(offer
     def judged(run):
         yield Figure("Main", 1.5, "x", at_least(2))
         yield Figure("Detail", 7, "ms")
+        yield Figure("Peer", 6200, "inputs/s")
 
     offer(judged=(judged,), plain=(lambda run: [Figure("Only", 3, "ms")],))
     flags = ["--out", str(tmp_path), "--scratch", str(tmp_path), "--only=judged", "--only=plain"]
@@ -208,6 +209,7 @@ def test_the_page_has_main_figures_without_targets_and_refuses_a_quick_run(offer
     page.main([str(tmp_path), "--docs", str(tmp_path)])
     text = (tmp_path / "benchmarks.md").read_text(encoding="utf-8")
     assert "| Main | 1.5x |" in text and "| Only | 3 ms |" in text
+    assert "| Peer | 6,200 inputs/s |" in text
     assert "Detail" not in text and "missed" not in text
 
     main([*flags, "--quick"])

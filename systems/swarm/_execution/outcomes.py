@@ -1,7 +1,6 @@
 """What a handler's return value or exception means for its task, in every runtime."""
 
 import signal
-from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise
 from traceback import walk_tb
@@ -12,12 +11,11 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 
 from swarm._operations import holding
-from swarm._operations.holding import Failure, Ticket
+from swarm._operations.holding import Failure, Success, Ticket
 from swarm._storage import Transaction
 from swarm._util.validation import Duration, check_json, check_name, to_seconds
 from swarm._values.structure import difference
 from swarm.errors import InvalidInput, LockTimeout, StopWorker, SwarmError
-from swarm.task import Task
 
 _ENDING_SIGNALS = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
@@ -45,12 +43,6 @@ class RetryLater(SwarmError):
 
 class RestWorker(RetryLater):
     """A worker whose program raises this also claims nothing else for the `delay`."""
-
-
-class Success(NamedTuple):
-    result: object
-    follow_ups: Sequence[Task] = ()
-    stamp: dict[str, Any] | None = None
 
 
 class Deferral(NamedTuple):
@@ -115,7 +107,7 @@ def settle(txn: Transaction, ticket: Ticket, outcome: Outcome) -> bool:
     A Success raises InvalidInput if its result is too large or its follow-ups do not fit the board.
     """
     if isinstance(outcome, Success):
-        return holding.complete(txn, ticket, *outcome)
+        return holding.complete(txn, [(ticket, outcome)])[0]
     if isinstance(outcome, Failure):
         return holding.fail(txn, ticket, outcome)
     if isinstance(outcome, Halt):

@@ -16,7 +16,6 @@ from swarm._execution.context import Invocation, LeavesChunk
 from swarm._execution.outcomes import (
     Halt,
     Outcome,
-    Success,
     interrupt_in,
     outcome_of,
     settle,
@@ -24,7 +23,7 @@ from swarm._execution.outcomes import (
 )
 from swarm._operations import chunks as moving
 from swarm._operations import holding
-from swarm._operations.holding import Failure, Ticket
+from swarm._operations.holding import Failure, Success, Ticket
 from swarm._rules import chunks, transitions
 from swarm._storage import Transaction, side_files
 from swarm.app.changes.stamping import Stamper, narrowing

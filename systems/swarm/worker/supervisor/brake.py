@@ -11,8 +11,8 @@ import time
 from contextlib import suppress
 from functools import partial
 
-from swarm._execution.outcomes import Deferral, Success
-from swarm._operations.holding import Failure, Ticket
+from swarm._execution.outcomes import Deferral
+from swarm._operations.holding import Failure, Success, Ticket
 from swarm._operations.landing import UNCHANGED
 from swarm._queries import readiness
 from swarm._queries.spending import Spending, spending_of, why_spent

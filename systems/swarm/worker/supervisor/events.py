@@ -4,8 +4,8 @@ import logging
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from swarm._execution.outcomes import Deferral, Success
-from swarm._operations.holding import Failure, Ticket
+from swarm._execution.outcomes import Deferral
+from swarm._operations.holding import Failure, Success, Ticket
 from swarm._queries import git_work
 from swarm._rules import transitions
 from swarm.task import Task, TaskStatus

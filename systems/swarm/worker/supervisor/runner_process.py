@@ -14,7 +14,8 @@ from typing import Any, get_args
 
 from pydantic_core import from_json
 
-from swarm._execution.outcomes import Outcome, Success
+from swarm._execution.outcomes import Outcome
+from swarm._operations.holding import Success
 from swarm._util.lock_waits import WaitClock
 from swarm._util.secrets import mask
 from swarm.errors import SwarmError
