@@ -26,10 +26,16 @@ class Leftovers:
     def __init__(
         self, system: System, runs: list[dict[str, Any]], claimed: Collection[str]
     ) -> None:
-        self._now = system.time()
-        self._stopping = presence.being_stopped(runs, system.true_time())
+        self._now, true_time = system.time(), system.true_time()
         self._workers = [run.get("agent_id") for run in runs if "stopping" in run]
-        self.in_use = [use for use in presence.in_use(runs) if use[0] not in claimed]
+        limits = _announced(runs, "stopping", float)
+        self._stopping = {task_id for task_id, until in limits if until > true_time}
+        self.in_use = [
+            (task_id, resource, slot)
+            for task_id, slots in _announced(runs, "using", dict)
+            if task_id not in claimed
+            for resource, slot in slots.items()
+        ]
 
     def delay(self, task: Task, rated: Sequence[str], waited: float) -> bool:
         """Whether a task must go on waiting. `rated` are those of its resources with a rate."""
@@ -69,6 +75,12 @@ def wait(store: Store, claimed: list[Task], gives_up: Callable[[], bool] = lambd
                 return
         if waiting:
             time.sleep(_POLL_SECONDS)
+
+
+def _announced(runs: list[dict[str, Any]], topic: str, kind: type) -> list[tuple[str, Any]]:
+    """What the runs say of each task under a topic. Anything of another kind is passed over."""
+    tables = (run[topic] for run in runs if isinstance(run.get(topic), dict))
+    return [fact for table in tables for fact in table.items() if isinstance(fact[1], kind)]
 
 
 def _conflicts(task: Task, wanted: str, has_rate: bool, held: str, held_slot: object) -> bool:

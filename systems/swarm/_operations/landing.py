@@ -82,9 +82,7 @@ def end_unchanged(
 def ask_worker(txn: Transaction, ticket: Ticket, result: Any, no_change: bool) -> Task:
     """For a worker's program that may not write to git: have the worker hand in when it ends."""
     task = claimed(txn, ticket)
-    txn.put_record(
-        git_work.COLLECTION, _request(ticket), {"result": result, "no_change": no_change}
-    )
+    txn.put_record(*_request(ticket), {"result": result, "no_change": no_change})
     return task
 
 
@@ -93,13 +91,12 @@ def let_go(store: Store, ticket: Ticket) -> dict[str, Any]:
 
     Work that the program's own `done` has left in the queue no longer comes back to this claim.
     """
-    name = git_work.COLLECTION, _request(ticket)
 
     def change(txn: Transaction) -> dict[str, Any]:
         if (task := holding.held(txn, ticket)) and task.review:
             txn.put(transitions.hand_in(task, task.review, keeps_claim=False), "submit")
-        request = txn.record(*name)
-        txn.delete_record(*name)
+        request = txn.record(*_request(ticket))
+        txn.delete_record(*_request(ticket))
         return request or {}
 
     return store.write(change)
@@ -287,8 +284,8 @@ def turn_off(txn: Transaction) -> None:
     txn.delete_record(git_work.COLLECTION, git_work.ENABLED)
 
 
-def _request(ticket: Ticket) -> str:
-    return f"done-{git_work.claim_digest(ticket.token)}"
+def _request(ticket: Ticket) -> tuple[str, str]:
+    return git_work.COLLECTION, f"done-{git_work.claim_digest(ticket.token)}"
 
 
 def _queued(view: View, task: Task) -> Task | None:

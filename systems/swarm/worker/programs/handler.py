@@ -67,12 +67,11 @@ class ExecProgram:
         if cwd and os.sep in argv[0]:
             argv[0] = os.path.abspath(argv[0])  # the operator named it from the worker's folder
         stdin = input.as_prompt(board, task) if self.is_agent else input.as_json(board, task)
+        run = partial(run_program, argv, task, stdin, cwd)
         if self.preset:
-            return _run_preset(
-                board, task, self.preset, partial(run_program, argv, task, stdin, cwd)
-            )
+            return _run_preset(board, task, self.preset, run)
         try:
-            return run_program(argv, task, stdin, cwd)
+            return run()
         finally:
             # What it costs is unknown, and the budget must not look as if it had cost nothing.
             if self.is_agent or store.read(partial(spending_of, agent_id=None)).max_cost:
