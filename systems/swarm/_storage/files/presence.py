@@ -124,33 +124,6 @@ def runs(directory: Directory) -> list[dict[str, Any]]:
     return alive
 
 
-def being_stopped(alive: list[dict[str, Any]], now: float) -> set[str]:
-    """The tasks whose claims have ended, while a live run says that their handlers have not.
-
-    Each comes with a time limit, so that a suspended run keeps no one waiting.
-    """
-    announced = (run.get("stopping") for run in alive)
-    return {
-        task_id
-        for stopping in announced
-        if isinstance(stopping, dict)
-        for task_id, until in stopping.items()
-        if isinstance(until, float) and until > now
-    }
-
-
-def in_use(alive: list[dict[str, Any]]) -> list[tuple[str, str, object]]:
-    """The task id, resource and slot or None, for each resource of the tasks in these runs."""
-    return [
-        (task_id, resource, slot)
-        for run in alive
-        if isinstance(using := run.get("using"), dict)
-        for task_id, resources in using.items()
-        if isinstance(resources, dict)
-        for resource, slot in resources.items()
-    ]
-
-
 def clear(directory: Directory, run_id: str) -> None:
     if is_run_id(run_id):
         with suppress(OSError):
