@@ -358,7 +358,7 @@ def test_a_global_that_changes_inside_the_block_is_refused_by_name(rig):
 
 
 READER = """
-import dataclasses, functools, logging, random, sqlite3, threading, types
+import dataclasses, collections, functools, logging, os, random, sqlite3, threading, types
 
 @dataclasses.dataclass
 class Model:
@@ -377,9 +377,10 @@ class Client:
 OPTIONS, ROWS, BIAS, DEFAULT, CACHE, results = {"a": {"b": 1}}, [1], [1], [0], {}, []
 args, model, client, numbers = types.SimpleNamespace(n=1), Model(), Client(), random.Random()
 lock, log, closed = threading.Lock(), logging.getLogger("reader"), [1]
+chain = collections.ChainMap()
 
 @functools.cache
-def helper(): return len(ROWS)
+def helper(): return len(ROWS), len(chain), os.getenv("READER_MODE")
 
 def make(closed):
     def work(given=DEFAULT):
@@ -397,6 +398,8 @@ work = make(closed)
         ("OPTIONS['a']['b'] = 2", "OPTIONS"),
         ("ROWS.append(2)", "ROWS"),
         ("ROWS = [2]", "ROWS"),
+        ("chain['a'] = 1", "chain"),
+        ("os.environ['READER_MODE'] = 'b'", "READER_MODE"),
         ("args.n = 2", "args"),
         ("model.set_rate(2)", "model"),
         ("BIAS[0] = 2", "BIAS"),
@@ -410,6 +413,7 @@ work = make(closed)
 def test_a_list_a_dict_or_an_object_that_changes_is_refused_by_name(change, name, monkeypatch):
     monkeypatch.setitem(sys.modules, "reader", module := ModuleType("reader"))
     module.__file__ = "reader.py"
+    monkeypatch.setenv("READER_MODE", "a")
     exec(READER, script := vars(module))
     constants = rebinding.Constants(script["work"])
     exec("results.append(work()); ROWS[:] = [1]; client.db.execute('create table t(x)')", script)

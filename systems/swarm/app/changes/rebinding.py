@@ -1,10 +1,11 @@
 """Noticing that the program has changed what a function reads, after workers took their copy."""
 
 import hashlib
+import os
 import pickle
 import sys
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from inspect import getattr_static
@@ -25,7 +26,8 @@ _RANDOM = ("random", "numpy.random")  # runners draw numbers of their own anyway
 class Constants:
     """The globals, closures and defaults that a function and its helpers read, with their values.
 
-    What that code itself changes, such as a cache or a model that it loads once, is left out.
+    So are the environment variables that they name. What that code itself changes, such as a cache
+    or a model that it loads once, is left out.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -112,7 +114,12 @@ class Constants:
             with suppress(ValueError):  # it has no value yet
                 self._note(cell, name, partial(getattr, cell, "cell_contents"))
         defaults = partial(attrgetter("__defaults__", "__kwdefaults__"), function)
-        self._note(function, f"that is a default of {code.co_name}", defaults)
+        if any(defaults()):
+            self._note(function, f"that is a default of {code.co_name}", defaults)
+        if uses.mentioned & {"environ", "getenv"}:
+            for name in code.co_consts:
+                if type(name) is str and name.isidentifier():
+                    self._note(os.environ, name, partial(os.environ.get, name))
 
     def _note_all(self, holder: object, scope: Mapping[str, object], names: Iterable[str]) -> None:
         for name in scope.keys() & names:
@@ -142,7 +149,7 @@ class _Pickler(pickle.Pickler):
             self._meet(value)
         elif kind in (property, classmethod):
             self._meet(value.fget if kind is property else value.__func__)
-        elif not str(kind.__module__).startswith((*_RANDOM, "swarm.")):
+        elif not str(kind.__module__).startswith((*_RANDOM, "swarm.")) and value is not os.environ:
             with suppress(Exception):
                 return self._reduced(value)
         return int, (id(value),)
@@ -154,11 +161,11 @@ class _Pickler(pickle.Pickler):
         make, arguments, state, *items = reduced if len(reduced) > 2 else (*reduced, None)
         if type(state) is dict and not hasattr(kind, "__setstate__"):
             # A client's private attributes change as it is used, and so does a cached property.
-            is_users = is_users_module(kind.__module__)
+            is_data = is_users_module(kind.__module__) or issubclass(kind, Collection)
             state = {
                 name: each
                 for name, each in state.items()
-                if (is_users or name[0] != "_")
+                if (is_data or name[0] != "_")
                 and name not in self._ignored
                 and not isinstance(getattr(kind, name, None), cached_property)
             }
