@@ -1,9 +1,11 @@
 """Moving inputs out of a chunk. Each move is one commit, so an input never has two carriers."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from swarm._operations import posting, steering
+from swarm._operations import holding, posting, steering
+from swarm._operations.holding import Ticket
 from swarm._queries.chunks import size_of
 from swarm._rules import chunks, transitions
 from swarm._storage import Transaction
@@ -50,6 +52,24 @@ def move_out(
                 chunk = txn.put(released, "release")
             added += split(txn, chunk, pieces(chunk, places, size, changes))
     return added
+
+
+def wait_apart(txn: Transaction, ticket: Ticket, waits: dict[str, list[str]]) -> None:
+    """Release a chunk without these inputs, each of which must first wait for some tasks.
+
+    Those that wait for the same tasks share a new carrier.
+    """
+    if chunk := holding.held(txn, ticket):
+        groups, places = defaultdict(list), chunks.places_of(chunk)
+        for task_id, awaited in waits.items():
+            groups[tuple(dict.fromkeys(chunk.depends_on + awaited))].append(places[task_id])
+        carriers = [
+            piece
+            for awaited, some in groups.items()
+            for piece in pieces(chunk, some, len(some), {"depends_on": list(awaited)})
+        ]
+        released = transitions.release(chunk, txn.now, 0, "some of its inputs must wait")
+        split(txn, txn.put(released, "release"), carriers)
 
 
 def cancel(txn: Transaction, start: str, task_ids: Collection[str]) -> bool:

@@ -73,6 +73,12 @@ def calls_of(chunk: Task) -> list[dict[str, Any] | None]:
     return calls
 
 
+def take_different_results(task: Task) -> bool:
+    """Whether it is a chunk whose inputs do not all take the same results of other tasks."""
+    taken = [call.get("@results") for call in calls_of(task) if call] if is_chunk(task) else []
+    return any(each != taken[0] for each in taken)
+
+
 def moved_to(chunk: Task) -> list[str]:
     carriers: list[str] = chunk.payload[KEY]["moved"]
     return carriers

@@ -25,7 +25,7 @@ from swarm.app.host import Host
 from swarm.app.mapping import Mapped
 from swarm.app.programs import Program
 from swarm.app.serving import Server
-from swarm.app.signature import RESULTS, Signature
+from swarm.app.signature import Signature
 from swarm.app.unnamed import Tie
 from swarm.errors import InvalidInput
 from swarm.task import Task, TaskOptions, new_id
@@ -209,8 +209,8 @@ class TaskFunction(Generic[P, Returned, R]):
     def _encoded(
         self, calls: Iterable[tuple[Any, ...]], at: HasBoard, id_of: Callable[[dict[str, Any]], str]
     ) -> Iterator[packing.Call]:
-        """Neighbours that take the same results have one template. An error names its input."""
-        bind, encode, last_taken = self._signature.bind, self._signature.encode, None
+        """Neighbours that wait for the same tasks have one template. An error names its input."""
+        bind, encode, last_taken = self._signature.bind, self._signature.encode, list[str]()
         template = self._build({}, [])
         for index, args in enumerate(calls):
             try:
@@ -218,8 +218,8 @@ class TaskFunction(Generic[P, Returned, R]):
             except InvalidInput as error:
                 shown = reprlib.repr(args[0] if len(args) == 1 else args)
                 raise InvalidInput(f"the input at index {index}, {shown}: {error}") from None
-            if (taken := payload.get(RESULTS)) != last_taken:
-                template, last_taken = self._build({}, depends_on), taken
+            if depends_on != last_taken:
+                template, last_taken = self._build({}, depends_on), depends_on
             yield id_of(payload), payload, template
 
     def _build(self, payload: dict[str, Any], depends_on: list[str]) -> Task:

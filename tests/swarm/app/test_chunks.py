@@ -177,6 +177,71 @@ def test_other_tasks_take_the_results_of_inputs_wherever_they_end(app, invert, w
     assert scale.map(job, repeat(2), job="each", chunk=10).done()
 
 
+@pytest.mark.parametrize("slice_seconds", [60, 0])
+@pytest.mark.parametrize("name", [None, "j"])
+def test_a_map_over_a_chunked_map_is_chunked(app, invert, work, monkeypatch, name, slice_seconds):
+    monkeypatch.setattr(running, "_SAMPLE_SECONDS", 0)
+    monkeypatch.setattr(chunks, "SLICE_SECONDS", slice_seconds)
+    batches = []
+
+    @app.task(batch=4)
+    def double(shares: list[float]) -> list[float]:
+        batches.append(len(shares))
+        return [2 * each for each in shares]
+
+    numbers = [1, 2, 0, 4, 8, 16, 32, 64]
+    first = invert.map(numbers, job=name, chunk=4)
+    halve = app.task(task_type="halve")(lambda share: share / 2)
+    last = halve.map(double.map(first, job=name and "doubled"), job=name and "last", chunk=4)
+    assert sizes(app) == [4] * 6
+    work()
+    assert [handle.result() for handle in last if handle.done()] == [1 / n for n in numbers if n]
+    assert not slice_seconds or sorted(batches) == [3, 4]
+    with pytest.raises(TaskStuck, match=first[2].task_id):
+        last.results()
+    app.board.retry(first[2].task_id)
+    app.board.mark_done(first[2].task_id, 5.0)
+    work()
+    assert last.results() == [1 / n if n else 5 for n in numbers]
+
+
+def test_in_a_chunk_only_the_input_whose_upstream_changed_runs_again(app, work, calls, tmp_path):
+    @app.task
+    def shout(path: Path) -> Path:
+        (made := path.with_suffix(".out")).write_text(path.read_text().upper())
+        return made
+
+    @app.task
+    def read(path: Path) -> str:
+        calls.append(path.stem)
+        return path.read_text()
+
+    @app.task
+    def size(text: str) -> int:
+        calls.append(text)
+        return len(text)
+
+    def run(is_at_once):
+        first = shout.map(paths, job="first", chunk=10, on_change="rerun")
+        is_at_once or work()
+        texts = read.map(first, job="texts", chunk=10, on_change="rerun")
+        is_at_once or work()
+        job = size.map(texts, job="sizes", chunk=10)
+        work()
+        return job.results()
+
+    paths = [tmp_path / name for name in "abc"]
+    for path in paths:
+        path.write_text(path.name)
+    assert run(True) == [1, 1, 1] == run(True)
+    for path, text, is_at_once in [(paths[1], "bb", True), (paths[2], "ccc", False)]:
+        calls.clear()
+        path.write_text(text)
+        sizes = run(is_at_once)
+        assert calls == [path.name, text.upper()]
+    assert (sizes, run(True), len(calls)) == ([1, 2, 3], [1, 2, 3], 2)
+
+
 def test_an_input_that_needs_its_task_or_is_put_off_leaves(app, work):
     @app.task
     def who(n: int) -> str:
