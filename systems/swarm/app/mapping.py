@@ -279,7 +279,7 @@ class _Posting:
         mapped.failed = {key: at for key, at in mapped.failed.items() if key not in verdicts}
         reused = self._stored_results - len(self._doubted & verdicts.keys())
         line = f"{self._job}: reusing {reused:,} of {total:,} result{'s' if total != 1 else ''}"
-        if rechecked := sum(each is Verdict.RECHECK for each in verdicts.values()):
+        if rechecked := sum(verdicts.get(each) is Verdict.RECHECK for each in by_carrier[None]):
             line += f", and {rechecked:,} more unless the results that they take change"
         if reused or rechecked:
             say(line)

@@ -8,11 +8,13 @@ from typing import Any
 
 from swarm._execution.context import Invocation, LeavesChunk, current_invocation
 from swarm._execution.outcomes import RetryLater
+from swarm._operations.chunks import wait_apart
+from swarm._operations.holding import Ticket
 from swarm._rules import chunks
 from swarm._values.structure import Future
 from swarm.app.changes import code, stamping
 from swarm.app.changes.stamping import Stamper, Taken
-from swarm.app.changes.upstream import Upstream
+from swarm.app.changes.upstream import Upstream, by_input
 from swarm.app.chunking.running import ChunkRun
 from swarm.app.host import Host, decoder
 from swarm.app.signature import RESULTS, Signature, parted
@@ -101,15 +103,19 @@ class Server:
         """The outcomes that the task waited for. It waits again if one has moved or was revived."""
         task, board = invocation.task, invocation.board
         taken = self._upstream.outcomes(store_of(board), task)
-        unmet = {
-            each.carrier
-            for each in taken.values()
-            if each and (each.digest is None or (each.failure and task.wait_for == "completed"))
-        }
-        if unmet:
-            board.release(task, after=sorted(unmet), reason="a result that it takes is yet to come")
-            raise RetryLater
-        return taken
+
+        def unmet(outcomes: Taken) -> list[str]:
+            known, is_strict = filter(None, outcomes.values()), task.wait_for == "completed"
+            return sorted({e.carrier for e in known if not e.digest or (e.failure and is_strict)})
+
+        if not (awaited := unmet(taken)):
+            return taken
+        if chunks.take_different_results(task):
+            waits = {e.task_id: ids for e, own in by_input(task, taken) if (ids := unmet(own))}
+            store_of(board).write(lambda txn: wait_apart(txn, Ticket.of(task), waits))
+        else:
+            board.release(task, after=awaited, reason="a result that it takes is yet to come")
+        raise RetryLater
 
     def _call(self, invocation: Invocation, payloads: Sequence[Any], taken: Taken) -> Any:
         def outcome_of(task_id: str) -> Any:

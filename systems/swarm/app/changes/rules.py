@@ -17,8 +17,8 @@ from swarm._rules import chunks
 from swarm._rules.commands import from_stored, readable
 from swarm._storage import View
 from swarm.app.changes.code import Code
-from swarm.app.changes.stamping import narrowing
-from swarm.app.changes.upstream import Outcome, Upstream, joint_digest
+from swarm.app.changes.stamping import Taken, narrowing, took_the_same
+from swarm.app.changes.upstream import Outcome, Upstream
 from swarm.app.errors import StaleResults
 from swarm.errors import InvalidInput
 from swarm.task import ENDED, RUNNING, Task, TaskStatus
@@ -115,9 +115,10 @@ class Review:
         is_failure, is_completed = status is TaskStatus.FAILED, status is TaskStatus.COMPLETED
         verdict, is_behind, taken = Verdict.RERUN if policy.rerun else None, False, list[Any]()
         if task.depends_on and (is_failure or is_completed or status in RUNNING) and not verdict:
-            taken += self._upstream.outcomes(store_of(self._board), task).values()
+            found = self._upstream.outcomes(store_of(self._board), task)
+            taken += found.values()
             if all(taken):  # or one was pruned, and there is nothing to compare
-                verdict, is_behind = _by_upstream(task, taken)
+                verdict, is_behind = _by_upstream(task, found)
         code, files = None, {}
         is_checked = is_failure or (is_completed and policy.on_change != "keep")
         if is_checked and verdict is not Verdict.RERUN:
@@ -287,8 +288,9 @@ class _Users:
         return not status or status.modified <= max([*self.later_writes, *ends])
 
 
-def _by_upstream(task: Task, outcomes: list[Outcome]) -> tuple[Verdict | None, bool]:
+def _by_upstream(task: Task, taken: Taken) -> tuple[Verdict | None, bool]:
     """The verdict, and whether an upstream task has run, or will, since this one began."""
+    outcomes = list(filter(None, taken.values()))
     is_due = any(each.digest is None for each in outcomes)
     began = task.started_at or task.finished_at or 0.0
     is_behind = is_due or any(each.finished_at > began for each in outcomes)
@@ -297,7 +299,7 @@ def _by_upstream(task: Task, outcomes: list[Outcome]) -> tuple[Verdict | None, b
         return Verdict.RERUN if is_behind else None, is_behind
     if is_due:
         return Verdict.RECHECK if task.status is TaskStatus.COMPLETED else Verdict.RERUN, True
-    return None if took == joint_digest(outcomes, task) else Verdict.RERUN, is_behind
+    return None if took_the_same(task, taken) else Verdict.RERUN, is_behind
 
 
 def _fills(outcome: Outcome, folder: str) -> bool:

@@ -21,7 +21,7 @@ from swarm._rules.commands import to_stored
 from swarm._storage import side_files
 from swarm.app.changes.code import Code
 from swarm.app.changes.source import short_hash
-from swarm.app.changes.upstream import Outcome, joint_digest, result_digest
+from swarm.app.changes.upstream import Outcome, by_input, joint_digest, result_digest
 from swarm.task import Task, to_line
 from swarm.task_board import store_of
 
@@ -60,13 +60,23 @@ class Stamper(stamps.Watch):
         self._calls: Sequence[Any] = ()
         self._opened: dict[str, list[str]] = {}  # by call, the files that no argument names
         if taken:
-            self._stamp["took"] = joint_digest(taken.values(), invocation.task)
-            store = store_of(invocation.board)
-            results = [side_files.whole(store, each.result) for each in taken.values() if each]
-            self._given = self._given | stamps.names_in(results)
+            self._note_taken(invocation.task, taken)
         self.add(self._given)
         _listen()
         _running[invocation] = self
+
+    def _note_taken(self, task: Task, taken: Taken) -> None:
+        """Inputs of a chunk that take different results each have their own digest and files."""
+        store = store_of(self._invocation.board)
+        results = {key: side_files.whole(store, each.result) for key, each in taken.items() if each}
+        parts = list(by_input(task, taken)) if chunks.take_different_results(task) else []
+        self._stamp["took"] = _digests(parts) if parts else joint_digest(taken.values(), task)
+        shared = set(results).intersection(*(own for _, own in parts))
+        self._given = self._given | stamps.names_in([results[key] for key in shared])
+        for each, own in parts:
+            if names := stamps.names_in([results.get(key) for key in own.keys() - shared]):
+                self.add(names)
+                self._opened[_key(each.payload)] = list(map(to_stored, names & self._found.keys()))
 
     def old_result_stands(self) -> bool:
         """Whether it was revived only because an upstream task ran again, to the same effect."""
@@ -182,16 +192,29 @@ def narrowing(stamp: Stamp) -> Callable[[Task], Stamp]:
     """A function from an input of the chunk with this stamp to the input's own stamp."""
     common = {key: value for key, value in stamp.items() if key != "given"}
     members = [member for member in ("files", "wrote", "made") if stamp.get(member)]
-    given = stamp.get("given", {})
+    given, took = stamp.get("given", {}), stamp.get("took")
 
     def narrowed(task: Task) -> Stamp:
+        own = common | {"took": took.get(_key(task.payload))} if type(took) is dict else common
         if not members:
-            return common
+            return own
         names = set(map(to_stored, stamps.names_of(task) | stamps.names_in(task.result)))
         names.update(given.get("", ()), given.get(_key(task.payload), ()))
-        return common | {m: {n: stamp[m][n] for n in names if n in stamp[m]} for m in members}
+        return own | {m: {n: stamp[m][n] for n in names if n in stamp[m]} for m in members}
 
     return narrowed
+
+
+def took_the_same(task: Task, taken: Taken) -> bool:
+    """Whether these are the outcomes that its stamp has the digest of."""
+    took = (task.stamp or {}).get("took")
+    if type(took) is dict:
+        return _digests(by_input(task, taken)).items() <= took.items()
+    return bool(took == joint_digest(taken.values(), task))
+
+
+def _digests(parts: Iterable[tuple[Task, Taken]]) -> dict[str, str]:
+    return {_key(each.payload): joint_digest(own.values(), each) for each, own in parts}
 
 
 def _key(payload: dict[str, Any]) -> str:

@@ -1,7 +1,7 @@
 """The outcomes of the tasks that a task waits for, read once however many tasks take them."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -60,7 +60,7 @@ class Upstream:
 
     def outcomes(self, store: Store, task: Task) -> dict[str, Outcome | None]:
         """By id, of the tasks and the inputs that it waits for. None for one that is gone."""
-        found: dict[str, Outcome | None] = dict.fromkeys([*_taken_by(task), *task.depends_on])
+        found: dict[str, Outcome | None] = dict.fromkeys(_taken_by(task))
         task_ids, starts = list(found), list[str]()
         for at in range(0, len(task_ids), _STEP):
             some, holders = store.read(partial(self._read, task_ids=task_ids[at : at + _STEP]))
@@ -111,10 +111,17 @@ def joint_digest(outcomes: Collection[Outcome | None], task: Task) -> str:
     return short_hash(" ".join(words(each) if each else "" for each in outcomes))
 
 
+def by_input(
+    chunk: Task, taken: dict[str, Outcome | None]
+) -> Iterator[tuple[Task, dict[str, Outcome | None]]]:
+    """Each input of a chunk, with its own part of the chunk's outcomes."""
+    for each in chunks.views(chunk):
+        yield each, {task_id: taken[task_id] for task_id in _taken_by(each) if task_id in taken}
+
+
 def _taken_by(task: Task) -> list[str]:
-    """The ids among a call's arguments. The inputs of one chunk all have the same."""
-    payload = (
-        next(filter(None, chunks.calls_of(task)), {}) if chunks.is_chunk(task) else task.payload
-    )
-    sources = payload.get(RESULTS, ())
-    return [task_id for each in sources for task_id in each.get("tasks", [each.get("task")])]
+    """The ids among the arguments of its calls, and then its dependencies."""
+    calls = chunks.calls_of(task) if chunks.is_chunk(task) else [task.payload]
+    sources = (each for call in calls if call for each in call.get(RESULTS, ()))
+    task_ids = [task_id for each in sources for task_id in each.get("tasks", [each.get("task")])]
+    return task_ids + task.depends_on
