@@ -25,7 +25,9 @@ from swarm.agents.errors import (
 )
 from swarm.agents.execution import execute_agent_chat, execute_agent_chat_sync
 from swarm.agents.handlers import agent_handlers
-from swarm.agents.history import (
+from swarm.agents.profiles import Agent, get_agent, list_agents
+from swarm.agents.records import (
+    Execution,
     cancel_executions,
     get_conversation,
     get_execution,
@@ -34,11 +36,14 @@ from swarm.agents.history import (
     running_executions,
     search_episodes,
 )
-from swarm.agents.profiles import Agent, get_agent, list_agents
-from swarm.agents.records import Execution
 from swarm.agents.schemas import typed_payload
-from swarm.agents.services import ModelService, PersonalityService, RoleService
-from swarm.agents.validation import Draft, ValidationService
+from swarm.agents.services import (
+    Draft,
+    ModelService,
+    PersonalityService,
+    RoleService,
+    ValidationService,
+)
 
 __all__ = [
     "AccessRefused",

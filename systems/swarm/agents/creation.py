@@ -6,42 +6,41 @@ so there is never anything to undo.
 """
 
 import contextvars
-from collections.abc import Callable, Iterator
+import json
+import os
+import tomllib
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import wait
 from contextlib import contextmanager
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
 from swarm._operations import governing
 from swarm._queries.authorization import standing_of
 from swarm._storage import Transaction, View
+from swarm._util.text_files import read_text, unique_keys
 from swarm._util.threads import in_background
 from swarm._util.validation import Duration, to_seconds
-from swarm.agents import budgets
-from swarm.agents.definitions import AgentProfile, AgentRequest, Model, Part, Personality, Role
+from swarm.agents import budgets, records, services
+from swarm.agents.definitions import AgentProfile, AgentRequest, Model, P, Part, Personality, Role
 from swarm.agents.errors import CreationError, InvalidAgent, Problem
-from swarm.agents.profiles import AGENTS, PART_TYPES, Agent, P, assemble, own_parts, read
-from swarm.agents.records import request_cancellation
-from swarm.agents.services import ModelService, PartService, PersonalityService, RoleService
-from swarm.agents.validation import (
-    Draft,
-    Source,
-    ValidationService,
-    conflicts,
-    invalid_fields,
-    parse,
-    replaced_parts,
-)
-from swarm.errors import StorageError
+from swarm.agents.profiles import AGENTS, PART_TYPES, Agent, assemble, own_parts, read
+from swarm.agents.services import Draft, PartService, ValidationService
+from swarm.errors import InvalidInput, StorageError
 from swarm.task_board import TaskBoard, store_of
 
 T = TypeVar("T")
 
+_PLACEHOLDERS = {"name": "?", "role": "?", "model": "?"}
 _DEFAULT_TEMPERATURE = 0.7
 
 
 def create_agent(
     board: TaskBoard,
-    request: Source,
+    request: AgentRequest | Mapping[str, Any] | str | os.PathLike[str],
     *,
     exist_ok: bool = False,
     replace: bool = False,
@@ -65,8 +64,8 @@ def create_agent(
         InvalidInput: The file cannot be read.
     """
     seconds = to_seconds(timeout, "timeout", zero=False)
-    wanted, malformed = parse(request)
-    invalid, store = invalid_fields(malformed), store_of(board)
+    (wanted, malformed), store = _parse(request), store_of(board)
+    invalid = set(map(_top_field, malformed))
 
     def find(kind: type[P], service: PartService[P]) -> P | None:
         if kind.kind in invalid:
@@ -78,29 +77,25 @@ def create_agent(
         existed = store.read(lambda view: _stored_parts(view, wanted))
     draft = Draft(
         wanted,
-        find(Personality, personalities or PersonalityService(board)),
-        find(Role, roles or RoleService(board)),
-        find(Model, models or ModelService(board)),
+        find(Personality, personalities or services.PersonalityService(board)),
+        find(Role, roles or services.RoleService(board)),
+        find(Model, models or services.ModelService(board)),
         replace,
     )
     with _step("validation", wanted.name):
-        validator = validation or ValidationService(board)
-        found = _within(seconds, lambda: list(validator.validate(draft)))
-        problems = malformed + [p for p in found if p.field.partition(".")[0] not in invalid]
+        validate = (validation or ValidationService(board)).validate
+        found = _within(seconds, lambda: list(validate(draft)))
+        problems = malformed + [each for each in found if _top_field(each) not in invalid]
+
+    def commit(txn: Transaction) -> Agent | list[Problem]:
+        same = _same_agent(txn, draft) if exist_ok and not malformed else None
+        return same or problems or _commit(txn, draft, existed)
+
     with _step("commit", wanted.name):
-        if (
-            exist_ok
-            and not malformed
-            and (same := store.read(lambda view: _same_agent(view, draft)))
-        ):
-            return same
-        if not problems:
-            outcome = store.write(lambda txn: _commit(txn, draft, existed, exist_ok))
-            if isinstance(outcome, Agent):
-                return outcome
-            problems = outcome
+        if isinstance(outcome := store.write(commit), Agent):
+            return outcome
     subject = "the agent" if "name" in invalid else repr(wanted.name)
-    raise InvalidAgent.of(f"{subject} was not created", problems)
+    raise InvalidAgent(f"{subject} was not created:", outcome)
 
 
 def delete_agent(board: TaskBoard, name: str) -> bool:
@@ -117,10 +112,60 @@ def delete_agent(board: TaskBoard, name: str) -> bool:
         txn.delete_record(AGENTS, name)
         governing.unregister(txn, name)
         budgets.forget(txn, name)
-        request_cancellation(txn, agent_id=name)
+        records.request_cancellation(txn, agent_id=name)
         return True
 
     return store_of(board).write(delete)
+
+
+def _parse(source: object) -> tuple[AgentRequest, list[Problem]]:
+    """The request, with a placeholder for each malformed field, and what is wrong with those."""
+    if isinstance(source, AgentRequest):
+        return source, []
+    if not isinstance(source, Mapping | str | os.PathLike):
+        kind = type(source).__name__
+        raise InvalidInput(f"a request is a mapping, an AgentRequest or a file's path, not {kind}")
+    data = dict(source) if isinstance(source, Mapping) else _read(Path(source))
+    try:
+        return AgentRequest.model_validate(data), []
+    except ValidationError as error:
+        problems = [_problem(details) for details in error.errors(include_input=False)]
+    invalid = set(map(_top_field, problems))
+    valid = {name: data[key] for key in data if (name := AgentRequest.spell(key)) not in invalid}
+    return AgentRequest.from_record(_PLACEHOLDERS | valid), problems
+
+
+def _top_field(problem: Problem) -> str:
+    return problem.field.partition(".")[0]
+
+
+def _problem(details: ErrorDetails) -> Problem:
+    path, service, kind = [str(step) for step in details["loc"]], "validation", details["type"]
+    if path and path[0] in (part.kind for part in PART_TYPES):
+        service = path[0]
+        del path[1:2]  # says only whether the part was named or defined
+    code = "out_of_range" if kind.startswith(("greater_than", "less_than")) else "invalid"
+    message = details["msg"].removeprefix("Value error, ")
+    if kind == "extra_forbidden":
+        code, message = "unknown_field", "there is no such field"
+        if "key" in path[-1].lower():
+            message += "; keys are never stored, so name the key's variable in model.api_key_env"
+        elif service == "personality":
+            message += "; traits beyond the Big Five go in personality.traits"
+    return Problem(service, ".".join(path), "missing" if kind == "missing" else code, message)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    text = read_text(path.expanduser(), remedy="that is too large to define an agent")
+    is_json = path.suffix.lower() == ".json" or text.lstrip().startswith("{")
+    try:
+        data = json.loads(text, object_pairs_hook=unique_keys) if is_json else tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        syntax = "JSON" if is_json else "TOML"
+        raise InvalidInput(f"{path} is not valid {syntax}: {error}") from None
+    if not isinstance(data, dict):
+        raise InvalidInput(f"{path} must hold one object, with a name, a role and a model")
+    return data
 
 
 @contextmanager
@@ -130,11 +175,8 @@ def _step(step: str, name: str) -> Iterator[None]:
     except Exception as error:
         unsure = isinstance(error, StorageError) and error.took_effect is not False
         outcome = "may have been created, whole" if unsure else "was not created"
-        raise CreationError(
-            f"{name!r} {outcome}: the {step} step failed ({type(error).__name__}: {error}); "
-            "it is safe to try again",
-            step,
-        ) from error
+        cause = f"the {step} step failed ({type(error).__name__}: {error})"
+        raise CreationError(f"{name!r} {outcome}: {cause}; it is safe to retry", step) from error
 
 
 def _within(timeout: float, call: Callable[[], T]) -> T:
@@ -157,11 +199,8 @@ def _resolve(kind: type[P], service: PartService[P], request: AgentRequest) -> P
 
 
 def _stored_parts(view: View, request: AgentRequest) -> set[str]:
-    return {
-        kind.kind
-        for kind in PART_TYPES
-        if view.record(kind.collection, request.part_name(kind)) is not None
-    }
+    stored = {kind: view.record(kind.collection, request.part_name(kind)) for kind in PART_TYPES}
+    return {kind.kind for kind, record in stored.items() if record is not None}
 
 
 def _planned(draft: Draft) -> Agent | None:
@@ -169,19 +208,13 @@ def _planned(draft: Draft) -> Agent | None:
     if not (personality and role and model):
         return None
     low, high = role.temperature_bounds
-    usual = min(max(_DEFAULT_TEMPERATURE, low), high)
-    profile = AgentProfile(
-        name=request.name,
-        description=request.description,
-        personality=request.part_name(Personality),
-        role=request.part_name(Role),
-        model=request.part_name(Model),
-        capabilities=role.capabilities if request.capabilities is None else request.capabilities,
-        temperature=usual if request.temperature is None else request.temperature,
-        max_tokens=request.max_tokens or model.output_limit,
-        accept_cut_replies=request.accept_cut_replies,
-        accept_cut_input=request.accept_cut_input,
-    )
+    defaults = {
+        "capabilities": role.capabilities,
+        "temperature": min(max(_DEFAULT_TEMPERATURE, low), high),
+        "max_tokens": model.output_limit,
+    }
+    names = {kind.kind: request.part_name(kind) for kind in PART_TYPES}
+    profile = AgentProfile.from_record(defaults | request.model_dump(exclude_none=True) | names)
     return Agent(profile, personality, role, model)
 
 
@@ -195,22 +228,16 @@ def _same_agent(view: View, draft: Draft) -> Agent | None:
     return existing if existing.to_dict() | history == planned.to_dict() | history else None
 
 
-def _commit(
-    txn: Transaction, draft: Draft, existed: set[str], exist_ok: bool
-) -> Agent | list[Problem]:
-    request = draft.request
-    if exist_ok and (same := _same_agent(txn, draft)):
-        return same
-    stored = _stored_parts(txn, request)
-    problems = list(conflicts(txn, draft)) + [
+def _commit(txn: Transaction, draft: Draft, existed: set[str]) -> Agent | list[Problem]:
+    request, planned = draft.request, _planned(draft)
+    problems = list(services.conflicts(txn, draft)) + [
         Problem(kind, kind, "not_found", f"the {kind} {getattr(request, kind)!r} was just deleted")
-        for kind in sorted(existed - stored)
+        for kind in sorted(existed - _stored_parts(txn, request))
         if isinstance(getattr(request, kind), str)
     ]
-    planned = _planned(draft)
     if problems or planned is None:
         return problems
-    for kind in replaced_parts(txn, draft):
+    for kind in services.replaced_parts(txn, draft):
         txn.delete_record(kind.collection, request.name)
     stored, own = _stored_parts(txn, request), []
     for part in (planned.personality, planned.role, planned.model):

@@ -1,37 +1,21 @@
 """What an agent is made of, as users write it and as the board keeps it. No I/O."""
 
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 from urllib.parse import urlsplit
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Discriminator,
-    Field,
-    Tag,
-    model_validator,
-)
+import pydantic
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, Tag, model_validator
 
 from swarm._queries.authorization import Maturity
-from swarm._util.validation import as_seconds, check_json, check_name
-from swarm.errors import InvalidInput
+from swarm._util.validation import as_seconds, check_name
+from swarm.agents.schemas import json_schema_of
 from swarm.task import TaskType
 
 BIG_FIVE = ("openness", "conscientiousness", "extraversion", "agreeableness", "neuroticism")
 
 
-def _name(name: str) -> str:
-    return check_name(name.strip(), "a name")
-
-
 def _folded(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
-
-
-def _level(name: str) -> str:
-    return Maturity(name).value
 
 
 def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -45,9 +29,7 @@ def _endpoint(url: str) -> str:
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
         raise ValueError("give the API's base URL, such as http://localhost:8080/v1")
     if "@" in parts.netloc or parts.query or parts.fragment:
-        raise ValueError(
-            "a URL with a password or a query is not stored; for a key, use api_key_env"
-        )
+        raise ValueError("a URL with a password or query is not stored; for a key, use api_key_env")
     if parts.path.rstrip("/").endswith("/chat/completions"):
         raise ValueError("give the API's base URL, without /chat/completions")
     return url
@@ -63,20 +45,9 @@ def _variable(name: str) -> str:
     return name
 
 
-def json_schema_of(schema: object) -> dict[str, Any]:
-    """A JSON Schema as it is, or that of a pydantic model. Raises InvalidInput for all else."""
-    if isinstance(schema, type) and issubclass(schema, BaseModel):
-        schema = schema.model_json_schema()
-    if not isinstance(schema, dict):
-        raise InvalidInput(
-            f"an output schema is a JSON Schema object or a pydantic model, not {schema!r:.80}"
-        )
-    check_json(schema, "the output schema")
-    return schema
-
-
-Name = Annotated[str, AfterValidator(_name)]
+Name = Annotated[str, AfterValidator(lambda name: check_name(name.strip(), "a name"))]
 Word = Annotated[Name, BeforeValidator(_folded)]
+Level = Annotated[str, AfterValidator(lambda name: Maturity(name).value)]
 Text = Annotated[str, Field(max_length=1_000_000)]
 Score = Annotated[float, Field(ge=0, le=100)]
 Temperature = Annotated[float, Field(ge=0, le=2)]
@@ -87,7 +58,7 @@ TemperatureBounds = Annotated[tuple[Temperature, Temperature], AfterValidator(_o
 class Definition(BaseModel):
     """The base of agents' models. Errors never show the input, which may be a misplaced key."""
 
-    model_config = ConfigDict(
+    model_config = pydantic.ConfigDict(
         extra="forbid",
         frozen=True,
         allow_inf_nan=False,
@@ -103,10 +74,7 @@ class Definition(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _any_spelling(cls, data: object) -> object:
-        """Accept fields in any spelling.
-
-        If one is given twice, the second is refused as unknown.
-        """
+        """Accept fields in any spelling. If one is given twice, the second is unknown."""
         if not isinstance(data, dict):
             return data
         absent, tidy = set(cls.model_fields) - data.keys(), {}
@@ -127,10 +95,7 @@ class Definition(BaseModel):
 
 
 class Part(Definition):
-    """A personality, role or model.
-
-    Agents share parts by `name`. A part that a request defines without a name takes the agent's.
-    """
+    """A personality, role or model. Agents share parts by `name`, by default their agent's."""
 
     kind: ClassVar[str]
     collection: ClassVar[str]
@@ -219,18 +184,23 @@ class Model(Part):
     supports_schema: bool = True
     limit: Name | None = None
 
-    @property
-    def is_priced(self) -> bool:
-        """Whether the cost of a call is known."""
-        return self.free or bool(self.input_cost and self.output_cost)
+    def why_unpriced(self) -> str | None:
+        """Why the cost of a call is unknown, if it is."""
+        prices = {"input_cost": self.input_cost, "output_cost": self.output_cost}
+        if self.free or not (missing := [name for name, price in prices.items() if not price]):
+            return None
+        return (
+            f"the model {self.name!r} has no {' or '.join(missing)}, so it is not called under a "
+            "cap on cost; set that, or free = true if 0 is right, and run `swarm agents create "
+            "FILE --replace`; or cap tokens instead"
+        )
 
 
-def _form(value: object) -> str:
-    return "named" if isinstance(value, str) else "defined"
-
-
-_EITHER = Discriminator(_form)
-_Named = Annotated[Name, Tag("named")]
+P = TypeVar("P", bound=Part)
+_NameOr = Annotated[
+    Annotated[Name, Tag("named")] | Annotated[P, Tag("defined")],
+    pydantic.Discriminator(lambda value: "named" if isinstance(value, str) else "defined"),
+]
 
 
 class AgentRequest(Definition):
@@ -243,13 +213,11 @@ class AgentRequest(Definition):
     """
 
     name: Name
-    role: Annotated[_Named | Annotated[Role, Tag("defined")], _EITHER]
-    model: Annotated[_Named | Annotated[Model, Tag("defined")], _EITHER]
-    personality: Annotated[_Named | Annotated[Personality, Tag("defined")], _EITHER] = Field(
-        default_factory=Personality
-    )
+    role: _NameOr[Role]
+    model: _NameOr[Model]
+    personality: _NameOr[Personality] = Field(default_factory=Personality)
     description: Text = ""
-    maturity: Annotated[str, AfterValidator(_level)] = Maturity.STUDENT.value
+    maturity: Level = Maturity.STUDENT.value
     capabilities: list[Name] | None = None
     temperature: Temperature | None = None
     max_tokens: Annotated[int, Field(gt=0)] | None = None
@@ -263,10 +231,7 @@ class AgentRequest(Definition):
 
 
 class AgentProfile(Definition):
-    """An agent as the board keeps it. Its parts are named, and its settings are settled.
-
-    `own_parts` are the kinds of part that were made for it alone, and go when it is deleted.
-    """
+    """An agent as the board keeps it. Its parts are named, and its settings are settled."""
 
     name: str
     description: str = ""
@@ -278,12 +243,11 @@ class AgentProfile(Definition):
     max_tokens: int
     accept_cut_replies: bool = False
     accept_cut_input: bool = False
-    own_parts: list[str] = Field(default_factory=list)
+    own_parts: list[str] = Field(default_factory=list)  # the kinds that were made for it alone
     created_at: float = 0
 
 
-def ready_roles() -> list[Role]:
-    """The built-in roles."""
+def built_in_roles() -> list[Role]:
     return [
         Role(
             name="analyst",

@@ -1,5 +1,6 @@
 """What can go wrong in creating an agent, and in calling its model."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -7,7 +8,6 @@ from typing import TYPE_CHECKING
 from swarm.errors import InvalidInput, SwarmError
 
 if TYPE_CHECKING:
-    from swarm.agents.definitions import Model
     from swarm.agents.records import Execution
 
 
@@ -40,23 +40,22 @@ class InvalidAgent(CreationError, InvalidInput):
     code = "invalid_agent"
 
     def __init__(self, message: str, problems: Sequence[Problem] = ()) -> None:
-        super().__init__(message, "validation")
+        super().__init__("\n- ".join([message, *map(str, problems)]), "validation")
         self.problems = list(problems)
-
-    @classmethod
-    def of(cls, heading: str, problems: Sequence[Problem]) -> "InvalidAgent":
-        """An error whose message lists the problems under `heading`."""
-        return cls("\n- ".join([f"{heading}:", *map(str, problems)]), problems)
 
 
 class ExecutionError(SwarmError):
     """An execution ended without a whole reply.
 
     `execution` is its closed record, with the partial text, or None if no record was opened.
+    A subclass's `code` is its name in snake case, such as `rate_limited`, unless it sets one.
     """
 
     code = "execution_failed"
     execution: "Execution | None" = None
+
+    def __init_subclass__(cls) -> None:
+        cls.code = vars(cls).get("code") or re.sub(r"\B(?=[A-Z])", "_", cls.__name__).lower()
 
 
 class ExecutionCancelled(ExecutionError):
@@ -68,109 +67,63 @@ class ExecutionCancelled(ExecutionError):
 class BudgetExhausted(ExecutionError):
     """The agent's budget or the board's is spent, so the model was not called."""
 
-    code = "budget_exhausted"
-
 
 class UnpricedModel(BudgetExhausted):
-    """A cap on cost applies and the model has no prices, so it was not called."""
-
-    code = "unpriced_model"
-
-    @classmethod
-    def of(cls, model: "Model") -> "UnpricedModel":
-        return cls(
-            f"the model {model.name!r} has no prices, so it is not called under a cap on cost; set "
-            "its input_cost and output_cost, or free = true, and run `swarm agents create FILE "
-            "--replace`; or cap tokens instead"
-        )
+    """A cap on cost applies and the model lacks a price, so it was not called."""
 
 
 class ModelError(ExecutionError):
     """The model could not be reached, or refused."""
 
-    code = "model_error"
-
 
 class ModelUnavailable(ModelError):
     """The model is marked unavailable, and was not called."""
 
-    code = "model_unavailable"
+
+class _Passing(ModelError):
+    def __init__(self, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
 
 
-class RateLimited(ModelError):
+class RateLimited(_Passing):
     """The endpoint or the model's limit asks for a pause: of `retry_after` seconds, if known."""
 
-    code = "rate_limited"
 
-    def __init__(self, message: str, retry_after: float | None = None) -> None:
-        super().__init__(message)
-        self.retry_after = retry_after
-
-
-class EndpointDown(ModelError):
+class EndpointDown(_Passing):
     """The endpoint cannot be reached, or answered 5xx. `retry_after` is in seconds, if it said."""
-
-    code = "endpoint_down"
-
-    def __init__(self, message: str, retry_after: float | None = None) -> None:
-        super().__init__(message)
-        self.retry_after = retry_after
 
 
 class QuotaExhausted(ModelError):
     """The account at the endpoint has no quota or credit left. Waiting will not help."""
 
-    code = "quota_exhausted"
-
 
 class AccessRefused(ModelError):
     """The key is missing or refused, or the endpoint has no such model. No call can succeed."""
-
-    code = "access_refused"
 
 
 class ParameterRefused(ModelError):
     """The endpoint refused a parameter. The client will leave it out, so send the request again."""
 
-    code = "parameter_refused"
-
 
 class ModelTimeout(ModelError, TimeoutError):
     """The model was silent for longer than its `timeout`."""
-
-    code = "model_timeout"
-
-    @classmethod
-    def of(cls, model: "Model") -> "ModelTimeout":
-        """The error for a model that has timed out."""
-        return cls(
-            f"{model.endpoint} was silent for {model.timeout:g} s; try again, or raise the "
-            f"timeout of the model {model.name!r}"
-        )
 
 
 class BrokenStream(ModelError):
     """The reply stopped short, or could not be read."""
 
-    code = "broken_stream"
-
 
 class PromptTooLong(ModelError):
     """The message does not fit the model's context, even without the earlier conversation."""
-
-    code = "prompt_too_long"
 
 
 class IncompleteReply(ModelError):
     """The reply is not a whole answer: it is empty, cut, filtered, a refusal or a tool call."""
 
-    code = "incomplete_reply"
-
 
 class InvalidReply(ModelError):
     """The reply does not follow its schema, or is a plan that is not a valid graph."""
-
-    code = "invalid_reply"
 
 
 def missing_extra(error: ModuleNotFoundError) -> ModelError:

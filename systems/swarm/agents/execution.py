@@ -3,55 +3,44 @@
 import asyncio
 import inspect
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 from swarm._execution.event_loop import EventLoop
 from swarm._execution.registry import agent_task_registry, register_agent_task
 from swarm._operations import governing, limiting
+from swarm._queries import authorization
 from swarm._rules.transitions import MAX_ERROR_LENGTH
 from swarm._storage import Presence, Transaction, View
 from swarm._util.secrets import mask
 from swarm._util.validation import check_name, storable
-from swarm.agents import admission, budgets, records
-from swarm.agents.client import ChatClient, ChatRequest, Usage
-from swarm.agents.errors import (
-    AccessRefused,
-    BrokenStream,
-    EndpointDown,
-    ExecutionCancelled,
-    ExecutionError,
-    InvalidReply,
-    ModelTimeout,
-    ModelUnavailable,
-    PromptTooLong,
-    QuotaExhausted,
-    RateLimited,
-    missing_extra,
-)
-from swarm.agents.profiles import Agent, read
-from swarm.agents.prompt import MAX_TEXT, chat_prompt, estimate_tokens, repair_messages
+from swarm.agents import budgets, errors, records
+from swarm.agents.client import MAX_TEXT, ChatClient, ChatRequest, Reply, Usage
+from swarm.agents.errors import ExecutionCancelled, ExecutionError, InvalidReply
+from swarm.agents.profiles import AGENTS, Agent, read, require_agent
+from swarm.agents.prompt import chat_prompt, estimate_tokens, repair_messages
 from swarm.agents.records import EPISODES, Episode, Execution, executions_of
-from swarm.agents.reply import Reply
 from swarm.agents.schemas import OutputSchema, Schema
-from swarm.errors import InvalidInput, LockTimeout, SwarmError
+from swarm.errors import InvalidInput, LockTimeout, NotFound, PermissionDenied, SwarmError
 from swarm.task import Task, new_id
 from swarm.task_board import TaskBoard, store_of
 
 T = TypeVar("T")
+P = ParamSpec("P")
 
 _NOT_THE_AGENTS_FAULT = (
-    AccessRefused,
-    EndpointDown,
-    ExecutionCancelled,
-    PromptTooLong,
-    QuotaExhausted,
-    RateLimited,
+    errors.AccessRefused,
+    errors.EndpointDown,
+    errors.ExecutionCancelled,
+    errors.PromptTooLong,
+    errors.QuotaExhausted,
+    errors.RateLimited,
 )
 # The endpoint took the request, and may bill it even if no text came.
-_MAY_BE_BILLED = (BrokenStream, ExecutionCancelled, ModelTimeout)
+_MAY_BE_BILLED = (errors.BrokenStream, ExecutionCancelled, errors.ModelTimeout)
 _UPDATE_SECONDS = 0.1  # between updates, and between checks for a cancellation
 _LONGEST_WAIT_WITH_A_TASK = 2.0  # for a rate; beyond it, the task is better left to others
 
@@ -74,7 +63,7 @@ def default_client() -> ChatClient:
     try:
         from swarm.agents.openai_client import OpenAIClient
     except ModuleNotFoundError as error:
-        raise missing_extra(error) from error
+        raise errors.missing_extra(error) from error
     return OpenAIClient()
 
 
@@ -111,31 +100,46 @@ async def execute_agent_chat(
     return (await ask(board, question, client, on_text))[-1]
 
 
-def execute_agent_chat_sync(
-    board: TaskBoard,
-    agent_id: str,
-    message: str,
-    *,
-    conversation_id: str | None = None,
-    user_id: str | None = None,
-    client: ChatClient | None = None,
-    on_text: Callable[[str], object] | None = None,
-    output_schema: Schema | None = None,
-) -> Execution:
-    """`execute_agent_chat`, blocking. It also works where a loop is running, as in a notebook."""
-    with EventLoop() as loop:
-        return loop.run(
-            execute_agent_chat(
-                board,
-                agent_id,
-                message,
-                conversation_id=conversation_id,
-                user_id=user_id,
-                client=client,
-                on_text=on_text,
-                output_schema=output_schema,
-            )
-        )
+def _blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
+    @wraps(function, assigned=("__module__",))
+    def execute_agent_chat_sync(*args: P.args, **kwargs: P.kwargs) -> T:
+        with EventLoop() as loop:
+            return loop.run(function(*args, **kwargs))
+
+    return execute_agent_chat_sync
+
+
+execute_agent_chat_sync = _blocking(execute_agent_chat)
+"""`execute_agent_chat`, blocking. It also works where a loop is running, as in a notebook."""
+
+
+def require_chat(board: TaskBoard, agent_id: str, **facts: object) -> Agent:
+    """Return the agent if it may call its model. Otherwise audit and raise PermissionDenied."""
+
+    def judge(view: View) -> Agent | str:
+        decision = authorization.decide(view, agent_id, "chat")
+        if decision.allowed or view.record(AGENTS, agent_id) is None:
+            try:
+                return require_agent(view, agent_id)
+            except NotFound as error:
+                return str(error)
+        with suppress(InvalidInput):  # the reason already names the damaged file
+            if standing := authorization.standing_of(view, agent_id):
+                verb = "resume" if standing.paused else "level"
+                return f"{decision.reason}; see `swarm agents {verb}`"
+        return decision.reason
+
+    check_name(agent_id, "an agent's name")
+    if isinstance(verdict := store_of(board).read(judge), Agent):
+        return verdict
+    raise refusal(board, agent_id, "chat", verdict, **facts)
+
+
+def refusal(board: TaskBoard, agent_id: str, action: str, reason: str, **facts: Any) -> Exception:
+    """Audit a refusal, and return the error for it."""
+    facts = {"action": action, "reason": reason, **facts}
+    store_of(board).write(lambda txn: governing.audit(txn, "refused", agent_id, **facts))
+    return PermissionDenied(f"{agent_id} may not {action}: {reason}")
 
 
 async def ask(
@@ -154,7 +158,7 @@ async def ask(
         repair = replace(question, message=message, is_repair=True)
         try:
             return [invalid.execution, await ModelCall(board, repair, client, on_text).execute()]
-        except PromptTooLong:
+        except errors.PromptTooLong:
             continue
     raise invalid
 
@@ -174,7 +178,6 @@ class ModelCall:
             raise InvalidInput("the message must be text, and not empty")
         if len(message) > MAX_TEXT:
             raise InvalidInput(f"the message is over the limit of {MAX_TEXT:,} characters")
-        question = replace(question, message=mask(message))
         self._board, self._store = board, store_of(board)
         self._question, self._schema = question, question.schema
         self._client, self._on_text = client, on_text
@@ -185,37 +188,31 @@ class ModelCall:
             task_id=task.task_id if task else None,
             user_id=None if user_id is None else check_name(user_id, "a user id"),
             model="",
-            message=storable(question.message, MAX_TEXT),
+            message=storable(mask(message), MAX_TEXT),
         )
         self._reply, self._published, self._shown = Reply(), 0, 0
         self._presence: Presence | None = None  # held while the record is open
         self._began = 0.0
 
     async def execute(self) -> Execution:
-        """Call the model, and return the closed record.
-
-        The call runs in an asyncio task of its own, so that the registry never cancels the
-        caller's.
-        """
+        """Call the model, and return the closed record."""
+        # In an asyncio task of its own, so that the registry never cancels the caller's.
         record, task = self._record, asyncio.create_task(self._perform())
         entry = register_agent_task(record.agent_id, record.execution_id, task, record.user_id)
         try:
-            await task
-        except asyncio.CancelledError:
-            if (caller := asyncio.current_task()) and caller.cancelling():
-                raise
-            if self._record.status != "completed":  # otherwise the cancellation came too late
-                raise self._with_record(_cancelled()) from None
+            try:
+                await task
+            except asyncio.CancelledError:
+                if (caller := asyncio.current_task()) and caller.cancelling():
+                    raise
+                if self._record.status != "completed":  # otherwise the cancellation came too late
+                    raise _cancelled() from None
         except ExecutionError as error:
-            self._with_record(error)
+            error.execution = self._record if self._presence else None
             raise
         finally:
             agent_task_registry.unregister_task(entry)
         return self._record
-
-    def _with_record(self, error: ExecutionError) -> ExecutionError:
-        error.execution = self._record if self._presence else None
-        return error
 
     async def _perform(self) -> None:
         agent, client, request = await _on_thread(self._prepare)
@@ -234,9 +231,9 @@ class ModelCall:
     def _prepare(self) -> tuple[Agent, ChatClient, ChatRequest]:
         record = self._record
         ids = {"task_id": record.task_id, "user_id": record.user_id}
-        agent = admission.require_chat(self._board, record.agent_id, **ids)
+        agent = require_chat(self._board, record.agent_id, **ids)
         if not agent.model.available:
-            raise ModelUnavailable(f"the model {agent.model.name!r} is marked unavailable")
+            raise errors.ModelUnavailable(f"the model {agent.model.name!r} is marked unavailable")
         if self._schema is None and agent.role.output_schema is not None:
             self._schema = OutputSchema(agent.role.output_schema)
         client = self._client or default_client()
@@ -245,10 +242,8 @@ class ModelCall:
     def _episode(self, view: View) -> Episode | None:
         episode = read(view, Episode, EPISODES, self._record.conversation_id)
         if episode and episode.agent_id != self._record.agent_id:
-            raise InvalidInput(
-                f"the conversation {episode.conversation_id!r} is with {episode.agent_id!r}; "
-                "choose another id"
-            )
+            taken = f"the conversation {episode.conversation_id!r} is with {episode.agent_id!r}"
+            raise InvalidInput(f"{taken}; choose another id")
         return episode
 
     def _request(self, view: View, agent: Agent) -> ChatRequest:
@@ -278,7 +273,8 @@ class ModelCall:
 
         def begin(txn: Transaction) -> float:
             self._episode(txn)
-            if not (delay := admission.take_turn(txn, agent, longest_wait, held)):
+            open_calls = list(txn.records(records.RUNNING).values())
+            if not (delay := budgets.take_turn(txn, agent, open_calls, longest_wait, held)):
                 records.begin(txn, record, request, presence.run_id, title)
             return delay
 
@@ -296,7 +292,7 @@ class ModelCall:
         model = request.model
 
         def take_rate() -> float:
-            return self._store.write(lambda txn: admission.take_rate(txn, model, model.timeout))
+            return self._store.write(lambda txn: budgets.take_rate(txn, model, model.timeout))
 
         async def before_resend() -> None:
             while model.limit and (delay := await _on_thread(take_rate)):
@@ -333,13 +329,11 @@ class ModelCall:
     def _update(self) -> bool:
         """Publish what is new, and say whether to stop. A busy board only delays the update."""
         if delta := self._reply.streamed[self._published :]:
+            piece = self._record, delta, self._published
             with suppress(LockTimeout):
-                self._store.write(lambda txn: self._publish(txn, delta), _UPDATE_SECONDS)
+                self._store.write(lambda txn: records.update(txn, *piece), _UPDATE_SECONDS)
                 self._published += len(delta)
         return self._store.read(lambda view: records.should_stop(view, self._record.execution_id))
-
-    def _publish(self, txn: Transaction, delta: str) -> None:
-        records.update(txn, self._record, delta, self._published)
 
     def _close(
         self, agent: Agent, request: ChatRequest, data: Any, error: BaseException | None
@@ -367,11 +361,11 @@ class ModelCall:
         usage = reply.usage or Usage(records.prompt_tokens(request), estimate_tokens(written))
 
         def close(txn: Transaction) -> None:
-            self._publish(txn, reply.streamed[self._published :])
+            records.update(txn, closed, reply.streamed[self._published :], self._published)
             if records.end(txn, closed) and (reply.has_begun or isinstance(error, _MAY_BE_BILLED)):
                 budgets.charge(txn, agent.name, usage, usage.cost(model), reply.usage is None)
-            if model.limit and isinstance(error, RateLimited):
-                limiting.rest(txn, model.limit, admission.rest_seconds(error.retry_after))
+            if model.limit and isinstance(error, errors.RateLimited):
+                limiting.rest(txn, model.limit, budgets.rest_seconds(error.retry_after))
             if self._affects_confidence(error):
                 governing.record_outcome(txn, agent.name, error is None)
 

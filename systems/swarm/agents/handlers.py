@@ -1,36 +1,29 @@
-"""An agent as a worker's handlers: a task becomes a message, and the reply becomes its result."""
+"""An agent as a worker's handlers: a task becomes a message, and the reply becomes its result.
+
+A planner's reply is a graph of steps, which become follow-ups of the task that set the goal.
+"""
 
 import asyncio
 import logging
 import random
 from collections.abc import Callable, Coroutine
-from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from swarm._execution.context import current_task
 from swarm._execution.outcomes import RetryLater
-from swarm._util.validation import storable
-from swarm.agents import budgets, planning
-from swarm.agents.admission import LONGEST_REST, require_chat, require_prices, rest_seconds
-from swarm.agents.client import ChatClient, Usage, api_key
-from swarm.agents.errors import (
-    AccessRefused,
-    BudgetExhausted,
-    EndpointDown,
-    ExecutionCancelled,
-    IncompleteReply,
-    InvalidReply,
-    ModelUnavailable,
-    PromptTooLong,
-    QuotaExhausted,
-    RateLimited,
-    UnpricedModel,
-)
-from swarm.agents.execution import Question, ask, default_client
-from swarm.agents.profiles import Agent, get_agent
+from swarm._queries.authorization import Verdict, decide
+from swarm._rules.transitions import is_approved
+from swarm._storage import View
+from swarm._util.validation import check_count, check_name, names, storable
+from swarm.agents import budgets, errors
+from swarm.agents.client import ChatClient, api_key
+from swarm.agents.definitions import AgentProfile
+from swarm.agents.errors import EndpointDown, IncompleteReply, InvalidReply
+from swarm.agents.execution import Question, ask, default_client, refusal, require_chat
+from swarm.agents.profiles import AGENTS, Agent, assemble, get_agent, read_all
 from swarm.agents.prompt import task_message
 from swarm.agents.records import Execution
-from swarm.agents.schemas import ChoiceSchema, OutputSchema, Schema, plain_text
+from swarm.agents.schemas import ChoiceSchema, OutputSchema, PlanSchema, Schema, plain_text
 from swarm.errors import (
     FinalError,
     InvalidInput,
@@ -49,6 +42,9 @@ _FIRST_DELAY, _LONGEST_DELAY = 0.5, 30.0  # between calls to an endpoint that is
 _FORGOTTEN_AFTER = 300.0
 _QUOTED_TEXT = 4000
 _LONGEST_VOTE = 1000
+_IN_RESULT = ("text", "data", "agent_id", "execution_id", "conversation_id", "model")
+# A step is governed, routed and retried like its goal. The model chooses none of this.
+_INHERITED = ("action", "labels", "priority", "max_retries", "retry_delay")
 _chance = random.SystemRandom().random  # forked workers must not share their jitter
 _log = logging.getLogger("swarm.worker")
 
@@ -66,12 +62,12 @@ def agent_handlers(
     `output_schema`, a JSON Schema or a pydantic model, takes the place of the role's.
 
     Raises PermissionDenied if the agent is unknown or may not chat, ModelError if its model's key
-    is not set, and BudgetExhausted if its model has no prices and its cost is capped.
+    is not set, and BudgetExhausted if its model lacks a price and its cost is capped.
     """
     agent = require_chat(board, name)
     if not agent.profile.capabilities:
         raise InvalidState(f"{name!r} takes no task types; create it with some capabilities")
-    store_of(board).read(lambda view: require_prices(view, agent))
+    store_of(board).read(lambda view: budgets.require_prices(view, agent))
     if client is None:
         api_key(agent.model)  # fail now, before any task is claimed
     schema = None if output_schema is None else OutputSchema(output_schema)
@@ -79,8 +75,7 @@ def agent_handlers(
     return dict.fromkeys(agent.profile.capabilities, worker.handle)
 
 
-@dataclass(frozen=True)
-class _Outage:
+class _Outage(NamedTuple):
     """Calls that failed one after another, from `began`. The next is due at `retry_at`."""
 
     began: float
@@ -101,7 +96,7 @@ def _after_failure(
     """
     began = now if outage is None or outage.is_stale(called_at) else outage.began
     backoff = min(_FIRST_DELAY + (now - began) / 2, _LONGEST_DELAY) * (1 + chance / 4)
-    return _Outage(began, now + max(backoff, min(retry_after or 0.0, LONGEST_REST)))
+    return _Outage(began, now + max(backoff, min(retry_after or 0.0, budgets.LONGEST_REST)))
 
 
 class _AgentWorker:
@@ -123,19 +118,19 @@ class _AgentWorker:
             result = await self._answer(task)
         except EndpointDown as error:
             raise await self._after_outage(task, error, called_at) from error
-        except RateLimited as error:
+        except errors.RateLimited as error:
             raise RetryLater(self._rest(error.retry_after, error)) from error
-        except (QuotaExhausted, AccessRefused, UnpricedModel) as error:
+        except (errors.QuotaExhausted, errors.AccessRefused, errors.UnpricedModel) as error:
             raise StopWorker(str(error)) from error
-        except BudgetExhausted as error:
+        except errors.BudgetExhausted as error:
             await asyncio.to_thread(store_of(self._board).write, budgets.update_pauses)
             # the pause does not stop a worker that runs under another name
             self._rest(_LONGEST_HOLD, error)
             raise RetryLater(0) from error
-        except (PermissionDenied, NotFound, ModelUnavailable) as error:  # no fault of the task's
+        except (PermissionDenied, NotFound, errors.ModelUnavailable) as error:  # not the task's
             self._rest(None, error)
             raise RetryLater(0) from error
-        except (PromptTooLong, InvalidInput, ExecutionCancelled) as error:
+        except (errors.PromptTooLong, InvalidInput, errors.ExecutionCancelled) as error:
             raise FinalError(str(error)) from error
         except (IncompleteReply, InvalidReply) as error:
             self._outage = None
@@ -148,12 +143,10 @@ class _AgentWorker:
         question = await asyncio.to_thread(self._question, task)
         executions = await ask(self._board, question, self._client)
         result = _result(executions, question)
-        if isinstance(question.schema, planning.PlanSchema):
+        if isinstance(question.schema, PlanSchema):
             # Asked again, as the agent may have been paused while its model was writing.
-            await asyncio.to_thread(
-                planning.require_posting, store_of(self._board), self._name, task
-            )
-            steps = planning.follow_ups(task, result["data"], result["execution_id"])
+            await asyncio.to_thread(self._require_posting, task)
+            steps = _follow_ups(task, result["data"], result["execution_id"])
             current_task().follow_up(*steps)
             result["task_ids"] = [step.task_id for step in steps]
         return result
@@ -170,15 +163,23 @@ class _AgentWorker:
     def _schema_for(self, agent: Agent, task: Task) -> OutputSchema | None:
         store, role, choices = store_of(self._board), agent.role, task.payload.get("choices")
         if role.max_follow_ups:
-            planning.require_posting(store, self._name, task)
-            return store.read(lambda view: planning.plan_schema(view, agent, task))
+            self._require_posting(task)
+            return store.read(lambda view: _plan_schema(view, agent, task))
         if (schema := task.payload.get("output_schema")) is not None:
-            return OutputSchema(schema)
+            # The worker's own, if it is the same, may be a model with validators.
+            is_own = self._schema and self._schema.json_schema == schema
+            return self._schema if is_own else OutputSchema(schema)
         if isinstance(choices, list) and choices:
             return ChoiceSchema(choices, agent.profile.max_tokens)
         if self._schema or role.output_schema is None:
             return self._schema
         return OutputSchema(role.output_schema)
+
+    def _require_posting(self, goal: Task) -> None:
+        decision = store_of(self._board).read(lambda view: decide(view, self._name, "post"))
+        has_approval = decision.verdict is Verdict.NEEDS_APPROVAL and is_approved(goal)
+        if not (decision.allowed or has_approval):
+            raise refusal(self._board, self._name, "post", decision.reason, task_id=goal.task_id)
 
     async def _after_outage(self, task: Task, error: EndpointDown, called_at: float) -> Exception:
         """Back off after an outage, and return the exception for the handler to raise.
@@ -204,7 +205,7 @@ class _AgentWorker:
 
     def _rest(self, seconds: float | None, cause: Exception) -> float:
         """Call nothing for a while, and return how long that is."""
-        seconds = rest_seconds(seconds)
+        seconds = budgets.rest_seconds(seconds)
         self._resting_until = max(self._resting_until, self._now() + seconds)
         self._rest_cause = cause
         _log.warning("%s waits %.1f s: %s", self._name, seconds, cause, extra={"event": "waiting"})
@@ -226,21 +227,10 @@ class _AgentWorker:
 
 
 def _result(executions: list[Execution], question: Question) -> dict[str, Any]:
-    """The task's result.
-
-    `usage` and `cost` include a repair, and are None if a count is missing.
-    """
+    """`usage` and `cost` include a repair, and are None if a count is missing."""
     last = executions[-1]
-    shown = {
-        "text",
-        "data",
-        "agent_id",
-        "execution_id",
-        "conversation_id",
-        "model",
-        "finish_reason",
-    }
-    result = last.model_dump(mode="json", include=shown) | {"usage": None, "cost": None}
+    result = last.model_dump(mode="json", include={*_IN_RESULT, "finish_reason"})
+    result |= {"usage": None, "cost": None}
     if isinstance(question.schema, ChoiceSchema):
         result["vote"] = last.data and last.data["choice"]
     elif question.schema:
@@ -248,9 +238,7 @@ def _result(executions: list[Execution], question: Question) -> dict[str, Any]:
     else:
         result["vote"] = plain_text(last.text)[:_LONGEST_VOTE] or None
     if len(counts := [each.usage for each in executions if each.usage]) == len(executions):
-        result["usage"] = asdict(
-            Usage(sum(c.prompt_tokens for c in counts), sum(c.completion_tokens for c in counts))
-        )
+        result["usage"] = {key: sum(getattr(c, key) for c in counts) for key in vars(counts[0])}
         result["cost"] = sum(each.cost or 0.0 for each in executions)
     return result
 
@@ -265,3 +253,45 @@ def _with_text(error: IncompleteReply | InvalidReply) -> IncompleteReply | Inval
         wrote = f"The model wrote:\n{text}" if text else "The model wrote nothing."
         error.args = (f"{error}\n{wrote}\n(execution {execution.execution_id})",)
     return error
+
+
+def _plan_schema(view: View, planner: Agent, goal: Task) -> PlanSchema:
+    """Raises InvalidInput if the goal's payload asks for what the role does not allow."""
+    role, payload = planner.role, goal.payload
+    max_tasks = check_count(payload.get("max_tasks", role.max_follow_ups), "max_tasks", 1)
+    if max_tasks > role.max_follow_ups:
+        raise InvalidInput(
+            f"max_tasks is {max_tasks}, and the role {role.name!r} allows {role.max_follow_ups}; "
+            "lower it, or raise the role's max_follow_ups"
+        )
+    agents = [assemble(view, profile) for profile in read_all(view, AgentProfile, AGENTS)]
+    goals = {kind for a in agents if a.role.max_follow_ups for kind in a.profile.capabilities}
+    served = {kind for a in agents for kind in a.profile.capabilities} - goals
+    given = names(payload.get("task_types") or sorted(served) or "question")
+    types = [check_name(kind, "each of task_types") for kind in given]
+    if endless := goals.intersection(types):
+        raise InvalidInput(
+            f"a planner takes {min(endless)!r} tasks, so a plan with them might never end; "
+            "leave that out of task_types"
+        )
+    return PlanSchema(types, max_tasks)
+
+
+def _follow_ups(goal: Task, plan: dict[str, Any], prefix: str) -> list[Task]:
+    """The tasks of a valid plan. Their ids are ours, so a plan cannot name any other task."""
+    ids = {step["id"]: f"{prefix}-{number}" for number, step in enumerate(plan["tasks"], 1)}
+    inherited = {name: getattr(goal, name) for name in _INHERITED}
+    if goal.action == "post":  # that governs the planning, and the steps post nothing
+        del inherited["action"]
+    return [
+        Task(
+            task_id=ids[step["id"]],
+            task_type=step["task_type"],
+            description=step["description"],
+            depends_on=[ids[other] for other in dict.fromkeys(step["depends_on"])],
+            parent_id=goal.task_id,
+            payload={"goal": goal.description},
+            **inherited,
+        )
+        for step in plan["tasks"]
+    ]

@@ -8,12 +8,11 @@ from pydantic import ValidationError
 
 from swarm._storage import View
 from swarm._util.validation import describe
-from swarm.agents.definitions import AgentProfile, Definition, Model, Part, Personality, Role
+from swarm.agents.definitions import AgentProfile, Definition, Model, P, Part, Personality, Role
 from swarm.errors import InvalidState, NotFound
 from swarm.task_board import TaskBoard, store_of
 
 D = TypeVar("D", bound=Definition)
-P = TypeVar("P", bound=Part)
 
 AGENTS = "agents"
 PART_TYPES: tuple[type[Part], ...] = (Personality, Role, Model)
@@ -66,9 +65,7 @@ def assemble(view: View, profile: AgentProfile) -> Agent:
 
 
 def users_of(view: View, kind: type[Part], name: str) -> list[str]:
-    return sorted(
-        agent for agent, data in view.records(AGENTS).items() if data.get(kind.kind) == name
-    )
+    return sorted(key for key, data in view.records(AGENTS).items() if data.get(kind.kind) == name)
 
 
 def own_parts(view: View, name: str) -> list[type[Part]]:
@@ -84,17 +81,15 @@ def read(view: View, kind: type[D], collection: str, name: str) -> D | None:
 
 
 def read_all(view: View, kind: type[D], collection: str) -> list[D]:
-    records = view.records(collection)
-    return [_decode(kind, collection, name, records[name]) for name in sorted(records)]
+    return [_decode(kind, collection, *each) for each in sorted(view.records(collection).items())]
 
 
 def _decode(kind: type[D], collection: str, name: str, data: dict[str, Any]) -> D:
     try:
         return kind.from_record(data)
     except ValidationError as error:
-        raise InvalidState(
-            f"the file of {name!r} in records/{collection}/ needs correcting: {describe(error)}"
-        ) from None
+        where = f"the file of {name!r} in records/{collection}/"
+        raise InvalidState(f"{where} needs correcting: {describe(error)}") from None
 
 
 def suggestion(name: str, known: list[str]) -> str:

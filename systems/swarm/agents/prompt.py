@@ -6,13 +6,12 @@ from typing import Any
 
 from swarm._util.secrets import mask
 from swarm._util.validation import as_text, storable
-from swarm.agents.client import ChatMessage
+from swarm.agents.client import MAX_TEXT, ChatMessage
 from swarm.agents.definitions import AgentProfile, AgentRequest, Personality, Role
 from swarm.agents.errors import PromptTooLong
 from swarm.agents.profiles import Agent
 from swarm.task import Task
 
-MAX_TEXT = 1_000_000  # characters, in a message and in a reply
 _TEMPLATE_TOKENS = 8  # the tokens that a chat template puts around a message
 _SHORTEST_RESULT = 40
 _REPAIR_TOKENS = 100  # kept free, to say what was wrong with a reply
@@ -49,7 +48,7 @@ def _system(agent: Agent) -> ChatMessage:
     return ChatMessage("system", system_prompt(agent.profile, agent.personality, agent.role))
 
 
-def tokens_left(agent: Agent, schema_instruction: str = "") -> int:
+def _tokens_left(agent: Agent, schema_instruction: str = "") -> int:
     """The tokens left for the conversation, beside the instructions and the reply."""
     reserved = agent.profile.max_tokens + estimate_tokens(_system(agent).content)
     if schema_instruction:
@@ -61,7 +60,7 @@ def chat_prompt(
     agent: Agent, message: str, newest_first: Iterable[tuple[str, str]]
 ) -> list[ChatMessage]:
     """The system prompt, as many whole exchanges as fit, and the message."""
-    left = tokens_left(agent) - estimate_tokens(message)
+    left = _tokens_left(agent) - estimate_tokens(message)
     if left < 0:
         raise PromptTooLong(
             f"the message is about {-left:,} tokens too long for {agent.name!r}; shorten it, lower "
@@ -74,11 +73,6 @@ def chat_prompt(
             break
         backwards += [ChatMessage("assistant", answered), ChatMessage("user", asked)]
     return [_system(agent), *reversed(backwards)]
-
-
-def without_older_half(prompt: list[ChatMessage]) -> list[ChatMessage]:
-    exchanges = (len(prompt) - 2) // 2
-    return [prompt[0], *prompt[-1 - 2 * (exchanges // 2) :]]
 
 
 def repair_messages(message: str, reply: str, fault: str) -> Iterator[str]:
@@ -98,7 +92,7 @@ def task_message(agent: Agent, task: Task, results: Mapping[str, Any], instructi
     If that does not fit, this raises PromptTooLong, unless the agent accepts cut input. Then the
     longest results lose their middles, visibly.
     """
-    tokens = tokens_left(agent, instruction)
+    tokens = _tokens_left(agent, instruction)
     ask = [task.description or f"Do this {task.task_type} task."]
     ask += [
         f"{key}: {as_text(value)}" for key, value in task.payload.items() if key != "output_schema"

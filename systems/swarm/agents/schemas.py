@@ -5,15 +5,17 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from graphlib import CycleError, TopologicalSorter
 from itertools import islice
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
+from swarm._util.own_code import is_users_module
 from swarm._util.validation import check_json, describe, storable
-from swarm.agents.definitions import json_schema_of
 from swarm.agents.errors import InvalidReply, missing_extra
 from swarm.errors import InvalidInput
 
@@ -29,10 +31,25 @@ _TOKENS_FOR_A_REASON = 200  # with fewer, asking for one would get the reply cut
 def typed_payload(schema: Schema, /, **fields: Any) -> dict[str, Any]:
     """A task's payload: `fields`, and the JSON Schema or pydantic model for its result's `data`.
 
-    A model travels as its JSON Schema, so validators written in Python do not apply. Raises
-    InvalidInput if the schema is not valid.
+    Raises InvalidInput if the schema is not valid, or is a model with validators of your own.
     """
-    return fields | {"output_schema": OutputSchema(schema).json_schema}
+    return fields | {"output_schema": OutputSchema(json_schema_of(schema)).json_schema}
+
+
+def json_schema_of(schema: object, *, is_stored: bool = True) -> dict[str, Any]:
+    """A JSON Schema as it is, or that of a pydantic model. Raises InvalidInput for all else."""
+    if isinstance(schema, type) and issubclass(schema, BaseModel):
+        model, schema = schema, schema.model_json_schema()
+        checks = (each.get("function") for each in objects_in(model.__pydantic_core_schema__))
+        if is_stored and any(is_users_module(getattr(each, "__module__", "")) for each in checks):
+            raise InvalidInput(
+                f"the validators of {model.__name__} cannot be stored with an output schema; give "
+                "it to agent_handlers or the chat, or store its model_json_schema() without them"
+            )
+    if not isinstance(schema, dict):
+        raise InvalidInput(f"an output schema is a dict or a pydantic model, not {schema!r:.80}")
+    check_json(schema, "the output schema")
+    return schema
 
 
 class OutputSchema:
@@ -40,7 +57,7 @@ class OutputSchema:
 
     def __init__(self, schema: Schema) -> None:
         self._model = schema if isinstance(schema, type) else None
-        self.json_schema = json_schema_of(schema)
+        self.json_schema = json_schema_of(schema, is_stored=False)
         self._validator = _validator(self.json_schema)
 
     @property
@@ -60,9 +77,8 @@ class OutputSchema:
             raise InvalidReply(f"the reply is not JSON: {error}") from None
         if self._model:
             try:
-                return self._model.model_validate_json(source).model_dump(
-                    mode="json", by_alias=True
-                )
+                value = self._model.model_validate_json(source)
+                return value.model_dump(mode="json", by_alias=True)
             except ValidationError as error:
                 faults = [describe(error)]
         else:
@@ -82,11 +98,11 @@ class ChoiceSchema(OutputSchema):
             properties["choice"]["type"] = "string"
         if max_tokens >= _TOKENS_FOR_A_REASON:
             properties["reason"] = {"type": "string", "maxLength": min(max_tokens, 1000)}
-        super().__init__(closed_object(properties))
+        super().__init__(_closed_object(properties))
         self._choices = choices
         # A reason is asked for, but a valid choice counts without one.
         only_choice = {"choice": properties["choice"]}
-        self._validator = _validator(closed_object(only_choice) | {"additionalProperties": True})
+        self._validator = _validator(_closed_object(only_choice) | {"additionalProperties": True})
 
     def parse(self, text: str, is_repair: bool) -> Any:
         """The choice. Any other reply is sent back for repair, and then abstains with None."""
@@ -102,12 +118,41 @@ class ChoiceSchema(OutputSchema):
             raise
 
 
+class PlanSchema(OutputSchema):
+    """At most `max_tasks` steps of the given types, whose dependencies form no cycle."""
+
+    def __init__(self, types: list[str], max_tasks: int) -> None:
+        text = {"type": "string", "minLength": 1}
+        step = {
+            "id": text,
+            "task_type": {"type": "string", "enum": types},
+            "description": text,
+            "depends_on": {"type": "array", "items": text, "maxItems": max_tasks - 1},
+        }
+        steps = {"type": "array", "items": _closed_object(step)}
+        super().__init__(_closed_object({"tasks": steps | {"minItems": 1, "maxItems": max_tasks}}))
+
+    def parse(self, text: str, is_repair: bool) -> Any:
+        data = super().parse(text, is_repair)
+        ids = Counter(step["id"] for step in data["tasks"])
+        if repeated := [name for name, count in ids.items() if count > 1]:
+            raise InvalidReply(f"the plan uses the id {repeated[0]!r:.80} twice")
+        if blank := [step["id"] for step in data["tasks"] if step["description"].isspace()]:
+            raise InvalidReply(f"the plan's task {blank[0]!r:.80} has no description")
+        graph = {step["id"]: step["depends_on"] for step in data["tasks"]}
+        if unknown := [other for needs in graph.values() for other in needs if other not in ids]:
+            raise InvalidReply(f"the plan depends on {unknown[0]!r:.80}, the id of no task in it")
+        if cycle := _cycle(graph):
+            raise InvalidReply(f"the plan has a cycle: {' -> '.join(cycle):.300}")
+        return data
+
+
 def plain_text(text: str) -> str:
     """A short answer in one spelling: lower case, without quotes, emphasis or a final stop."""
     return " ".join(text.casefold().split()).lstrip("\"'`* ").rstrip("\"'`*.! ")
 
 
-def closed_object(properties: dict[str, Any]) -> dict[str, Any]:
+def _closed_object(properties: dict[str, Any]) -> dict[str, Any]:
     """The schema of an object with exactly these properties, which every endpoint can enforce."""
     return {
         "type": "object",
@@ -121,7 +166,6 @@ def _validator(schema: dict[str, Any]) -> Any:
     try:
         import jsonschema
         from referencing import Registry
-        from referencing.jsonschema import DRAFT202012
     except ModuleNotFoundError as error:
         raise missing_extra(error) from error
     if not isinstance(schema.get("$schema", ""), str):
@@ -130,10 +174,7 @@ def _validator(schema: dict[str, Any]) -> Any:
     registry: Registry[Any] = Registry()  # empty, so that no `$ref` is fetched from the network
     try:
         kind.check_schema(schema)
-        resolver = registry.resolver_with_root(DRAFT202012.create_resource(schema))
-        checked: set[str] = set()
-        for reference in _references(schema):
-            _check_reference(reference, resolver, (), checked)
+        _check_references(schema, registry)
     except jsonschema.SchemaError as error:
         fault = f"{error.json_path}: {error.message:.200}"
         raise InvalidInput(f"the output schema is not valid: {fault}") from None
@@ -142,53 +183,51 @@ def _validator(schema: dict[str, Any]) -> Any:
     return kind(schema, registry=registry, format_checker=kind.FORMAT_CHECKER)
 
 
-def _check_reference(
-    reference: str, resolver: Any, way_here: tuple[str, ...], checked: set[str]
-) -> None:
-    """Raises InvalidInput unless it names a schema, and checking a value against that ends."""
+def _check_references(schema: dict[str, Any], registry: Any) -> None:
+    """Raises InvalidInput unless each names a schema, and checking a value against that ends."""
     from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012
 
-    if reference in checked:
-        return
-    if reference in way_here:
+    def references(objects: Iterable[dict[str, Any]]) -> set[str]:
+        return {o[key] for o in objects for key in _REFERRING if isinstance(o.get(key), str)}
+
+    resolver, following = registry.resolver_with_root(DRAFT202012.create_resource(schema)), {}
+    for reference in references(objects_in(schema)):
+        try:
+            target = resolver.lookup(reference).contents
+        except (Unresolvable, ValueError, TypeError):  # as for a pointer into a list or a number
+            target = None
+        if not isinstance(target, dict | bool):
+            fault = f"the output schema refers to {reference!r:.200}, which is not in it"
+            raise InvalidInput(f"{fault}; define that under $defs")
+        following[reference] = references(objects_in(target, _applied_in_place))
+    if cycle := _cycle(following):
         raise InvalidInput(
-            f"in the output schema, {reference!r:.200} is defined as itself, so no reply could be "
+            f"in the output schema, {cycle[0]!r:.200} is defined as itself, so no reply could be "
             "checked; a schema may refer to itself only for a part, as under properties or items"
         )
+
+
+def _applied_in_place(schema: dict[str, Any]) -> Iterable[object]:
+    """The subschemas that apply to the same value as `schema` does, and not to a part of it."""
+    by_property = map(schema.get, ("dependentSchemas", "dependencies"))
+    dependent = (list(each.values()) for each in by_property if isinstance(each, dict))
+    return [*map(schema.get, _APPLIED_IN_PLACE), *dependent]
+
+
+def objects_in(
+    node: object, children: Callable[[dict[str, Any]], Iterable[object]] = dict.values
+) -> Iterator[dict[str, Any]]:
+    if isinstance(node, dict):
+        yield node
+        node = list(children(node))
+    for child in node if isinstance(node, list) else ():
+        yield from objects_in(child, children)
+
+
+def _cycle(graph: dict[str, Any]) -> list[str]:
     try:
-        target = resolver.lookup(reference).contents
-    except (Unresolvable, ValueError, TypeError):  # a pointer into a list or a number raises these
-        target = None
-    if not isinstance(target, dict | bool):
-        raise InvalidInput(
-            f"the output schema refers to {reference!r:.200}, which is not in it; define that "
-            "under $defs"
-        )
-    for following in _references_in_place(target):
-        _check_reference(following, resolver, (*way_here, reference), checked)
-    checked.add(reference)
-
-
-def _references_in_place(node: object) -> Iterator[str]:
-    """Those that apply to the same value as `node` does, and not to a part of that value."""
-    if isinstance(node, dict):
-        yield from _own_references(node)
-        by_property = (node.get(keyword) for keyword in ("dependentSchemas", "dependencies"))
-        dependent = [list(each.values()) for each in by_property if isinstance(each, dict)]
-        node = [*map(node.get, _APPLIED_IN_PLACE), *dependent]
-    if isinstance(node, list):
-        for child in node:
-            yield from _references_in_place(child)
-
-
-def _own_references(node: dict[str, Any]) -> list[str]:
-    return [node[keyword] for keyword in _REFERRING if isinstance(node.get(keyword), str)]
-
-
-def _references(node: object) -> Iterator[str]:
-    if isinstance(node, dict):
-        yield from _own_references(node)
-        node = list(node.values())
-    if isinstance(node, list):
-        for child in node:
-            yield from _references(child)
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        return list(error.args[1])
+    return []

@@ -1,6 +1,8 @@
 """Agents: those backed by a model, and the standing of any agent with governance."""
 
+from contextlib import suppress
 from dataclasses import asdict
+from typing import Annotated
 
 import click
 
@@ -9,15 +11,14 @@ from swarm._frontend import task_views, truncation
 from swarm._frontend.status import pause_row
 from swarm._frontend.truncation import PAGE, REPLY_BYTES, Data
 from swarm.agents.budgets import list_spending
-from swarm.agents.errors import UnpricedModel
 from swarm.cli import controls, formatting, inputs
 from swarm.cli.call import Call, command, command_group, plural
-from swarm.cli.inputs import all_option, limit_option
 from swarm.errors import InvalidInput, InvalidState, NotFound
 from swarm.governance import Governance, Maturity, Standing
 
 agents = command_group("agents", "Create model-backed agents, and set what any agent may do.")
-_name = click.argument("name")
+Name = Annotated[str, click.argument("name")]
+OptionalName = Annotated[str | None, click.argument("name", required=False)]
 _LEVELS = [level.value for level in Maturity]
 
 
@@ -31,8 +32,7 @@ def create(call: Call, file: str, replace: bool) -> None:
 
 
 @command("swarm agents list", group=agents)
-@all_option
-def list_(call: Call, everything: bool) -> None:
+def list_(call: Call, everything: inputs.All) -> None:
     """List the agents that were created or registered."""
     profiles = {profile.name: profile for profile in service.list_agents(call.board)}
     standings = {each.agent_id: each for each in Governance(call.board).agents()}
@@ -47,24 +47,18 @@ def list_(call: Call, everything: bool) -> None:
             "model": profile and profile.model,
         }
 
-    rows, more = task_views.page(map(row, sorted(profiles | standings)), everything=everything)
-    cells = [
-        [
-            each["name"],
-            "paused" if each["paused"] else each["maturity"],
-            each["role"],
-            each["model"],
-        ]
-        for each in rows
-    ]
-    data = {"agents": rows} | formatting.hint_if_more(more)
-    formatting.reply_with_table(call, data, ("NAME", "LEVEL", "ROLE", "MODEL"), cells, "No agents.")
+    columns: formatting.Columns = {
+        "NAME": "name",
+        "LEVEL": lambda each: "paused" if each["paused"] else each["maturity"],
+        "ROLE": "role",
+        "MODEL": "model",
+    }
+    rows = map(row, sorted(profiles | standings))
+    formatting.reply_with_page(call, "agents", rows, columns, "No agents.", everything)
 
 
 @command("swarm agents show reviewer", group=agents)
-@_name
-@inputs.full_option
-def show(call: Call, name: str, full: bool) -> None:
+def show(call: Call, name: Name, full: inputs.Full) -> None:
     """Show an agent's definition, its standing, and what it has spent."""
     standing = Governance(call.board).get(name)
     whole: Data = {"name": name, "standing": standing and standing.model_dump(mode="json")}
@@ -85,12 +79,9 @@ def show(call: Call, name: str, full: bool) -> None:
     "git diff | swarm agents chat reviewer - --conversation login",
     group=agents,
 )
-@_name
-@click.argument("text", required=False)
-@inputs.file_option
 @click.option("--conversation", metavar="ID", help="Go on with this one, or begin it.")
 def chat(
-    call: Call, name: str, text: str | None, file: str | None, conversation: str | None
+    call: Call, name: Name, text: inputs.Text, file: inputs.File, conversation: str | None
 ) -> None:
     """Send an agent a message, and print the reply as it comes."""
     printed = False
@@ -120,9 +111,8 @@ def chat(
 
 
 @command("swarm agents cancel reviewer", group=agents)
-@_name
 @click.option("--execution", metavar="ID", help="Only this one.")
-def cancel(call: Call, name: str, execution: str | None) -> None:
+def cancel(call: Call, name: Name, execution: str | None) -> None:
     """Stop the replies that an agent is writing, in any process."""
     service.get_agent(call.board, name)
     ids = service.cancel_executions(call.board, agent_id=name, execution_id=execution)
@@ -136,18 +126,16 @@ def cancel(call: Call, name: str, execution: str | None) -> None:
     "swarm agents budget",
     group=agents,
 )
-@click.argument("name", required=False)
 @click.option("--cost", type=float, metavar="AMOUNT", help="In the currency of the models' prices.")
 @click.option("--tokens", type=int, metavar="N", help="Of prompts and replies together.")
 @click.option("--remove", is_flag=True, help="Remove the budget. The totals stay.")
-@all_option
 def budget(
     call: Call,
-    name: str | None,
+    name: OptionalName,
     cost: float | None,
     tokens: int | None,
     remove: bool,
-    everything: bool,
+    everything: inputs.All,
 ) -> None:
     """Cap what an agent or the whole board may spend, or show what is spent.
 
@@ -163,21 +151,27 @@ def budget(
     else:
         found = [service.get_spending(call.board, name)]
     if cost is not None:
-        _warn_of_unpriced_models(call, name)
-    rows, more = task_views.page((each.to_dict() for each in found), everything=everything)
-    cells = [
-        [each.agent_id or "(board)", each.calls, f"{each}{' (spent)' if each.exhausted else ''}"]
-        for each in found[: len(rows)]
-    ]
-    data = {"spending": rows} | formatting.hint_if_more(more)
-    formatting.reply_with_table(call, data, ("AGENT", "CALLS", "USED"), cells, "Nothing is spent.")
+        capped = {a.model for a in service.list_agents(call.board) if name in (None, a.name)}
+        for model in service.ModelService(call.board).list_all():
+            if model.name in capped and (reason := model.why_unpriced()):
+                call.warn(reason)
+    used = {each.agent_id: f"{each}{' (spent)' if each.exhausted else ''}" for each in found}
+    columns: formatting.Columns = {
+        "AGENT": lambda row: row["agent_id"] or "(board)",
+        "CALLS": "calls",
+        "USED": lambda row: used[row["agent_id"]],
+    }
+    rows = (each.to_dict() for each in found)
+    formatting.reply_with_page(call, "spending", rows, columns, "Nothing is spent.", everything)
 
 
 @command("swarm agents delete reviewer", group=agents)
-@_name
-def delete(call: Call, name: str) -> None:
+def delete(call: Call, name: Name) -> None:
     """Remove an agent, its standing and its budget. Its conversations and audit log stay."""
-    caps = _caps(call, name)
+    caps = {}
+    with suppress(NotFound, InvalidState):  # A damaged agent can be deleted too.
+        spending = service.get_spending(call.board, name)
+        caps = {"--cost": spending.max_cost, "--tokens": spending.max_tokens}
     if not (service.delete_agent(call.board, name) or Governance(call.board).unregister(name)):
         raise NotFound(f"there is no agent {name!r}; `swarm agents list` has the names")
     if lost := [f"{option} {cap}" for option, cap in caps.items() if cap is not None]:
@@ -186,36 +180,32 @@ def delete(call: Call, name: str) -> None:
 
 
 @command("swarm agents register ada --maturity supervised", group=agents)
-@_name
 @click.option(
     "--maturity", type=click.Choice(_LEVELS, False), help="By default student, or the level it has."
 )
-def register(call: Call, name: str, maturity: str | None) -> None:
+def register(call: Call, name: Name, maturity: str | None) -> None:
     """Put any agent under governance, at a level that its outcomes then move."""
     _reply(call, Governance(call.board).register(name, maturity))
 
 
 @command("swarm agents level ada autonomous", group=agents)
-@_name
+@click.argument("name")
 @click.argument("maturity", type=click.Choice([*_LEVELS, "earned"], False))
 def level(call: Call, name: str, maturity: str) -> None:
     """Fix an agent's level. With "earned", its outcomes decide again."""
-    _reply(
-        call, Governance(call.board).set_maturity(name, None if maturity == "earned" else maturity)
-    )
+    fixed = None if maturity == "earned" else maturity
+    _reply(call, Governance(call.board).set_maturity(name, fixed))
 
 
 @command('swarm agents pause ada --reason "Deleted the wrong branch"', group=agents)
-@_name
 @click.option("--reason", metavar="TEXT", help="For the agent and the audit log.")
-def pause(call: Call, name: str, reason: str | None) -> None:
+def pause(call: Call, name: Name, reason: str | None) -> None:
     """Keep an agent from claiming, and from every governed action."""
     _reply(call, Governance(call.board).pause(name, reason))
 
 
 @command("swarm agents resume ada", group=agents)
-@_name
-def resume(call: Call, name: str) -> None:
+def resume(call: Call, name: Name) -> None:
     """End an agent's pause."""
     _reply(call, Governance(call.board).resume(name))
     remaining = [each for each in call.board.pauses() if each.agent_id == name]
@@ -228,7 +218,7 @@ def resume(call: Call, name: str) -> None:
 
 
 @command("swarm agents action merge supervised", group=agents)
-@_name
+@click.argument("name")
 @click.argument("maturity", type=click.Choice(_LEVELS, False))
 def action(call: Call, name: str, maturity: str) -> None:
     """Define an action, or move one, with the least level that may take it."""
@@ -237,21 +227,16 @@ def action(call: Call, name: str, maturity: str) -> None:
 
 
 @command("swarm agents actions", group=agents)
-@all_option
-def actions(call: Call, everything: bool) -> None:
+def actions(call: Call, everything: inputs.All) -> None:
     """List the actions, each with the least level that may take it."""
     table = Governance(call.board).actions()
     found = ({"action": name, "maturity": level.value} for name, level in table.items())
-    rows, more = task_views.page(found, everything=everything)
-    cells = [[row["action"], row["maturity"]] for row in rows]
-    data = {"actions": rows} | formatting.hint_if_more(more)
-    formatting.reply_with_table(call, data, ("ACTION", "LEVEL"), cells, "No actions.")
+    columns: formatting.Columns = {"ACTION": "action", "LEVEL": "maturity"}
+    formatting.reply_with_page(call, "actions", found, columns, "No actions.", everything)
 
 
 @command("swarm agents audit", "swarm agents audit ada --limit 500", group=agents)
-@click.argument("name", required=False)
-@limit_option
-def audit(call: Call, name: str | None, limit: int | None) -> None:
+def audit(call: Call, name: OptionalName, limit: inputs.Limit) -> None:
     """Show the latest refusals, approvals and changes of level."""
     entries = Governance(call.board).audit_log(name, limit=(limit or PAGE) + 1)
     found = (truncation.fields(asdict(entry), 1000) for entry in reversed(entries))
@@ -259,34 +244,14 @@ def audit(call: Call, name: str | None, limit: int | None) -> None:
     data: Data = {"entries": rows[::-1]}
     if more:
         data["more"] = "there are earlier entries: add --limit N"
-    cells = [
-        [
-            formatting.moment(row["at"]),
-            row["event"],
-            row["agent_id"],
-            truncation.encode(row["details"]),
-        ]
-        for row in data["entries"]
-    ]
-    formatting.reply_with_table(
-        call, data, ("WHEN", "EVENT", "AGENT", "DETAILS"), cells, "Nothing."
-    )
-
-
-def _caps(call: Call, name: str | None) -> dict[str, float | None]:
-    """The budget, by the option that sets each cap. Empty if it is unreadable."""
-    try:
-        spending = service.get_spending(call.board, name)
-    except (NotFound, InvalidState):
-        return {}
-    return {"--cost": spending.max_cost, "--tokens": spending.max_tokens}
-
-
-def _warn_of_unpriced_models(call: Call, name: str | None) -> None:
-    used = {each.model for each in service.list_agents(call.board) if name in (None, each.name)}
-    for model in service.ModelService(call.board).list_all():
-        if model.name in used and not model.is_priced:
-            call.warn(str(UnpricedModel.of(model)))
+    columns: formatting.Columns = {
+        "WHEN": lambda row: formatting.moment(row["at"]),
+        "EVENT": "event",
+        "AGENT": "agent_id",
+        "DETAILS": lambda row: truncation.encode(row["details"]),
+    }
+    cells = formatting.cells(columns, data["entries"])
+    formatting.reply_with_table(call, data, list(columns), cells, "Nothing.")
 
 
 def _reply(call: Call, standing: Standing) -> None:

@@ -13,8 +13,8 @@ import click
 from swarm._frontend import task_views, truncation
 from swarm._frontend.task_views import split
 from swarm._queries import job_rows
+from swarm.cli import inputs
 from swarm.cli.call import Call, command, plural
-from swarm.cli.inputs import list_filters
 from swarm.errors import InvalidInput
 from swarm.plans import export_csv, export_jsonl, export_mermaid, import_plan, sync_plan
 from swarm.plans.sources import FORMATS
@@ -30,7 +30,6 @@ _FORMAT_OF_SUFFIX = {".csv": "csv", ".mmd": "mermaid", ".mermaid": "mermaid"}
 
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Report, and change nothing.")
 _name_option = click.option("--name", help="Which plan this is, where its path does not say.")
-_full_option = click.option("--full", is_flag=True, help="Show every warning, however many.")
 
 
 @command(
@@ -53,8 +52,9 @@ _full_option = click.option("--full", is_flag=True, help="Show every warning, ho
 @click.option("--ignore-assignees", is_flag=True, help="Let any agent claim the assigned tasks.")
 @_name_option
 @_dry_run_option
-@_full_option
-def import_(call: Call, path: str, labels: tuple[str, ...], full: bool, **options: Any) -> None:
+def import_(
+    call: Call, path: str, labels: tuple[str, ...], full: inputs.Full, **options: Any
+) -> None:
     """Add the tasks of a plan, a list or a data set in a file or folder, all or none.
 
     Importing again adds only what is new, with the order, type and retries chosen before.
@@ -80,8 +80,7 @@ def import_(call: Call, path: str, labels: tuple[str, ...], full: bool, **option
 @click.argument("plan", type=click.Path(readable=False))
 @_name_option
 @_dry_run_option
-@_full_option
-def sync(call: Call, plan: str, name: str | None, dry_run: bool, full: bool) -> None:
+def sync(call: Call, plan: str, name: str | None, dry_run: bool, full: inputs.Full) -> None:
     """Tick the boxes of completed tasks in a Markdown checklist.
 
     Nothing else in the file changes. `swarm import --update` goes the other way.
@@ -114,9 +113,8 @@ def _reply(call: Call, data: truncation.Data, outcome: str, full: bool) -> None:
 )
 @click.option("--format", type=click.Choice(list(_EXPORTERS), False), help="Default: by suffix.")
 @click.option("--output", "-o", type=click.Path(readable=False), help="Default: stdout.")
-@list_filters
 def export(
-    call: Call, format: str | None, output: str | None, status: tuple[str, ...], **filters: Any
+    call: Call, format: str | None, output: str | None, **filters: inputs.ListFilters
 ) -> None:
     """Write tasks as JSON Lines, CSV or a Mermaid graph.
 
@@ -126,7 +124,7 @@ def export(
     chosen = format or _FORMAT_OF_SUFFIX.get(Path(output or "").suffix.lower(), "jsonl")
     # The filters are checked before the output is overwritten.
     task_views.require_parent(call.board, filters["parent_id"])
-    tasks = task_views.listing(call.board, status=status, **filters)
+    tasks = task_views.listing(call.board, **filters)
     if chosen == "csv":
         tasks = (job_rows.whole_task(store_of(call.board), task) for task in tasks)
 

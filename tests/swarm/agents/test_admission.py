@@ -82,16 +82,23 @@ def test_concurrent_caps_the_open_calls(board, pair, endpoint):
     assert set(open_calls) == {1}
 
 
-@pytest.mark.parametrize("owner", [None, "ada"])
-def test_under_a_cap_on_cost_a_model_without_prices_is_not_called(board, hire, endpoint, owner):
-    hire(board)
+@pytest.mark.parametrize(
+    ("owner", "prices", "lack"),
+    [
+        (None, {}, "has no input_cost or output_cost"),
+        ("ada", {"input_cost": 3}, "has no output_cost"),
+        (None, {"output_cost": 3}, "has no input_cost,"),
+    ],
+)
+def test_a_cap_on_cost_needs_both_prices(board, hire, endpoint, owner, prices, lack):
+    hire(board, model=prices)
     handler = agent_handlers(board, "ada")["question"]
     set_budget(board, owner, cost=5, tokens=10**6)
-    with pytest.raises(StopWorker, match="set its input_cost"):
+    with pytest.raises(StopWorker, match=lack):
         asyncio.run(handler(Task(task_type="question")))
-    with pytest.raises(BudgetExhausted, match="has no prices"):
+    with pytest.raises(BudgetExhausted, match=lack):
         agent_handlers(board, "ada")
-    with pytest.raises(BudgetExhausted, match="has no prices"):
+    with pytest.raises(BudgetExhausted, match=lack):
         chat(board, "ada", "Hi")
     assert endpoint.requests == []
     hire(board, "local", model={"free": True})

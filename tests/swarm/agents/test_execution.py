@@ -42,7 +42,7 @@ from swarm.agents import (
 from swarm.agents import execute_agent_chat_sync as chat
 from swarm.agents.client import ChatMessage
 from swarm.agents.errors import ModelUnavailable
-from swarm.agents.history import get_episode
+from swarm.agents.records import get_episode
 from tests.support import until
 from tests.swarm.agents.endpoint import CUT, HANG, STOP, Refusal, reply, says
 

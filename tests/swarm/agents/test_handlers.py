@@ -14,8 +14,8 @@ from swarm import (
     Task,
 )
 from swarm.agents import BrokenStream, ModelError, agent_handlers
-from swarm.agents.history import get_episode
 from swarm.agents.prompt import estimate_tokens
+from swarm.agents.records import get_episode
 from tests.swarm.agents.endpoint import CUT, Refusal, reply
 
 

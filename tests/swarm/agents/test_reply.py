@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from swarm._queries.attention import by_cause
 from swarm.agents import Chunk, IncompleteReply
 from swarm.agents import execute_agent_chat_sync as chat
-from swarm.agents.reply import Reply, split_reasoning
+from swarm.agents.client import Reply, split_reasoning
 from tests.swarm.agents.endpoint import STOP, USAGE, delta, finish, reply, says
 
 TOOL_CALL = delta(tool_calls=[{"index": 0, "function": {"name": "ls", "arguments": "{}"}}])

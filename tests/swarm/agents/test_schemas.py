@@ -1,8 +1,10 @@
-import pytest
-from pydantic import BaseModel, field_validator
+from pathlib import Path
 
-from swarm import InvalidInput
-from swarm.agents import InvalidAgent, InvalidReply, Role, typed_payload
+import pytest
+from pydantic import BaseModel, HttpUrl, field_validator
+
+from swarm import InvalidInput, SwarmAgent, Task
+from swarm.agents import InvalidAgent, InvalidReply, Role, agent_handlers, typed_payload
 from swarm.agents import execute_agent_chat_sync as chat
 from tests.swarm.agents.endpoint import Refusal, json_reply, reply
 
@@ -13,6 +15,8 @@ class City(BaseModel):
     name: str
     people: int
 
+
+class CheckedCity(City):
     @field_validator("name")
     @classmethod
     def capitalised(cls, name):
@@ -73,9 +77,35 @@ def test_in_python_a_models_own_validators_apply(board, hire, endpoint):
     hire(board)
     wrong = json_reply(PARIS | {"name": "paris"})
     endpoint.script = [wrong, json_reply(PARIS), wrong, wrong]
-    assert chat(board, "ada", "A city?", output_schema=City).data == PARIS
+    assert chat(board, "ada", "A city?", output_schema=CheckedCity).data == PARIS
     with pytest.raises(InvalidReply, match="begin with a capital"):
-        chat(board, "ada", "A city?", output_schema=City)
+        chat(board, "ada", "A city?", output_schema=CheckedCity)
+
+
+def test_validators_are_never_dropped_in_silence(board, hire):
+    class Country(BaseModel):
+        cities: list[CheckedCity]
+
+    class Page(BaseModel):  # These types have validators too, but pydantic's own.
+        address: HttpUrl
+        path: Path
+
+    for model in (CheckedCity, Country):
+        with pytest.raises(InvalidInput, match=r"validators of .* cannot be stored"):
+            typed_payload(model)
+        with pytest.raises(InvalidAgent, match=r"validators of .* cannot be stored"):
+            hire(board, role={"output_schema": model})
+    assert typed_payload(Page) == {"output_schema": Page.model_json_schema()}
+
+
+def test_a_workers_validators_apply_to_a_task_with_the_same_schema(board, hire, endpoint):
+    hire(board)
+    endpoint.script = [json_reply(PARIS | {"name": "paris"}), json_reply(PARIS)]
+    payload = typed_payload(CheckedCity.model_json_schema())
+    task_id = board.post(Task(task_type="question", payload=payload))
+    handlers = agent_handlers(board, "ada", output_schema=CheckedCity)
+    SwarmAgent("ada", board, handlers=handlers).work_cycle()
+    assert board.get(task_id).result["data"] == PARIS
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,7 @@ def test_a_cap_on_cost_warns_of_models_without_prices(board, endpoint):
         model["input_cost"], model["output_cost"] = costs
         create_agent(board, {"name": name, "role": "assistant", "model": model})
     warning = swarm("agents", "budget", "--cost", "5").err
-    assert "'free' has no prices" in warning and "'half'" in warning and "paid" not in warning
+    assert "'free' has no input" in warning and "'half'" in warning and "paid" not in warning
     assert swarm("agents", "budget", "paid", "--cost", "5").err == ""
 
 
