@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections import Counter
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -36,41 +37,27 @@ def read_text(path: Path | None, *, limit: int = MAX_BYTES, remedy: str = "split
 
 def read_bytes(path: Path | None, *, limit: int, remedy: str = "split it") -> bytes:
     """`read_text` without the decoding."""
-
-    def unreadable(reason: str) -> UnreadableFile:
-        return UnreadableFile(f"{path or 'stdin'}: {reason}")
-
+    name, data = path or "stdin", bytearray()
+    stdin = sys.stdin.buffer if sys.stdin and not path else None
     try:
-        data = _read_up_to(path, limit)
+        is_too_large = path is not None and os.path.getsize(path) > limit
+        with path.open("rb") if path else nullcontext(stdin) as file:
+            while file and not is_too_large and (chunk := file.read(2**20)):
+                data += chunk
+                is_too_large = len(data) > limit
     except OSError as error:
-        raise unreadable(f"cannot be read: {error.strerror}") from None
-    if data is None:
-        raise unreadable(f"it is over the limit of {limit // 2**20:,} MiB; {remedy}")
+        raise UnreadableFile(f"{name}: cannot be read: {error.strerror}") from None
+    if is_too_large:
+        raise UnreadableFile(f"{name}: it is over the limit of {limit // 2**20:,} MiB; {remedy}")
     if data.startswith(_ZIP_OR_OFFICE):
-        raise unreadable("this is a workbook or an archive; save it as text, or as CSV UTF-8")
-    return data
+        reason = "this is a workbook or an archive; save it as text, or as CSV UTF-8"
+        raise UnreadableFile(f"{name}: {reason}")
+    return bytes(data)
 
 
 def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """An `object_pairs_hook` for `json` that raises ValueError if a key is repeated."""
-    values = dict(pairs)
-    if len(values) < len(pairs):
-        seen = set()
-        for key, _ in pairs:
-            if key in seen:
-                raise ValueError(f"the key {key!r} is given twice")
-            seen.add(key)
+    if len(values := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key!r} is given twice")
     return values
-
-
-def _read_up_to(path: Path | None, limit: int) -> bytes | None:
-    """Read a file or stdin, or return None if it has more than `limit` bytes."""
-    if path is None and sys.stdin is None:
-        return b""
-    if path is not None and os.path.getsize(path) > limit:
-        return None
-    with path.open("rb") if path is not None else nullcontext(sys.stdin.buffer) as file:
-        data = bytearray()
-        while len(data) <= limit and (chunk := file.read(2**20)):
-            data += chunk
-    return bytes(data) if len(data) <= limit else None

@@ -98,13 +98,6 @@ def api_key(model: Model) -> str | None:
     return key
 
 
-def timed_out(model: Model) -> errors.ModelTimeout:
-    return errors.ModelTimeout(
-        f"{model.endpoint} was silent for {model.timeout:g} s; try again, or raise the timeout of "
-        f"the model {model.name!r}"
-    )
-
-
 def split_reasoning(text: str) -> tuple[str, str]:
     """The reasoning and the answer, where a server leaves both in the text.
 
@@ -206,7 +199,7 @@ class Reply:
         except TimeoutError:
             if not silence.expired():
                 raise
-            raise timed_out(request.model) from None
+            raise errors.ModelTimeout.of(request.model) from None
         finally:
             if close := getattr(chunks, "aclose", None):
                 await close()

@@ -95,7 +95,7 @@ def create_agent(
         if isinstance(outcome := store.write(commit), Agent):
             return outcome
     subject = "the agent" if "name" in invalid else repr(wanted.name)
-    raise InvalidAgent(f"{subject} was not created:", outcome)
+    raise InvalidAgent.of(f"{subject} was not created", outcome)
 
 
 def delete_agent(board: TaskBoard, name: str) -> bool:

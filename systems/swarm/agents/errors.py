@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from swarm.errors import InvalidInput, SwarmError
 
 if TYPE_CHECKING:
+    from swarm.agents.definitions import Model
     from swarm.agents.records import Execution
 
 
@@ -40,8 +41,13 @@ class InvalidAgent(CreationError, InvalidInput):
     code = "invalid_agent"
 
     def __init__(self, message: str, problems: Sequence[Problem] = ()) -> None:
-        super().__init__("\n- ".join([message, *map(str, problems)]), "validation")
+        super().__init__(message, "validation")
         self.problems = list(problems)
+
+    @classmethod
+    def of(cls, heading: str, problems: Sequence[Problem]) -> "InvalidAgent":
+        """An error whose message lists the problems under `heading`."""
+        return cls("\n- ".join([f"{heading}:", *map(str, problems)]), problems)
 
 
 class ExecutionError(SwarmError):
@@ -108,6 +114,12 @@ class ParameterRefused(ModelError):
 
 class ModelTimeout(ModelError, TimeoutError):
     """The model was silent for longer than its `timeout`."""
+
+    @classmethod
+    def of(cls, model: "Model") -> "ModelTimeout":
+        """The error for a model that has timed out."""
+        remedy = f"try again, or raise the timeout of the model {model.name!r}"
+        return cls(f"{model.endpoint} was silent for {model.timeout:g} s; {remedy}")
 
 
 class BrokenStream(ModelError):

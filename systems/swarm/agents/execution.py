@@ -3,11 +3,10 @@
 import asyncio
 import inspect
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 from swarm._execution.event_loop import EventLoop
 from swarm._execution.registry import agent_task_registry, register_agent_task
@@ -29,7 +28,6 @@ from swarm.task import Task, new_id
 from swarm.task_board import TaskBoard, store_of
 
 T = TypeVar("T")
-P = ParamSpec("P")
 
 _NOT_THE_AGENTS_FAULT = (
     errors.AccessRefused,
@@ -94,23 +92,33 @@ async def execute_agent_chat(
         ExecutionCancelled: Through the registry or `cancel_executions`. Cancelling the caller
             raises CancelledError as usual, after the record is closed.
     """
-    conversation_id = new_id() if conversation_id is None else conversation_id
-    schema = None if output_schema is None else OutputSchema(output_schema)
-    question = Question(agent_id, message, conversation_id, user_id, schema=schema)
+    question = _chat(agent_id, message, conversation_id, user_id, output_schema)
     return (await ask(board, question, client, on_text))[-1]
 
 
-def _blocking(function: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
-    @wraps(function, assigned=("__module__",))
-    def execute_agent_chat_sync(*args: P.args, **kwargs: P.kwargs) -> T:
-        with EventLoop() as loop:
-            return loop.run(function(*args, **kwargs))
+def execute_agent_chat_sync(
+    board: TaskBoard,
+    agent_id: str,
+    message: str,
+    *,
+    conversation_id: str | None = None,
+    user_id: str | None = None,
+    client: ChatClient | None = None,
+    on_text: Callable[[str], object] | None = None,
+    output_schema: Schema | None = None,
+) -> Execution:
+    """`execute_agent_chat`, blocking. It also works where a loop is running, as in a notebook."""
+    question = _chat(agent_id, message, conversation_id, user_id, output_schema)
+    with EventLoop() as loop:
+        return loop.run(ask(board, question, client, on_text))[-1]
 
-    return execute_agent_chat_sync
 
-
-execute_agent_chat_sync = _blocking(execute_agent_chat)
-"""`execute_agent_chat`, blocking. It also works where a loop is running, as in a notebook."""
+def _chat(
+    agent_id: str, message: str, conversation: str | None, user: str | None, schema: Schema | None
+) -> Question:
+    wanted = None if schema is None else OutputSchema(schema)
+    conversation = new_id() if conversation is None else conversation
+    return Question(agent_id, message, conversation, user, schema=wanted)
 
 
 def require_chat(board: TaskBoard, agent_id: str, **facts: object) -> Agent:
@@ -166,6 +174,10 @@ async def ask(
 class ModelCall:
     """Makes one execution. It is used once."""
 
+    # Set by `_prepare`.
+    _agent: Agent
+    _request: ChatRequest
+
     def __init__(
         self,
         board: TaskBoard,
@@ -215,53 +227,54 @@ class ModelCall:
         return self._record
 
     async def _perform(self) -> None:
-        agent, client, request = await _on_thread(self._prepare)
+        client = await _on_thread(self._prepare)
         try:
-            while delay := await _on_thread(lambda: self._open(agent, request)):
+            while delay := await _on_thread(self._open):
                 await asyncio.sleep(delay)
-            await self._stream(client, request)
-            data = self._check(agent)
+            await self._stream(client)
+            # A plain chat accepts a reply that was cut short, since a person can see that.
+            question, schema = self._question, self._schema
+            is_plain_chat = question.task is None and schema is None
+            self._reply.check_whole(is_plain_chat or self._agent.profile.accept_cut_replies)
+            data = schema.parse(self._reply.text, question.is_repair) if schema else None
         except BaseException as error:
             failure = _cancelled() if isinstance(error, asyncio.CancelledError) else error
             with suppress(SwarmError):  # the first error says more; `close_abandoned` tidies up
-                await _on_thread(lambda: self._close(agent, request, None, failure))
+                await _on_thread(lambda: self._close(None, failure))
             raise
-        await _on_thread(lambda: self._close(agent, request, data, None))
+        await _on_thread(lambda: self._close(data, None))
 
-    def _prepare(self) -> tuple[Agent, ChatClient, ChatRequest]:
+    def _prepare(self) -> ChatClient:
         record = self._record
         ids = {"task_id": record.task_id, "user_id": record.user_id}
-        agent = require_chat(self._board, record.agent_id, **ids)
+        self._agent = agent = require_chat(self._board, record.agent_id, **ids)
         if not agent.model.available:
             raise errors.ModelUnavailable(f"the model {agent.model.name!r} is marked unavailable")
         if self._schema is None and agent.role.output_schema is not None:
             self._schema = OutputSchema(agent.role.output_schema)
-        client = self._client or default_client()
-        return agent, client, self._store.read(lambda view: self._request(view, agent))
+        message = record.message + (f"\n\n{self._schema.instruction}" if self._schema else "")
+        self._request = ChatRequest(
+            agent.model,
+            self._store.read(lambda view: chat_prompt(agent, message, self._exchanges(view))),
+            agent.profile.temperature if agent.model.supports_temperature else None,
+            agent.profile.max_tokens,
+            self._schema.json_schema if self._schema and agent.model.supports_schema else None,
+        )
+        return self._client or default_client()
 
-    def _episode(self, view: View) -> Episode | None:
+    def _exchanges(self, view: View) -> Iterator[tuple[str, str]]:
+        """The conversation's completed ones, newest first. It must be with this agent."""
         episode = read(view, Episode, EPISODES, self._record.conversation_id)
         if episode and episode.agent_id != self._record.agent_id:
             taken = f"the conversation {episode.conversation_id!r} is with {episode.agent_id!r}"
             raise InvalidInput(f"{taken}; choose another id")
-        return episode
-
-    def _request(self, view: View, agent: Agent) -> ChatRequest:
-        episode, schema, model = self._episode(view), self._schema, agent.model
         earlier = executions_of(view, episode, backwards=True) if episode else ()
-        exchanges = ((each.message, each.text) for each in earlier if each.status == "completed")
-        message = self._record.message + (f"\n\n{schema.instruction}" if schema else "")
-        return ChatRequest(
-            model,
-            chat_prompt(agent, message, exchanges),
-            agent.profile.temperature if model.supports_temperature else None,
-            agent.profile.max_tokens,
-            schema.json_schema if schema and model.supports_schema else None,
-        )
+        return ((each.message, each.text) for each in earlier if each.status == "completed")
 
-    def _open(self, agent: Agent, request: ChatRequest) -> float:
+    def _open(self) -> float:
         """Open the record and return 0, or return the seconds to wait before trying again."""
         records.close_abandoned(self._store)
+        agent = self._agent
         start = {"model": agent.model.model_name, "started_at": self._store.system.time()}
         record, question = self._record.model_copy(update=start), self._question
         title = storable(mask(question.task.description), MAX_TEXT) if question.task else ""
@@ -272,10 +285,10 @@ class ModelCall:
         presence = self._board.presence(agent.name)
 
         def begin(txn: Transaction) -> float:
-            self._episode(txn)
+            self._exchanges(txn)  # Another agent may have begun the conversation meanwhile.
             open_calls = list(txn.records(records.RUNNING).values())
             if not (delay := budgets.take_turn(txn, agent, open_calls, longest_wait, held)):
-                records.begin(txn, record, request, presence.run_id, title)
+                records.begin(txn, record, self._request, presence.run_id, title)
             return delay
 
         try:
@@ -288,8 +301,8 @@ class ModelCall:
                 presence.close()
         return delay
 
-    async def _stream(self, client: ChatClient, request: ChatRequest) -> None:
-        model = request.model
+    async def _stream(self, client: ChatClient) -> None:
+        model = self._agent.model
 
         def take_rate() -> float:
             return self._store.write(lambda txn: budgets.take_rate(txn, model, model.timeout))
@@ -298,7 +311,7 @@ class ModelCall:
             while model.limit and (delay := await _on_thread(take_rate)):
                 await asyncio.sleep(delay)
 
-        collecting = asyncio.create_task(self._reply.collect(client, request, before_resend))
+        collecting = asyncio.create_task(self._reply.collect(client, self._request, before_resend))
         try:
             while not (await asyncio.wait([collecting], timeout=_UPDATE_SECONDS))[0]:
                 await self._show()
@@ -309,16 +322,6 @@ class ModelCall:
             await asyncio.gather(collecting, return_exceptions=True)
         await self._show()
         collecting.result()
-
-    def _check(self, agent: Agent) -> Any:
-        """Check that the reply is whole, and return its data if it has a schema.
-
-        A plain chat accepts a reply that was cut short, since a person can see that.
-        """
-        question, schema = self._question, self._schema
-        is_plain_chat = question.task is None and schema is None
-        self._reply.check_whole(accept_cut=is_plain_chat or agent.profile.accept_cut_replies)
-        return schema.parse(self._reply.text, question.is_repair) if schema else None
 
     async def _show(self) -> None:
         if self._on_text and (delta := self._reply.streamed[self._shown :]):
@@ -335,12 +338,10 @@ class ModelCall:
                 self._published += len(delta)
         return self._store.read(lambda view: records.should_stop(view, self._record.execution_id))
 
-    def _close(
-        self, agent: Agent, request: ChatRequest, data: Any, error: BaseException | None
-    ) -> None:
+    def _close(self, data: Any, error: BaseException | None) -> None:
         if self._presence is None:
             return
-        reply, model = self._reply, agent.model
+        reply, name, model = self._reply, self._agent.name, self._agent.model
         facts: dict[str, object] = {
             "status": "completed",
             "text": reply.text,
@@ -358,16 +359,16 @@ class ModelCall:
             facts["error_code"] = error.code if isinstance(error, SwarmError) else SwarmError.code
         closed = self._record.model_copy(update=facts)
         written = closed.reasoning + closed.text
-        usage = reply.usage or Usage(records.prompt_tokens(request), estimate_tokens(written))
+        usage = reply.usage or Usage(records.prompt_tokens(self._request), estimate_tokens(written))
 
         def close(txn: Transaction) -> None:
             records.update(txn, closed, reply.streamed[self._published :], self._published)
             if records.end(txn, closed) and (reply.has_begun or isinstance(error, _MAY_BE_BILLED)):
-                budgets.charge(txn, agent.name, usage, usage.cost(model), reply.usage is None)
+                budgets.charge(txn, name, usage, usage.cost(model), reply.usage is None)
             if model.limit and isinstance(error, errors.RateLimited):
                 limiting.rest(txn, model.limit, budgets.rest_seconds(error.retry_after))
             if self._affects_confidence(error):
-                governing.record_outcome(txn, agent.name, error is None)
+                governing.record_outcome(txn, name, error is None)
 
         with self._presence:
             self._store.write(close)

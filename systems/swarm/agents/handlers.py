@@ -127,8 +127,8 @@ class _AgentWorker:
             # the pause does not stop a worker that runs under another name
             self._rest(_LONGEST_HOLD, error)
             raise RetryLater(0) from error
-        except (PermissionDenied, NotFound, errors.ModelUnavailable) as error:  # not the task's
-            self._rest(None, error)
+        except (PermissionDenied, NotFound, errors.ModelUnavailable) as error:
+            self._rest(None, error)  # no fault of the task's
             raise RetryLater(0) from error
         except (errors.PromptTooLong, InvalidInput, errors.ExecutionCancelled) as error:
             raise FinalError(str(error)) from error

@@ -20,7 +20,7 @@ from openai.types.chat import ChatCompletionChunk
 
 from swarm._util.secrets import mask
 from swarm.agents import errors
-from swarm.agents.client import ChatRequest, Chunk, Usage, api_key, timed_out
+from swarm.agents.client import ChatRequest, Chunk, Usage, api_key
 from swarm.agents.definitions import Model
 from swarm.agents.schemas import objects_in
 
@@ -239,7 +239,7 @@ def _translate(error: openai.APIError, model: Model, key: str, began: bool) -> e
     if status in (402, 429) or codes & _RATE_LIMIT_CODES:
         return errors.RateLimited(f"{where} is limiting the rate; try again later {said}", wait)
     if isinstance(error.__cause__, httpx2.ReadTimeout):
-        return timed_out(model)
+        return errors.ModelTimeout.of(model)
     if status == 408 or (status >= 500 if status else codes & _OUTAGE_CODES):
         return errors.EndpointDown(f"{where} cannot answer now; try again later {said}", wait)
     if began:

@@ -75,7 +75,7 @@ class PartService(Generic[P]):
                 for problem in _unsuitable(user.profile, user.personality, user.role, user.model)
             ]
             if problems:
-                raise InvalidAgent(f"the {kind.kind} {name!r} was not changed:", problems)
+                raise InvalidAgent.of(f"the {kind.kind} {name!r} was not changed", problems)
 
         store_of(self.board).write(update)
         return part

@@ -22,7 +22,7 @@ from swarm._queries.finding import notice_unindexed
 from swarm._storage import ORIGIN_FIELD, Store, Transaction, View
 from swarm.errors import DuplicateTask, InvalidInput
 from swarm.plans.model import GENERATED, Imported, Location, Origin, Plan, Step, digest
-from swarm.task import DEFAULT_TYPE, WAITING, Task
+from swarm.task import DEFAULT_TYPE, ENDED, WAITING, Task
 
 IMPORTS = "imports"
 STEPS_PER_PAGE = 1000
@@ -108,7 +108,7 @@ class Matcher:
         """Name the plan, find its steps' tasks, and reserve ids for the rest."""
         home = in_main_worktree(plan.home)
         for step in plan.steps:
-            step.task_id, step.imported_as, step.task = "", None, None
+            step.task_id, step.imported_as, step.task, step.displaces = "", None, None, ""
         # An export exists to restore tasks, pruned ones too, so its steps go by their ids alone.
         origins = {step: _origin(step, plan.home, home) for step in plan.steps if not step.exported}
         name = self._given_name or self._earlier_name(plan, [*origins.values()], home, update)
@@ -270,6 +270,11 @@ def _pair(plan: Plan, steps: list[Step]) -> None:
     pair_by(by_unique_title)
     pair_by(by_key)
     pair_by(by_repeated_title)
+    # An open step under the id of an ended task may be that task reworded, or other work.
+    for step in () if plan.stable_ids else steps:
+        is_retitled = step.imported_as and step.imported_as.title_digest != step.origin.title_digest
+        if is_retitled and not step.is_finished and (not step.task or step.task.status in ENDED):
+            step.displaces, step.task_id, step.imported_as, step.task = step.task_id, "", None, None
 
 
 def _origin(step: Step, home: Path, shared_home: Path) -> Origin:

@@ -22,7 +22,6 @@ from swarm.task import DEFAULT_TYPE, WAITING, Task, TaskStatus
 from swarm.task_board import TaskBoard, store_of
 
 _ATTEMPTS = 5
-_AFTER_PRUNED = "pruned, and not marked as done, so what follows is held for `swarm resume`: {}"
 _ASSIGNED = (
     "only agents of these names can claim the tasks assigned to them: {}; "
     "to let any worker have them, import with --update --ignore-assignees"
@@ -240,13 +239,17 @@ class _TaskBuilder:
         return links
 
     def _hold(self, step: Step) -> dict[str, Any]:
-        """The step's status. A new one is held if it follows work whose outcome is unknown."""
-        gone = [s.task_id for s in step.waits_for if s.is_pruned and not s.is_done]
-        if not (gone and step.is_new and step.status == TaskStatus.PENDING):
+        """The step's status. A new one is held if running it, or leaving it out, may be wrong."""
+        gone = [other.task_id for other in step.waits_for if other.is_pruned and not other.is_done]
+        if not (step.is_new and step.status == TaskStatus.PENDING and (gone or step.displaces)):
             return {"status": step.status}
-        for task_id in gone:
-            self._plan.warn_of(task_id, step.location, _AFTER_PRUNED)
-        reason = f"it follows {some_of(gone)}, which may have failed before it was pruned"
+        if step.displaces:
+            reason = f"it may be {step.displaces} reworded, which has ended"
+            message = "ended tasks had these steps' ids under other titles, so they are held: {}"
+        else:
+            reason = f"it follows {some_of(gone)}, which may have failed before it was pruned"
+            message = "held, as they follow tasks that are pruned, and not marked as done: {}"
+        self._plan.warn_of(step.task_id, step.location, f"{message}; `swarm resume ID` runs one")
         return {"status": TaskStatus.HELD, "hold_reason": reason}
 
     def _origin(self, step: Step) -> dict[str, Any]:

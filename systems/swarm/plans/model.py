@@ -100,6 +100,7 @@ class Step:
     origin: Origin = field(init=False)
     imported_as: Origin | None = None
     task: Task | None = None
+    displaces: str = ""  # an ended task that had its id, and another title
 
     # Set by `graph`.
     waits_for: "list[Step]" = field(init=False)

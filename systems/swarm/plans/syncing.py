@@ -64,24 +64,19 @@ def sync_plan(
 
 
 def _steps_to_tick(plan: Plan) -> Iterator[Step]:
-    def skip(name: str, reason: str) -> None:
-        plan.warn_of(name, step.location, f"not ticked: {reason}: {{}}")
-
-    for step in plan.steps:
-        if step.is_new and not step.is_finished:
-            skip(step.name, "new or reworded, so not on the board")
-        elif step.imported_as is None or step.is_done:
-            continue
+    for step in (step for step in plan.steps if not step.is_finished):
+        if step.is_new:
+            reason = "new or reworded, so not on the board"
         elif step.task is None:
-            skip(step.task_id, "pruned, so how they ended is unknown")
+            reason = "pruned, so how they ended is unknown"
         elif step.task.status != TaskStatus.COMPLETED:
             continue
-        elif step.imported_as.title_digest != step.origin.title_digest:
-            skip(step.task_id, "completed under another title")
-        elif not step.box_lines:
-            skip(step.task_id, "completed, but the heading has no box")
-        else:
+        elif step.box_lines:
             yield step
+            continue
+        else:
+            reason = "completed, but the heading has no box"
+        plan.warn_of(step.name, step.location, f"not ticked: {reason}: {{}}")
 
 
 def _with_ticks(data: bytes, steps: list[Step]) -> bytes:

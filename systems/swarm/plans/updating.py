@@ -13,10 +13,6 @@ from swarm.task import AUTHOR_FIELDS, ENDED, WAITING, Task, TaskStatus
 
 _UNCHANGED = "but left unchanged on the board: {}"
 _DROPPED = f"no longer in the plan, {_UNCHANGED}; `swarm cancel ID` drops a task"
-_RETITLED = (
-    "retitled in the plan, but already ended, so not added again: {}; "
-    "if it is new work, give it a new id"
-)
 _REOPEN = "`swarm sync PLAN` ticks a checklist's boxes, and `swarm reopen ID` has a task done again"
 
 
@@ -152,11 +148,13 @@ def apply(txn: Transaction, edits: list[Edit]) -> None:
 def warn_of_differences(plan: Plan, update: bool) -> None:
     """Warn of each difference between the plan and the board that this import leaves."""
     for step in plan.steps:
-        status = step.task.status if step.task else None
-        if step.is_new or (update and status in WAITING and step.status != TaskStatus.FAILED):
+        if step.task is None:
+            continue
+        status = step.task.status
+        if update and status in WAITING and step.status != TaskStatus.FAILED:
             continue
         late = [other.task_id for other in step.waits_for if other.is_new and not other.is_finished]
-        if late and status and status not in ENDED:
+        if late and status not in ENDED:
             remedy = "it has started" if update else "import with --update if it should"
             message = f"{step.task_id} was already on the board, and does not wait for the new"
             plan.warn(step.location, f"{message} {some_of(late)}; {remedy}")
@@ -170,14 +168,10 @@ def warn_of_differences(plan: Plan, update: bool) -> None:
             plan.warn_of(task_id, Location(files[origin.file], 1), _DROPPED)
 
 
-def _difference(step: Step, status: TaskStatus | None, update: bool) -> str | None:
-    """How a step differs from its task, which has this status, or none if it was pruned."""
-    before, has_ended = step.imported_as, status is None or status in ENDED
-    if before is None:
-        return None
-    if has_ended and before.title_digest != step.origin.title_digest and not step.is_finished:
-        return _RETITLED
-    if status is None or (has_ended and not update) or (has_ended and status == step.status):
+def _difference(step: Step, status: TaskStatus, update: bool) -> str | None:
+    """How a step differs from its task, which has this status."""
+    before, has_ended = step.imported_as, status in ENDED
+    if before is None or (has_ended and (status == step.status or not update)):
         return None
     if step.status in ENDED or before.digest != step.origin.digest:
         change = f"{'finished' if step.status in ENDED else 'edited'} in the plan"

@@ -254,7 +254,7 @@ def test_a_step_inserted_among_pruned_ones_gets_an_id_of_its_own(board, write, r
     rounds()
     board.prune(0)
     path = write("shed/tasks.md", "- [ ] 1.1 Dig\n- [ ] 1.2 Level\n- [ ] 1.4 Pour\n- [ ] 1.3 Erect")
-    assert "retitled in the plan" in import_plan(board, path).warnings[-1]
+    assert "so they are held: shed-1.3_2" in import_plan(board, path).warnings[-1]
     assert board.resume("shed-1.2_2")
     assert rounds() == ["shed-1.2_2"]
 
@@ -336,8 +336,24 @@ def test_a_name_that_cannot_serve_is_refused(board, write, tmp_path, path, name)
         import_plan(board, tmp_path / "specs" / path, name=name)
 
 
-def test_other_work_under_the_number_of_a_completed_step_is_reported(board, write, rounds):
+@pytest.mark.parametrize("is_pruned", [False, True])
+def test_other_work_under_the_number_of_an_ended_step_is_held(board, write, rounds, is_pruned):
     import_plan(board, write("shed/tasks.md", PLAN))
     rounds()
-    [warning] = import_plan(board, write("shed/tasks.md", OTHER_PLAN)).warnings
-    assert warning.endswith("shed-1.2, shed-1.3; if it is new work, give it a new id")
+    if is_pruned:
+        board.prune(0)
+    path = write("shed/tasks.md", OTHER_PLAN.replace("[ ] 1.1", "[x] 1.1"))
+    [warning] = import_plan(board, path).warnings
+    assert "under other titles, so they are held: shed-1.2_2, shed-1.3_2" in warning
+    assert board.get("shed-1.2_2").hold_reason == "it may be shed-1.2 reworded, which has ended"
+    assert (import_plan(board, path, update=True).added, rounds()) == (0, [])
+    assert board.resume("shed-1.2_2") and board.resume("shed-1.3_2")
+    assert rounds() == ["shed-1.2_2", "shed-1.3_2"]
+    assert sync_plan(board, path).ticked == ["shed-1.2_2", "shed-1.3_2"]
+
+
+def test_a_ticked_step_may_be_reworded(board, write, rounds):
+    import_plan(board, write("shed/tasks.md", PLAN))
+    rounds()
+    path = write("shed/tasks.md", PLAN.replace("[ ] 1.2 Pour", "[x] 1.2 Pour (took a day)"))
+    assert import_plan(board, path).added == 0

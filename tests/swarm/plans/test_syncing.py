@@ -56,9 +56,8 @@ def test_ticks_follow_the_steps_and_not_their_places(board, write):
     write(path, "- [ ] T1 Survey\n- [] T4 Dig\n☐ Pour\n- [ ] T2 Demolish\n- [ ] T3 Paint\n")
     link = path.parents[1] / "link.md"
     link.symlink_to(path)
-    new, warning = sync_plan(board, link).warnings
-    assert new.endswith(":1: not ticked: new or reworded, so not on the board: T1")
-    assert warning.endswith(":4: not ticked: completed under another title: kiln-T2")
+    [warning] = sync_plan(board, link).warnings
+    assert warning.endswith(":1: not ticked: new or reworded, so not on the board: T1, T2")
     assert path.read_text().startswith("- [ ] T1 Survey\n- [x] T4 Dig\n☑ Pour\n- [ ] T2 ")
     assert link.is_symlink()
 
