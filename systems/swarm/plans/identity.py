@@ -11,7 +11,7 @@ task is read that the plan does not concern, unless the log lacks it, as it does
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Set
+from collections.abc import Callable, Hashable, Iterable, Iterator, Set
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -21,7 +21,7 @@ from swarm._checkouts import in_main_worktree
 from swarm._queries.finding import notice_unindexed
 from swarm._storage import ORIGIN_FIELD, Store, Transaction, View
 from swarm.errors import DuplicateTask, InvalidInput
-from swarm.plans.model import GENERATED, Imported, Location, Origin, Plan, Step, digest
+from swarm.plans.model import CHOICES, GENERATED, Imported, Location, Origin, Plan, Step, digest
 from swarm.task import DEFAULT_TYPE, ENDED, WAITING, Task
 
 IMPORTS = "imports"
@@ -86,13 +86,13 @@ class Matcher:
         self.log = store.read(ImportLog)
         self._taken: set[str] = set()  # ids that were seen on the board or given out, case-folded
         self._unmatched = self.log.plans  # the earlier plans that none has been taken for yet
-        for task in self.look_up(self.log.unlogged).values():
+        for task in self.tasks(self.log.unlogged):
             if origin := _origin_of(task):
                 self._unmatched[origin.plan][task.task_id] = origin
         self._names = set(self._unmatched)
 
-    def look_up(self, task_ids: Iterable[str]) -> dict[str, Task]:
-        """Those of these tasks that are on the board."""
+    def tasks(self, task_ids: Iterable[str]) -> Iterator[Task]:
+        """Those of these tasks that are on the board. Their ids are noted as taken."""
 
         def read(view: View, part: list[str]) -> list[Task | None]:
             rows = {task_id: row for task_id in part if (row := view.row(task_id))}
@@ -100,15 +100,18 @@ class Matcher:
             return [view.task_at(row) for task_id, row in rows.items() if row.task_id == task_id]
 
         ids = list(task_ids)
-        parts = (ids[start : start + _IDS_PER_READ] for start in range(0, len(ids), _IDS_PER_READ))
-        tasks = (task for part in parts for task in self.store.read(partial(read, part=part)))
-        return {task.task_id: task for task in tasks if task}
+        for start in range(0, len(ids), _IDS_PER_READ):
+            part = ids[start : start + _IDS_PER_READ]
+            yield from filter(None, self.store.read(partial(read, part=part)))
+
+    def look_up(self, task_ids: Iterable[str]) -> dict[str, Task]:
+        return {task.task_id: task for task in self.tasks(task_ids)}
 
     def match(self, plan: Plan, *, update: bool) -> None:
         """Name the plan, find its steps' tasks, and reserve ids for the rest."""
         home = in_main_worktree(plan.home)
         for step in plan.steps:
-            step.task_id, step.imported_as, step.task, step.displaces = "", None, None, ""
+            step.task_id, step.imported_as, step.task_status, step.displaces = "", None, None, ""
         # An export exists to restore tasks, pruned ones too, so its steps go by their ids alone.
         origins = {step: _origin(step, plan.home, home) for step in plan.steps if not step.exported}
         name = self._given_name or self._earlier_name(plan, [*origins.values()], home, update)
@@ -121,19 +124,22 @@ class Matcher:
         self._taken.update(each.task_id.casefold() for each in plan.earlier)
         if origins and not os.path.isdir(plan.home):  # One file, by whatever link it was reached.
             file = next(iter(origins.values())).file
-            plan.earlier = [e._replace(origin=e.origin._replace(file=file)) for e in plan.earlier]
+            for index, each in enumerate(plan.earlier):
+                if each.origin.file != file:
+                    plan.earlier[index] = each._replace(origin=each.origin._replace(file=file))
         _pair(plan, list(origins))
         self._give_ids(plan)
 
     def _imported(self, name: str) -> list[Imported]:
         """An earlier plan's tasks in posting order, and then those that were pruned."""
-        logged = self._unmatched.get(name, {})
-        found = {
-            task.task_id: Imported(task.task_id, origin, task)
-            for task in sorted(self.look_up(logged).values(), key=lambda task: task.sequence)
-            if (origin := _origin_of(task)) and origin.plan == name
-        }
-        return [*found.values(), *(Imported(i, logged[i], None) for i in logged if i not in found)]
+        logged, found = self._unmatched.get(name, {}), {}
+        for task in self.tasks(logged):
+            if (origin := _origin_of(task)) and origin.plan == name:
+                choices = tuple(map(getattr(task, ORIGIN_FIELD).get, CHOICES))
+                facts = task.status, task.parent_id, tuple(task.depends_on), choices
+                found[task.task_id] = task.sequence, Imported(task.task_id, origin, *facts)
+        pruned = (Imported(task_id, logged[task_id]) for task_id in logged if task_id not in found)
+        return [*(each for _, each in sorted(found.values())), *pruned]
 
     def _earlier_name(self, plan: Plan, new: list[Origin], home: Path, update: bool) -> str | None:
         """The name under which this plan was imported before. Raises PlanError in doubt."""
@@ -161,8 +167,7 @@ class Matcher:
     def _is_replaced(self, name: str, plan: Plan, new: list[Origin], update: bool) -> bool:
         """Whether a file that has none of its old titles gives the old ids to other work."""
         # An update may change every title, unless that could hide new work behind old ids.
-        tasks = (each.task for each in self._imported(name))
-        if update and (plan.stable_ids or all(task and task.status in WAITING for task in tasks)):
+        if update and (plan.stable_ids or all(e.status in WAITING for e in self._imported(name))):
             return False
         files = {origin.step: origin.file for origin in new}
         reused = [origin for origin in self._unmatched[name].values() if origin.step in files]
@@ -175,11 +180,11 @@ class Matcher:
             task = namesakes.get(step.key)
             work = step.fields.get("task_type", DEFAULT_TYPE), step.description
             is_alike = task and (task.task_type, task.description) == work
-            if step.exported or (task and is_alike and not _origin_of(task)):  # posted by hand
-                step.task = task
-            if step.task and not is_alike:
+            if task and (step.exported or (is_alike and not _origin_of(task))):  # posted by hand
+                step.task_status = task.status
+            if task and step.exported and not is_alike:
                 plan.warn(step.location, f"{step.key} differs on the board, and stays as it is")
-            if step.exported or step.task or step.key.casefold() not in self._taken:
+            if step.exported or step.task_status or step.key.casefold() not in self._taken:
                 step.task_id = step.key
                 self._taken.add(step.key.casefold())
 
@@ -259,7 +264,8 @@ def _pair(plan: Plan, steps: list[Step]) -> None:
         alike.pop(None, None)
         for step in steps if alike else ():
             if step.is_new and (found := alike.get(sign(step.origin))):
-                step.task_id, step.imported_as, step.task = unpaired.pop(found.pop().task_id)
+                step.task_id, step.imported_as, step.task_status, *_ = found.pop()
+                del unpaired[step.task_id]
 
     unpaired = {each.task_id: each for each in plan.earlier}
     if plan.stable_ids:  # Another id is other work, however alike.
@@ -273,8 +279,9 @@ def _pair(plan: Plan, steps: list[Step]) -> None:
     # An open step under the id of an ended task may be that task reworded, or other work.
     for step in () if plan.stable_ids else steps:
         is_retitled = step.imported_as and step.imported_as.title_digest != step.origin.title_digest
-        if is_retitled and not step.is_finished and (not step.task or step.task.status in ENDED):
-            step.displaces, step.task_id, step.imported_as, step.task = step.task_id, "", None, None
+        if is_retitled and not step.is_finished and step.task_status in (*ENDED, None):
+            step.displaces = step.task_id
+            step.task_id, step.imported_as, step.task_status = "", None, None
 
 
 def _origin(step: Step, home: Path, shared_home: Path) -> Origin:

@@ -16,7 +16,7 @@ from swarm._util.validation import check_count, check_json, check_name, check_si
 from swarm.errors import DependencyError, DuplicateTask, InvalidInput
 from swarm.plans import graph, updating
 from swarm.plans.identity import Matcher, group_id
-from swarm.plans.model import Location, OnProgress, Plan, Step, some_of
+from swarm.plans.model import CHOICES, Location, OnProgress, Plan, Step, some_of
 from swarm.plans.sources import read_plans
 from swarm.task import DEFAULT_TYPE, WAITING, Task, TaskStatus
 from swarm.task_board import TaskBoard, store_of
@@ -139,7 +139,10 @@ class _Changes:
                     self.progress("checking", len(self.new), self.total)
                 self.new[step] = builder.task_for(step)
         if self.options.update:
-            self.edits += updating.edits(plan, builder.task_for, self.options, builder.out_of_turn)
+            waiting = {s.task_id: s for s in plan.steps if s.awaits_update}
+            found = ((waiting[task.task_id], task) for task in self.matcher.tasks(waiting))
+            triples = [(step, task, builder.task_for(step)) for step, task in found]
+            self.edits += updating.edits(plan, triples, self.options, builder.out_of_turn)
         updating.warn_of_differences(plan, self.options.update)
 
     def commit(self) -> None:
@@ -175,17 +178,17 @@ class _TaskBuilder:
         self._choices = _choices(plan, options)
         self._board_retries = matcher.store.read(git_work.default_retries)
         known = (step for step in plan.steps if options.update and not step.is_new)
-        completed = {s for s in known if s.task is None or s.task.status == TaskStatus.COMPLETED}
+        completed = {s for s in known if s.task_status in (TaskStatus.COMPLETED, None)}
         graph.link(plan, in_order="in_order" in self._choices, completed=completed)
         self.out_of_turn = updating.completed_out_of_turn(plan) if options.update else set()
         self._ids = {step.key: step.task_id for step in plan.steps}
         present = [step for step in plan.steps if not step.is_pruned]
         self._parents = {name for step in present for name in (step.parent, step.key)}
         self._earlier_ids = {
-            name: task_id
-            for task_id, origin, task in plan.earlier
-            if task
-            for name in ((task.parent_id or "").removeprefix(f"{plan.name}-"), origin.step)
+            name: each.task_id
+            for each in plan.earlier
+            if each.status
+            for name in ((each.parent_id or "").removeprefix(f"{plan.name}-"), each.origin.step)
         }
         self._outside = {step: self._outside_ids(step) for step in present if step.outside}
         files = {step.location.path for step in plan.steps}
@@ -281,16 +284,12 @@ class _TaskBuilder:
 
 def _choices(plan: Plan, options: updating.Options) -> dict[str, Any]:
     """The options that are stored with each task and kept for later imports, unless default."""
-    tasks = [each.task for each in plan.earlier if each.task]
+    present = [each for each in plan.earlier if each.status]
     # An update reaches only the waiting tasks, so those have the latest choice.
-    latest = [task for task in tasks if task.status in WAITING] or tasks
-    last = getattr(latest[-1], ORIGIN_FIELD) if latest else {}
-    was_in_order = any(getattr(task, ORIGIN_FIELD).get("in_order") for task in tasks)
-    task_type = options.task_type or last.get("default_type")
-    retries = last.get("default_retries") if options.max_retries is None else options.max_retries
-    choices = {
-        "in_order": (was_in_order if options.in_order is None else options.in_order) or None,
-        "default_type": None if task_type == DEFAULT_TYPE else task_type,
-        "default_retries": retries,
-    }
-    return {name: value for name, value in choices.items() if value is not None}
+    latest = [each for each in present if each.status in WAITING] or present
+    _, task_type, retries = latest[-1].choices if latest else (None, None, None)
+    in_order = any(e.choices[0] for e in present) if options.in_order is None else options.in_order
+    task_type = options.task_type or task_type
+    retries = retries if options.max_retries is None else options.max_retries
+    values = in_order or None, None if task_type == DEFAULT_TYPE else task_type, retries
+    return {name: value for name, value in zip(CHOICES, values, strict=True) if value is not None}

@@ -10,12 +10,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from swarm.errors import InvalidInput
-from swarm.task import Task, TaskStatus
+from swarm.task import WAITING, TaskStatus
 
 OnProgress = Callable[[str, int, int], None]
 
 GENERATED = "*"  # begins the key of a step that has no id in the plan; no task id can contain it
 DEEPEST_NESTING = 100
+CHOICES = ("in_order", "default_type", "default_retries")  # options that later imports keep
+
+_encode = json.JSONEncoder(sort_keys=True).encode
 
 
 class PlanError(InvalidInput):
@@ -72,11 +75,14 @@ class Origin(NamedTuple):
 
 
 class Imported(NamedTuple):
-    """A step of an earlier import. Its task is None if it has ended and been pruned."""
+    """A step of an earlier import. Keeping its whole task would make large plans slow."""
 
     task_id: str
     origin: Origin
-    task: Task | None
+    status: TaskStatus | None = None  # None if the task has ended and been pruned
+    parent_id: str | None = None
+    depends_on: tuple[str, ...] = ()
+    choices: tuple[Any, ...] = (None, None, None)  # the values of CHOICES
 
 
 @dataclass(slots=True, eq=False)
@@ -99,7 +105,7 @@ class Step:
     task_id: str = ""
     origin: Origin = field(init=False)
     imported_as: Origin | None = None
-    task: Task | None = None
+    task_status: TaskStatus | None = None  # None if it has no task on the board
     displaces: str = ""  # an ended task that had its id, and another title
 
     # Set by `graph`.
@@ -128,11 +134,16 @@ class Step:
 
     @property
     def is_new(self) -> bool:
-        return self.task is None and self.imported_as is None
+        return self.task_status is None and self.imported_as is None
+
+    @property
+    def awaits_update(self) -> bool:
+        """Whether an import posted its task, and that has not started."""
+        return self.imported_as is not None and self.task_status in WAITING
 
     @property
     def is_pruned(self) -> bool:
-        return self.task is None and self.imported_as is not None
+        return self.task_status is None and self.imported_as is not None
 
 
 @dataclass(slots=True)
@@ -185,7 +196,7 @@ def describe(title: str, *paragraphs: str) -> str:
 
 
 def digest(value: object) -> str:
-    return hashlib.blake2b(json.dumps(value, sort_keys=True).encode(), digest_size=6).hexdigest()
+    return hashlib.blake2b(_encode(value).encode(), digest_size=6).hexdigest()
 
 
 def some_of(names: Collection[str], limit: int = 8) -> str:

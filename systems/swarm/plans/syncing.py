@@ -67,9 +67,9 @@ def _steps_to_tick(plan: Plan) -> Iterator[Step]:
     for step in (step for step in plan.steps if not step.is_finished):
         if step.is_new:
             reason = "new or reworded, so not on the board"
-        elif step.task is None:
+        elif step.is_pruned:
             reason = "pruned, so how they ended is unknown"
-        elif step.task.status != TaskStatus.COMPLETED:
+        elif step.task_status != TaskStatus.COMPLETED:
             continue
         elif step.box_lines:
             yield step

@@ -1,7 +1,7 @@
 """Brings the tasks of an earlier import up to date with their plan, or says how they differ."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -53,9 +53,9 @@ def completed_out_of_turn(plan: Plan) -> set[str]:
     Those links cannot change. An update adds no link to these tasks, since in a new order that
     could close a cycle, and they block nothing anyway.
     """
-    ticked = {s.task_id for s in plan.steps if s.is_done and s.task and s.task.status in WAITING}
+    ticked = {s.task_id for s in plan.steps if s.is_done and s.awaits_update}
     dependents, frontier = defaultdict(list), []
-    for task in (each.task for each in plan.earlier if each.task):
+    for task in (each for each in plan.earlier if each.status):
         if task.status == TaskStatus.COMPLETED or task.task_id in ticked:
             for other in task.depends_on:
                 dependents[other].append(task.task_id)
@@ -70,25 +70,23 @@ def completed_out_of_turn(plan: Plan) -> set[str]:
 
 
 def edits(
-    plan: Plan, task_for: Callable[[Step], Task], options: Options, out_of_turn: set[str]
+    plan: Plan, waiting: list[tuple[Step, Task, Task]], options: Options, out_of_turn: set[str]
 ) -> Iterator[Edit]:
+    """The edits of the `waiting` steps, each given with its task as it is and as it should be."""
     own_ids = {each.task_id for each in plan.earlier} | {step.task_id for step in plan.steps}
-    completed = {i for i, _, task in plan.earlier if task and task.status == TaskStatus.COMPLETED}
-    waiting, is_reordered = [], False
-    for step in plan.steps:
-        if step.imported_as and (task := step.task) and task.status in WAITING:
-            wanted = task_for(step)
-            # Links to tasks outside the plan were made on the board, so an update keeps them.
-            links = [*wanted.depends_on, *(each for each in task.depends_on if each not in own_ids)]
-            relinked = set() if step.is_finished else set(links) ^ set(task.depends_on)
-            is_reordered |= bool(relinked - completed - out_of_turn)
-            is_edited = step.imported_as.digest != step.origin.digest
-            waiting.append((step, task, wanted, links, relinked, is_edited))
+    settled = out_of_turn | {e.task_id for e in plan.earlier if e.status == TaskStatus.COMPLETED}
+    links, relinked = {}, {}
+    for step, task, wanted in waiting:
+        # Links to tasks outside the plan were made on the board, so an update keeps them.
+        links[step] = [*wanted.depends_on, *(i for i in task.depends_on if i not in own_ids)]
+        relinked[step] = set() if step.is_finished else set(links[step]) ^ set(task.depends_on)
+    is_reordered = any(changed - settled for changed in relinked.values())
 
-    for step, task, wanted, links, relinked, is_edited in waiting:
+    for step, task, wanted in waiting:
+        is_edited = not step.imported_as or step.imported_as.digest != step.origin.digest
         fields = _content(task, wanted, step, options, is_edited)
-        if relinked and (is_reordered or is_edited):
-            fields["depends_on"] = list(dict.fromkeys(links))
+        if relinked[step] and (is_reordered or is_edited):
+            fields["depends_on"] = list(dict.fromkeys(links[step]))
         fields = {name: value for name, value in fields.items() if getattr(task, name) != value}
         status = _status(task, step, is_edited)
         if fields or status or getattr(task, ORIGIN_FIELD) != getattr(wanted, ORIGIN_FIELD):
@@ -148,10 +146,8 @@ def apply(txn: Transaction, edits: list[Edit]) -> None:
 def warn_of_differences(plan: Plan, update: bool) -> None:
     """Warn of each difference between the plan and the board that this import leaves."""
     for step in plan.steps:
-        if step.task is None:
-            continue
-        status = step.task.status
-        if update and status in WAITING and step.status != TaskStatus.FAILED:
+        status = step.task_status
+        if not status or (update and status in WAITING and step.status != TaskStatus.FAILED):
             continue
         late = [other.task_id for other in step.waits_for if other.is_new and not other.is_finished]
         if late and status not in ENDED:
@@ -163,8 +159,8 @@ def warn_of_differences(plan: Plan, update: bool) -> None:
 
     matched = {step.task_id for step in plan.steps}
     files = {step.origin.file: step.location.path for step in plan.steps if not step.exported}
-    for task_id, origin, task in plan.earlier:
-        if task and task.status not in ENDED and task_id not in matched and origin.file in files:
+    for task_id, origin, status, *_ in plan.earlier:
+        if status and status not in ENDED and task_id not in matched and origin.file in files:
             plan.warn_of(task_id, Location(files[origin.file], 1), _DROPPED)
 
 
