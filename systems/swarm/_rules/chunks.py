@@ -16,6 +16,7 @@ SLICE_SECONDS = 1.0  # a chunk begins no call after this long
 
 Input = tuple[str, dict[str, Any]]  # an id, and the payload that a task with that id would have
 
+_HANDED_ON = {"code", "was_in"}  # of its stamp, to the carriers that it makes
 _PER_INPUT = ("timeout", "max_retries", "retry_delay", "max_lost_claims")
 # A chunk that was cut short only hands its inputs on, so that attempt must not be refused or wait.
 _OWN_OPTIONS = {"max_retries": 3, "retry_delay": 0.0, "max_lost_claims": 5}
@@ -56,7 +57,7 @@ def carrier(template: Task, inputs: Sequence[Input], key: str) -> Task:
 def template_of(chunk: Task) -> Task:
     """A new task with the options of the chunk's inputs."""
     fields = {name: getattr(chunk, name) for name in AUTHOR_FIELDS} | _as_for_an_input(chunk)
-    stamp = chunk.stamp and {"code": chunk.stamp.get("code")}
+    stamp = chunk.stamp and {key: chunk.stamp[key] for key in chunk.stamp.keys() & _HANDED_ON}
     return Task.model_validate(fields | {"payload": {}, "stamp": stamp})
 
 

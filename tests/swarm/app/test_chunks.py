@@ -242,6 +242,38 @@ def test_in_a_chunk_only_the_input_whose_upstream_changed_runs_again(app, work, 
     assert (sizes, run(True), len(calls)) == ([1, 2, 3], [1, 2, 3], 2)
 
 
+@pytest.mark.parametrize("slice_seconds", [60, 0])
+def test_an_input_whose_upstream_runs_again_to_the_same_effect_stands(
+    app, work, calls, tmp_path, monkeypatch, slice_seconds
+):
+    monkeypatch.setattr(running, "_SAMPLE_SECONDS", 0)
+    values = iter([1, 2, 3, 4, 1, 20, 3, 4])
+    draw = app.task(task_type="draw")(lambda _: next(values))
+
+    @app.task
+    def scale(n: int, path: Path) -> int:
+        calls.append(n)
+        path.with_suffix(".out").write_text("done")
+        return n * int(path.read_text())
+
+    def run(rerun, **options):
+        drawn = draw.map(range(4), job="drawn", chunk=4, rerun=rerun)
+        job = scale.map(drawn, paths, job="scaled", chunk=4, **options)
+        work()
+        return job.results()
+
+    paths = [tmp_path / name for name in "abcd"]
+    for path in paths:
+        path.write_text("1")
+    assert run(False) == [1, 2, 3, 4]
+    monkeypatch.setattr(chunks, "SLICE_SECONDS", slice_seconds)
+    assert (run(True), run(False), calls[4:]) == ([1, 20, 3, 4], [1, 20, 3, 4], [20])
+    paths[2].write_text("10")
+    with pytest.raises(StaleResults, match="1 of 4"):
+        run(False)
+    assert (run(False, on_change="rerun"), calls[5:]) == ([1, 20, 30, 4], [3])
+
+
 def test_an_input_that_needs_its_task_or_is_put_off_leaves(app, work):
     @app.task
     def who(n: int) -> str:

@@ -44,29 +44,30 @@ class ChunkRun:
     Args:
         batch: How many inputs go into one call.
         stamper: If the map has a name.
+        standing: By id, the earlier results of the inputs that need not run again.
     """
 
-    def __init__(self, invocation: Invocation, batch: int, stamper: Stamper | None) -> None:
+    def __init__(
+        self, invocation: Invocation, batch: int, stamper: Stamper | None, standing: dict[str, Any]
+    ) -> None:
         self._invocation, self._chunk = invocation, invocation.task
         self._store, self._batch = store_of(invocation.board), batch
         self._calls = chunks.calls_of(self._chunk)
         self._timeout = chunks.template_of(self._chunk).timeout
         self._stamper = stamper
         self._lock, self._has_ended = threading.Lock(), threading.Event()  # the lock is for these:
-        self._rest = [place for place, call in enumerate(self._calls) if call is not None][::-1]
-        self._running: list[int] = []
-        self._results: dict[int, Any] = {}
+        places, is_cut_short = chunks.places_of(self._chunk), self._was_cut_short()
+        self._results = {} if is_cut_short else {places.pop(k): v for k, v in standing.items()}
+        self._rest, self._running = list(places.values())[::-1], list[int]()
         self._left: dict[int, Outcome | None] = {}
-        self._piece_size = batch
-        self._call_began = 0.0
+        self._piece_size, self._call_began = batch, 0.0
+        if is_cut_short:
+            if stamper:  # nothing runs, so nothing is known of the files
+                stamper.end()
+            self._left = dict.fromkeys(places.values(), self._charge())
+            self._rest, self._stamper = [], None
 
     def __enter__(self) -> Self:
-        if self._was_cut_short():
-            if self._stamper:  # nothing runs, so nothing is known of the files
-                self._stamper.end()
-                self._stamper = None
-            self._left = dict.fromkeys(self._rest[::-1], self._charge())
-            self._rest = []
         threading.Thread(target=self._watch, name="swarm-chunk", daemon=True).start()
         self._invocation.is_chunk = True
         return self
