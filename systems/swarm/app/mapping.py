@@ -258,15 +258,16 @@ class _Posting:
         verdicts = self._review.verdicts(
             self._stored_results, lambda task_id: task_id in self._others or task_id in carried
         )
-        by_carrier: dict[str | None, list[str]] = defaultdict(list)
+        own, moves = list[str](), defaultdict[tuple[str, bool], list[str]](list)
         for task_id in [*verdicts, *(self._options.keys() - verdicts.keys())]:
-            by_carrier[carried.get(task_id)].append(task_id)
-        for chunk_id, task_ids in by_carrier.items():
-            if chunk_id:
-                changes = self._options.get(min(task_ids), {}) | {"stamp": self._stamp}
-                move = partial(moving.move_out, start=chunk_id, task_ids=set(task_ids))
-                self._store.write(partial(move, size=self._function.chunk, changes=changes))
-        for some in steps(by_carrier[None]):
+            may_stand = verdicts.get(task_id) is Verdict.RECHECK
+            (moves[carried[task_id], may_stand] if task_id in carried else own).append(task_id)
+        for (chunk_id, may_stand), task_ids in moves.items():
+            stamp = self._stamp | ({"was_in": chunk_id} if may_stand else {})
+            changes = self._options.get(min(task_ids), {}) | {"stamp": stamp}
+            move = partial(moving.move_out, start=chunk_id, task_ids=set(task_ids))
+            self._store.write(partial(move, size=self._function.chunk, changes=changes))
+        for some in steps(own):
             self._store.write(partial(self._resume, task_ids=some, verdicts=verdicts))
         for calls in steps(self._held_back):
             self._add(self._packer.add(calls))
@@ -279,7 +280,7 @@ class _Posting:
         mapped.failed = {key: at for key, at in mapped.failed.items() if key not in verdicts}
         reused = self._stored_results - len(self._doubted & verdicts.keys())
         line = f"{self._job}: reusing {reused:,} of {total:,} result{'s' if total != 1 else ''}"
-        if rechecked := sum(verdicts.get(each) is Verdict.RECHECK for each in by_carrier[None]):
+        if rechecked := sum(each is Verdict.RECHECK for each in verdicts.values()):
             line += f", and {rechecked:,} more unless the results that they take change"
         if reused or rechecked:
             say(line)

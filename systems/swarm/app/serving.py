@@ -40,16 +40,17 @@ class Server:
         invocation = current_invocation.get()
         taken = self._taken(invocation) if task.depends_on or RESULTS in task.payload else {}
         stamper = stamping.begin(invocation, lambda: self._code, taken)
+        standing = dict(stamper.results_that_stand(taken)) if stamper and taken else {}
         if chunks.is_chunk(task):
-            run = ChunkRun(invocation, self._batch or 1, stamper)
+            run = ChunkRun(invocation, self._batch or 1, stamper, standing)
             return (self._run_chunk_async if self._is_async else self._run_chunk)(
                 invocation, run, taken
             )
         try:
             if stamper:
                 stamper.begin_call([task.payload])
-                if stamper.old_result_stands():
-                    return task.result
+                if standing or stamper.old_result_stands():
+                    return standing.get(task.task_id, task.result)
             returned = self._call(invocation, [task.payload], taken)
             if _must_await(returned):
                 pending, stamper = self._finish_async(invocation, returned, stamper), None

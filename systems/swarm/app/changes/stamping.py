@@ -6,7 +6,7 @@ Python tells an audit hook of each file that it opens. What a compiled library d
 import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import product
 from pathlib import PurePath
@@ -16,13 +16,14 @@ from swarm._execution import stamps
 from swarm._execution.context import Invocation, current_invocation
 from swarm._execution.file_states import TICK, OwnPath, has_changed, likely, state_of, status_of
 from swarm._execution.replay import scope_here
+from swarm._queries.chunks import Carriers
 from swarm._rules import chunks
 from swarm._rules.commands import to_stored
 from swarm._storage import side_files
 from swarm.app.changes.code import Code
 from swarm.app.changes.source import short_hash
 from swarm.app.changes.upstream import Outcome, by_input, joint_digest, result_digest
-from swarm.task import Task, to_line
+from swarm.task import Task, TaskStatus, evolve, to_line
 from swarm.task_board import store_of
 
 Stamp = dict[str, Any]
@@ -95,6 +96,30 @@ class Stamper(stamps.Watch):
             kept = {key: old[key] for key in old if key not in ("stands", "keep", "after")}
             self._stamp |= kept
         return bool(stands)
+
+    def results_that_stand(self, taken: Taken) -> Iterator[tuple[str, Any]]:
+        """As `old_result_stands`, for the inputs that were revived out of a chunk, by their ids."""
+        task, store = self._invocation.task, store_of(self._invocation.board)
+        was_in = (task.stamp or {}).get("was_in")
+        found = Carriers().chunk(store, was_in) if was_in else None
+        if not found or (chunk := found.task).status is not TaskStatus.COMPLETED:
+            return
+        results = dict(zip(chunks.ids_of(chunk), chunks.results_of(chunk), strict=True))
+        narrowed = narrowing(chunk.stamp or {})
+        for each, own in by_input(task, taken):
+            old = narrowed(evolve(each, result=(result := results[each.task_id])))
+            states, wrote, made = (stamps.files_in(old, m) for m in ("files", "wrote", "made"))
+            names = {*states, *likely(stamps.names_of(each), self._folder)} - wrote.keys()
+            is_same = old.get("took") == joint_digest(own.values(), each)
+            is_same &= old.get("code") == self._code.digest
+            if is_same and not any(has_changed(self._path(n), states.get(n)) for n in names):
+                self._outputs |= {name: how for name, how in wrote.items() if name not in states}
+                self.add(states)
+                self.note_results([result])
+                self._made |= made
+                if states or wrote:
+                    self._opened[_key(each.payload)] = list(map(to_stored, states | wrote))
+                yield each.task_id, result
 
     def begin_call(self, payloads: Sequence[Any]) -> None:
         self._calls = payloads

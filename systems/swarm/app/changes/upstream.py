@@ -112,10 +112,10 @@ def joint_digest(outcomes: Collection[Outcome | None], task: Task) -> str:
 
 
 def by_input(
-    chunk: Task, taken: dict[str, Outcome | None]
+    task: Task, taken: dict[str, Outcome | None]
 ) -> Iterator[tuple[Task, dict[str, Outcome | None]]]:
-    """Each input of a chunk, with its own part of the chunk's outcomes."""
-    for each in chunks.views(chunk):
+    """Each input that a task carries, with its own part of the task's outcomes."""
+    for each in chunks.expanded([task]):
         yield each, {task_id: taken[task_id] for task_id in _taken_by(each) if task_id in taken}
 
 
