@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any
 
 import click
 
@@ -88,19 +88,6 @@ ListFilters = Annotated[
     click.option("--search", metavar="TEXT", help="Only those with all these words anywhere."),
     click.option("--newest-first", is_flag=True, help="Reverse the order."),
 ]
-
-agent_option: _Decorator = get_args(Agent)[1]
-file_option: _Decorator = get_args(File)[1]
-revision_option: _Decorator = get_args(Revision)[1]
-full_option: _Decorator = get_args(Full)[1]
-all_option: _Decorator = get_args(All)[1]
-limit_option: _Decorator = get_args(Limit)[1]
-
-
-def list_filters(function: Callable[..., Any]) -> Callable[..., Any]:
-    for option in reversed(get_args(ListFilters)[1:]):
-        function = option(function)
-    return function
 
 
 def text_of(given: str | None, file: str | None, what: str) -> str | None:
