@@ -1,6 +1,7 @@
 """Finding the inputs of a map that are carried in chunks, and following them until they end."""
 
 from collections.abc import Collection, Iterator, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from swarm._queries import finding
@@ -40,24 +41,14 @@ class Carriers:
 
     def __init__(self) -> None:
         self.posted_in: dict[str, str] = {}
-        self._read: dict[tuple[str, int, str], Chunk] = {}
+        self._load = lru_cache(_REMEMBERED)(_load)
 
     def chunk(self, store: Store, task_id: str) -> Chunk | None:
         """None if that task is gone, or is no chunk. The latest few are not parsed again."""
         row = store.read(lambda view: view.row(task_id))
         if row is None or size_of(row) is None:
             return None
-        key = task_id, row.position, row.crc
-        chunk = self._read.pop(key, None)
-        if chunk is None:
-            task = store.read(lambda view: view.task(task_id))
-            if task is None or not chunks.is_chunk(task):
-                return None
-            chunk = Chunk(side_files.with_whole_result(store, task), chunks.places_of(task))
-        self._read[key] = chunk
-        for oldest in list(self._read)[:-_REMEMBERED]:
-            self._read.pop(oldest, None)
-        return chunk
+        return self._load(store, task_id, row.position, row.crc)
 
     def holding(
         self, store: Store, starts: Sequence[str], task_ids: Collection[str]
@@ -97,8 +88,15 @@ class Carriers:
                 for chunk in filter(chunks.is_chunk, finding.tasks(store, None, parent_id=job)):
                     self.posted_in |= dict.fromkeys(chunks.ids_of(chunk), chunk.task_id)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_read": {}}
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Carriers, (), {"posted_in": self.posted_in}
+
+
+def _load(store: Store, task_id: str, *version: object) -> Chunk | None:
+    task = store.read(lambda view: view.task(task_id))
+    if task is None or not chunks.is_chunk(task):
+        return None
+    return Chunk(side_files.with_whole_result(store, task), chunks.places_of(task))
 
 
 def endings_of(

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from swarm._operations import jobs
+from swarm._operations.waiting import say
 from swarm._rules import chunks
 from swarm._rules.transitions import DEFAULT_CLAIM_TIMEOUT
 from swarm._util.validation import Duration, check_name, names
@@ -26,7 +27,7 @@ from swarm.app.mapping import Mapped
 from swarm.app.programs import Declarer
 from swarm.app.signature import Signature
 from swarm.app.unnamed import Ties
-from swarm.app.waiting import say, until_drained
+from swarm.app.waiting import until_drained
 from swarm.errors import InvalidInput, InvalidState, NotFound
 from swarm.task import Task, TaskOptions
 from swarm.task_board import TaskBoard, store_of

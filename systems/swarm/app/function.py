@@ -19,7 +19,7 @@ from swarm.app import mapping, programs, steps
 from swarm.app.changes import code
 from swarm.app.changes.rebinding import Constants
 from swarm.app.changes.rules import OnChange, Policy, check_policy
-from swarm.app.chunking import packing
+from swarm.app.chunking import Call, check_size, option_against
 from swarm.app.handles import Handle, Job
 from swarm.app.host import Host
 from swarm.app.mapping import Mapped
@@ -73,7 +73,7 @@ class TaskFunction(Generic[P, Returned, R]):
         update_wrapper(self, function, updated=())
         self._app, self._function, self.task_type = app, function, task_type
         self._options, self._on_change = _checked(task_type, options), check_policy(on_change)
-        self._batch = None if batch is None else packing.check_size(batch, "batch", self._options)
+        self._batch = None if batch is None else check_size(batch, "batch", self._options)
         self._program, self._is_shared = Program.of(function), is_shared
         self._types: dict[Path, str] = {}  # by board
 
@@ -163,8 +163,8 @@ class TaskFunction(Generic[P, Returned, R]):
         encoded = partial(self._encoded, calls, Unchanging(self._app) if are_inert else self._app)
         if self._constants:
             self._constants.check()
-        size = packing.check_size(chunk, "chunk", self._options) if chunk is not None else None
-        size = size or packing.check_size(self._batch or 1, "batch", self._options)
+        option, size = ("batch", self._batch or 1) if chunk is None else ("chunk", chunk)
+        size = check_size(size, option, self._options)
         if job is None:
             if retry_failed or cancel_dropped:
                 raise InvalidInput("only a named job resumes; give it a name with job=")
@@ -187,7 +187,7 @@ class TaskFunction(Generic[P, Returned, R]):
         steps.adopt(name, mapped)
         return self._job(name, mapped, size)  # type: ignore[no-any-return]
 
-    def _map_once(self, encoded: Iterator[packing.Call], size: int) -> Job[R]:
+    def _map_once(self, encoded: Iterator[Call], size: int) -> Job[R]:
         board = self._app.board
         if scope := current_scope():  # such a map outlives the process that ran it
             return self._job(*steps.map_once(scope, board, encoded, self._signature, size), size)
@@ -203,12 +203,12 @@ class TaskFunction(Generic[P, Returned, R]):
         return self._job(name, mapped, size)
 
     def _job(self, name: str, mapped: Mapped, size: int) -> Job[R]:
-        mapped.could_chunk = size == 1 and packing.allows_chunks(self._options)
+        mapped.could_chunk = size == 1 and not option_against(self._options)
         return Job(self._app, name, mapped)
 
     def _encoded(
         self, calls: Iterable[tuple[Any, ...]], at: HasBoard, id_of: Callable[[dict[str, Any]], str]
-    ) -> Iterator[packing.Call]:
+    ) -> Iterator[Call]:
         """Neighbours that wait for the same tasks have one template. An error names its input."""
         bind, encode, last_taken = self._signature.bind, self._signature.encode, list[str]()
         template = self._build({}, [])

@@ -12,7 +12,7 @@ from swarm._operations.steps import Record
 from swarm._rules.subtasks import new_name
 from swarm._storage import Transaction
 from swarm.app import mapping
-from swarm.app.chunking.packing import Call
+from swarm.app.chunking import Call
 from swarm.app.mapping import Mapped
 from swarm.app.signature import Signature
 from swarm.errors import FinalError, InvalidInput
@@ -21,18 +21,18 @@ from swarm.task_board import TaskBoard, store_of
 
 
 def step(function: Callable[..., Any], name: str) -> Callable[..., Any]:
-    definition = _Definition(function, name)
+    own = _Step(function, name)
 
     @wraps(function)
     def plain_step(*args: Any, **kwargs: Any) -> Any:
         if (scope := current_scope()) is None:
             return call_directly(function, args, kwargs)
-        call = _Call(scope, definition, args, kwargs)
-        if call.stored:
-            return call.stored_result(call.stored)
-        with scope.running(call.key):
+        key, record = own.look_up(scope, args, kwargs)
+        if "result" in record:
+            return record["result"]
+        with scope.running(key):
             result = function(*args, **kwargs)
-            call.store(result)
+            own.store(scope.memory, key, record, result)
         return result
 
     @wraps(function)
@@ -41,63 +41,56 @@ def step(function: Callable[..., Any], name: str) -> Callable[..., Any]:
 
         if (scope := current_scope()) is None:
             return await call_directly(function, args, kwargs)
-        call = _Call(scope, definition, args, kwargs)
-        if call.stored:
-            return call.stored_result(call.stored)
-        with scope.running(call.key):
+        key, record = own.look_up(scope, args, kwargs)
+        if "result" in record:
+            return record["result"]
+        with scope.running(key):
             result = await function(*args, **kwargs)
-            await asyncio.to_thread(call.store, result)
+            await asyncio.to_thread(own.store, scope.memory, key, record, result)
         return result
 
     return async_step if inspect.iscoroutinefunction(function) else plain_step
 
 
-class _Definition:
+class _Step:
+    """A value that is refused raises FinalError, since another attempt would end the same way."""
+
     def __init__(self, function: Callable[..., Any], name: str) -> None:
-        self._function, self.name = function, name
+        self._function, self._name = function, name
 
     @cached_property
-    def signature(self) -> Signature:
+    def _signature(self) -> Signature:
         """Built at first use, so that the module has had time to define the annotated types."""
-        return Signature(self._function, self.name)
+        return Signature(self._function, self._name)
 
     def __getstate__(self) -> dict[str, Any]:
         """The names that its annotations refer to are not sent to a worker with it."""
-        return {"signature": self.signature, "name": self.name}
+        return {"_signature": self._signature, "_name": self._name}
 
-
-class _Call:
-    """One call of a step. `stored` is its record, if an earlier attempt has made this call.
-
-    A value that is refused raises FinalError, since another attempt would end in the same way.
-    """
-
-    def __init__(self, scope: Scope, definition: _Definition, args: Any, kwargs: Any) -> None:
+    def look_up(self, scope: Scope, args: Any, kwargs: Any) -> tuple[str, Record]:
+        """A call's key and record. That has a `result` if an earlier attempt has made the call."""
+        memory, at = scope.memory, scope.memory.invocation
         try:
-            signature = definition.signature
-            payload, _ = signature.encode(signature.bind(args, kwargs), scope.memory.invocation)
+            payload, _ = self._signature.encode(self._signature.bind(args, kwargs), at)
         except InvalidInput as error:
             raise FinalError(str(error)) from None
-        self._memory, self._codec, self._name = scope.memory, signature.result, definition.name
-        self.key = scope.next_key("step", self._name, signature.identity(payload))
-        self.stored, self._started_at = self._memory.recall(self.key), self._memory.now()
-
-    def stored_result(self, stored: Record) -> Any:
+        key = scope.next_key("step", self._name, self._signature.identity(payload))
+        if not (stored := memory.recall(key)):
+            return key, {"kind": "step", "name": self._name, "started_at": memory.now()}
         try:
-            return self._codec.decode(stored["result"], self._memory.invocation)
+            return key, {"result": self._signature.result.decode(stored["result"], at)}
         except InvalidInput as error:
             raise FinalError(
                 f"{error}. An earlier version stored it; to run the step again, use `swarm retry "
-                f"{self._memory.invocation.task.task_id} --from-step {self._name}`"
+                f"{at.task.task_id} --from-step {self._name}`"
             ) from None
 
-    def store(self, result: object) -> None:
+    def store(self, memory: Memory, key: str, record: Record, result: object) -> None:
         try:
-            data = self._codec.encode(result, self._memory.invocation)
+            data = self._signature.result.encode(result, memory.invocation)
         except InvalidInput as error:
             raise FinalError(str(error)) from None
-        record = {"kind": "step", "name": self._name, "started_at": self._started_at}
-        self._memory.remember(self.key, record | {"result": data})
+        memory.remember(key, record | {"result": data})
 
 
 def submit(scope: Scope, board: TaskBoard, task: Task, signature: Signature) -> str:

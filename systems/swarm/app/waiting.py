@@ -11,7 +11,6 @@ from swarm._execution.lending import LONG_SECONDS, SubtaskWait
 from swarm._execution.replay import current_scope
 from swarm._operations import waiting
 from swarm._operations.waiting import Ended
-from swarm._operations.waiting import say as say
 from swarm._queries import readiness, standstill
 from swarm._queries.chunks import Carriers, endings_of
 from swarm._rules import schedules

@@ -27,8 +27,7 @@ from swarm import (
 from swarm._queries import job_rows
 from swarm._rules import chunks
 from swarm._storage import side_files
-from swarm.app import mapping
-from swarm.app.chunking import packing, running
+from swarm.app import chunking, mapping
 from swarm.app.waiting import Wait
 from swarm.plans import export_csv
 from swarm.task_board import store_of
@@ -180,7 +179,7 @@ def test_other_tasks_take_the_results_of_inputs_wherever_they_end(app, invert, w
 @pytest.mark.parametrize("slice_seconds", [60, 0])
 @pytest.mark.parametrize("name", [None, "j"])
 def test_a_map_over_a_chunked_map_is_chunked(app, invert, work, monkeypatch, name, slice_seconds):
-    monkeypatch.setattr(running, "_SAMPLE_SECONDS", 0)
+    monkeypatch.setattr(chunking, "_SAMPLE_SECONDS", 0)
     monkeypatch.setattr(chunks, "SLICE_SECONDS", slice_seconds)
     batches = []
 
@@ -246,7 +245,7 @@ def test_in_a_chunk_only_the_input_whose_upstream_changed_runs_again(app, work, 
 def test_an_input_whose_upstream_runs_again_to_the_same_effect_stands(
     app, work, calls, tmp_path, monkeypatch, slice_seconds
 ):
-    monkeypatch.setattr(running, "_SAMPLE_SECONDS", 0)
+    monkeypatch.setattr(chunking, "_SAMPLE_SECONDS", 0)
     values = iter([1, 2, 3, 4, 1, 20, 3, 4])
     draw = app.task(task_type="draw")(lambda _: next(values))
 
@@ -321,7 +320,7 @@ def test_a_task_maps_in_chunks_and_posts_them_once(app, invert, work, calls, nam
 
 
 def test_a_slow_chunk_hands_on_the_rest(app, invert, work, calls, monkeypatch):
-    monkeypatch.setattr(running, "_SAMPLE_SECONDS", 0)
+    monkeypatch.setattr(chunking, "_SAMPLE_SECONDS", 0)
     monkeypatch.setattr(chunks, "SLICE_SECONDS", 0)
     job = invert.map([1, 2, 4], job="j", chunk=10)
     work()
@@ -329,7 +328,7 @@ def test_a_slow_chunk_hands_on_the_rest(app, invert, work, calls, monkeypatch):
 
 
 def test_neighbours_end_while_an_input_hangs(app, work, monkeypatch):
-    monkeypatch.setattr(running, "_LONG_CALL_SECONDS", 0.01)
+    monkeypatch.setattr(chunking, "_LONG_CALL_SECONDS", 0.01)
     monkeypatch.setattr(Wait.step, "__defaults__", (0.01,))
     hanging, free, calls = threading.Event(), threading.Event(), []
 
@@ -396,7 +395,7 @@ def test_an_async_function_is_chunked_and_awaited(app, work):
 
 
 def test_large_inputs_make_smaller_chunks(app, invert, monkeypatch):
-    monkeypatch.setattr(packing, "_MAX_BYTES", 120)
+    monkeypatch.setattr(chunking, "_MAX_BYTES", 120)
     invert.map(range(4), job="j", chunk=4)
     assert sizes(app) == [2, 2]
 
@@ -458,7 +457,7 @@ def test_a_batch_may_return_an_array_and_must_return_one_for_each(app, work):
 @pytest.mark.parametrize("seed", range(5))
 def test_any_history_of_maps_gives_each_input_its_own_result(app, work, seed, monkeypatch):
     chance, failing = random.Random(seed), set()
-    monkeypatch.setattr(running, "_SAMPLE_SECONDS", 0)
+    monkeypatch.setattr(chunking, "_SAMPLE_SECONDS", 0)
 
     @app.task
     def triple(n: int) -> int:

@@ -1,15 +1,17 @@
-"""One attempt at a chunk, in which no input can harm its neighbours.
+"""Many inputs in one task: packing them as a map posts, and running them.
 
-An input that raises, or needs a task of its own, leaves the chunk to become one. A chunk that would
-take long ends early, and hands the rest on in smaller chunks, so a kill loses little and idle
-processes share the work. If one call takes long, a thread hands on all but that call. A chunk
-whose last attempt crashed or timed out runs nothing, and lets every input leave.
+No input can harm its neighbours. One that raises, or needs a task of its own, leaves the chunk to
+become one. A chunk that would take long ends early, and hands the rest on in smaller chunks, so a
+kill loses little and idle processes share the work. If one call takes long, a thread hands on all
+but that call. A chunk whose last attempt crashed or timed out runs nothing: every input leaves.
 """
 
+import hashlib
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from numbers import Integral
 from typing import Any, Self
 
 from swarm._execution.context import Invocation, LeavesChunk
@@ -24,18 +26,87 @@ from swarm._execution.outcomes import (
 from swarm._operations import chunks as moving
 from swarm._operations import holding
 from swarm._operations.holding import Failure, Success, Ticket
+from swarm._queries.chunks import Carriers
 from swarm._rules import chunks, transitions
 from swarm._storage import Transaction, side_files
+from swarm._util.validation import check_count
 from swarm.app.changes.stamping import Stamper, narrowing
-from swarm.errors import LockTimeout, SwarmError
-from swarm.task import Task, evolve, new_id
+from swarm.errors import InvalidInput, LockTimeout, SwarmError
+from swarm.task import Task, evolve, new_id, to_line
 from swarm.task_board import store_of
 
+# An input's id and payload, and a task with the other fields. A Task for each would be slow.
+Call = tuple[str, dict[str, Any], Task]
+_Piece = tuple[Task, Outcome | None]
+
+_MAX_INPUTS = 100_000
+_MAX_BYTES = 1024 * 1024  # of a chunk's arguments, before they are indented
 _SAMPLE_SECONDS = 0.1  # enough to tell how long the rest will take
 _LONG_CALL_SECONDS = 0.25  # the thread looks this often, and acts if it sees the same call twice
 _PIECES_BESIDE_A_LONG_CALL = 8
 
-_Piece = tuple[Task, Outcome | None]
+
+def check_size(size: int, name: str, options: Mapping[str, Any]) -> int:
+    """Raise InvalidInput unless so many inputs with these options can share a task."""
+    size = int(size) if isinstance(size, Integral) else size  # NumPy's are
+    if check_count(size, name, 1) > _MAX_INPUTS:
+        raise InvalidInput(f"{name} can be {_MAX_INPUTS:,} at most, not {size:,}")
+    if size > 1 and (option := option_against(options)):
+        raise InvalidInput(
+            f"the option {option} applies to each task, and cannot hold for each input of "
+            f"{name}={size}; leave out one of the two"
+        )
+    return size
+
+
+def option_against(options: Mapping[str, Any]) -> str | None:
+    """One of these that a chunk cannot have."""
+    return next(filter(options.get, ("resources", "action")), None)
+
+
+class Packer:
+    """Turns calls into chunks of up to `size`, or with 1 into a task each.
+
+    Neighbours share a chunk only if they have one template. The same calls and
+    `salt` give the same chunks, so two equal maps at once post them once. Each task gets `fields`.
+    """
+
+    def __init__(self, size: int, carriers: Carriers, salt: int = 0, **fields: Any) -> None:
+        self._size, self._carriers, self._salt, self._fields = size, carriers, salt, fields
+        self._template: Task | None = None
+        self._inputs: list[chunks.Input] = []
+
+    def add(self, calls: Iterable[Call]) -> list[Task]:
+        """The tasks that these fill."""
+        if self._size == 1:
+            fields = self._fields
+            return [evolve(t, task_id=key, payload=data, **fields) for key, data, t in calls]
+        full = []
+        for task_id, payload, template in calls:
+            if template is not self._template:
+                full += self.flush()
+                self._template = template
+            self._inputs.append((task_id, payload))
+            if len(self._inputs) == self._size:
+                full += self.flush()
+        return full
+
+    def flush(self) -> list[Task]:
+        inputs, self._inputs = self._inputs, []
+        if not (inputs and self._template):
+            return []
+        return self._carriers_of(evolve(self._template, **self._fields), inputs)
+
+    def _carriers_of(self, template: Task, inputs: list[chunks.Input]) -> list[Task]:
+        text = to_line(inputs)
+        if len(text) > _MAX_BYTES and (half := len(inputs) // 2):
+            halves = inputs[:half], inputs[half:]
+            return [each for some in halves for each in self._carriers_of(template, some)]
+        key = hashlib.blake2b(text + str(self._salt).encode(), digest_size=8).hexdigest()
+        carrier = chunks.carrier(template, inputs, key)
+        if len(inputs) > 1:
+            self._carriers.posted_in |= {task_id: carrier.task_id for task_id, _ in inputs}
+        return [carrier]
 
 
 class ChunkRun:
@@ -160,11 +231,8 @@ class ChunkRun:
             narrowed = narrowing(whole)
             for at, (piece, outcome) in enumerate(pieces):
                 if isinstance(outcome, Success | Failure):
-                    stamp = (
-                        whole
-                        if chunks.is_chunk(piece)
-                        else narrowed(evolve(piece, result=getattr(outcome, "result", None)))
-                    )
+                    ended = evolve(piece, result=getattr(outcome, "result", None))
+                    stamp = whole if chunks.is_chunk(piece) else narrowed(ended)
                     pieces[at] = piece, outcome._replace(stamp=stamp)
         if pieces:
             self._store.write(lambda txn: _split(txn, Ticket.of(self._chunk), pieces))

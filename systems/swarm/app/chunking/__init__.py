@@ -1,1 +1,0 @@
-"""Many inputs in one task: `map(chunk=)` and `@app.task(batch=)`."""
