@@ -28,7 +28,7 @@ from swarm.app.changes.code import Code
 from swarm.app.changes.rules import Policy, Review, Verdict
 from swarm.app.changes.stamping import narrowing
 from swarm.app.changes.upstream import result_digest
-from swarm.app.chunking.packing import Call, Packer
+from swarm.app.chunking import Call, Packer
 from swarm.app.errors import StaleResults
 from swarm.app.unnamed import Tie
 from swarm.task import RUNNING, Task, TaskStatus, evolve, to_line

@@ -15,7 +15,7 @@ from swarm._values.structure import Future
 from swarm.app.changes import code, stamping
 from swarm.app.changes.stamping import Stamper, Taken
 from swarm.app.changes.upstream import Upstream, by_input
-from swarm.app.chunking.running import ChunkRun
+from swarm.app.chunking import ChunkRun
 from swarm.app.host import Host, decoder
 from swarm.app.signature import RESULTS, Signature, parted
 from swarm.errors import FinalError, InvalidInput
