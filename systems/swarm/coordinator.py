@@ -7,9 +7,11 @@ from functools import partial
 from inspect import signature
 from typing import Any
 
-from swarm._storage import side_files
+from swarm._operations import jobs
+from swarm._queries import finding
+from swarm._storage import View, side_files
 from swarm._util.validation import Duration, check_parent, listed
-from swarm.errors import InvalidInput, InvalidState
+from swarm.errors import InvalidInput, InvalidState, NotFound
 from swarm.task import ENDED, Task, TaskStatus, new_id
 from swarm.task_board import TaskBoard, store_of
 
@@ -40,19 +42,22 @@ class SwarmCoordinator:
         child = partial(
             Task, task_type=task_type, description=description, priority=priority, parent_id=parent
         )
+        payloads = listed(subtask_payloads, "payloads")
         self.task_board.post_many(
             child(task_id=f"{parent}-{number}", payload=payload, **fields)
-            for number, payload in enumerate(listed(subtask_payloads, "payloads"))
+            for number, payload in enumerate(payloads)
         )
+        if not payloads:
+            store_of(self.task_board).write(lambda txn: jobs.note_empty(txn, check_parent(parent)))
         return parent
 
     def get_progress(self, parent_id: str) -> dict[str, Any]:
         """A job's progress, as a dict.
 
         It has `total`, a count for each status in lower case, `progress_pct` (the share COMPLETED)
-        and `is_complete` (all have ended, in whatever way).
+        and `is_complete` (all have ended, in whatever way). Raises NotFound.
         """
-        counts = self.task_board.counts(check_parent(parent_id))
+        counts = self._counts(parent_id)
         total = sum(counts.values())
         return {
             "total": total,
@@ -76,13 +81,16 @@ class SwarmCoordinator:
     ) -> Any:
         """Combine the children's results, in posting order, as `reduce_results` does.
 
-        Raises InvalidState while a child is not COMPLETED, unless `partial`.
+        Raises InvalidState while a child is not COMPLETED, unless `partial`, and NotFound.
         """
+        store = store_of(self.task_board)
 
         def results() -> Iterator[Any]:
-            for child in self.task_board.iter_tasks(parent_id=check_parent(parent_id)):
+            finding.notice_unindexed(store)
+            self._counts(parent_id)
+            for child in finding.tasks(store, parent_id=parent_id):
                 if child.status is TaskStatus.COMPLETED:
-                    yield side_files.whole(store_of(self.task_board), child.result)
+                    yield side_files.with_whole_result(store, child).result
                 elif not partial:
                     raise InvalidState(
                         f"cannot reduce {parent_id!r} while {child.task_id!r} is {child.status}; "
@@ -97,6 +105,18 @@ class SwarmCoordinator:
     ) -> Any:
         """The same as `swarm.reduce_results`."""
         return reduce_results(results, strategy, **options)
+
+    def _counts(self, parent_id: str) -> dict[TaskStatus, int]:
+        """A job without children must be an empty map or a task, or it would pass for complete."""
+
+        def count(view: View) -> dict[TaskStatus, int]:
+            counts = view.counts(parent_id)
+            if any(counts.values()) or jobs.is_known(view, parent_id) or view.task(parent_id):
+                return counts
+            raise NotFound(f"no job has the id {parent_id!r:.220}; it is mistyped, or was pruned")
+
+        check_parent(parent_id)
+        return store_of(self.task_board).read(count)
 
 
 def reduce_results(results: Iterable[Any], strategy: Strategy = "merge_all", **options: Any) -> Any:

@@ -1,6 +1,5 @@
 """The public board: a short method per verb, each one transaction."""
 
-import logging
 import math
 import os
 import weakref
@@ -613,7 +612,9 @@ class TaskBoard:
 
     def get_results_by_parent(self, parent_id: str) -> list[Any]:
         """The results of the parent's COMPLETED children, in posting order."""
-        children = self.iter_tasks(status=TaskStatus.COMPLETED, parent_id=check_parent(parent_id))
+        check_text("an id", check_parent(parent_id))
+        finding.notice_unindexed(self._store)
+        children = finding.tasks(self._store, {TaskStatus.COMPLETED}, parent_id=parent_id)
         return [self._whole(child).result for child in children]
 
     def list_all(self) -> list[Task]:
@@ -648,19 +649,10 @@ class TaskBoard:
         return (self._listed(task) for task in tasks)
 
     def _whole(self, task: Task) -> Task:
-        try:
-            return side_files.with_whole_result(self._store, task)
-        except StorageError as error:
-            error.message = f"the result of {task.task_id!r} is lost: {error}"
-            raise
+        return side_files.with_whole_result(self._store, task)
 
     def _listed(self, task: Task) -> Task:
-        """One damaged result must not hide the other tasks. Asking for that result raises."""
-        try:
-            return self._whole(task)
-        except StorageError as error:
-            logging.getLogger("swarm").warning("%s", error)
-            return task
+        return side_files.as_listed(self._store, task)
 
     def counts(self, parent_id: str | None = None) -> dict[TaskStatus, int]:
         """How many tasks have each status, on the board or among a parent's children."""

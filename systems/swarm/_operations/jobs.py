@@ -1,19 +1,16 @@
 """What the board keeps on a map beside its tasks, and removing a job. See docs/format.md."""
 
-from functools import partial
-from itertools import islice
 from typing import Any
 
 from swarm._operations import partials, steering
 from swarm._queries.chunks import JOBS, count_inputs
-from swarm._storage import Filter, Store, Transaction, View, presence, retention
+from swarm._storage import Filter, Row, Store, Transaction, View, presence, retention
 from swarm.errors import InvalidState
 from swarm.task import ENDED, Task, TaskStatus
 
 ATTENDED = "attended"  # a record for each unnamed map that a caller is waiting for
 
 _VERSIONS_KEPT, _PATHS_KEPT = 8, 100
-_STEP = 500
 
 
 def take_up(
@@ -48,6 +45,12 @@ def keep_for(txn: Transaction, job: str, parent: Task) -> None:
 def note_chunks(txn: Transaction, job: str, prefix: str) -> None:
     """Note that the job has chunks, and how the ids of their inputs begin."""
     txn.put_record(JOBS, job, (txn.record(JOBS, job) or {}) | {"chunks": prefix})
+
+
+def note_empty(txn: Transaction, job: str) -> None:
+    """Note a map over no inputs, which could otherwise not be told from a mistyped name."""
+    if not is_known(txn, job):
+        txn.put_record(JOBS, job, {})
 
 
 def is_known(view: View, job: str) -> bool:
@@ -119,25 +122,19 @@ def delete(store: Store, job: str) -> int:
                 needs = f"{waiter.task_id!r} still needs the results of {job!r}"
                 raise InvalidState(f"{needs}; let it end, or cancel it")
         abandon(txn, job)
+        if not any(txn.counts(job).values()):
+            txn.delete_record(JOBS, job)
 
-    own, deleted = Filter(parent_id=job), 0
+    def forget(txn: Transaction, rows: list[Row]) -> int:
+        for task in filter(None, map(txn.task_at, rows)):
+            partials.forget(txn, task)
+        if sum(txn.counts(job).values()) == len(rows):
+            txn.delete_record(JOBS, job)
+        return count_inputs(txn, [row.task_id for row in rows])
+
+    own = Filter(parent_id=job)
     store.write(begin)
-    with retention.freeing_space(store):
-        while (count := store.write(partial(_delete_some, own=own))) is not None:
-            deleted += count
-        store.write(lambda txn: txn.delete_record(JOBS, job))
-    return deleted
-
-
-def _delete_some(txn: Transaction, own: Filter) -> int | None:
-    """Returns how many inputs went, or None if no task was left."""
-    rows = list(islice(txn.rows(own, backwards=True), _STEP))
-    count = count_inputs(txn, [row.task_id for row in rows])
-    for task in filter(None, map(txn.task_at, rows)):
-        partials.forget(txn, task)
-        txn.remove(task.task_id, "prune")
-    txn.always_sync = True
-    return count if rows else None
+    return retention.delete(store, own, forget)
 
 
 def _unfinished_parents(view: View, record: dict[str, Any]) -> list[int]:

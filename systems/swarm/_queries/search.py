@@ -10,7 +10,7 @@ from pydantic_core import to_json
 from swarm._queries import claims, finding, readiness
 from swarm._rules import causes, transitions
 from swarm._rules.titles import inputs_of, label
-from swarm._storage import Filter, Row, Store, View
+from swarm._storage import Filter, Row, Store, View, side_files
 from swarm._util.validation import storable
 from swarm.task import Task, TaskStatus
 
@@ -51,7 +51,8 @@ def matcher(query: str | None) -> Callable[[Task], bool]:
         texts += map(label, inputs_of(task) if has_label else ())
         texts += [text for note in task.notes for text in (note.question, note.text)]
         texts += [attempt.error for attempt in task.attempts]
-        stored = task.payload or None, task.argv, task.result
+        result = None if isinstance(task.result, side_files.LostResult) else task.result
+        stored = task.payload or None, task.argv, result
         texts += [to_json(data).decode() for data in stored if data is not None]
         names = task.task_id, task.task_type, task.parent_id, task.claimed_by, task.assignee
         return words.are_in(texts, (*names, *task.labels))

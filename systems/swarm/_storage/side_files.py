@@ -11,13 +11,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, BinaryIO, TypeGuard, cast
+from typing import Any, BinaryIO, NoReturn, TypeGuard, cast
 
 from pydantic_core import from_json
 
 from swarm._storage.files.directory import Directory
 from swarm._storage.files.os_calls import File
-from swarm._storage.files.side_names import KEY, is_name, named_in, path_of, pin_of
+from swarm._storage.files.side_names import KEY, is_name, named_in, path_of, pin_of, with_pin
 from swarm._storage.store import Store
 from swarm._storage.views.transaction import Transaction
 from swarm._util.validation import MAX_INLINE_RESULT
@@ -31,6 +31,27 @@ DRAFTS = ".board/drafts"
 _CHUNK = 1024 * 1024
 _JSON = "json"
 _SURELY_SMALL = MAX_INLINE_RESULT // 256  # indenting 100 levels adds at most 205 bytes for each
+
+
+class LostResult:
+    """Stands in a listing for a result whose side file cannot be read. Using it raises."""
+
+    def __init__(self, reason: str) -> None:
+        self._reason = reason
+
+    def __repr__(self) -> str:
+        return f"<{self._reason}>"
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):  # copying and pickling ask for such names
+            raise AttributeError(name)
+        self._fail()
+
+    def _fail(self, *_: object) -> NoReturn:
+        raise StorageError(self._reason)
+
+    __bool__ = __eq__ = __str__ = __len__ = __getitem__ = _fail
+    __iter__ = __next__ = _fail  # pydantic reads an iterator, so writing JSON names the cause too
 
 
 def add(store: Store, source: Source, suffix: str) -> Reference:
@@ -99,7 +120,21 @@ def whole(store: Store, result: Any) -> Any:
 
 
 def with_whole_result(store: Store, task: Task) -> Task:
-    return evolve(task, result=whole(store, task.result)) if _stands_for_json(task.result) else task
+    if not _stands_for_json(task.result):
+        return task
+    try:
+        return evolve(task, result=whole(store, task.result))
+    except StorageError as error:
+        error.message = f"the result of {task.task_id!r} is lost: {error}"
+        raise
+
+
+def as_listed(store: Store, task: Task) -> Task:
+    """Like `with_whole_result`, but one damaged result must not hide the other tasks."""
+    try:
+        return with_whole_result(store, task)
+    except StorageError as error:
+        return evolve(task, result=LostResult(str(error)))
 
 
 def fault_in(directory: Directory, name: str, remember: bool = False) -> str | None:
@@ -136,7 +171,7 @@ def _stands_for_json(value: object) -> bool:
 
 
 def _pin(txn: Transaction, name: str) -> None:
-    txn.index.set_note(pin_of(name), f"{txn.now:.0f}")
+    txn.index.set_note(pin_of(name), with_pin(txn.index.note(pin_of(name)), txn.now))
     txn.dirty = True
 
 

@@ -1,10 +1,12 @@
 """The files are real: people and other programs may edit them and add to them."""
 
+import copy
 import json
 
 import pytest
 
 from swarm import StorageError, TaskBoard
+from swarm._queries.search import matcher
 from tests.swarm.operations.kit import (
     claimed,
     drop_in,
@@ -118,6 +120,19 @@ def test_files_that_are_not_tasks_are_left_alone(board):
         (board.storage_path / name).write_text("{")
     assert board.list_all() == board.quarantined() == []
     assert all((board.storage_path / name).exists() for name in names)
+
+
+def test_a_listing_has_every_task_and_no_value_for_a_lost_result(board):
+    board.complete(claimed(board, "large"), "x" * 9_000_000)
+    board.complete(claimed(board, "small"), "needle")
+    next((board.storage_path / "files").iterdir()).unlink()
+    large, small = board.list_all()
+    assert small.result == "needle" and "'large' is lost" in repr(large.result)
+    assert list(filter(matcher("needle"), [large, small])) == [small]
+    uses = bool, str, len, list, "{}".format, lambda r: r == 1, lambda r: r["a"], lambda r: r.get
+    for use in (*uses, lambda _: large.model_dump(mode="json")):
+        with pytest.raises(StorageError, match=r"'large' is lost: .* is missing"):
+            use(copy.deepcopy(large.result))
 
 
 def test_a_large_result_that_is_lost_is_named_and_its_task_can_run_again(board):

@@ -22,6 +22,8 @@ from tests.swarm.operations.kit import claimed, ids, job, race
         ("src/a*", "src/*z", True),
         ("src/db", "src/db/a.py", True),
         ("src/db", "src/*/a.py", True),
+        ("src/db", "src/db/*.py", True),
+        ("src/db", "src/db/**/*.py", True),
         ("src/", "**/a.py", True),
         ("./src//x/../a.py", "src\\a.py", True),
         ("src/[ab].py", "src/a.py", True),

@@ -7,6 +7,7 @@ holds the latest state of everything on the board, and all that its remaining hi
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import islice
+from typing import TypeVar
 
 from swarm._storage.index.rows import term
 from swarm._storage.index.tree import PAGE
@@ -18,7 +19,9 @@ from swarm._storage.views.transaction import Transaction
 from swarm._storage.views.view import View, read_message
 from swarm.task import to_line
 
-_STEP = 100
+T = TypeVar("T")
+
+_STEP, _SEGMENTS_PER_STEP = 100, 8
 _COMPACTED_LINES = 50_000
 _BOOKKEEPING = REMOVALS | {KEEP, "seal", "trim"}
 
@@ -41,64 +44,83 @@ def first_young(view: View, cutoff: float) -> int:
     return misdated or view.head.position
 
 
+def seal(store: Store, above: int = 0) -> int:
+    """Close the open segment if it has more than `above` bytes. Returns the one then open."""
+
+    def close(txn: Transaction) -> int:
+        txn.seal = txn.head.position % SPAN > above
+        return txn.head.position // SPAN + txn.seal
+
+    return store.write(close)
+
+
 def shorten_journal(store: Store, cutoff: float) -> tuple[int, int]:
     """Trim messages up to the first entry that is too young, and drop the segments before it.
 
     Returns how many messages and segments went.
     """
-
-    def seal(txn: Transaction) -> int:
-        txn.seal = txn.head.position % SPAN > 0
-        return txn.head.position // SPAN + txn.seal
-
-    current = store.write(seal)
-    view = store.snapshot()
+    current, view = seal(store), store.snapshot()
     journal, young = view.journal, min(first_young(view, cutoff), current * SPAN)
     messages = 0
-    for step in _steps(entry for entry in journal.entries(0, young) if entry.kind == "message"):
+    for step in in_steps(entry for entry in journal.entries(0, young) if entry.kind == "message"):
         messages += store.write(partial(_trim, entries=step))
     old = [segment for segment in journal.segments() if segment < young // SPAN]
     if old:
-        boundary = young // SPAN * SPAN
-        _carry_all(store, journal.entries(0, boundary))
-        needed = _oldest_needed(store, journal, boundary)
+        _carry_all(store, journal, old)
+        needed = _oldest_needed(store, journal, young // SPAN * SPAN)
         old = [segment for segment in old if segment < needed // SPAN]
-    for segment in old:
-        store.write(partial(_drop_segment, segment=segment))
-    journal.forget()
+    _drop_all(store, journal, old)
     return messages, len(old)
 
 
 def drop_dead_segments(store: Store) -> None:
-    """Drop each closed segment that has no message, and no history of a task on the board.
+    """Drop each segment that has no message, and no history of a task on the board.
 
-    A removal stays for as long as an earlier line of its key does, or that would come back.
+    A removal stays for as long as an earlier state of its key does, or that would come back.
     """
-    view = store.snapshot()
-    journal, removed, kept = view.journal, set[str](), set[str]()
-    for entry in journal.committed(0, view.head.position):
+    current, journal = seal(store), store.snapshot().journal
+    removed_at = {
+        entry.key: entry.position
+        for entry in journal.committed(0, current * SPAN)
+        if entry.verb in REMOVALS
+    }
+    dead, revivable = [], set[str]()
+
+    def must_stay(entry: Entry) -> bool:
+        if entry.verb in REMOVALS:
+            return entry.key in revivable
         if entry.kind == "task":
-            (removed.add if entry.verb in REMOVALS else removed.discard)(entry.key)
-    # The latest entry stays, since it keeps the numbering going.
-    for segment in (each for each in journal.segments() if each < view.head.last // SPAN):
-        entries = list(journal.entries(segment * SPAN, (segment + 1) * SPAN))
-        records = [each for each in entries if each.kind == "record"]
-        if all(
-            (each.key in removed if each.kind == "task" else each.kind in ("record", "seal"))
-            and not (each.verb in REMOVALS and each.key in kept)
-            for each in entries
-        ):
-            for step in _steps(iter(records)):
-                store.write(partial(carry, entries=step))
-            store.write(partial(_drop_segment, segment=segment))
+            return entry.position > removed_at.get(entry.key, 0)
+        return entry.kind == "message"
+
+    for segment in (each for each in journal.segments() if each < current):
+        entries = list(_entries_of(journal, [segment]))
+        if any(map(must_stay, entries)):
+            for entry in entries:
+                (revivable.discard if entry.verb in REMOVALS else revivable.add)(entry.key)
         else:
-            kept.update(e.key for e in entries if e.kind == "record" or e.key in removed)
-    journal.forget()
+            dead.append(segment)
+    if dead:
+        _carry_all(store, journal, dead)
+    _drop_all(store, journal, dead)
 
 
-def _carry_all(store: Store, entries: Iterator[Entry]) -> None:
+def in_steps(items: Iterable[T], size: int = _STEP) -> Iterator[list[T]]:
+    """As many at a time as one transaction should deal with."""
+    remaining = iter(items)
+    while step := list(islice(remaining, size)):
+        yield step
+
+
+def _entries_of(journal: Journal, segments: list[int]) -> Iterator[Entry]:
+    for segment in segments:
+        yield from journal.entries(segment * SPAN, (segment + 1) * SPAN)
+
+
+def _carry_all(store: Store, journal: Journal, segments: list[int]) -> None:
+    """Copy what lives in these segments, and record for subscribers the last change that goes."""
     lost = 0
-    for step in _steps(entries):
+    for step in in_steps(_entries_of(journal, segments)):
         lost = max(
             [lost, *(e.seq for e in step if e.kind == "task" and e.verb not in _BOOKKEEPING)]
         )
@@ -135,11 +157,6 @@ def _carry_if_resting(txn: Transaction, key: str, boundary: int) -> None:
     links = patches.chain(txn.journal.entry, entry) if entry else None
     if not links or links[-1].position < boundary:
         carry_items(txn, [key])
-
-
-def _steps(entries: Iterator[Entry]) -> Iterator[list[Entry]]:
-    while step := list(islice(entries, _STEP)):
-        yield step
 
 
 def _live(view: View, entries: list[Entry]) -> list[Entry]:
@@ -194,15 +211,20 @@ def carry(txn: Transaction, entries: list[Entry]) -> None:
     txn.durable = txn.always_sync = True
 
 
-def _drop_segment(txn: Transaction, segment: int) -> None:
-    """All that supersedes the segment must be on the disk first, unsynced claims included."""
-    journal, system = txn.journal, txn.directory.system
-    for later in journal.segments():
-        if later > segment:
-            journal.sync(later * SPAN)
-    system.sync_directory(journal.folder)
-    txn.directory.remove(journal.path(segment))
-    system.sync_directory(journal.folder)  # segments must go oldest first, even in a power cut
+def _drop_all(store: Store, journal: Journal, segments: list[int]) -> None:
+    def drop(txn: Transaction, step: list[int]) -> None:
+        # All that supersedes them must be on the disk first, unsynced claims included.
+        for later in txn.journal.segments():
+            if later > step[0]:
+                txn.journal.sync(later * SPAN)
+        store.system.sync_directory(journal.folder)
+        for segment in step:
+            txn.directory.remove(journal.path(segment))
+            store.system.sync_directory(journal.folder)  # oldest first, even in a power cut
+
+    for step in in_steps(segments, _SEGMENTS_PER_STEP):
+        store.write(partial(drop, step=step))
+    journal.forget()
 
 
 def compact_index(txn: Transaction) -> None:

@@ -1,4 +1,4 @@
-"""Pruning: old finished tasks here, then old messages and history (compaction.py).
+"""Removing tasks: the old ones, or a whole job. compaction.py then removes their history.
 
 Each step is a short transaction, so workers go on meanwhile, and a crash loses no more than the
 rest of the pruning.
@@ -6,7 +6,7 @@ rest of the pruning.
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -32,7 +32,10 @@ from swarm.task import ENDED, Task, dump, new_id
 
 ARCHIVE = "archive"
 ARCHIVED_FILES = f"{ARCHIVE}/{side_names.FOLDER}"
-_STEP = 100
+_STEP, _DELETED_PER_STEP = 100, 500
+_DELETED_NOTE = "deleted"  # in the index: the bytes deleted since space was last freed
+_WORTH_A_PASS = 1 / 32  # of the journal's size
+_WORTH_A_SEGMENT = 1024 * 1024
 
 OnDrop = Callable[[Transaction, Task, float], bool]
 
@@ -225,24 +228,49 @@ def _archive_side_files(directory: Directory, names: set[str]) -> None:
         directory.system.sync_directory(folder)
 
 
-@contextmanager
-def freeing_space(store: Store) -> Iterator[None]:
-    """Remove tasks in the block. The logs, side files and segments that only they needed then go.
+def delete(store: Store, among: Filter, on_delete: Callable[[Transaction, list[Row]], int]) -> int:
+    """Remove these tasks, whatever their age. Returns the sum of what `on_delete` returns.
 
-    The removals get a segment to themselves, or they would hold back the lines around them.
+    Finding the segments and side files that only they needed means reading the whole journal. So
+    that waits until enough has been deleted, and a small job costs little on a large board.
     """
 
-    def seal(txn: Transaction) -> None:
-        txn.seal = txn.head.position % SPAN > 0
+    def delete_some(txn: Transaction) -> int | None:
+        rows = list(islice(txn.rows(among, backwards=True), _DELETED_PER_STEP))
+        if not rows:
+            return None
+        count = on_delete(txn, rows)
+        for task in filter(None, map(txn.task_at, rows)):
+            txn.remove(task.task_id, "prune")
+            logs.remove(txn.directory, task.task_id)
+        freed = sum(len(data) + side_names.bytes_named(data) for data in txn.files.found.values())
+        txn.index.set_note(_DELETED_NOTE, str(_deleted_bytes(txn) + freed))
+        txn.always_sync = True
+        return count
 
-    store.write(seal)
-    yield
-    with store.faults():
-        sweep_logs(store)
-        side_references.collect(store)
-        compaction.drop_dead_segments(store)
-    store.write(seal)
-    store.write(compaction.compact_index)
+    def is_worth_a_pass(txn: Transaction) -> bool:
+        closed = txn.journal.segments()[:-1]
+        size = sum(map(txn.journal.size, closed)) + txn.head.position % SPAN
+        return _deleted_bytes(txn) >= size * _WORTH_A_PASS
+
+    def finish_pass(txn: Transaction) -> None:
+        txn.index.set_note(_DELETED_NOTE, "0")
+        txn.dirty = True
+        compaction.compact_index(txn)
+
+    # A removal that has to stay keeps its whole segment, so begin a new one.
+    compaction.seal(store, above=_WORTH_A_SEGMENT)
+    deleted = sum(iter(partial(store.write, delete_some), None))
+    if store.write(is_worth_a_pass):
+        with store.faults():
+            side_references.collect(store)
+            compaction.drop_dead_segments(store)
+        store.write(finish_pass)
+    return deleted
+
+
+def _deleted_bytes(view: View) -> int:
+    return int(view.index.note(_DELETED_NOTE) or 0)
 
 
 def sweep_logs(store: Store) -> None:

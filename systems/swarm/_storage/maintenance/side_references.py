@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import partial
 
 from swarm._storage.commit import unindexed_files
-from swarm._storage.files import quarantine
+from swarm._storage.files import quarantine, side_names
 from swarm._storage.files.directory import SUFFIX, Directory
 from swarm._storage.files.side_names import FOLDER, MARK, is_name, named_in, path_of, pin_of
 from swarm._storage.journal.segments import REMOVALS, SPAN, Journal
@@ -19,7 +19,6 @@ from swarm._storage.views import items
 from swarm._storage.views.transaction import Transaction
 from swarm._storage.views.view import View
 
-_PIN_SECONDS = 86400  # after which a file that no commit has named is an orphan
 _STEP = 100
 
 
@@ -81,14 +80,15 @@ def _delete_some(txn: Transaction, unneeded: set[str], since: int) -> tuple[int,
     for name in [unneeded.pop() for _ in range(min(_STEP, len(unneeded)))]:
         if not _is_pinned(txn, name):
             txn.directory.remove(path_of(txn.directory, name))
-            txn.unpin(name)
+            if txn.index.note(pin_of(name)):
+                txn.index.remove_note(pin_of(name))
+                txn.dirty = True
             deleted += 1
     return deleted, txn.head.position
 
 
 def _is_pinned(view: View, name: str) -> bool:
-    pinned_at = view.index.note(pin_of(name))
-    return pinned_at is not None and view.now - float(pinned_at) <= _PIN_SECONDS
+    return side_names.is_pinned(view.index.note(pin_of(name)), view.now)
 
 
 def _named_by_files(directory: Directory) -> dict[str, str]:
@@ -111,7 +111,9 @@ def _clear_drafts(directory: Directory) -> None:
         with suppress(FileNotFoundError):
             file = directory.open(f"{folder}/{name}", os.O_RDWR)
             status = system.fstat(file.fd)
-            has_begun = status.st_size or system.true_time() - status.st_mtime > _PIN_SECONDS
+            has_begun = (
+                status.st_size or system.true_time() - status.st_mtime > side_names.PIN_SECONDS
+            )
             is_dead = has_begun and system.try_lock(file.fd)
             file.close()
             if is_dead:
