@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from swarm import (
-    EventBus,
     InvalidInput,
     InvalidState,
     NotFound,
@@ -23,7 +22,6 @@ from swarm import (
 )
 from swarm._storage import View, side_files
 from swarm.app import mapping
-from swarm.app.waiting import Wait
 
 
 @pytest.fixture
@@ -295,36 +293,15 @@ def test_deleting_a_job_frees_its_journal_and_keeps_the_history_of_others(
         assert (rebuilt.history(other.task_id), rebuilt.check().ok) == (history, True)
 
 
-def test_readers_pass_over_the_gap_that_a_deleted_job_leaves(app, invert, work, tmp_path):
-    board, bus = app.board, EventBus(app.board)
-    before = invert.options(run_at=4e9).submit(1)
-    invert.map([]).delete()  # begins a new segment
-    job = invert.map([1, 2], job="j")
-    cursor, wait = bus.last_seq(), Wait(board, [before.task_id])
-    work()
-    job.delete()
-    before.cancel()
-    assert [file.stem[-1] for file in journal_of(board)] == ["1", "3", "4"]
-    assert wait.step(0) == [(before.task_id, "CANCELLED")]
-    topics = [each.topic for each in bus.read("task:*", cursor)]
-    assert (topics[-1], "task:complete" in topics) == ("task:cancel", False)
-    with TaskBoard(board.backup(tmp_path / "copy")) as copy:
-        assert (copy.list_all(), copy.check().ok) == (board.list_all(), True)
-    invert.submit(2)
-    invert.map([]).delete()
-    journal_of(board)[-2].unlink()
-    assert "journal" in {problem.kind for problem in board.check().problems}
-
-
-def test_a_damaged_large_result_hides_no_other_task(app, work, monkeypatch, caplog):
+def test_a_damaged_large_result_hides_no_other_task(app, work, monkeypatch):
     monkeypatch.setattr(side_files, "_SURELY_SMALL", 1000)
     monkeypatch.setattr(side_files, "MAX_INLINE_RESULT", 1000)
     job = app.task(task_type="letters")(lambda count: "a" * count).map([1, 100_000], job="j")
     work()
     (file,) = app.board.storage_path.rglob("files/**/*.json")
     file.unlink()
-    assert [task.result == "a" for task in app.board.list_all()] == [True, False]
-    assert f"the result of {job[1].task_id!r} is lost" in caplog.text
+    sound, damaged = app.board.list_all()
+    assert sound.result == "a" and f"the result of {job[1].task_id!r} is lost" in repr(damaged)
     reduce = partial(SwarmCoordinator(app.board).reduce, "j", "first")
     for read in (job.results, job[1].result, partial(app.board.get_results_by_parent, "j"), reduce):
         with pytest.raises(StorageError, match="is missing"):

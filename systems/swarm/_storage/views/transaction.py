@@ -301,12 +301,17 @@ class Transaction(View):
         self.files.writes[key] = data
         self.dirty = True
 
-    def unpin(self, name: str) -> bool:
+    def unpin(self, name: str, is_handed_over: bool = False) -> bool:
         """End the protection that a side file has from its adding. False if it had none."""
-        if is_pinned := self.index.note(side_names.pin_of(name)) is not None:
-            self.index.remove_note(side_names.pin_of(name))
-            self.dirty = True
-        return is_pinned
+        pin = side_names.pin_of(name)
+        if (note := self.index.note(pin)) is None:
+            return False
+        if rest := side_names.without_pin(note, is_handed_over):
+            self.index.set_note(pin, rest)
+        else:
+            self.index.remove_note(pin)
+        self.dirty = True
+        return True
 
     def unpin_files_of(self, key: str) -> None:
         """For a task that is posted again: its side files were added again too."""
@@ -383,7 +388,7 @@ class Transaction(View):
             if len(data) > MAX_BYTES:
                 self._check_growth(key, data, verb)
             if side_names.may_name_any(data):
-                self._check_side_files(key, data)
+                self._check_side_files(key, item, data, verb)
         self._items[key] = item
         self._own_files[key] = self.files.writes[key] = data
 
@@ -397,11 +402,15 @@ class Transaction(View):
         if growth > room or len(data) > _MOST_BYTES:
             check_size(data, repr(key))
 
-    def _check_side_files(self, key: str, data: bytes) -> None:
+    def _check_side_files(self, key: str, item: Item, data: bytes, verb: str) -> None:
         """No commit may newly name a file that is gone. Pruning deletes only under the lock."""
         named_before = side_names.named_in(self.files.found.get(key, b""))
-        for name in side_names.named_in(data) - self._side_files:
-            if self.unpin(name) or self.directory.exists(side_names.path_of(self.directory, name)):
+        # A worker commits the results whose files its runners have added.
+        result = item.result if verb == "complete" and isinstance(item, Task) else None
+        handed_over = side_names.named_in(to_line(result))
+        for name in side_names.named_in(data) - self._side_files | handed_over:
+            path = side_names.path_of(self.directory, name)
+            if self.unpin(name, name in handed_over) or self.directory.exists(path):
                 self._side_files.add(name)
             elif name not in named_before:
                 raise InvalidInput(
