@@ -366,7 +366,9 @@ class Model:
     calls: int = 0
     def predict(self):
         self.calls += 1
-        return self.rate * BIAS[0]
+        return self.rate * self.bias()
+    @staticmethod
+    def bias(): return BIAS[0]
     def set_rate(self, rate): self.rate = rate
 
 class Flags: DEBUG = False
@@ -439,8 +441,10 @@ def test_a_change_that_posts_had_no_time_to_look_for_is_refused_at_the_end(live_
 def test_a_modules_hook_flushes_what_tasks_have_buffered_in_a_runner(rig):
     Path("jobs.py").write_text(
         dedent("""
-        import atexit, swarm
-        app, rows = swarm.App("board"), []
+        import atexit, sqlite3, swarm
+        app, rows, db = swarm.App("board"), [], sqlite3.connect("db")
+        db.execute("create table if not exists t(x)")
+        atexit.register(db.commit)
 
         def write():
             with open("out", "a") as file:
@@ -449,20 +453,24 @@ def test_a_modules_hook_flushes_what_tasks_have_buffered_in_a_runner(rig):
         atexit.register(lambda: write())
 
         @app.task
-        def keep(row: str): rows.append(row)
+        def keep(row: str):
+            rows.append(row)
+            db.execute("insert into t values (?)", [row])
         """)
     )
-    run_script("""
+    output = run_script("""
         import jobs
-        with jobs.app.workers(processes=2):
+        with jobs.app.workers(processes=1):
             jobs.keep.map(list("abc")).results()
+        print(*jobs.db.execute("select count(*) from t").fetchone())
     """)
+    assert output == "3\n"
     assert sorted(Path("out").read_text()) == list("abc")
 
 
 LIBRARY = """
 import types
-_mode, _options, _state = "plain", {"depth": 1}, types.SimpleNamespace(is_on=False)
+_mode, _options, _state = None, {"depth": 1}, types.SimpleNamespace(is_on=False)
 def set_mode(mode):
     global _mode
     _mode = mode
@@ -485,11 +493,11 @@ def test_what_a_librarys_setters_have_stored_holds_in_runners(rig):
         @app.task
         def read(): return [library.core._mode, library._options, library.core._state.is_on]
 
-        library.set_mode("fancy"), library.configure(depth=2), library.enable()
+        library.set_mode(["fancy"]), library.configure(depth=2), library.enable()
         with app.workers(processes=1, start_method="spawn"):
             print(read.submit().result())
     """)
-    assert output == "['fancy', {'depth': 2}, True]\n"
+    assert output == "[['fancy'], {'depth': 2}, True]\n"
 
 
 def test_a_worker_that_is_importing_is_not_taken_for_a_missing_one(live_board, tmp_path):

@@ -26,7 +26,7 @@ _RANDOM = ("random", "numpy.random")  # runners draw numbers of their own anyway
 class Constants:
     """The globals, closures and defaults that a function and its helpers read, with their values.
 
-    So are the environment variables that they name. What that code itself changes, such as a cache
+    Environment variables that they name count too. What that code itself changes, such as a cache
     or a model that it loads once, is left out.
     """
 
@@ -36,7 +36,7 @@ class Constants:
         self._mentioned = {"__call__"}  # the globals and attributes that they name
         self._followed: set[int] = set()
         self._own: set[str] = set()  # the variables and attributes that the code changes
-        self._pickle(function, id, self._follow)
+        self._explore(function)
         for each in self._functions:  # a method that none of them calls is the program's to call
             *_, owner, name = f"<locals>.{each.__qualname__}".split(".")
             if owner == "<locals>" or name in self._mentioned:
@@ -80,12 +80,14 @@ class Constants:
         if type(value) in _AS_THEY_ARE:
             return type(value), value  # a tuple compares by identity first, so a NaN is itself
         digest = hashlib.sha256()
-        self._pickle(value, digest.update, id)
+        with suppress(Exception):  # as for data that is nested too deeply
+            _Pickler(digest.update, lambda _: None, self._own).dump(value)
         return digest.digest()
 
-    def _pickle(self, value: object, write: Any, meet: Callable[[Any], object]) -> None:
-        with suppress(Exception):  # as for data that is nested too deeply
-            _Pickler(write, meet, self._own).dump(value)
+    def _explore(self, value: object) -> None:
+        """Follow all the code that a value leads to."""
+        with suppress(Exception):
+            _Pickler(lambda _: None, self._follow, self._own).dump(value)
 
     def _follow(self, code: Any) -> None:
         """Note what a function, a class or a module gives to the code that uses it."""
@@ -99,7 +101,7 @@ class Constants:
                     if is_users_module(base.__module__):
                         self._note_all(base, vars(base), filter(_may_be_read, vars(base)))
             elif wrapped := getattr_static(code, "__wrapped__", None):
-                self._pickle(wrapped, id, self._follow)
+                self._explore(wrapped)
             if type(code) is FunctionType and is_users_module(code.__globals__.get("__name__", "")):
                 self._follow_function(code)
 
@@ -130,11 +132,14 @@ class Constants:
         self._readers[id(holder), name] = read
         # Later code may name other attributes of a module.
         if is_new or (type(value) is ModuleType and type(holder) is dict):
-            self._pickle(value, id, self._follow)
+            self._explore(value)
 
 
 class _Pickler(pickle.Pickler):
-    """Its pickles are only compared. Code, and what cannot be pickled, count by identity."""
+    """Its pickles are only compared. Code, and what cannot be pickled, count by identity.
+
+    `meet` is given each function, class and module. `ignored` are names of attributes.
+    """
 
     def __init__(self, write: Any, meet: Callable[[Any], object], ignored: set[str]) -> None:
         super().__init__(SimpleNamespace(write=write), protocol=5)
@@ -145,10 +150,10 @@ class _Pickler(pickle.Pickler):
         if value is int:
             return NotImplemented
         is_wrapper = callable(value) and getattr_static(value, "__wrapped__", None)
-        if is_wrapper or issubclass(kind, type | FunctionType | ModuleType):
-            self._meet(value)
-        elif kind in (property, classmethod):
+        if kind in (property, classmethod, staticmethod):
             self._meet(value.fget if kind is property else value.__func__)
+        elif is_wrapper or issubclass(kind, type | FunctionType | ModuleType):
+            self._meet(value)
         elif not str(kind.__module__).startswith((*_RANDOM, "swarm.")) and value is not os.environ:
             with suppress(Exception):
                 return self._reduced(value)

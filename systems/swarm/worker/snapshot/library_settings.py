@@ -1,14 +1,26 @@
-"""Settings that a program makes by calling a library, and that no global of the library shows."""
+"""The settings that a program has made in libraries.
 
+Most are in a library's globals, and travel like those of the user's modules. For the rest, each
+well-known library has an entry that reads and writes them.
+"""
+
+import dis
 import pickle
+import re
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
+from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import cloudpickle
+
+from swarm._util.own_code import PLAIN, is_users_module
+
+_SETTER = re.compile(r"(set|use|configure|enable|disable)(_|$)")
 
 _Values = dict[str, Any]
 
@@ -16,6 +28,42 @@ _Values = dict[str, Any]
 class _Library(NamedTuple):
     read: Callable[[Any], _Values]  # both are given the module
     write: Callable[[Any, str, Any], object]
+
+
+def options(library: str, homes: set[str]) -> Iterator[tuple[str, Any]]:
+    """The module's globals that a program may have set, directly or through one of its setters.
+
+    The modules that define those setters are added to `homes`.
+    """
+    module, package = sys.modules[library], library.partition(".")[0]
+    if package in ("sys", "builtins", "swarm") or not issubclass(type(module), ModuleType):
+        return
+    scope, is_standard = dict(vars(module)), package in sys.stdlib_module_names
+    steps: list[dis.Instruction] = []
+    for name, setter in scope.items():
+        if not is_standard and type(setter) is FunctionType and _SETTER.match(name):
+            homes.add(setter.__globals__.get("__name__", ""))
+            steps += dis.get_instructions(setter) if setter.__globals__ is vars(module) else ()
+    assigned = {step.argval for step in steps if step.opname == "STORE_GLOBAL"}
+    loaded = {step.argval for step in steps if step.opname == "LOAD_GLOBAL"}
+    for name, value in scope.items():
+        kind, is_hidden = type(value), name.startswith("_") and name not in loaded
+        if name in assigned:
+            yield name, value
+        elif is_hidden or name.startswith("__"):
+            continue
+        elif kind in PLAIN or (kind is FunctionType and is_users_module(value.__module__)):
+            yield name, value
+        elif not (is_standard or callable(value)):
+            if kind is dict and _are_plain(value):
+                yield name, value
+            with suppress(AttributeError):
+                if _are_plain(attributes := object.__getattribute__(value, "__dict__")):
+                    yield from ((f"{name}.{key}", each) for key, each in attributes.items())
+
+
+def _are_plain(values: _Values) -> bool:
+    return PLAIN.issuperset(map(type, values.values()))
 
 
 def read() -> dict[str, bytes]:

@@ -13,10 +13,9 @@ import dis
 import io
 import os
 import pickle
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial, reduce
 from importlib import import_module
 from inspect import getattr_static
@@ -34,7 +33,6 @@ from swarm.worker.snapshot.pickler import Pickler, import_obstacle, loads
 
 _ABSENT = object()
 _NOT_THE_USERS = {"swarm", *sys.stdlib_module_names}
-_SETTER = re.compile(r"(set|use|configure|enable|disable)(_|$)")
 _IMPORT = dis.opmap["IMPORT_NAME"]
 
 
@@ -84,7 +82,7 @@ def restoring(snapshot: bytes) -> Iterator[tuple[TaskBoard, dict[str, Handler], 
     """In a runner. Modules that the block imports get their state too. Raises NotTransferred."""
     data, modules, is_lenient = pickle.loads(snapshot)
     restoration = _Restoration(modules, is_lenient)
-    with _exit_hooks_on_changes(modules):
+    with _conditional_exit_hooks(modules):
         with _transferring():
             taken, pickles, defined_in_main = restoration.loads(data)
             # So that a handler can itself pickle them, as when it saves a model.
@@ -105,23 +103,25 @@ def _transferring() -> Iterator[None]:
 
 
 @contextmanager
-def _exit_hooks_on_changes(modules: Iterable[str]) -> Iterator[None]:
+def _conditional_exit_hooks(modules: Iterable[str]) -> Iterator[None]:
     """The program has imported these too, and runs their hooks when it exits.
 
-    So a runner runs one only if its tasks have changed what that hook reads, such as a buffer.
+    So a runner runs one only if it has work there: if tasks have changed what the hook reads, such
+    as a buffer, or if it reads a file or a connection, whose buffer cannot be seen.
     """
     register, shared = atexit.register, set(modules)
-    states: dict[Callable[[], object], bytes | None] = {}
+    digests: dict[Callable[[], object], bytes | None] = {}
 
-    def run_if_changed(hook: Callable[[], object]) -> None:
-        if _state_read_by(hook) != states[hook]:
+    def run_if_needed(hook: Callable[[], object]) -> None:
+        digest = _digest_of_reads(hook)
+        if digest.unpicklable or digest.value is None or digest.value != digests[hook]:
             hook()
 
     def register_conditionally(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         caller = sys._getframe(1).f_globals.get("__name__", "")
         if caller in shared and is_users_module(caller):
-            states[hook := partial(function, *args, **kwargs)] = None
-            register(run_if_changed, hook)
+            digests[hook := partial(function, *args, **kwargs)] = None
+            register(run_if_needed, hook)
         else:
             register(function, *args, **kwargs)
         return function
@@ -132,20 +132,23 @@ def _exit_hooks_on_changes(modules: Iterable[str]) -> Iterator[None]:
     finally:
         atexit.register = register
         shared.clear()  # for those who imported the function by name
-        states.update({hook: _state_read_by(hook) for hook in states})
+        digests.update({hook: _digest_of_reads(hook).value for hook in digests})
 
 
-def _state_read_by(hook: Any) -> bytes | None:
-    """A digest of its arguments, and of the globals that it and its helpers name."""
-    read = {id(hook): hook}
-    functions = [getattr(hook.func, "__func__", hook.func)]
-    for function in functions:
-        if type(function) is FunctionType and is_users_module(function.__module__):
-            for name in function.__code__.co_names:
-                if id(value := function.__globals__.get(name)) not in read:
-                    read[id(value)] = value
-                    functions.append(value)
-    return Digest(list(read.values())).value
+def _digest_of_reads(hook: Any) -> Digest:
+    """Of its arguments, and of the globals that it and its helpers name, in any own module."""
+    read, names = [hook, getattr(hook.func, "__func__", hook.func)], set[str]()
+    for value in read:
+        if type(value) is FunctionType and is_users_module(value.__module__):
+            names.update(value.__code__.co_names)
+            scope = value.__globals__
+        elif _is_module(value) and is_users_module(value.__name__):
+            scope = vars(value)
+        else:
+            continue
+        named = (scope[name] for name in sorted(names & scope.keys()))
+        read += [each for each in named if id(each) not in map(id, read)]
+    return Digest(read)
 
 
 class _Capture:
@@ -183,35 +186,11 @@ class _Capture:
         return taken
 
     def _module(self, module: str) -> Module:
-        scope = self._own[module] if module in self._own else dict(self._options(module))
+        scope = self._own.get(module)
+        if scope is None:
+            scope = dict(library_settings.options(module, self.pickler.modules))
         taken = {name: self._global((module, name), value) for name, value in scope.items()}
         return Module(taken, self._imports())
-
-    def _options(self, library: str) -> Iterator[tuple[str, Any]]:
-        """Its globals that a program may have set, as in `openai.api_key = ...`."""
-        if _package(library) in ("sys", "builtins", "swarm") or not _is_module(
-            sys.modules[library]
-        ):
-            return
-        scope = dict(vars(sys.modules[library]))
-        settable = {name for name in scope if not name.startswith("_")}
-        is_installed = _package(library) not in sys.stdlib_module_names
-        for name, setter in scope.items():
-            if is_installed and type(setter) is FunctionType and _SETTER.match(name):
-                self.pickler.modules.add(home := setter.__globals__.get("__name__", ""))
-                settable.update(setter.__code__.co_names if home == library else ())
-        for name in sorted(
-            each for each in settable if each in scope and not each.startswith("__")
-        ):
-            kind = type(value := scope[name])
-            if kind in PLAIN or (kind is FunctionType and is_users_module(value.__module__)):
-                yield name, value
-            elif is_installed and not callable(value):
-                if kind is dict and _are_plain(value):
-                    yield name, value
-                with suppress(AttributeError):
-                    if _are_plain(attributes := object.__getattribute__(value, "__dict__")):
-                        yield from ((f"{name}.{key}", each) for key, each in attributes.items())
 
     def _global(self, place: Place, value: Any) -> Global:
         digest = Digest(value, self._places, place)
@@ -314,10 +293,6 @@ def _attributes(kind: type) -> Iterator[tuple[str, Any]]:
         is_method = type(value) in (FunctionType, classmethod, staticmethod)
         if is_method or not (name.startswith("__") or hasattr(type(value), "__get__")):
             yield name, value
-
-
-def _are_plain(values: dict[Any, Any]) -> bool:
-    return PLAIN.issuperset(map(type, values.values()))
 
 
 def _is_rewritten_file(file: Any) -> bool:
