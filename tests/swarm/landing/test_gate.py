@@ -1,5 +1,6 @@
 """A change passes the gates that a person's commit would, and cannot loosen them."""
 
+import subprocess
 import sys
 
 import pytest
@@ -273,3 +274,11 @@ def test_a_copied_file_under_another_name_waits_for_review(project):
     assert (
         "secret, in a.txt" in project.claim("a").write({"a.txt": "KEY=1\n"}).done().data["landing"]
     )
+
+
+@pytest.mark.slow
+def test_a_hook_that_is_defined_in_the_config_runs_too(project):
+    git("config", "hook.lint.event", "pre-commit"), git("config", "hook.lint.command", "exit 7")
+    if subprocess.run(["git", "hook", "run", "--ignore-missing", "pre-commit"]).returncode == 0:
+        pytest.skip("this git has hooks only as files")
+    assert "pre-commit hook" in project.claim("a").write({"a.txt": "a\n"}).done().error["message"]
