@@ -12,7 +12,7 @@ from typing import NamedTuple
 MAX_HASHED_BYTES = 64 * 2**20  # a larger file is known by its size and time alone
 TICK = 0.05  # a file's times come from a coarse clock, and can miss a second write this soon
 
-_MANY_NAMES = 1000  # more are first looked for in a listing of the folder
+_MANY_NAMES = 500  # more are first looked for in a listing of the folder, unless that is longer
 _LARGE_FOLDER = 200  # files. Listing one for every task would take quadratic time
 _LISTINGS_APART = 20  # as a multiple of the time that one takes
 
@@ -35,18 +35,27 @@ class Status(NamedTuple):
 _listings: dict[str, tuple[Status, float, float]] = {}  # with who made it, and until when it serves
 
 
-def path_of(name: str, folder: str | None) -> str:
+def path_of(name: str, folder: str) -> str:
     name = os.path.expanduser(name) if name[:1] == "~" else name
-    return os.path.normpath(os.path.join(folder or os.getcwd(), name))
+    return os.path.normpath(os.path.join(folder, name))
 
 
-def likely(names: Collection[str], folder: str | None) -> list[str]:
-    """Those that may be of files. The likes of "/" and "." are taken for mere text."""
+def existing(names: Collection[str], folder: str) -> list[str]:
+    """Those that name something. The likes of "/" and "." are taken for mere text."""
+    found, start = [], os.path.join(folder, "")
     if len(names) > _MANY_NAMES:
         with suppress(OSError):
-            starts = {"", ".", "..", "~", *os.listdir(OwnPath(folder or "."))}
-            names = [name for name in names if name.partition(os.sep)[0] in starts]
-    return [name for name in names if name.strip("./~")]
+            if os.stat(start or ".").st_size < 64 * len(names):
+                tops = {"", ".", "..", "~", *os.listdir(OwnPath(start or "."))}
+                names = [name for name in names if name.partition(os.sep)[0] in tops]
+    for name in names:
+        try:
+            path = os.path.expanduser(name) if name[:1] in "/~" else start + name
+            if os.access(path, os.F_OK) and name.strip("./~"):
+                found.append(name)
+        except ValueError:  # no file can have that name
+            continue
+    return found
 
 
 def status_of(path: str, attempt: float = 0) -> Status | None:

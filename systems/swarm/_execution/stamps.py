@@ -7,7 +7,7 @@ edited. Where nothing shows either, the stamp says so, and the job's other tasks
 import os
 import re
 import time
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Set
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from shutil import which
@@ -16,7 +16,7 @@ from typing import Any
 import psutil
 
 from swarm._execution.context import Invocation
-from swarm._execution.file_states import Status, likely, path_of, state_of, status_of
+from swarm._execution.file_states import Status, existing, path_of, state_of, status_of
 from swarm._operations import jobs
 from swarm._rules import chunks
 from swarm._rules.commands import from_stored, to_stored
@@ -81,24 +81,29 @@ class Watch:
     _left_alone: Collection[str] | None = None  # by the last attempt in this process
 
     def __init__(self, invocation: Invocation, folder: str | None) -> None:
-        self._invocation, self._folder, self._began = invocation, folder or os.getcwd(), time.time()
+        self._invocation, self._began = invocation, time.time()
+        self._folder = os.path.abspath(folder) if folder else os.getcwd()
         self._outputs = outputs_of(invocation.task)  # known from an earlier run
-        self._found: dict[str, Status | None] = {}  # by name; the rest have paths
+        self._names: set[str] = set()
+        self._found: dict[str, Status | None] = {}  # those that existed; the rest are by path
         self._read: dict[str, Status | None] = {}  # as each was then
         self._paths, self._written, self._shared = set[str](), set[str](), set[str]()
 
-    def add(self, names: Collection[str]) -> None:
-        for name in likely(names, self._folder):
-            if name not in self._found and name not in self._outputs:
-                self._paths.add(path := self._path(name))
-                status = self._found[name] = status_of(path, self._began)
-                if status and (Watch._left_alone is None or name in Watch._left_alone):
+    def add(self, names: Set[str]) -> None:
+        new = names - self._names
+        self._names |= new
+        for name in existing(new, self._folder):
+            self._paths.add(path := self._path(name))
+            if name not in self._outputs:
+                self._found[name] = status_of(path, self._began)
+                if Watch._left_alone is None or name in Watch._left_alone:
                     self._shared.add(path)
 
     def files(self) -> dict[str, Any]:
         """The stamp's members for the files so far. Any thread may ask."""
-        files, wrote = dict[str, str](), dict(self._outputs)
-        for name, before in list(self._found.items()):
+        files, wrote, found = dict[str, str](), dict(self._outputs), dict(self._found)
+        appeared = existing(self._names.difference(found, wrote), self._folder)
+        for name, before in (dict.fromkeys(appeared) | found).items():
             now = status_of(path := self._path(name), self._began)
             if _is_same(before, now):
                 if now:
@@ -147,25 +152,23 @@ class _CommandWatch(Watch):
             return
         self._looked_at = time.time()
         for name, before in self._found.items():
-            is_due = before and not before.is_folder and self._path(name) not in self._read
-            if (
-                is_due
-                and (now := status_of(path := self._path(name)))
-                and not _is_same(before, now)
-            ):
-                self._read[path] = now
-                with suppress(psutil.Error, AttributeError):  # only Linux tells all this
-                    self._find_writer(path, now)
+            if before and not before.is_folder and (path := self._path(name)) not in self._read:
+                now = status_of(path)
+                if now and not _is_same(before, now):
+                    self._read[path] = now
+                    with suppress(psutil.Error, AttributeError):  # only Linux tells all this
+                        self._find_writer(path, now)
 
     def _find_writer(self, path: str, now: Status) -> None:
-        """It was someone else if the command has written too little to have made the file."""
+        """It was someone else if the command wrote nothing, or too little and only reads it."""
         programs, real = psutil.Process().children(recursive=True), os.path.realpath(path)
         modes = {file.mode for each in programs for file in each.open_files() if file.path == real}
         written = sum(each.io_counters().write_chars for each in programs) - self._printed
         if modes - {"r"}:
             self._note_write(path)
-        elif programs and now.modified > self._began and written < (now.size if modes else 1):
-            self._edited.update([path] if now.size else ())
+        elif programs and now.modified > self._began:
+            is_too_little = written < now.size and (modes or not written)
+            self._edited.update([path] if is_too_little else ())
 
     def _was_edited(self, path: str) -> bool:
         return path in self._edited

@@ -1,5 +1,6 @@
 """A named map reuses a result only while what made it stands."""
 
+import functools
 import importlib
 import os
 import sqlite3
@@ -24,6 +25,7 @@ from swarm.testing import run_inline
 def _in_a_folder(tmp_path, monkeypatch):
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
+    monkeypatch.setattr(stamps.Watch, "_left_alone", None)  # as in a new process
 
 
 @pytest.fixture
@@ -718,3 +720,23 @@ def test_a_killed_task_may_have_been_alone_in_overwriting_a_shared_file(app, wor
     with pytest.raises(KeyboardInterrupt):
         work()
     assert run(trial.map([1, 2], [Path("best")] * 2, job="j")) == [None, None]
+
+
+def test_a_worker_that_keeps_what_it_has_read_does_not_vouch_for_the_new_file(app):
+    @functools.cache
+    def rate():
+        return int(Path("rate").read_text())
+
+    @app.task
+    def price(n: int) -> int:
+        return n * rate()
+
+    write(rate="1")
+    run(price.map([1, 2], job="j"))
+    write(rate="30")
+    assert run(price.map([1, 2], job="j", on_change="rerun")) == [1, 2]
+    with pytest.raises(StaleResults, match=r"2 of 2 .* 'rate' has changed"):
+        price.map([1, 2], job="j")
+    rate.cache_clear()
+    assert run(price.map([1, 2], job="j", on_change="rerun")) == [30, 60]
+    assert price.map([1, 2], job="j").done()

@@ -28,13 +28,12 @@ from types import BuiltinMethodType, FunctionType, MemberDescriptorType, ModuleT
 from typing import Any, NamedTuple, get_args
 from uuid import UUID
 
-from swarm._execution.file_states import likely, state_of, status_of
-from swarm._util.own_code import is_users_module
+from swarm._execution.file_states import existing, state_of, status_of
+from swarm._util.own_code import PLAIN, is_library, is_users_module
 from swarm.app.changes import source
 from swarm.app.changes.source import short_hash
 from swarm.app.changes.uses import COMPUTED, Uses, nested, uses_of
 
-_SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 _SHOWN_BY_TEXT = (str, bytes, bytearray, Number, range, PurePath, date, time, timedelta, UUID)
 _SHOWN_BY_REPR = re.compile(r"datetime.timezone|zoneinfo.ZoneInfo|builtins.slice|operator.*getter")
 _SHOWN_BY_ATTRIBUTES = {
@@ -251,7 +250,7 @@ class _Walk:
         return text if len(text) <= 40 else short_hash(text)
 
     def _describe(self, value: Any, kind: type) -> str | None:
-        if kind in _SCALARS:
+        if kind in PLAIN:
             return ascii(value)
         if self._is_definition(value):
             if id(value) not in self._numbers:
@@ -277,7 +276,7 @@ class _Walk:
         if issubclass(kind, set | frozenset):
             return ",".join(sorted(map(self._token, value)))
         if issubclass(kind, list | tuple | deque):
-            is_flat = _SCALARS.issuperset(map(type, value))
+            is_flat = PLAIN.issuperset(map(type, value))
             return ascii(list(value)) if is_flat else ",".join(map(self._token, value))
         if issubclass(kind, dict) or (issubclass(kind, Mapping) and library in _MAPPING_MODULES):
             factory = value.default_factory if kind is defaultdict else None
@@ -322,7 +321,7 @@ class _Walk:
         if name == "__main__" or name.partition(".")[0] == self._home.partition(".")[0]:
             return True
         path = scope.get("__file__") or next(iter(scope.get("__path__") or ()), None)
-        return isinstance(path, str) and not source.is_library(path)
+        return isinstance(path, str) and not is_library(path)
 
 
 def _attributes(value: Any, kind: type) -> dict[str, Any]:
@@ -341,9 +340,9 @@ def _texts(values: Iterable[Any]) -> set[str]:
 
 def _places(texts: set[str], root: str = "") -> tuple[frozenset[str], frozenset[str]]:
     """The files and the folders that these name, the files also inside those folders."""
-    names = likely(texts, root)
-    folders = frozenset(each for each in names if os.path.isdir(os.path.join(root, each)))
-    names += (os.path.join(*pair) for pair in product(folders, names))
+    is_folder = {name: os.path.isdir(os.path.join(root, name)) for name in existing(texts, root)}
+    folders = frozenset(filter(is_folder.get, is_folder))
+    names = [*is_folder, *(os.path.join(*pair) for pair in product(folders, texts))]
     return frozenset(each for each in names if os.path.isfile(os.path.join(root, each))), folders
 
 

@@ -12,7 +12,14 @@ from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple, get_args
 
 from swarm._execution import stamps
-from swarm._execution.file_states import TICK, has_changed, likely, path_of, status_of, was_added_to
+from swarm._execution.file_states import (
+    TICK,
+    existing,
+    has_changed,
+    path_of,
+    status_of,
+    was_added_to,
+)
 from swarm._rules import chunks
 from swarm._rules.commands import from_stored, readable
 from swarm._storage import View
@@ -79,7 +86,7 @@ class Review:
         self, board: TaskBoard, job: str, policy: Policy, name: str, code: Code | None, record: Any
     ) -> None:
         self._board, self._job, self._policy = board, job, policy
-        self._code, self._record = code, record
+        self._code, self._record, self._texts = code, record, code.texts if code else ()
         self._assumed = record.get("unstamped", {}).get("code", {}).get(name)
         self._upstream, self._folder = Upstream(), os.getcwd()
         self._has_changed = lru_cache(maxsize=1024)(has_changed)
@@ -139,15 +146,16 @@ class Review:
         if "files" not in (stamp := task.stamp or {}):  # no worker wrote it
             return {}
         states, wrote = stamps.files_in(stamp, "files"), stamps.files_in(stamp, "wrote")
-        named, doubts = set(likely(stamps.names_of(task), task.cwd)), dict[str, _Doubt]()
-        for name in sorted(named.union(states, wrote)):
+        named, doubts = stamps.names_of(task), dict[str, _Doubt]()
+        appeared = existing(named.difference(states), self._path(task, ".")) if named else ()
+        for name in sorted({*states, *wrote, *appeared}):
             path, state, how = self._path(task, name), states.get(name), wrote.get(name)
             if how == "output":
                 if self._policy.needs_outputs and not os.path.exists(path):
                     doubts[path] = _Doubt("left", name, "gone")
             # What it rewrote may go, as an output may. What it only opened may be on one host.
             elif self._has_changed(path, state) and (
-                os.path.exists(path) or (not how and (name in named or self._is_constant(name)))
+                os.path.exists(path) or (not how and (name in named or name in self._texts))
             ):
                 doubts[path] = _Doubt("left" if how else "found", name, state)
             elif how == "unsure":
@@ -156,9 +164,6 @@ class Review:
             if self._has_changed(path := self._path(task, name), state):
                 doubts[path] = _Doubt("made", name, state)
         return doubts
-
-    def _is_constant(self, name: str) -> bool:
-        return bool(self._code and name in self._code.texts)
 
     def _users(self, is_input: Callable[[str], bool]) -> dict[str, "_Users"]:
         """What the job's tasks, and those after them, did with each file that is in doubt."""
@@ -214,7 +219,7 @@ class Review:
                 yield task
 
     def _path(self, task: Task, name: str) -> str:
-        return path_of(name, os.path.join(self._folder, task.cwd) if task.cwd else self._folder)
+        return path_of(name, os.path.join(self._folder, task.cwd or ""))
 
     def _code_changes(self, stale: Iterable[_Suspect]) -> Iterator[str]:
         if self._code and (digests := {each.code for each in stale if each.code}):

@@ -12,17 +12,17 @@ import hashlib
 import linecache
 import os
 import sys
-import sysconfig
 import warnings
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import lru_cache
 from importlib.util import decode_source, find_spec, resolve_name
 from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
+from swarm._util.own_code import is_library
 from swarm.app.changes.uses import nested
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -30,7 +30,6 @@ _DOCUMENTED = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _IGNORED_FIELDS = frozenset({"ctx", "kind", "type_comment", "annotation", "returns"})
 _PADDING = frozenset({"NOP", "EXTENDED_ARG"})
 _SCRIPT = "<main script>"
-_BUILT_IN = ("built-in", "frozen")
 _JUMPS = frozenset(dis.hasjrel)
 
 
@@ -75,14 +74,6 @@ def own_file(module: str, package: str | None) -> str | None:
                 return None
         return str(path)
     return None
-
-
-@cache
-def is_library(path: str) -> bool:
-    real, standard = Path(path).resolve(), Path(sysconfig.get_path("stdlib")).resolve()
-    is_ours = real.is_relative_to(Path(__file__).resolve().parents[2])
-    is_installed = not {"site-packages", "dist-packages"}.isdisjoint(real.parts)
-    return is_ours or is_installed or real.is_relative_to(standard) or path in _BUILT_IN
 
 
 @lru_cache(maxsize=256)

@@ -6,15 +6,15 @@ Python tells an audit hook of each file that it opens. What a compiled library d
 import os
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
-from itertools import product
 from pathlib import PurePath
 from typing import Any
 
 from swarm._execution import stamps
 from swarm._execution.context import Invocation, current_invocation
-from swarm._execution.file_states import TICK, OwnPath, has_changed, likely, state_of, status_of
+from swarm._execution.file_states import TICK, OwnPath, existing, has_changed, state_of, status_of
 from swarm._execution.replay import scope_here
 from swarm._queries.chunks import Carriers
 from swarm._rules import chunks
@@ -31,7 +31,7 @@ Taken = dict[str, Outcome | None]
 
 _MAX_FILES = 10_000  # in one stamp, beyond which only those that arguments name are added
 _NOT_DATA = re.compile(
-    r"^/(dev|etc|lib\w*|proc|run|sys|usr|var/run|Library|System)/"
+    r"^/(dev|etc|lib\w*|proc|run|sys|usr|var/run|Library|System)(/|$)|^/(var/)?tmp$"
     r"|(^|/)\.|-packages/|/lib/python|/__pycache__/|\.py$"
 )
 _WRITES = frozenset({"os.rename", "os.remove", "os.truncate"})
@@ -40,7 +40,7 @@ _PROGRAMS = frozenset({"subprocess.Popen", "os.system", "os.posix_spawn", "os.fo
 _EVENTS = _WRITES | _LISTINGS | _PROGRAMS | {"open", "sqlite3.connect"}
 _running: dict[Invocation | None, "Stamper"] = {}
 _used_by_file: set[str] = set()  # folders that constants name
-_module_states: dict[str, str] = {}  # of modules' files, from when this process first had them
+_loaded: dict[str, str] = {}  # by path, the states of the modules and constants' files when read
 
 
 def begin(invocation: Invocation, code: Callable[[], Code], taken: Taken) -> "Stamper | None":
@@ -57,9 +57,10 @@ class Stamper(stamps.Watch):
         super().__init__(invocation, None)
         self._code, self._given, self._ran_program = code, code.files, False
         self._stamp: Stamp = {"code": code.digest} | (invocation.stamp or {})
+        self._is_chunk = chunks.is_chunk(invocation.task)
         self._made: dict[str, str] = {}
         self._calls: Sequence[Any] = ()
-        self._opened: dict[str, list[str]] = {}  # by call, the files that no argument names
+        self._opened: dict[str, set[str]] = defaultdict(set)  # by call in a chunk
         if taken:
             self._note_taken(invocation.task, taken)
         self.add(self._given)
@@ -83,19 +84,10 @@ class Stamper(stamps.Watch):
         """Whether it was revived only because an upstream task ran again, to the same effect."""
         task = self._invocation.task
         old = task.stamp or {}
-        if "stands" not in old:
-            return False
-        states, wrote = stamps.files_in(old, "files"), stamps.files_in(old, "wrote")
-        names = {*states, *self._found} - wrote.keys()
-        stands = (
-            (old["stands"], old.get("took")) == (result_digest(task), self._stamp.get("took"))
-            and (old.get("keep") or old.get("code") == self._code.digest)
-            and not any(has_changed(self._path(name), states.get(name)) for name in names)
-        )
-        if stands:
-            kept = {key: old[key] for key in old if key not in ("stands", "keep", "after")}
-            self._stamp |= kept
-        return bool(stands)
+        is_kept = "stands" in old and old["stands"] == result_digest(task)
+        if stands := is_kept and self._is_as(old, self._stamp.get("took"), self._found):
+            self._stamp |= {key: old[key] for key in old if key not in ("stands", "keep", "after")}
+        return stands
 
     def results_that_stand(self, taken: Taken) -> Iterator[tuple[str, Any]]:
         """As `old_result_stands`, for the inputs that were revived out of a chunk, by their ids."""
@@ -109,30 +101,36 @@ class Stamper(stamps.Watch):
         for each, own in by_input(task, taken):
             old = narrowed(evolve(each, result=(result := results[each.task_id])))
             states, wrote, made = (stamps.files_in(old, m) for m in ("files", "wrote", "made"))
-            names = {*states, *likely(stamps.names_of(each), self._folder)} - wrote.keys()
-            is_same = old.get("took") == joint_digest(own.values(), each)
-            is_same &= old.get("code") == self._code.digest
-            if is_same and not any(has_changed(self._path(n), states.get(n)) for n in names):
+            names = existing(stamps.names_of(each), self._folder)
+            if self._is_as(old, joint_digest(own.values(), each), names):
                 self._outputs |= {name: how for name, how in wrote.items() if name not in states}
-                self.add(states)
+                self.add(states.keys())
                 self.note_results([result])
                 self._made |= made
                 if states or wrote:
-                    self._opened[_key(each.payload)] = list(map(to_stored, states | wrote))
+                    self._opened[_key(each.payload)] = set(map(to_stored, states | wrote))
                 yield each.task_id, result
 
+    def _is_as(self, old: Stamp, took: str | None, names: Iterable[str]) -> bool:
+        """Whether the code, the results taken and the files are as an earlier stamp has them."""
+        states = stamps.files_in(old, "files")
+        read = {*states, *names} - stamps.files_in(old, "wrote").keys()
+        is_same = old.get("took") == took and (old.get("keep") or old.get("code") == self._code.digest)
+        return is_same and not any(has_changed(self._path(name), states.get(name)) for name in read)
+
     def begin_call(self, payloads: Sequence[Any]) -> None:
-        self._calls = payloads
+        self._calls = payloads if self._is_chunk else ()
         for names in filter(None, map(stamps.names_in_call, payloads)):
             self.add(names)
-            for folder, name in product(self._code.folders, names):
-                if os.path.isfile(path := self._path(os.path.join(folder, name))):
-                    self._discover(path)
+            for folder in self._code.folders:
+                for name in existing(names, self._path(folder)):
+                    if os.path.isfile(path := self._path(os.path.join(folder, name))):
+                        self._discover(path)
 
     def note_results(self, results: Iterable[Any]) -> None:
         """Note the new files and the folders that they name."""
         texts = [each for each in results if type(each) in (str, list, dict)]
-        for name in likely(stamps.names_in(texts), self._folder) if texts else ():
+        for name in existing(stamps.names_in(texts), self._folder) if texts else ():
             if os.path.isdir(path := self._path(name)):
                 self._stamp["folder"] = True
             elif (status := status_of(path)) and status.modified > self._began - TICK:
@@ -142,22 +140,27 @@ class Stamper(stamps.Watch):
         given = set(self._given)
         for path in map(self._path, self._code.folders & self._code.texts):
             # Where Python is not seen to use single files, a compiled library may have read any.
-            if stamps.within(path, self._paths - {path}):
+            if stamps.within(path, {*self._paths, *self._written} - {path}):
                 _used_by_file.add(path)
             elif path not in _used_by_file and self._is_folder_of_data(path):
                 self._discover(path)
                 given.add(path.removeprefix(self._folder + os.sep))
         stamp = self.files()
-        for path in self._code.other_modules():
-            if path not in _module_states and (status := status_of(path)):
-                _module_states[path] = state_of(path, status)
-            stamp["files"][to_stored(path)] = _module_states.get(path, "")
-            given.add(path)
+        # A process keeps a module, and may keep what it has read, after the file has changed.
+        for path in (modules := self._code.other_modules()):
+            if path not in _loaded and (status := status_of(path)):
+                _loaded[path] = state_of(path, status)
+        for name in [*self._code.files, *modules]:
+            path, key = self._path(name), to_stored(name)
+            if path in self._read and key in stamp["files"]:
+                _loaded[path] = stamp["files"][key]
+            if path in _loaded and key not in stamp.get("wrote", ()):
+                stamp["files"][key] = _loaded[path]
         if self._made:
             stamp["made"] = stamps.stored(dict(self._made))
-        if chunks.is_chunk(self._invocation.task) and (stamp["files"] or "wrote" in stamp):
-            named = stamp["files"].keys() | stamp.get("wrote", {}).keys()
-            stamp["given"] = {"": sorted(named & set(map(to_stored, given)))} | self._opened
+        if self._is_chunk and (named := {*stamp["files"], *stamp.get("wrote", ())}):
+            calls = {"": set(map(to_stored, [*given, *modules]))} | self._opened
+            stamp["given"] = {key: sorted(named & names) for key, names in calls.items()}
         return stamp | self._stamp
 
     def end(self) -> None:
@@ -180,12 +183,14 @@ class Stamper(stamps.Watch):
                 self._discover(path)
                 if not (is_write or path in self._read or path in self._written):
                     self._read[path] = status_of(path)
-                if is_write or event == "sqlite3.connect":
+                if is_write:
                     self._note_write(path)
+                elif event == "sqlite3.connect":  # it may write, too
+                    self._written.add(path)
 
     def _is_folder_of_data(self, path: str) -> bool:
         """Whether it is in one that a constant names, and is not the project's or a package's."""
-        if path in (self._folder, *sys.path) or os.path.exists(f"{path}/__init__.py"):
+        if stamps.within(path, [self._folder, *sys.path]) or os.path.exists(f"{path}/__init__.py"):
             return False
         return any(stamps.within(self._path(each), [path]) for each in self._code.folders)
 
@@ -194,17 +199,16 @@ class Stamper(stamps.Watch):
         name, board = path.removeprefix(self._folder + os.sep), self._invocation.board.storage_path
         if _NOT_DATA.search(name) or path.startswith(f"{board}{os.sep}"):
             return
-        if name not in self._found:
+        if name not in self._names:
             places = (path, *map(str, PurePath(path).parents))
-            if len(self._found) > _MAX_FILES or not self._paths.isdisjoint(places):
+            if len(self._paths) > _MAX_FILES or not self._paths.isdisjoint(places):
                 return
-            self.add([name])
+            self.add({name})
             since = self._began - TICK if self._ran_program else self._began
             if (status := self._found.get(name)) and status.modified > since:
                 self._found[name] = status._replace(version=0)  # it has changed in this attempt
         for key in map(_key, self._calls):
-            if to_stored(name) not in self._opened.setdefault(key, []):
-                self._opened[key].append(to_stored(name))
+            self._opened[key].add(to_stored(name))
 
     def _was_edited(self, path: str) -> bool:
         """Only if it changed after Python read it, and nothing here can have written it."""
