@@ -78,7 +78,7 @@ class Stamper(stamps.Watch):
         for each, own in parts:
             if names := stamps.names_in([results.get(key) for key in own.keys() - shared]):
                 self.add(names)
-                self._opened[_key(each.payload)] = list(map(to_stored, names & self._found.keys()))
+                self._opened[_key(each.payload)] = set(map(to_stored, names & self._found.keys()))
 
     def old_result_stands(self) -> bool:
         """Whether it was revived only because an upstream task ran again, to the same effect."""
@@ -115,7 +115,9 @@ class Stamper(stamps.Watch):
         """Whether the code, the results taken and the files are as an earlier stamp has them."""
         states = stamps.files_in(old, "files")
         read = {*states, *names} - stamps.files_in(old, "wrote").keys()
-        is_same = old.get("took") == took and (old.get("keep") or old.get("code") == self._code.digest)
+        is_same = old.get("took") == took and (
+            old.get("keep") or old.get("code") == self._code.digest
+        )
         return is_same and not any(has_changed(self._path(name), states.get(name)) for name in read)
 
     def begin_call(self, payloads: Sequence[Any]) -> None:
