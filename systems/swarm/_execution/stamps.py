@@ -7,7 +7,7 @@ edited. Where nothing shows either, the stamp says so, and the job's other tasks
 import os
 import re
 import time
-from collections.abc import Callable, Collection, Iterator, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Set
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from shutil import which
@@ -25,7 +25,6 @@ from swarm.task import Task
 from swarm.task_board import store_of
 
 _MAX_PATH = 4096
-_NUMBERS = frozenset({int, float, bool, type(None)})
 _LOOK_SECONDS = 0.05
 _MAX_REHASHED_BYTES = 2**16  # of a file that changed. Hashing a growing log takes quadratic time
 _REDIRECTED = re.compile(r""">\s*['"]?([^\s'";|&>]+)""")
@@ -48,17 +47,16 @@ def names_in(data: Any) -> set[str]:
     return found
 
 
-def names_in_call(payload: dict[str, Any]) -> set[str]:
-    if _NUMBERS.issuperset(map(type, payload.values())):
-        return set()
-    return names_in([value for name, value in payload.items() if name[:1] != "@"])
+def names_in_calls(payloads: Iterable[dict[str, Any] | None]) -> set[str]:
+    calls = filter(None, payloads)
+    values = [value for call in calls for name, value in call.items() if name[:1] != "@"]
+    return names_in(values)
 
 
 def names_of(task: Task) -> set[str]:
     """Those among a function's arguments, or a command's words, also as `--in=x` or in a script."""
     if not task.argv:
-        calls = chunks.calls_of(task) if chunks.is_chunk(task) else [task.payload]
-        return set[str]().union(*map(names_in_call, filter(None, calls)))
+        return names_in_calls(chunks.calls_of(task) if chunks.is_chunk(task) else [task.payload])
     argv = from_stored(task.argv)
     words = [*argv, *(part.strip("'\";<>") for word in argv for part in word.split())]
     return names_in([*words, *(word.partition("=")[2] for word in words), _script(argv)])

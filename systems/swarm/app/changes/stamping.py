@@ -64,6 +64,11 @@ class Stamper(stamps.Watch):
         if taken:
             self._note_taken(invocation.task, taken)
         self.add(self._given)
+        # One look for all of a chunk's texts is much quicker than one for each call.
+        texts = stamps.names_of(invocation.task) if self._is_chunk else set()
+        self._names_no_file = self._is_chunk and not (code.folders or existing(texts, self._folder))
+        if self._names_no_file:
+            self._names |= texts
         _listen()
         _running[invocation] = self
 
@@ -122,7 +127,7 @@ class Stamper(stamps.Watch):
 
     def begin_call(self, payloads: Sequence[Any]) -> None:
         self._calls = payloads if self._is_chunk else ()
-        for names in filter(None, map(stamps.names_in_call, payloads)):
+        if not self._names_no_file and (names := stamps.names_in_calls(payloads)):
             self.add(names)
             for folder in self._code.folders:
                 for name in existing(names, self._path(folder)):
