@@ -2,7 +2,6 @@
 
 import io
 import sys
-from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
@@ -11,21 +10,15 @@ from typing import Any, TextIO
 import click
 
 from swarm._frontend import task_views, truncation
-from swarm._frontend.task_views import split
 from swarm._queries import job_rows
 from swarm.cli import inputs
 from swarm.cli.call import Call, command, plural
 from swarm.errors import InvalidInput
 from swarm.plans import export_csv, export_jsonl, export_mermaid, import_plan, sync_plan
 from swarm.plans.sources import FORMATS
-from swarm.task import Task
 from swarm.task_board import store_of
 
-_EXPORTERS: dict[str, Callable[[Iterable[Task], TextIO], int]] = {
-    "jsonl": export_jsonl,
-    "csv": export_csv,
-    "mermaid": export_mermaid,
-}
+_EXPORTS = ("jsonl", "csv", "mermaid")
 _FORMAT_OF_SUFFIX = {".csv": "csv", ".mmd": "mermaid", ".mermaid": "mermaid"}
 
 _dry_run_option = click.option("--dry-run", is_flag=True, help="Report, and change nothing.")
@@ -52,9 +45,7 @@ _name_option = click.option("--name", help="Which plan this is, where its path d
 @click.option("--ignore-assignees", is_flag=True, help="Let any agent claim the assigned tasks.")
 @_name_option
 @_dry_run_option
-def import_(
-    call: Call, path: str, labels: tuple[str, ...], full: inputs.Full, **options: Any
-) -> None:
+def import_(call: Call, path: str, full: inputs.Full, **options: Any) -> None:
     """Add the tasks of a plan, a list or a data set in a file or folder, all or none.
 
     Importing again adds only what is new, with the order, type and retries chosen before.
@@ -67,7 +58,8 @@ def import_(
             from swarm._util.terminal import progress_bar
 
             progress = stack.enter_context(progress_bar())
-        report = import_plan(board, path, progress=progress, labels=split(labels), **options)
+        options["labels"] = task_views.split(options["labels"])
+        report = import_plan(board, path, progress=progress, **options)
     dry_run = options["dry_run"]
     outcome = f"{'Would add' if dry_run else 'Added'} {plural(report.added, 'task')}"
     if options["update"]:
@@ -111,7 +103,7 @@ def _reply(call: Call, data: truncation.Data, outcome: str, full: bool) -> None:
     "swarm export --format csv --parent crawl --status completed --output results.csv",
     "swarm export --format mermaid --output graph.mmd",
 )
-@click.option("--format", type=click.Choice(list(_EXPORTERS), False), help="Default: by suffix.")
+@click.option("--format", type=click.Choice(_EXPORTS, False), help="Default: by suffix.")
 @click.option("--output", "-o", type=click.Path(readable=False), help="Default: stdout.")
 def export(
     call: Call, format: str | None, output: str | None, **filters: inputs.ListFilters
@@ -131,7 +123,8 @@ def export(
     def write(file: TextIO) -> truncation.Data:
         if chosen == "mermaid":
             return {"format": chosen, "tasks": export_mermaid(tasks, file, warn=call.warn)}
-        return {"format": chosen, "tasks": _EXPORTERS[chosen](tasks, file)}
+        exporter = export_csv if chosen == "csv" else export_jsonl
+        return {"format": chosen, "tasks": exporter(tasks, file)}
 
     if output not in (None, "-"):
         try:
@@ -145,8 +138,7 @@ def export(
         text = io.StringIO()
         call.reply(write(text) | {"text": text.getvalue()}, "")
     elif chosen == "csv" and sys.stdout.isatty():  # CSV has no escapes for control characters
-        text = io.StringIO()
-        write(text)
+        write(text := io.StringIO())
         print(truncation.visible(text.getvalue()), end="")
     else:
         write(sys.stdout)

@@ -326,3 +326,10 @@ def test_a_subtask_may_depend_on_the_tenth_subtask_of_another(board, write):
     later = '{"id": 2, "subtasks": [{"id": 1, "title": "Join", "dependencies": [1.10]}]}'
     import_plan(board, write("tasks.json", f'[{{"id": 1, "subtasks": {parts}}}, {later}]'))
     assert board.get("2.1").depends_on == ["1.10"]
+
+
+def test_a_trackers_cycle_of_parents_is_opened_with_a_warning(board, write):
+    path = write("a.csv", "Summary,Issue key,Parent\nA,K-1,K-2\nB,K-2,K-1")
+    [warning] = import_plan(board, path).warnings
+    assert warning.endswith(":3: K-2 is not put under K-1: that closes a cycle")
+    assert [task.parent_id for task in board.list_all()] == ["K-2", None]

@@ -147,7 +147,8 @@ class _TaskList(_Steps):
                 step.parent = step.parent and self._parent(step, step.parent)
         for step, blocked, children in self._back_links:
             for other in self._steps(step, blocked):
-                other.needs += [] if step.key in other.needs else [step.key]
+                if step.key not in other.needs:
+                    other.needs.append(step.key)
             for other in self._steps(step, children):
                 other.parent = other.parent or step.key
         for step in self.plan.steps if self.tool.defers_children else ():
@@ -188,7 +189,8 @@ class _TaskList(_Steps):
         for _ in range(model.DEEPEST_NESTING):  # Cycles of parents are not yet removed.
             if step.is_finished or not (parent := self.by_id.get((above.parent or "").casefold())):
                 break
-            if (above := parent).is_finished or above in self._pinned:
+            above = parent
+            if above.is_finished or above in self._pinned:
                 continue
             if (step.status, above.status) == (TaskStatus.PENDING, TaskStatus.HELD):
                 step.status = TaskStatus.HELD
