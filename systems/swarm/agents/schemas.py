@@ -40,8 +40,7 @@ def json_schema_of(schema: object, *, is_stored: bool = True) -> dict[str, Any]:
     """A JSON Schema as it is, or that of a pydantic model. Raises InvalidInput for all else."""
     if isinstance(schema, type) and issubclass(schema, BaseModel):
         model, schema = schema, schema.model_json_schema()
-        checks = (each.get("function") for each in objects_in(model.__pydantic_core_schema__))
-        if is_stored and any(is_users_module(getattr(each, "__module__", "")) for each in checks):
+        if is_stored and _has_validators(model):
             raise InvalidInput(
                 f"the validators of {model.__name__} cannot be stored with an output schema; give "
                 "it to agent_handlers or the chat, or store its model_json_schema() without them"
@@ -50,6 +49,13 @@ def json_schema_of(schema: object, *, is_stored: bool = True) -> dict[str, Any]:
         raise InvalidInput(f"an output schema is a dict or a pydantic model, not {schema!r:.80}")
     check_json(schema, "the output schema")
     return schema
+
+
+def _has_validators(model: type[BaseModel]) -> bool:
+    """Whether a function of the user's checks the model, or any part of it."""
+    nodes = objects_in(model.__pydantic_core_schema__)
+    checks = (node["function"] for node in nodes if node.get("type") in ("no-info", "with-info"))
+    return any(is_users_module(getattr(check, "__module__", "")) for check in checks)
 
 
 class OutputSchema:

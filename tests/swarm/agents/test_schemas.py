@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from pydantic import BaseModel, HttpUrl, field_validator
+from pydantic import BaseModel, HttpUrl, field_serializer, field_validator
 
 from swarm import InvalidInput, SwarmAgent, Task
 from swarm.agents import InvalidAgent, InvalidReply, Role, agent_handlers, typed_payload
@@ -89,6 +89,10 @@ def test_validators_are_never_dropped_in_silence(board, hire):
     class Page(BaseModel):  # These types have validators too, but pydantic's own.
         address: HttpUrl
         path: Path
+
+        @field_serializer("path")
+        def short(self, path):
+            return path.name
 
     for model in (CheckedCity, Country):
         with pytest.raises(InvalidInput, match=r"validators of .* cannot be stored"):
