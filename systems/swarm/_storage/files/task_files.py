@@ -6,7 +6,7 @@ results are the same as those of `load` and `dump` in task.py.
 
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import compress, islice
+from itertools import compress, count, islice
 from operator import is_not, itemgetter, ne
 
 from pydantic_core import from_json, to_json
@@ -94,7 +94,7 @@ class Splicer:
     """
 
     _names: Sequence[str] = ()  # of the fields that were last serialized together
-    _values: dict[str, object]
+    _values: list[object]
     _members: list[bytes]
 
     def splice(self, file: bytes, old: Task, new: Task) -> tuple[bytes, Differences | None]:
@@ -103,23 +103,19 @@ class Splicer:
         kept_by_board = islice(reversed(fields.values()), len(FIELDS) - len(AUTHOR_FIELDS))
         is_replaced = bytes(map(is_not, kept_by_board, reversed(old.__dict__.values())))
         names, places = _locate(is_replaced, len(new.__pydantic_extra__ or ()))
+        values = list(map(fields.__getitem__, names))
         if names is self._names:
-            after = [
-                member if fields[name] is value else _member(name, fields[name])
-                for (name, value), member in zip(self._values.items(), self._members, strict=True)
-            ]
+            after = self._members.copy()
+            for at in compress(count(), map(is_not, values, self._values)):
+                after[at] = b'%b": %b' % (names[at].encode(), _indented(values[at]))
         else:
-            self._names, self._values = names, {name: fields[name] for name in names}
-            self._members = after = members(dump(unchecked(self._values, {}, _ALL_FIELDS)))
-        parts, before = file[_INSIDE].rsplit(BETWEEN_MEMBERS, -places[0]), []
+            after = members(dump(unchecked(dict(zip(names, values, strict=True)), {}, _ALL_FIELDS)))
+            self._names, self._values, self._members = names, values, after
+        parts = file[_INSIDE].rsplit(BETWEEN_MEMBERS, -places[0])
+        before = list(map(parts.__getitem__, places))
         for at, place in enumerate(places):
-            before.append(parts[place])
             parts[place] = after[at]
         return _OPENING + BETWEEN_MEMBERS.join(parts) + _CLOSING, (before, after)
-
-
-def _member(name: str, value: object) -> bytes:
-    return b'%b": %b' % (name.encode(), _indented(value))
 
 
 def _indented(value: object) -> bytes:

@@ -265,7 +265,10 @@ class Tree:
                 at = bisect_left(lines, start := key + "\t")
                 if at < len(lines) and lines[at].startswith(start):
                     del lines[at]
-            return self._store(reference, kind, sorted(lines + added))
+            if added:
+                span = slice(bisect_left(lines, added[0]), bisect_left(lines, added[-1]))
+                lines[span] = sorted(lines[span] + added)
+            return self._store(reference, kind, lines)
         while removed or added:  # from the right, so that the indexes to the left stay valid
             last = max(removed[-1:] + added[-1:]).partition("\t")[0]
             at = (bisect_left(old, last + "\n") or 1) - 1

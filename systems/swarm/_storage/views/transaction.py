@@ -140,14 +140,11 @@ class Transaction(View):
             self.index.defer_ids()
             if len(task_ids) * _NAMES_PER_LOOKUP >= sum(self.index.counts()):
                 self.files.list_tasks()
-        uses = Counter(map(fold_id, task_ids)) if len(task_ids) > 1 else None
-        return {
-            key
-            for key in sorted(task_ids)  # so that each page of the index is read once
-            if (uses is None or uses[fold_id(key)] == 1)
-            and not self.index.find(key)
-            and self.files.read(key) is None
-        }
+        if len(task_ids) > 1:
+            uses = Counter(map(fold_id, task_ids))
+            # Sorted, so that each page of the index is read once.
+            task_ids = sorted(key for key in task_ids if uses[fold_id(key)] == 1)
+        return {key for key in task_ids if not self.index.find(key) and self.find(key) is None}
 
     def add_all(self, tasks: Sequence[Task]) -> None:
         """Post tasks with `unused` ids that wait for no other. The transaction keeps them."""
