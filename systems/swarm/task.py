@@ -490,7 +490,7 @@ _AUTHOR_DEFAULTS = [
 
 # The tasks of a batch often differ in nothing else. Work on the rest is then done only once.
 OWN_FIELDS = ("task_id", "payload", "created_at", "sequence", "fingerprint")
-_common_of = itemgetter(*(name for name in FIELDS if name not in (*OWN_FIELDS, "result", "stamp")))
+_IS_COMPARED = [name not in (*OWN_FIELDS, "result", "stamp") for name in FIELDS]
 parts_of = itemgetter(*PARTS)
 
 
@@ -504,8 +504,8 @@ def _likeness(task: Task) -> object:
     fields = task.__dict__
     if task.__pydantic_extra__ or any(parts_of(fields)):
         return object()
-    given = task.__pydantic_fields_set__
-    return _common_of(fields), id(fields["result"]), id(fields["stamp"]), given
+    compared = [*compress(fields.values(), _IS_COMPARED)]
+    return compared, id(fields["result"]), id(fields["stamp"]), task.__pydantic_fields_set__
 
 
 def evolve(task: Task, **changes: object) -> Task:
