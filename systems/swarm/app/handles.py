@@ -5,7 +5,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import AsyncIterator, Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain
+from itertools import chain, filterfalse
 from typing import Any, Generic, TypeVar, overload
 
 from pydantic_core import from_json
@@ -204,7 +204,7 @@ class Job(Future, Generic[R_co]):
 
         Raises the TaskFailed of the first input that has no result, or as `as_completed` does.
         """
-        self.wait(timeout, progress=progress)
+        self.as_completed(timeout, progress=progress)._exhaust(self._read_ahead)
         results: list[Any] = [None] * len(self)
         for chunk, places in self._by_chunk():
             if chunk:
@@ -276,6 +276,23 @@ class Job(Future, Generic[R_co]):
             others += chain.from_iterable(wanted.values())
         yield None, dict.fromkeys(sorted(others), 0)
 
+    def _read_ahead(self, task_ids: Iterable[str]) -> bool:
+        """Read small results while the other tasks still run. False once that does not pay."""
+        mapped = self._map
+        unread = filterfalse(mapped.carriers.posted_in.__contains__, task_ids)
+        wanted = [task_id for task_id in unread if task_id not in mapped.results]
+
+        def read(view: View) -> bool:
+            for row in rows_of(view, wanted):
+                if (task := view.task_at(row)) and task.status is TaskStatus.COMPLETED:
+                    stamp = task.stamp or {}
+                    needs_check = "after" in stamp or mapped.code not in (None, stamp.get("code"))
+                    if needs_check or not mapped.keep(task, row.position):
+                        return False
+            return True
+
+        return not wanted or store_of(self._app.board).read(read)
+
     def _own_results(self, indexes: Iterable[int]) -> Iterator[Any]:
         """Those of inputs that are tasks of their own. The map may have read some already."""
 
@@ -336,11 +353,16 @@ class Completions(Generic[R_co]):
                 else:
                     await in_thread(self._step)
 
-    def _exhaust(self) -> set[str]:
-        """Wait for all, and return the ids of those that did not complete."""
+    def _exhaust(self, on_ended: Callable[[Iterable[str]], bool] | None = None) -> set[str]:
+        """Wait for all, and return the ids of those that did not complete.
+
+        `on_ended` gets the ids as they end, until it returns False.
+        """
         with self._bar():
             while self._wait.unfinished:
                 self._step()
+                if on_ended and not on_ended(self._ready):
+                    on_ended = None
                 self._ready.clear()
         return set(self._failed)
 

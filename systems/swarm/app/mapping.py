@@ -72,13 +72,20 @@ class Mapped:
     new: int = 0  # how many inputs were added
     failed: dict[str, float | None] = field(default_factory=dict)  # old failures, with their times
     code: str | None = None  # the digest that each result should have, unless any will do
-    # Small results that the check has read: journal position, task type and JSON.
+    # Small results that have been read: journal position, task type and JSON.
     results: dict[str, tuple[int, str, bytes]] = field(default_factory=dict)
     run: Presence | None = None
     tie: Tie | None = None  # of an unnamed map
     carriers: Carriers = field(default_factory=Carriers)
     could_chunk: bool = False
     began: float = field(default_factory=time.monotonic)
+
+    def keep(self, task: Task, position: int) -> bool:
+        """Remember a result that stands. False if it is large, or too many are kept."""
+        result = to_line(task.result)
+        if fits := len(result) <= _RESULT_BYTES and len(self.results) < _RESULTS_KEPT:
+            self.results[task.task_id] = position, sys.intern(task.task_type), result
+        return fits
 
     def suggest_chunks(self) -> None:
         """Call it when the map has ended. At such a rate, the time went to the board."""
@@ -319,10 +326,8 @@ class _Posting:
             self._stored_results += 1
             if not stands:
                 self._doubted.add(task_id)
-            elif position and self._function.code and len(mapped.results) < _RESULTS_KEPT:
-                result = to_line(stored.result)
-                if len(result) <= _RESULT_BYTES:
-                    mapped.results[task_id] = position, sys.intern(stored.task_type), result
+            elif position and self._function.code:
+                mapped.keep(stored, position)
         if not stands or status is TaskStatus.PENDING:
             names = _UPDATABLE & template.model_fields_set
             if is_former:  # format 2 may have stored a tuple as a list
