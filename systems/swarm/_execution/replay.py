@@ -60,6 +60,9 @@ class Memory:
         self.waits: set[threading.Event] = set()  # set when the attempt is to stop
         self._ticket = Ticket.of(invocation.task)
         self._held_at: int | None = None  # the task's place in the journal when it was last ours
+        # A task that began with no records has only those that this attempt has recalled first.
+        self._began_empty: bool | None = None
+        self._recalled: set[str] = set()
         self._suspension: tuple[str, Ending | None, float] | None = None
         invocation.on_cancel(self._wake)
 
@@ -71,10 +74,14 @@ class Memory:
 
     def recall(self, key: str) -> Record | None:
         """What was stored under this key. Raises Suspended if the task must not go on."""
+        task, is_new = self.invocation.task, key not in self._recalled
+        self._recalled.add(key)
 
         def read(view: View) -> Record | None:
             self._require_claim(view)
-            found = partials.get(view, self.invocation.task, key)
+            if self._began_empty is None:
+                self._began_empty = not partials.count(view, task)
+            found = None if is_new and self._began_empty else partials.get(view, task, key)
             return found and found.data
 
         self.check()
