@@ -126,7 +126,7 @@ def walk(
     with store.faults():
         while True:
             for row in rows:
-                # A row beyond its own head comes from a recovery in memory.
+                # Changed since the walk began. A recovery in memory also makes rows past the head.
                 if horizon <= row.position < files.head.position:
                     task = _as_of(files, row, horizon)
                 else:
@@ -185,8 +185,8 @@ def changed_ids(view: View, after: int, limit: int) -> tuple[list[str], int]:
 def events(view: View, after: int) -> Iterator[Event]:
     """The entries numbered above `after`. It may be used after the view's read has returned.
 
-    It is for statistics. Large tasks are costly to rebuild, so an event gives no task once its own
-    has cost `_BYTES_PER_TASK`, or those of its verb in that second `_BYTES_PER_SECOND`.
+    It is for statistics, and large tasks are costly to rebuild. So `task()` gives None after
+    `_BYTES_PER_TASK` were rebuilt for that task, or `_BYTES_PER_SECOND` for that verb and second.
     """
     states, spent = States(view.journal.entry), Counter[object]()
 

@@ -89,7 +89,7 @@ class Watcher:
         self._system, self._version, self._poll, self._spacing = system, version, poll, spacing
         self._inotify = inotify  # until the first wait
         self._listener: Listener | None = None
-        self._wakeups: SimpleQueue[None] = SimpleQueue()  # stands in for a listener
+        self._wakeups: SimpleQueue[None] = SimpleQueue()  # ends a sleep when there is no listener
         self._stop = stop or _NEVER
         self._stop._watchers.add(weakref.ref(self, self._stop._watchers.discard))
         self._seen = version() if since is None else since

@@ -110,6 +110,15 @@ def test_small_jobs_cost_little_on_a_large_board_and_are_freed_together(tmp_path
         assert sum(file.stat().st_size for file in segments(board)[1:]) < 200_000
 
 
+def test_a_small_job_with_large_side_files_frees_them_on_a_large_board(board):
+    board.post_many(jobs(50, description="x" * 200_000))
+    board.complete(
+        claimed(board, parent_id="j"), side_files.add(store_of(board), bytes(2**20), "bin")
+    )
+    delete(store_of(board), "j")
+    assert list(board.storage_path.glob("files/*")) == []
+
+
 def test_a_side_file_waits_for_each_writer_that_has_added_it(board):
     def add():
         return side_files.add(store_of(board), b"x" * 5000, "bin")

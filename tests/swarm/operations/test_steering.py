@@ -162,6 +162,16 @@ def test_prune_keeps_a_whole_job_while_one_of_its_tasks_is_needed(board):
     assert board.get_results_by_parent("job") == ["t0", "t1"]
 
 
+def test_prune_keeps_a_whole_job_while_a_failed_task_waits_for_part_of_it(board, clock):
+    board.post_many([*jobs(2, parent_id="job"), job("waiter", depends_on=["t0"])])
+    for task_id in ("t0", "t1"):
+        board.complete(board.claim(task_id, "ann"), task_id)
+    clock.advance(100)
+    board.fail(board.claim("waiter", "ann"), "it may be retried")
+    assert (board.prune(50).tasks, board.get_results_by_parent("job")) == (0, ["t0", "t1"])
+    assert board.prune(0).tasks == 3
+
+
 def test_prune_keeps_a_whole_job_whose_last_task_ends_meanwhile(board, clock, monkeypatch):
     board.post_many([*jobs(2, parent_id="job"), job("other")])
     board.complete(board.claim("t0", "ann"), "first")

@@ -197,7 +197,7 @@ class Replay:
             txn.durable |= self._restarted
 
     def _is_saved_since_boot(self, directory: Directory, key: str) -> bool:
-        """If so, no power cut has torn the file."""
+        """A file that was written since the machine started cannot be torn by a power cut."""
         system = directory.system
 
         def is_recent(path: str) -> bool:
@@ -292,7 +292,7 @@ class _Past:
     def may_have_torn(self, found: bytes, item: Item | None) -> bool:
         """Whether a power cut could have made this valid file, which would pass for an edit.
 
-        Its end is then that of the latest version, or of a later one that the journal has lost.
+        A torn file has the length of the latest version, or of a later one that the journal lost.
         """
         assert item
         latest = self.versions[0]

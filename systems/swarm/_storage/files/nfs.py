@@ -53,8 +53,8 @@ class NfsSystem(System):
             raise
         return fd
 
-    # A fence on each task file would nearly double its cost. These checks leave only the one write
-    # that was under way at the cut, which is then a stale file, and is restored from the journal.
+    # Task files have no fence, which would nearly double their cost. Instead each write checks that
+    # the lock is held. A write already under way leaves a stale file, which the journal restores.
 
     def write(self, fd: int, data: bytes | bytearray | memoryview, offset: int) -> None:
         self._confirm_now_and_then()

@@ -59,8 +59,6 @@ def discard(directory: Directory, file: QuarantinedFile) -> None:
 def dismiss(directory: Directory, name: str) -> None:
     """Mark a file as seen. It stays in quarantine, and can still be restored. Raises NotFound."""
     file = find(directory, name)
-    if file is None:
-        raise NotFound(f"quarantine has no file {name!r:.220}; it was restored or deleted")
     note = {"source": file.source, "reason": file.reason, "at": file.at, "dismissed": True}
     draft = f"{file.path.parent}/.{os.urandom(6).hex()}{REASON}"
     directory.write(draft, json.dumps(note, indent=2).encode() + b"\n")
@@ -86,9 +84,14 @@ def contents(directory: Directory) -> list[QuarantinedFile]:
     return sorted(files, key=lambda file: (file.at or 0.0, file.name))
 
 
-def find(directory: Directory, name: str) -> QuarantinedFile | None:
+def find(directory: Directory, name: str) -> QuarantinedFile:
     """The name is matched against the folder's, so that no path can lead out of it."""
-    return _describe(directory, name) if name in directory.json_files(FOLDER) else None
+    if name not in directory.json_files(FOLDER):
+        raise NotFound(
+            f"quarantine has no file {name!r:.220}; it was restored or deleted, or is mistyped: "
+            "quarantined() lists the names"
+        )
+    return _describe(directory, name)
 
 
 def _describe(directory: Directory, name: str) -> QuarantinedFile:

@@ -21,7 +21,6 @@ _MOST_PINS = 16
 is_name = re.compile(NAME).fullmatch
 # Within a JSON string a quote is escaped, so text that merely quotes a reference does not match.
 _REFERENCE = re.compile(rb'"\$file":\s*"(%b)"' % NAME.encode())
-_SIZE = re.compile(_REFERENCE.pattern + rb',\s*"bytes":\s*(\d{1,18})')
 
 
 def may_name_any(data: bytes) -> bool:
@@ -32,8 +31,9 @@ def named_in(data: bytes) -> set[str]:
     return {name.decode() for name in _REFERENCE.findall(data)}
 
 
-def bytes_named(data: bytes) -> int:
-    return sum(int(size) for _, size in _SIZE.findall(data))
+def total_size(directory: Directory, names: set[str]) -> int:
+    paths = (path_of(directory, name) for name in names)
+    return sum(directory.system.stat(path).st_size for path in paths if directory.exists(path))
 
 
 def path_of(directory: Directory, name: str) -> str:

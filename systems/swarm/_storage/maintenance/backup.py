@@ -22,6 +22,8 @@ from swarm.errors import InvalidInput, SwarmError
 from swarm.task import dump, new_id
 
 _CHUNK = 1024 * 1024
+_COPIED_WHOLE = (quarantine.FOLDER, retention.ARCHIVE, retention.ARCHIVED_FILES)
+_Held = dict[str, Row | RecordRow | None]  # by key, what the index has on each task and record
 
 
 def backup(store: Store, destination: str | os.PathLike[str]) -> Path:
@@ -37,7 +39,7 @@ def backup(store: Store, destination: str | os.PathLike[str]) -> Path:
         if os.path.lexists(target) and not (target.is_dir() and not os.listdir(target)):
             raise InvalidInput(f"{target} already exists; name a new or empty directory")
         between_prunes(store, partial(_copy, store, draft))
-        # Opening it builds its index, and journals whatever the files know better.
+        # Opening it builds its index, and journals any file that is newer than the journal.
         Store(Path(draft.root), store.system, True, store.lock_timeout).close()
         store.system.rename(draft.root, str(target))
         store.system.sync_directory(str(target.parent))
@@ -51,12 +53,9 @@ def backup(store: Store, destination: str | os.PathLike[str]) -> Path:
 
 
 def _copy(store: Store, draft: Directory) -> None:
-    def pin(view: View) -> tuple[Snapshot, int, list[tuple[str, Row | RecordRow | None]]]:
-        index = view.index
-        held: list[tuple[str, Row | RecordRow | None]] = [
-            (row.task_id, row) for row in index.rows()
-        ]
-        held += [(key, index.record(key)) for key in index.record_keys(RECORDS)]
+    def freeze(view: View) -> tuple[Snapshot, int, _Held]:
+        held: _Held = {row.task_id: row for row in view.index.rows()}
+        held |= {key: view.index.record(key) for key in view.index.record_keys(RECORDS)}
         return Snapshot(store, view.journal, view.head), view.head.position, held
 
     source = store.directory
@@ -65,36 +64,29 @@ def _copy(store: Store, draft: Directory) -> None:
     # The copy is as private as the board.
     os.chmod(draft.root, stat.S_IMODE(source.system.stat(source.root).st_mode) | stat.S_IRWXU)
     format.stamp(draft, sync=True)
-    files, end, held = store.read(pin)
+    files, end, held = store.read(freeze)
     journal = Journal(source, writable=False)
     for segment in journal.segments():
         if segment * SPAN <= end:
             _copy_file(source, draft, journal.path(segment), end - segment * SPAN)
-    for key, stored in held:
+    for key, stored in held.items():
         if item := files.load(key, stored):
             draft.write(draft.path(key), dump(item))
-    _copy_side_files(store, draft, end)
-    for folder in (quarantine.FOLDER, retention.ARCHIVE, retention.ARCHIVED_FILES):
+    missing = []
+    for name in side_references.needed(source, end):
+        try:
+            _copy_file(source, draft, side_names.path_of(source, name), sys.maxsize)
+        except FileNotFoundError:
+            missing.append(name)
+    require_still_needed(store, missing)
+    for folder in _COPIED_WHOLE:
         for name in source.names(f"{source.root}/{folder}"):
             path = f"{source.root}/{folder}/{name}"
             if stat.S_ISREG((status := source.system.stat(path)).st_mode):
                 _copy_file(source, draft, path, status.st_size)
+    for folder in (side_names.FOLDER, *_COPIED_WHOLE):
         if draft.exists(f"{draft.root}/{folder}"):
             draft.system.sync_directory(f"{draft.root}/{folder}")
-
-
-def _copy_side_files(store: Store, draft: Directory, end: int) -> None:
-    missing = []
-    for name in side_references.needed(store.directory, end):
-        try:
-            _copy_file(
-                store.directory, draft, side_names.path_of(store.directory, name), sys.maxsize
-            )
-        except FileNotFoundError:
-            missing.append(name)
-    require_still_needed(store, missing)
-    if draft.exists(folder := f"{draft.root}/{side_names.FOLDER}"):
-        draft.system.sync_directory(folder)
 
 
 def _copy_file(source: Directory, draft: Directory, path: str, limit: int) -> None:

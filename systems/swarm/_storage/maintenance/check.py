@@ -23,6 +23,7 @@ from swarm._storage.index.tree import Pages, StalePage, Tree
 from swarm._storage.journal.patches import States
 from swarm._storage.journal.segments import KEEP, REMOVALS, SPAN, Entry, Journal
 from swarm._storage.maintenance import side_references
+from swarm._storage.maintenance.compaction import in_steps
 from swarm._storage.store import Store
 from swarm._storage.views import items
 from swarm._storage.views.view import View, read_message
@@ -36,7 +37,6 @@ Kind = Literal[
 
 INDEX = ".board/index/tree"
 _ATTEMPTS = 5
-_STEP = 200
 _REMEDIES: dict[Kind, str] = {
     "journal": "a repair moves those bytes to quarantine, and takes the states from the files",
     "index": "a repair rebuilds the index",
@@ -77,11 +77,6 @@ class PrunedMeanwhile(Exception):
     """A side file has gone that was needed when the work began."""
 
 
-def find_problems(store: Store) -> Findings:
-    with store.faults():
-        return between_prunes(store, partial(_find_problems, store))
-
-
 def between_prunes(store: Store, work: Callable[[], T]) -> T:
     """Repeat `work`, which reads the whole journal, until nothing was pruned under it."""
     journal = Journal(store.directory, writable=False)
@@ -100,7 +95,12 @@ def between_prunes(store: Store, work: Callable[[], T]) -> T:
     raise LockTimeout(f"the board {store.directory.root} is being pruned; try again afterwards")
 
 
-def _find_problems(store: Store) -> Findings:
+def find_problems(store: Store) -> Findings:
+    with store.faults():
+        return between_prunes(store, partial(_compare_all, store))
+
+
+def _compare_all(store: Store) -> Findings:
     found = Findings()
     frozen = _freeze(store)
     if frozen is None:
@@ -110,7 +110,7 @@ def _find_problems(store: Store) -> Findings:
     journal = Journal(store.directory, writable=False)
     latest = _read_journal(journal, end, found)
     wrong = _compare_index(journal, latest, tree, found)
-    # One that was made in memory, without the lock, may have met files that a writer was changing.
+    # An index that was built in memory, without the lock, may have read files in mid-change.
     if wrong and is_stored:
         found.add("index", INDEX, f"it disagrees with the journal in {wrong:,} of its entries")
     _compare_files(store, journal, latest, found)
@@ -207,9 +207,9 @@ def _compare_index(
             expected.put(task, entry.position, row.crc if row else "0", None)
             found.tasks += 1
     for row in list(expected.rows()):
-        # The claims so far decide whether a ready task is on a timer, and which group it is in.
+        # Which queue a ready task is in depends on earlier searches, which are not journalled.
         other = actual.row(row.key)
-        if other and other.place != row.place and _is_in_line(row) and _is_in_line(other):
+        if other and other.place != row.place and _is_queued(row) and _is_queued(other):
             expected.move(row, other.place)
     expected.queues.imitate(actual.queues)
     streams = _index_messages(journal, latest, expected)
@@ -219,7 +219,7 @@ def _compare_index(
     return len(wrong)
 
 
-def _is_in_line(row: Row) -> bool:
+def _is_queued(row: Row) -> bool:
     return row.place not in (NOWHERE, BLOCKED) and (row.code != PENDING or row.unmet == "0")
 
 
@@ -238,7 +238,7 @@ def _index_messages(journal: Journal, latest: dict[tuple[str, str], int], index:
 
 
 def _comparable(tree: Tree) -> set[tuple[str, str]]:
-    """Without what depends on the past: notes, names once seen, and the ordinals of messages."""
+    """Without what the journal cannot tell: notes, agents once seen, and messages' ordinals."""
     lines = tree.items("")
     return {(key, "" if key[0] == "e" else value) for key, value in lines if key[0] not in "~a"}
 
@@ -253,9 +253,8 @@ def _compare_files(
             names.discard(entry.key + SUFFIX)
         else:
             names.add(entry.key + SUFFIX)
-    suspects = sorted(names)
-    for at in range(0, len(suspects), _STEP):
-        for problem in _at_rest(store, partial(_examine_all, names=suspects[at : at + _STEP])):
+    for step in in_steps(sorted(names)):
+        for problem in _at_rest(store, partial(_examine_all, names=step)):
             found.add(*problem)
 
 

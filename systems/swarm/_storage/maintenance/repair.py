@@ -18,11 +18,10 @@ from swarm._storage.store import Store
 from swarm._storage.views import items
 from swarm._storage.views.items import Item, Record
 from swarm._storage.views.transaction import Transaction
-from swarm.errors import DuplicateTask, InvalidInput, InvalidState, NotFound
+from swarm.errors import DuplicateTask, InvalidInput, InvalidState
 from swarm.task import Task, dump, evolve, fingerprint
 
-_ROUNDS = 3  # a damaged index hides the other problems from the first
-_STEP = 200
+_ROUNDS = 3  # the first may find nothing but a damaged index, which hides other problems
 _RECORD_KEY = re.compile(rf"{RECORDS}/\w+/[^/]+", re.ASCII).fullmatch
 
 
@@ -66,8 +65,8 @@ def _repair(store: Store, found: Findings) -> None:
     names = [path for path in paths if not path.startswith(".board/")]
     with store.faults():
         names = unindexed_files.in_posting_order(store.directory, names)
-    for at in range(0, len(names), _STEP):
-        store.write(partial(_take_in, names=names[at : at + _STEP]))
+    for step in compaction.in_steps(names):
+        store.write(partial(_take_in, names=step))
     for start, stop in found.holes:
         store.write(partial(_salvage, start=start, stop=stop))
         store.write(partial(_blank, start=start, stop=stop))
@@ -117,8 +116,6 @@ def restore(store: Store, name: str) -> Task | None:
     directory = store.directory
     with store.faults():
         file = quarantine.find(directory, name)
-        if file is None:
-            raise NotFound(f"quarantine has no file {name!r:.220}; quarantined() lists the names")
         key = file.source[: -len(SUFFIX)]
         try:
             if items.is_record(key) and not _RECORD_KEY(key):

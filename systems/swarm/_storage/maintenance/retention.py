@@ -83,7 +83,7 @@ class _TaskPruning:
         self.archive = f"{store.directory.root}/{ARCHIVE}/{name}" if archive else None
         self.dropped = 0
         self._young = store.read(partial(compaction.first_young, cutoff=cutoff))
-        self._staying: dict[str, bool] = {}  # by a parent's term
+        self._staying: dict[str, bool] = {"": False}  # by a parent's term
         self._has_made_room = False
 
     def drop_all(self) -> None:
@@ -105,20 +105,27 @@ class _TaskPruning:
         """Row keys, newest first: a failed task goes before its dependencies are considered."""
         cursor = ""
         while rows := self._store.read(partial(_rows, before=cursor)):
-            cursor = rows[-1].key
-            if keys := [r.key for r in rows if r.code in ENDED_CODES and not self._job_stays(r)]:
+            cursor, keys, has_failures = rows[-1].key, list[str](), False
+            for row in (each for each in rows if each.code in ENDED_CODES):
+                if has_failures and _job_of(row) not in self._staying:  # they may be holding it
+                    yield keys
+                    keys, has_failures = [], False
+                if not self._job_stays(row):
+                    keys.append(row.key)
+                    has_failures |= row.code != COMPLETED
+            if keys:
                 yield keys
 
     def _job_stays(self, row: Row) -> bool:
         """A job is pruned whole or not at all, or a reduce would silently get a part of it."""
-        if (parent := _job_of(row)) and parent not in self._staying:
+        if (parent := _job_of(row)) not in self._staying:
             children = walk(self._store, Filter.under(parent), backwards=True)
             self._staying[parent] = any(
-                not self._is_old(each, child) or self._store.read(partial(_is_awaited, row=each))
+                not self._is_old(each, child) or self._store.read(partial(_is_needed, row=each))
                 for each, child in children
                 if _job_of(each)
             )
-        return self._staying.get(parent, False)
+        return self._staying[parent]
 
     def _is_old(self, row: Row, task: Task) -> bool:
         """A time in the future came from a wrong clock: the task's place in the journal decides."""
@@ -146,7 +153,7 @@ class _TaskPruning:
                 txn.remove(task.task_id, "prune")
                 dropped.append(task)
         if dropped and self.archive:
-            _append(txn, self.archive, dropped[::-1])
+            _append(txn.directory, self.archive, dropped[::-1])
         txn.always_sync = True
 
     def _delete_files(self, view: View, keys: list[str]) -> None:
@@ -176,38 +183,30 @@ def _job_of(row: Row) -> str:
     return row.parent if row.parent and not is_tick(row.task_id) else ""
 
 
-def _is_awaited(view: View, row: Row) -> bool:
-    """Whether an unfinished task depends on it, or is its child."""
-    index = view.index
-    waiters = map(index.listed_row, index.dependents(id_term(row.task_id)))
-    return _is_under_way(view, term(row.task_id)) or any(
-        waiter.code not in ENDED_CODES for waiter in waiters
-    )
-
-
 def _is_under_way(view: View, parent: str) -> bool:
     counts = view.index.counts(parent)
     return any(count for code, count in enumerate(counts) if str(code) not in ENDED_CODES)
 
 
 def _is_needed(view: View, row: Row) -> bool:
-    """Whether a task that may yet run waits for it, or it belongs to a job still under way."""
-    index = view.index
-    nodes = [id_term(row.task_id)]
-    if any(_is_under_way(view, parent) for parent in (_job_of(row), term(row.task_id)) if parent):
+    """Whether a task that may yet run waits for it, or it belongs to a job still under way.
+
+    One of its own job does not count, since they go together.
+    """
+    index, job = view.index, _job_of(row)
+    if any(_is_under_way(view, parent) for parent in (job, term(row.task_id)) if parent):
         return True
     poster = view.row_at(number) if (number := parent_number(row.task_id)) else None
     if poster and poster.code != COMPLETED:  # it is a subtask, and would be posted again
         return True
-    if row.parent:
-        nodes.append(CHILDREN + row.parent)
+    nodes = [id_term(row.task_id), *([CHILDREN + row.parent] if row.parent else [])]
     waiters = (index.listed_row(key) for node in nodes for key in index.dependents(node))
-    return any(waiter.code != COMPLETED for waiter in waiters)
+    return any(w.code != COMPLETED and not (job and _job_of(w) == job) for w in waiters)
 
 
-def _append(txn: Transaction, path: str, tasks: list[Task]) -> None:
+def _append(directory: Directory, path: str, tasks: list[Task]) -> None:
     """On the disk before the tasks go. A crash in between archives them again next time."""
-    directory, system = txn.directory, txn.directory.system
+    system = directory.system
     directory.make_folder(os.path.dirname(path))
     file = directory.open(path, os.O_WRONLY | os.O_CREAT)
     lines = b"".join(one_line(dump(task)) + b"\n" for task in tasks)
@@ -243,7 +242,9 @@ def delete(store: Store, among: Filter, on_delete: Callable[[Transaction, list[R
         for task in filter(None, map(txn.task_at, rows)):
             txn.remove(task.task_id, "prune")
             logs.remove(txn.directory, task.task_id)
-        freed = sum(len(data) + side_names.bytes_named(data) for data in txn.files.found.values())
+        files = txn.files.found.values()
+        named = {name for data in files for name in side_names.named_in(data)}
+        freed = sum(map(len, files)) + side_names.total_size(txn.directory, named)
         txn.index.set_note(_DELETED_NOTE, str(_deleted_bytes(txn) + freed))
         txn.always_sync = True
         return count

@@ -44,7 +44,7 @@ def _read_journal(directory: Directory, end: int) -> tuple[dict[str, str], set[s
             known |= (names := named_in(entry.data))
             by_key.setdefault((entry.kind, entry.key), set()).update(names)
     found = {name: key for (_, key), names in by_key.items() for name in names}
-    if has_holes or (reached != end and end % SPAN):  # the files may know what the journal has lost
+    if has_holes or (reached != end and end % SPAN):  # the journal is damaged
         found |= _named_by_files(directory)
     return found, known
 
@@ -72,7 +72,7 @@ def collect(store: Store) -> int:
 
 
 def _delete_some(txn: Transaction, unneeded: set[str], since: int) -> tuple[int, int]:
-    """Takes those that it has dealt with out of `unneeded`. Returns their count, and a position."""
+    """Shrinks `unneeded`. Returns how many were deleted, and the next step's `since`."""
     for entry in txn.journal.entries(since, txn.head.position):
         unneeded -= named_in(entry.data)
     txn.journal.sync(txn.head.position)  # or a power cut could bring back what named them

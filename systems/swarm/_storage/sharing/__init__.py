@@ -1,1 +1,0 @@
-"""What a board needs on a file system that hosts share."""
