@@ -25,7 +25,7 @@ from swarm._storage.index.tasks import ACTIONS, LIMIT_PATTERNS, LIMITS, ORIGIN_F
 from swarm._storage.listing import Change
 from swarm._storage.maintenance import retention
 from swarm._storage.maintenance.retention import Pruned
-from swarm._storage.sharing.shared_mount import MAX_SKEW, clock_skew
+from swarm._storage.sharing import MAX_SKEW, clock_skew
 from swarm._storage.store import Store
 from swarm._storage.views.items import is_own_task_file
 from swarm._storage.views.transaction import Transaction

@@ -20,10 +20,9 @@ from swarm._storage.files.inotify import Inotify
 from swarm._storage.files.os_calls import System
 from swarm._storage.index.head import Head
 from swarm._storage.index.tree import StalePage
-from swarm._storage.locking.lease_credit import LeaseCredit
 from swarm._storage.locking.lock import BoardLock
-from swarm._storage.locking.stalls import Stalls
-from swarm._storage.sharing.nfs_mount import shared_mount_for
+from swarm._storage.locking.stalls import LeaseCredit, Stalls
+from swarm._storage.sharing import SharedMount
 from swarm._storage.views.snapshot import MENDING_PATIENCE, Snapshot
 from swarm._storage.views.transaction import Transaction
 from swarm._storage.views.view import View
@@ -61,7 +60,9 @@ class Store:
         self._swept, self._next_sweep = 0, 0.0
         with self.faults():
             mount = system.mount(self.directory.root)
-            self._shared_mount = shared_mount_for(self.directory, mount, sync)
+            self._shared_mount = (
+                SharedMount(self.directory, mount, sync) if mount.is_shared else None
+            )
             self.system, self.directory.is_shared = self.directory.system, mount.is_shared
             self._inotify = self._new_inotify()
             # Through a weak reference, so that a dropped store closes its files at once.
