@@ -45,13 +45,13 @@ class LostResult:
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_"):  # copying and pickling ask for such names
             raise AttributeError(name)
-        self._fail()
+        self.fail()
 
-    def _fail(self, *_: object) -> NoReturn:
+    def fail(self, *_: object) -> NoReturn:
         raise StorageError(self._reason)
 
-    __bool__ = __eq__ = __str__ = __len__ = __getitem__ = _fail
-    __iter__ = __next__ = _fail  # pydantic reads an iterator, so writing JSON names the cause too
+    __bool__ = __eq__ = __str__ = __len__ = __getitem__ = fail
+    __iter__ = __next__ = fail  # pydantic reads an iterator, so writing JSON names the cause too
 
 
 def add(store: Store, source: Source, suffix: str) -> Reference:

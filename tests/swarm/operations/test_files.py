@@ -1,12 +1,14 @@
 """The files are real: people and other programs may edit them and add to them."""
 
 import copy
+import io
 import json
 
 import pytest
 
 from swarm import StorageError, TaskBoard
 from swarm._queries.search import matcher
+from swarm.plans.exporter import export_csv, export_jsonl
 from tests.swarm.operations.kit import (
     claimed,
     drop_in,
@@ -133,6 +135,9 @@ def test_a_listing_has_every_task_and_no_value_for_a_lost_result(board):
     for use in (*uses, lambda _: large.model_dump(mode="json")):
         with pytest.raises(StorageError, match=r"'large' is lost: .* is missing"):
             use(copy.deepcopy(large.result))
+    for export in (export_csv, export_jsonl):
+        with pytest.raises(StorageError, match="'large' is lost"):
+            export([large], io.StringIO())
 
 
 def test_a_large_result_that_is_lost_is_named_and_its_task_can_run_again(board):
