@@ -14,6 +14,7 @@ from typing import TextIO
 from swarm._rules import chunks, titles
 from swarm._rules.causes import error_of
 from swarm._rules.commands import readable
+from swarm._storage import side_files
 from swarm._values.tagged import untagged
 from swarm.task import Task, TaskStatus
 
@@ -51,7 +52,7 @@ def export_jsonl(tasks: Iterable[Task], file: TextIO) -> int:
     `import_plan` restores them. Open `file` as UTF-8.
     """
     count = 0
-    for task in chunks.expanded(tasks):
+    for task in _with_results(tasks):
         line = _CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", task.model_dump_json())
         file.write(line + "\n")
         count += 1
@@ -137,7 +138,7 @@ def export_csv(tasks: Iterable[Task], file: TextIO) -> int:
     count = 0
     # The header needs every row, so the rows wait on disk.
     with TemporaryFile("w+", encoding="ascii") as rows:
-        for task in chunks.expanded(tasks):
+        for task in _with_results(tasks):
             rows.write(json.dumps(_row(task, columns)) + "\n")
             count += 1
         header = [*_FIRST, *columns["payload"], *columns["result"], *_LAST]
@@ -190,3 +191,11 @@ def spreadsheet_cell(value: object) -> str:
         return "" if value is None else json.dumps(value, ensure_ascii=False)
     is_formula = value.startswith(("\t", "\r")) or value.lstrip().startswith(_FORMULA_SIGNS)
     return f"'{value}" if is_formula else value
+
+
+def _with_results(tasks: Iterable[Task]) -> Iterator[Task]:
+    """With each chunk's inputs in its place. Raises StorageError at a result that is lost."""
+    for task in chunks.expanded(tasks):
+        if isinstance(task.result, side_files.LostResult):
+            task.result.fail()
+        yield task
