@@ -166,7 +166,7 @@ class _AgentWorker:
             self._require_posting(task)
             return store.read(lambda view: _plan_schema(view, agent, task))
         if (schema := task.payload.get("output_schema")) is not None:
-            # The worker's own, if it is the same, may be a model with validators.
+            # If the worker was given the same schema as a model, its validators then run too.
             is_own = self._schema and self._schema.json_schema == schema
             return self._schema if is_own else OutputSchema(schema)
         if isinstance(choices, list) and choices:

@@ -14,7 +14,6 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
-from swarm._util.own_code import is_users_module
 from swarm._util.validation import check_json, describe, storable
 from swarm.agents.errors import InvalidReply, missing_extra
 from swarm.errors import InvalidInput
@@ -31,31 +30,20 @@ _TOKENS_FOR_A_REASON = 200  # with fewer, asking for one would get the reply cut
 def typed_payload(schema: Schema, /, **fields: Any) -> dict[str, Any]:
     """A task's payload: `fields`, and the JSON Schema or pydantic model for its result's `data`.
 
-    Raises InvalidInput if the schema is not valid, or is a model with validators of your own.
+    A model is stored as its JSON Schema. For its validators to run too, give the same model to
+    `agent_handlers`. Raises InvalidInput if the schema is not valid.
     """
-    return fields | {"output_schema": OutputSchema(json_schema_of(schema)).json_schema}
+    return fields | {"output_schema": OutputSchema(schema).json_schema}
 
 
-def json_schema_of(schema: object, *, is_stored: bool = True) -> dict[str, Any]:
+def json_schema_of(schema: object) -> dict[str, Any]:
     """A JSON Schema as it is, or that of a pydantic model. Raises InvalidInput for all else."""
     if isinstance(schema, type) and issubclass(schema, BaseModel):
-        model, schema = schema, schema.model_json_schema()
-        if is_stored and _has_validators(model):
-            raise InvalidInput(
-                f"the validators of {model.__name__} cannot be stored with an output schema; give "
-                "it to agent_handlers or the chat, or store its model_json_schema() without them"
-            )
+        schema = schema.model_json_schema()
     if not isinstance(schema, dict):
         raise InvalidInput(f"an output schema is a dict or a pydantic model, not {schema!r:.80}")
     check_json(schema, "the output schema")
     return schema
-
-
-def _has_validators(model: type[BaseModel]) -> bool:
-    """Whether a function of the user's checks the model, or any part of it."""
-    nodes = objects_in(model.__pydantic_core_schema__)
-    checks = (node["function"] for node in nodes if node.get("type") in ("no-info", "with-info"))
-    return any(is_users_module(getattr(check, "__module__", "")) for check in checks)
 
 
 class OutputSchema:
@@ -63,7 +51,7 @@ class OutputSchema:
 
     def __init__(self, schema: Schema) -> None:
         self._model = schema if isinstance(schema, type) else None
-        self.json_schema = json_schema_of(schema, is_stored=False)
+        self.json_schema = json_schema_of(schema)
         self._validator = _validator(self.json_schema)
 
     @property

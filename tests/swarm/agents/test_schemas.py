@@ -1,7 +1,5 @@
-from pathlib import Path
-
 import pytest
-from pydantic import BaseModel, HttpUrl, field_serializer, field_validator
+from pydantic import BaseModel, field_validator
 
 from swarm import InvalidInput, SwarmAgent, Task
 from swarm.agents import InvalidAgent, InvalidReply, Role, agent_handlers, typed_payload
@@ -82,30 +80,16 @@ def test_in_python_a_models_own_validators_apply(board, hire, endpoint):
         chat(board, "ada", "A city?", output_schema=CheckedCity)
 
 
-def test_validators_are_never_dropped_in_silence(board, hire):
-    class Country(BaseModel):
-        cities: list[CheckedCity]
-
-    class Page(BaseModel):  # These types have validators too, but pydantic's own.
-        address: HttpUrl
-        path: Path
-
-        @field_serializer("path")
-        def short(self, path):
-            return path.name
-
-    for model in (CheckedCity, Country):
-        with pytest.raises(InvalidInput, match=r"validators of .* cannot be stored"):
-            typed_payload(model)
-        with pytest.raises(InvalidAgent, match=r"validators of .* cannot be stored"):
-            hire(board, role={"output_schema": model})
-    assert typed_payload(Page) == {"output_schema": Page.model_json_schema()}
+def test_a_task_or_a_role_stores_the_schema_of_a_model_with_validators():
+    schema = CheckedCity.model_json_schema()
+    assert typed_payload(CheckedCity) == {"output_schema": schema}
+    assert Role(name="guide", output_schema=CheckedCity).output_schema == schema
 
 
 def test_a_workers_validators_apply_to_a_task_with_the_same_schema(board, hire, endpoint):
     hire(board)
     endpoint.script = [json_reply(PARIS | {"name": "paris"}), json_reply(PARIS)]
-    payload = typed_payload(CheckedCity.model_json_schema())
+    payload = typed_payload(CheckedCity)
     task_id = board.post(Task(task_type="question", payload=payload))
     handlers = agent_handlers(board, "ada", output_schema=CheckedCity)
     SwarmAgent("ada", board, handlers=handlers).work_cycle()
