@@ -1,10 +1,14 @@
-"""The one way to read a file that a user names: a plan, an agent's definition, a task's text."""
+"""The one way to read a file that a user names, such as a plan, and the one way to replace it."""
 
+import errno
 import os
+import shutil
 import sys
 from collections import Counter
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from swarm._util.validation import MAX_BYTES, decode_text
@@ -53,6 +57,28 @@ def read_bytes(path: Path | None, *, limit: int, remedy: str = "split it") -> by
         reason = "this is a workbook or an archive; save it as text, or as CSV UTF-8"
         raise UnreadableFile(f"{name}: {reason}")
     return bytes(data)
+
+
+@contextmanager
+def replacing(path: Path, last_check: Callable[[], None] = lambda: None) -> Iterator[Path]:
+    """Yield a path to write to, which takes the place of `path` unless the block or check raises.
+
+    Links are followed, and the mode is kept. A pipe, a device or /dev/stdout is written directly.
+    """
+    if str(path.parent) in ("/dev", "/dev/fd") or (path.exists() and not path.is_file()):
+        yield path
+        return
+    target = Path(os.path.realpath(path))
+    if target.exists() and not os.access(target, os.W_OK):
+        raise PermissionError(errno.EACCES, "it is read-only")
+    with TemporaryDirectory(dir=target.parent, prefix=".swarm-") as folder:
+        yield (new := Path(folder, "new"))
+        with new.open("rb+") as file:
+            os.fsync(file.fileno())
+        if target.exists():
+            shutil.copymode(target, new)
+        last_check()
+        new.replace(target)
 
 
 def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ import click
 
 from swarm._frontend import task_views, truncation
 from swarm._queries import job_rows
+from swarm._util.text_files import replacing
 from swarm.cli import inputs
 from swarm.cli.call import Call, command, plural
 from swarm.errors import InvalidInput
@@ -111,10 +112,10 @@ def export(
     """Write tasks as JSON Lines, CSV or a Mermaid graph.
 
     An output that ends in .csv or .mmd gets that format, and any other JSON Lines. The CSV table
-    has a column for each key of the payloads and the results.
+    has a column for each key of the payloads and the results. An export that fails leaves the
+    output as it was.
     """
     chosen = format or _FORMAT_OF_SUFFIX.get(Path(output or "").suffix.lower(), "jsonl")
-    # The filters are checked before the output is overwritten.
     task_views.require_parent(call.board, filters["parent_id"])
     tasks = task_views.listing(call.board, **filters)
     if chosen == "csv":
@@ -126,12 +127,13 @@ def export(
         exporter = export_csv if chosen == "csv" else export_jsonl
         return {"format": chosen, "tasks": exporter(tasks, file)}
 
-    if output not in (None, "-"):
-        try:
-            file = open(str(output), "w", encoding="utf-8", newline="")  # noqa: SIM115
-        except OSError as error:
-            raise InvalidInput(f"cannot write {output}: {error.strerror}") from None
-        with file:
+    if output is not None and output != "-":
+        with ExitStack() as stack:
+            try:
+                new = stack.enter_context(replacing(Path(output)))
+                file = stack.enter_context(new.open("w", encoding="utf-8", newline=""))
+            except OSError as error:
+                raise InvalidInput(f"cannot write {output}: {error.strerror}") from None
             data = write(file)
         call.reply(data | {"path": output}, f"Wrote {plural(data['tasks'], 'task')} to {output}")
     elif call.json:

@@ -4,12 +4,11 @@ import codecs
 import json
 import os
 import re
-import shutil
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from swarm._util.text_files import replacing
 from swarm.plans.identity import Matcher
 from swarm.plans.model import Location, Plan, Step
 from swarm.plans.readers.checklist import DIALECTS, PLAIN
@@ -91,17 +90,13 @@ def _with_ticks(data: bytes, steps: list[Step]) -> bytes:
 
 def _replace(path: Path, before: bytes, after: bytes) -> None:
     refusal = Location(path).error
-    if not os.access(path, os.W_OK):
-        raise refusal("cannot be written: it is read-only")
+
+    def require_unchanged() -> None:
+        if path.read_bytes() != before:
+            raise refusal("it was edited meanwhile, and is left as it is; sync again")
+
     try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".swarm-sync-") as folder:
-            with open(temporary := Path(folder, "new"), "wb") as file:
-                file.write(after)
-                file.flush()
-                os.fsync(file.fileno())
-            shutil.copymode(path, temporary)
-            if path.read_bytes() != before:
-                raise refusal("it was edited meanwhile, and is left as it is; sync again")
-            os.replace(temporary, path)
+        with replacing(path, require_unchanged) as new:
+            new.write_bytes(after)
     except OSError as error:
         raise refusal(f"cannot be written: {error.strerror}") from None

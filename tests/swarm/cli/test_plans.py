@@ -1,4 +1,8 @@
+import errno
+import os
 from pathlib import Path
+
+import pytest
 
 from swarm import Task
 from swarm._storage import side_files
@@ -55,3 +59,31 @@ def test_a_csv_has_all_of_a_long_output(board):
     task_id = board.post(Task(task_type="task", argv=["cat"]))
     board.mark_done(task_id, {"output": "the end", "stdout": whole})
     assert ",the start and the end," in data("export", "--format", "csv")["text"]
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left")])
+@pytest.mark.parametrize("name", ["old.jsonl", "new.jsonl"])
+def test_an_export_that_fails_leaves_the_output_as_it_was(board, monkeypatch, name, error):
+    def half(tasks, file):
+        file.write("half")
+        raise error
+
+    (folder := Path("out")).mkdir()
+    (folder / "old.jsonl").write_text("old")
+    monkeypatch.setattr("swarm.cli.plans.export_jsonl", half)
+    assert swarm("export", "-o", f"out/{name}").code != 0
+    assert {file.name: file.read_text() for file in folder.iterdir()} == {"old.jsonl": "old"}
+
+
+def test_an_export_goes_through_a_link_or_a_pipe_and_keeps_the_mode(board):
+    board.post(Task(task_type="task", task_id="kiln"))
+    (private := Path("private.jsonl")).touch(0o600)
+    Path("link.jsonl").symlink_to(private)
+    data("export", "-o", "link.jsonl")
+    assert ("kiln" in private.read_text(), private.stat().st_mode & 0o777) == (True, 0o600)
+
+    os.mkfifo("pipe")
+    with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)) as pipe:
+        data("export", "-o", "pipe")
+        assert pipe.read() == private.read_text()
+    assert refusal("export", "-o", "absent/a.csv")[1] == "invalid_input"

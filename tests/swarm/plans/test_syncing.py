@@ -2,7 +2,7 @@ import codecs
 
 import pytest
 
-from swarm.plans import PlanError, import_plan, sync_plan, syncing
+from swarm.plans import PlanError, import_plan, sync_plan
 
 # A § is where a tick is to go, in place of the character after it.
 PLAN = """\
@@ -75,7 +75,7 @@ def test_an_edit_made_meanwhile_is_not_lost(board, write, rounds, monkeypatch):
     path = write("kiln/tasks.md", "- [ ] Dig\n")
     import_plan(board, path)
     rounds()
-    monkeypatch.setattr(syncing.shutil, "copymode", lambda *_: path.write_text("- [ ] Pour\n"))
+    monkeypatch.setattr("shutil.copymode", lambda *_: path.write_text("- [ ] Pour\n"))
     with pytest.raises(PlanError, match="edited meanwhile"):
         sync_plan(board, path)
     assert (path.read_text(), list(path.parent.iterdir())) == ("- [ ] Pour\n", [path])
