@@ -44,9 +44,9 @@ _HELP: dict[str, tuple[str | None, str]] = {
     "argv": ("LINE", "A program and its arguments, quoted as in a shell. For a shell, use sh -c."),
     "cwd": ("PATH", "Where the command runs. A new task has this folder."),
     "env": ("NAME[=VALUE]", "A variable for the command. Without a value, it is the worker's."),
-    "timeout": ("TIME", "A worker stops an attempt that takes longer."),
+    "timeout": (None, "A worker stops an attempt that takes longer."),
     "max_retries": (None, "Further attempts after a failure."),
-    "retry_delay": ("TIME", "The first backoff. It doubles each time."),
+    "retry_delay": (None, "The first backoff. It doubles each time."),
     "max_lost_claims": (None, "It fails on losing this many claims."),
 }
 _OTHER_WAYS: dict[str, Callable[[Any], Any]] = {
@@ -74,6 +74,7 @@ def task_options(*without: str, short: bool = True) -> Callable[[F], F]:
 def _option(name: str, short: bool) -> Callable[[Any], Any]:
     flags = _FLAGS.get(name, f"--{name.replace('_', '-')}").split()[: None if short else 1]
     metavar, text = _HELP.get(name, (None, None))
+    metavar = "TIME" if FIELD_KINDS[name] == "duration" else metavar
     repeats = name == "env" or (FIELD_KINDS[name] == "list" and name != "argv")
     return click.option(
         *flags, name, type=_type_of(name), multiple=repeats, metavar=metavar, help=text

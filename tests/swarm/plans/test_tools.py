@@ -140,6 +140,26 @@ def test_completion_under_any_usual_name(board, write, column, done, open):
     assert [task.status for task in board.list_all()] == ["COMPLETED", "PENDING"]
 
 
+@pytest.mark.parametrize(
+    "date",
+    [
+        *("03/Mar/26 9:00 AM", "Tue Mar 03 2026 09:00:00 GMT+0100", "March 3, 2026", "Mar 3"),
+        *("3-Mar", "3. März 2026", "3 janv. 2026", "3.3.2026", "2026. 3. 3.", "2026/03/03 09:00"),
+    ],
+)
+def test_a_date_of_completion_in_any_usual_form(board, write, date):
+    assert import_plan(board, write("a.csv", f"title;done\nA;{date}")).warnings == []
+    assert board.list_all()[0].status == "COMPLETED"
+
+
+@pytest.mark.parametrize(
+    "words", ["3 of 5", "about 50%", "Sprint 4", "needs 2 reviews", "due 2027-03-01", "ETA Jan 5"]
+)
+def test_words_with_a_number_are_no_date_of_completion(board, write, words):
+    [warning] = import_plan(board, write("a.csv", f"title,done\nA,{words}")).warnings
+    assert (words in warning, board.list_all()[0].status) == (True, "HELD")
+
+
 def test_an_unknown_status_holds_a_task_that_may_be_finished(board, write):
     path = write("a.csv", "id,status,priority\na,Fertig,1000\nb,Open,P1 - High")
     assert len(import_plan(board, path).warnings) == 2

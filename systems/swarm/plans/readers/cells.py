@@ -45,7 +45,15 @@ _STATUSES = {word: status for status, words in _STATUS_WORDS.items() for word in
 _PRIORITIES = {word: number for number, words in _PRIORITY_WORDS.items() for word in words.split()}
 
 _NO_VALUE = frozenset(["", "-", "\u2013", "\u2014", "none", "n/a", "null", "no priority"])
-_DATE = re.compile(r"\d+[-/. ]\w+[-/. ]\d+|[^\W\d]{3,}\.? \d{1,2}\b|\d{4}[年년]")
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_WEEKDAY = r"(?:mon|tue|wed|thu|fri|sat|sun)(?:\w*day)?"
+_DATES = (
+    r"\d{4}(?:[-/.] ?\w+[-/.]|[年년])",  # 2026-03-03
+    r"\d\d?[-/.] ?\w+[-/.]+ ?\d\d",  # 3/3/26, 03-Mar-26
+    r"(?:\d\d?\.? [^\W\d]{3,}\.?|[^\W\d]{3,}\.? \d\d?),? \d{4}",  # 3. März 2026, in any language
+    rf"\d\d?[- ]{_MONTH}\b|{_MONTH}\.? \d\d?\b",  # Mar 3
+)
+_DATE = re.compile(rf"(?i)(?:{_WEEKDAY},? )?(?:{'|'.join(_DATES)})")
 # Unix time, in seconds or milliseconds; a spreadsheet's count of days; and 100%.
 _FINISHED_NUMBER = re.compile(r"(?:\d{10,13}|[3-6]\d{4})(?:[.,]\d+)?|100(?:[.,]0+)? ?%?")
 
@@ -105,11 +113,14 @@ def status_of(value: Any) -> TaskStatus | None:
 
 
 def flag_of(value: Any) -> TaskStatus | None:
-    """What a column such as `complete` or `closed_at` says. None if it is no flag and no date."""
+    """What a column such as `complete` or `closed_at` says. None if it is no flag and no date.
+
+    A date counts only at the start: "due 3 March" says nothing of completion.
+    """
     text = str(value).strip()[:80]
     if text.startswith(("0001-01-01", "0000-00-00")):  # How Go and MySQL write "never".
         return TaskStatus.PENDING
-    if _DATE.search(text) or _FINISHED_NUMBER.fullmatch(text):
+    if _DATE.match(text) or _FINISHED_NUMBER.fullmatch(text):
         return TaskStatus.COMPLETED
     return TaskStatus.PENDING if re.fullmatch(r"[\d.,]+ ?%", text) else status_of(value)
 
