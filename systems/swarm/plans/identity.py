@@ -22,6 +22,7 @@ from swarm._queries.finding import notice_unindexed
 from swarm._storage import ORIGIN_FIELD, Store, Transaction, View
 from swarm.errors import DuplicateTask, InvalidInput
 from swarm.plans.model import CHOICES, GENERATED, Imported, Location, Origin, Plan, Step, digest
+from swarm.plans.readers.checklist import DIALECTS
 from swarm.task import DEFAULT_TYPE, ENDED, WAITING, Task
 
 IMPORTS = "imports"
@@ -128,7 +129,22 @@ class Matcher:
                 if each.origin.file != file:
                     plan.earlier[index] = each._replace(origin=each.origin._replace(file=file))
         _pair(plan, list(origins))
+        if plan.format in DIALECTS:
+            self._keep_resources(list(origins))
         self._give_ids(plan)
+
+    def _keep_resources(self, steps: list[Step]) -> None:
+        """A step whose text is unchanged keeps the files that an earlier version read from it."""
+        differing = {
+            step.task_id: step
+            for step in steps
+            if step.imported_as and step.imported_as.digest != step.origin.digest
+        }
+        for task in self.tasks(differing):
+            step, before = differing[task.task_id], _origin_of(task)
+            fields = step.fields | {"resources": task.resources}
+            if before and before.digest == digest([step.description, step.needs, fields]):
+                step.fields, step.origin = fields, step.origin._replace(digest=before.digest)
 
     def _imported(self, name: str) -> list[Imported]:
         """An earlier plan's tasks in posting order, and then those that were pruned."""

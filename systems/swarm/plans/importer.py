@@ -277,6 +277,8 @@ class _TaskBuilder:
         ids = [self._earlier_ids.get(n) or (n if n in on_board else "") for n in step.outside]
         for name, task_id in zip(step.outside, ids, strict=True):
             outcome = f"the board has it as {task_id}" if task_id else "it is not waited for"
+            if self._plan.keeps_ids and not (task_id or step.named):
+                outcome += "; if a column has the rows' ids, name it id"
             need = f"{step.key if step.named else 'this task'} depends on {name}"
             self._plan.warn(step.location, f"{need}, which is outside the plan; {outcome}")
         return list(filter(None, ids))

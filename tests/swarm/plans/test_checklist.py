@@ -1,3 +1,6 @@
+import re
+from functools import partial
+
 import pytest
 
 from swarm.plans import import_plan
@@ -254,3 +257,18 @@ def test_code_and_html_between_steps_hide_none(board, write, between):
     report = import_plan(board, write(TASKS, f"# Oven\n- [ ] 1.1 A\n{between}\n- [ ] 1.2 B"))
     assert (report.tasks, report.warnings) == (2, [])
     assert {task.parent_id for task in board.list_all()} == {None}
+
+
+def test_an_unchanged_step_keeps_the_files_that_an_earlier_version_read(board, write, monkeypatch):
+    path = write("login.md", "- [ ] T001 Write src/user.py\n- [ ] T002 Test it\n")
+    with monkeypatch.context() as earlier:
+        paths = partial(re.findall, r"\S+/\S+")
+        earlier.setattr("swarm.plans.readers.checklist.quoted_files", paths)
+        import_plan(board, path)
+    assert import_plan(board, path).warnings == []
+    assert import_plan(board, path, update=True).updated == 0
+    assert board.get("login-T001").resources == ["src/user.py"]
+
+    path.write_text("- [ ] T001 Write `src/form.py`\n- [ ] T002 Test it\n")
+    assert import_plan(board, path, update=True).updated == 1
+    assert board.get("login-T001").resources == ["src/form.py"]

@@ -247,3 +247,10 @@ def test_a_project_folder_gives_its_checklist_or_says_that_it_did_not(board, wri
 def test_an_over_indented_box_is_a_task(board, write, above, indent):
     import_plan(board, write(TODO, f"{above}{indent}- [ ] B\n- [ ] C".encode()))
     assert {"B", "C"} <= set(by_title(board))
+
+
+def test_a_box_in_the_front_matter_is_no_task(board, write):
+    text = "---\ntemplate:\n  - [ ] Sample\nflags:\n  - [x]\n---\n- [ ] Real\n"
+    [warning] = import_plan(board, write("TODO.md", text)).warnings
+    assert "TODO.md:3: this box is in the front matter" in warning
+    assert [task.description for task in board.list_all()] == ["Real"]

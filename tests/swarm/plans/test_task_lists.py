@@ -209,3 +209,8 @@ def test_a_length_of_time_is_spelled_as_anywhere_else(board, tmp_path):
     (plan := tmp_path / "timed.csv").write_text("id,title,timeout,retry_delay\na,A,1h30m,2 min\n")
     import_plan(board, plan)
     assert [(task.timeout, task.retry_delay) for task in board.list_all()] == [(5400, 120)]
+
+
+def test_links_between_rows_without_ids_say_how_to_give_some(board, write):
+    report = import_plan(board, write("a.csv", "#;Task Name;Predecessors\n1;Dig;\n2;Pour;1\n"))
+    assert "name it id" in report.warnings[-1]

@@ -200,8 +200,9 @@ class Outline:
 def read_outline(document: Document) -> Outline:
     lines = [_tidy(line) for line in document.text.split("\n")]
     index = document.text.count("\n") - split_header(document)[1].count("\n")
-    if any(map(_BOX.match, lines[:index])):  # It was two horizontal rules, and no front matter.
-        index = 0
+    boxes = {n: box for n, line in enumerate(lines[:index], 1) if (box := _BOX.match(line))}
+    if not all(box["indent"] for box in boxes.values()):  # two horizontal rules, not front matter
+        index, boxes = 0, {}
     lines[:index] = [""] * index
     special, blocks = _special_blocks(document, lines), []
     while index < len(lines):
@@ -213,7 +214,9 @@ def read_outline(document: Document) -> Outline:
     # One "Task 12" is the file's title or chance, and must not make criteria of the boxes below.
     is_mixed = not all(box.id for box in outline.boxes)
     if len(headings) == 1 and (headings[0].level == 1 - _LEVELS or is_mixed):
-        return Outline(blocks, has_criteria=False)
+        outline = Outline(blocks, has_criteria=False)
+    reason = "this box is in the front matter, so it is not a task"
+    outline.unread += [(document.at(n), reason) for n, box in boxes.items() if box["text"]]
     return outline
 
 
