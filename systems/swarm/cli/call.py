@@ -10,14 +10,15 @@ import shlex
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Any
 
 import click
 
 from swarm._frontend import claims, location, mail, truncation
 from swarm._frontend.truncation import Data
-from swarm.errors import SwarmError
+from swarm._util.validation import SECONDS_IN
+from swarm.errors import InvalidInput, SwarmError
 from swarm.task_board import TaskBoard
 
 JSON_VERSION = 1
@@ -107,7 +108,8 @@ class _Command(click.Command):
     no_such_option: Callable[[str], str] | None = None  # words the refusal of an unknown option
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        options = (param for param in self.params if isinstance(param, click.Option))
+        options = [param for param in self.params if isinstance(param, click.Option)]
+        _refuse_loose_unit(args, {n for o in options if o.metavar == "TIME" for n in o.opts})
         taking_a_value = {name for option in options if not option.is_flag for name in option.opts}
         escaped = [
             _ESCAPE + word if _LIST_ITEM.match(word) and before not in taking_a_value else word
@@ -130,6 +132,19 @@ class _Command(click.Command):
         if self.epilog:
             with formatter.section("Examples"):
                 formatter.write("".join(f"  {line}\n" for line in self.epilog.splitlines()))
+
+
+def _refuse_loose_unit(args: list[str], time_options: set[str]) -> None:
+    """In `--timeout 30 min`, the parser would take 30 for seconds and "min" for an argument."""
+    words = list(takewhile("--".__ne__, args))
+    for option, number, unit in zip(words, words[1:], words[2:], strict=False):
+        if (
+            option in time_options
+            and number[-1:].isdigit()
+            and len(unit) > 1
+            and unit in SECONDS_IN
+        ):
+            raise InvalidInput(f"write {option} {number}{unit}, without the space")
 
 
 def _unescaped(value: object) -> object:

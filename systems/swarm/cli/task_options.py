@@ -1,6 +1,7 @@
 """The options that set a task's fields, for every command that makes or changes tasks."""
 
 import os
+import re
 import time
 from collections.abc import Callable
 from dataclasses import asdict
@@ -88,7 +89,16 @@ def _type_of(name: str) -> Any:
     if FIELD_KINDS[name] == "integer":
         bounds = {key: value for each in field.metadata for key, value in asdict(each).items()}
         return click.IntRange(bounds.get("ge"), bounds.get("le"))
-    return parse_seconds if FIELD_KINDS[name] == "duration" else str
+    return {"duration": parse_seconds, "time": _moment}.get(FIELD_KINDS[name], str)
+
+
+def _moment(text: str) -> str:
+    if re.fullmatch(r"\d{4}-.*|[\d.]+", text):
+        return text
+    raise ValueError(
+        f"{text!r:.80} is no point in time; write it like 2030-01-31T09:00+01:00. "
+        "`add` and `edit` also take a length of time, as --delay 2h"
+    )
 
 
 def fields_of(options: dict[str, Any]) -> dict[str, Any]:

@@ -266,3 +266,19 @@ def test_wait_says_why_nothing_moves(board, monkeypatch, which):
     monkeypatch.setattr(waiting, "say", lambda line: (said.append(line), board.mark_done("a")))
     assert swarm("wait", *which).code == 0
     assert ["paused: deploying" in line for line in said] == [True]
+
+
+@pytest.mark.parametrize(
+    ("line", "remedy"),
+    [
+        ("retention --keep 6M", "180d or 6m"),
+        ("add --timeout 30 min --command true", "--timeout 30min"),
+        ("map --timeout 30 min -- echo ::: a", "--timeout 30min"),
+        ("add Work --run-at 2h", "--delay 2h"),
+        ("add Work --run-at tomorrow", "2030-01-31T09:00+01:00"),
+    ],
+)
+def test_a_time_that_could_be_misread_is_refused(board, line, remedy):
+    reply = swarm(*line.split())
+    assert (reply.code, remedy in reply.err) == (2, True)
+    assert (board.list_all(), board.retention()) == ([], None)
