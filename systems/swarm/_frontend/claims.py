@@ -108,15 +108,8 @@ def release(
 ) -> Task:
     """Give a task back. One that keeps coming back is held instead, since each run may be paid."""
     needs = task_views.split_unless(board.get, after)
-    earlier = releases.counted(task_views.require(board, task_id)).count(None)
-    if earlier + 1 < releases.MOST_BY_HOLDER:
-        accepted = board.release(task_id, delay, token=token, after=needs, note=note)
-        return _task_unless_lost(board, task_id, token, accepted)
-    reason = f"it was given back {earlier + 1} times"
-    reason += f", now to wait for {', '.join(needs)}" if needs else ""
-    held = hold(board, task_id, token, f"{reason}: {note}" if note else reason)
-    new = [each for each in dict.fromkeys(needs) if each not in held.depends_on]
-    return board.update(task_id, depends_on=[*held.depends_on, *new]) if new else held
+    accepted = board.release(task_id, delay, token=token, after=needs, note=note, _bounded=True)
+    return _task_unless_lost(board, task_id, token, accepted)
 
 
 def hold(board: TaskBoard, task_id: str, token: str, reason: str) -> Task:

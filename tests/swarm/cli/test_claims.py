@@ -261,3 +261,14 @@ def test_a_release_that_becomes_a_hold_still_waits_for_the_tasks_that_it_names(b
     assert data("release", *proof, "--after", "first")["status"] == "HELD"
     data("resume", "a")
     assert "waits for 'first'" in board.why("a")
+
+
+@pytest.mark.parametrize("prerequisite", ["mistyped", "later"])
+def test_a_refused_release_keeps_the_claim_though_it_would_have_held_the_task(board, prerequisite):
+    data("add", "Work", "--id", "a")
+    data("add", "Would close a cycle", "--id", "later", "--depends-on", "a")
+    for _ in range(4):
+        data("release", *claim())
+    proof = claim()
+    refusal("release", *proof, "--after", prerequisite)
+    assert data("done", *proof)["status"] == "COMPLETED"
