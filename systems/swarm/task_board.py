@@ -388,6 +388,7 @@ class TaskBoard:
         after: Names = (),
         reason: str | None = None,
         note: str | None = None,
+        _bounded: bool = False,
     ) -> bool:
         """Give the task back, to be claimed after `delay` seconds. It costs no attempt.
 
@@ -400,9 +401,13 @@ class TaskBoard:
         seconds = to_seconds(delay, "delay")
         check_text("reason or note", reason, note)
         needs = names(after)
-        return self._finish(
-            ticket, lambda txn: holding.release(txn, ticket, seconds, resource, needs, reason, note)
-        )
+
+        def give_back(txn: Transaction) -> bool:
+            if _bounded and steering.hold_if_often_released(txn, ticket, needs, note):
+                return True
+            return holding.release(txn, ticket, seconds, resource, needs, reason, note)
+
+        return self._finish(ticket, give_back)
 
     def _storable(self, result: Any) -> Any:
         return side_files.fit(self._store, check_json(result, "the result"))

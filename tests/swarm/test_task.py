@@ -143,6 +143,12 @@ def test_what_is_no_length_of_time_is_refused(text):
         job("t", timeout=text)
 
 
+@pytest.mark.parametrize("length", ["6M", "1 M", True])
+def test_a_length_of_time_that_may_mean_much_longer_is_refused(length, board):
+    with pytest.raises(swarm.InvalidInput):
+        board.prune(length)
+
+
 def test_options_and_their_kinds_follow_the_fields():
     assert TaskOptions.__annotations__.keys() <= set(AUTHOR_FIELDS)
     kinds = {"run_at": "time", "timeout": "duration", "argv": "list", "env": "object"}

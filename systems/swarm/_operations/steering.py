@@ -5,10 +5,10 @@ from functools import partial
 from itertools import chain, islice, takewhile
 from typing import Any, NamedTuple
 
-from swarm._operations import partials, posting, steps
+from swarm._operations import holding, partials, posting, steps
 from swarm._queries import claims, git_work
 from swarm._queries.finding import require
-from swarm._rules import transitions
+from swarm._rules import releases, transitions
 from swarm._storage import Filter, Store, Transaction, View
 from swarm._util.validation import check_count, check_json, check_text, storable
 from swarm.errors import InvalidInput, InvalidState, TaskChanged
@@ -67,6 +67,19 @@ def hold(
         return False
     held = transitions.hold(_without_dead_claim(txn, task), txn.now, reason, author)
     return _put(txn, task, held, "hold")
+
+
+def hold_if_often_released(
+    txn: Transaction, ticket: holding.Ticket, after: list[str], note: str | None
+) -> bool:
+    """In place of a release, hold a task that keeps coming back. It still waits for `after`."""
+    task = holding.held(txn, ticket)
+    if not (task and (why := releases.why_hold_at_release(task, note))):
+        return False
+    _put(txn, task, transitions.hold(task, txn.now, why), "hold")
+    if after:
+        update(txn, task.task_id, {"depends_on": list(dict.fromkeys([*task.depends_on, *after]))})
+    return True
 
 
 def resume(txn: Transaction, task_id: str, remark: Remark = _SILENT) -> bool:

@@ -29,7 +29,7 @@ _UNITS = {
     86400.0: ("d", "day", "days"),
     7 * 86400.0: ("w", "week", "weeks"),
 }
-_SECONDS_IN = {unit: seconds for seconds, units in _UNITS.items() for unit in units}
+SECONDS_IN = {unit: seconds for seconds, units in _UNITS.items() for unit in units}
 _AMOUNT = re.compile(r"([0-9.]{1,30}) *([a-z]+) *")
 _MAX_INTEGER_BITS = 14_000  # JSON parsers, Python's among them, stop at 4,300 digits
 
@@ -119,11 +119,13 @@ def check_size(data: bytes, what: str) -> None:
 
 def parse_seconds(text: str | float) -> float:
     """A length of time as people write it: 90, 250ms, 1.5s, 30 min, 1h30m, 7d or 2 weeks."""
+    if re.search(r"[0-9] *M\b", str(text)):
+        raise InvalidInput(f"{text!r:.80} may mean months or minutes; write it like 180d or 6m")
     spelled = str(text).strip().lower()
     with suppress(ValueError, KeyError):
         if spelled and not _AMOUNT.sub("", spelled):
             amounts = _AMOUNT.findall(spelled)
-            seconds = sum(float(number) * _SECONDS_IN[unit] for number, unit in amounts)
+            seconds = sum(float(number) * SECONDS_IN[unit] for number, unit in amounts)
         else:
             seconds = float(spelled)
         if 0 <= seconds < math.inf:
@@ -137,7 +139,7 @@ def to_seconds(length: Duration, what: str, *, zero: bool = True) -> float:
     if isinstance(seconds, timedelta):
         seconds = seconds.total_seconds()
     is_finite = isinstance(seconds, (int, float)) and seconds <= sys.float_info.max
-    if is_finite and (seconds > 0 or (zero and not seconds)):
+    if is_finite and seconds is not True and (seconds > 0 or (zero and not seconds)):
         return float(seconds)
     least = "0 or more" if zero else "above 0"
     raise InvalidInput(f"{what} must be a finite number of seconds, {least}, not {length!r:.80}")

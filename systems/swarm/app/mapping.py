@@ -31,7 +31,7 @@ from swarm.app.changes.upstream import result_digest
 from swarm.app.chunking import Call, Packer
 from swarm.app.errors import StaleResults
 from swarm.app.unnamed import Tie
-from swarm.task import RUNNING, Task, TaskStatus, evolve, to_line
+from swarm.task import AUTHOR_FIELDS, RUNNING, Task, TaskStatus, evolve, to_line
 from swarm.task_board import TaskBoard, store_of
 
 T = TypeVar("T")
@@ -39,11 +39,11 @@ T = TypeVar("T")
 _STEP = 1000
 _RESULT_BYTES, _RESULTS_KEPT = 256, 200_000  # see `Mapped.results`
 _SLOW_SECONDS, _TINY_CALLS_A_SECOND = 5.0, 1000
-# The fields that say how a task runs, which a later call may change.
-_UPDATABLE = frozenset(
-    {"task_type", "priority", "resources", "assignee", "action", "wait_for"}
-    | {"timeout", "max_retries", "retry_delay", "max_lost_claims"}
-)
+# A later call may change how a task runs, but not what it is or where it stands among the others.
+_UPDATABLE = frozenset(AUTHOR_FIELDS) - {
+    *("task_id", "description", "payload", "argv", "cwd", "env", "labels", "unique"),
+    *("parent_id", "depends_on", "after_children_of", "run_at"),
+}
 # In ASCII, pydantic writes these as `json` does, in a tenth of the time.
 _SIMPLE = frozenset({int, str, bool, type(None)})
 _canonical = json.JSONEncoder(sort_keys=True, separators=(",", ":")).encode
