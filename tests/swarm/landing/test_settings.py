@@ -2,7 +2,8 @@ import subprocess
 
 import pytest
 
-from swarm import Task, landing
+from swarm import Task, current_task, landing
+from swarm.worker import Worker
 from tests.swarm.cli.driving import data, refusal, swarm
 from tests.swarm.landing.project import git, write
 
@@ -115,3 +116,15 @@ def test_tasks_from_python_or_from_before_landing_have_retries_too(project):
     project.add("once", description="Fix it", max_retries=0)
     data("init", "--review")
     assert project.board.get("once").max_retries == 0
+
+
+def test_a_handlers_follow_ups_have_retries_too(project):
+    def plan(task):
+        current_task().follow_up(
+            Task(task_id="plain", task_type="t", description="Fix it"),
+            Task(task_id="once", task_type="t", description="Fix it", max_retries=0),
+        )
+
+    project.board.post(Task(task_type="plan"))
+    Worker(project.board, {"plan": plan}, processes=1).run(drain=True)
+    assert [project.board.get(name).max_retries for name in ("plain", "once")] == [3, 0]

@@ -26,7 +26,7 @@ from swarm._execution.outcomes import Halt, outcome_of, storable_result
 from swarm._storage import read_own_task_file, side_files
 from swarm._util import lock_waits
 from swarm._util.secrets import refuse_secrets
-from swarm.task import Progress, Task, dump, to_line
+from swarm.task import Progress, Task, to_line
 from swarm.task_board import TaskBoard, store_of
 from swarm.worker import channel, log_records, process_tree
 from swarm.worker.channel import NUMBER
@@ -323,7 +323,11 @@ def _success(result: object, invocation: Invocation) -> _Report:
     """Raises InvalidInput if the result cannot be stored."""
     refuse_secrets(data := storable_result(result), "the result")
     data = side_files.fit(store_of(invocation.board), data)
-    return "Success", to_line(data), list(map(dump, invocation.follow_ups)), invocation.stamp
+    follow_ups = [  # the board chooses the retries of one that was given none
+        to_line(each.model_dump(exclude={"max_retries"} - each.model_fields_set))
+        for each in invocation.follow_ups
+    ]
+    return "Success", to_line(data), follow_ups, invocation.stamp
 
 
 def _socket(fd: int) -> socket.socket:
