@@ -1,9 +1,10 @@
 """The files that a task used, as they were when it ran. docs/format.md has the form.
 
 A file that changes while the task runs was written by it, unless something shows that it was
-edited. Where nothing shows either, the stamp says so, and the job's other tasks decide.
+edited. No system tells who wrote a file, but Linux counts the bytes that each process writes.
 """
 
+import math
 import os
 import re
 import time
@@ -16,7 +17,15 @@ from typing import Any
 import psutil
 
 from swarm._execution.context import Invocation
-from swarm._execution.file_states import Status, existing, path_of, state_of, status_of
+from swarm._execution.file_states import (
+    TICK,
+    OwnPath,
+    Status,
+    existing,
+    path_of,
+    state_of,
+    status_of,
+)
 from swarm._operations import jobs
 from swarm._rules import chunks
 from swarm._rules.commands import from_stored, to_stored
@@ -27,7 +36,6 @@ from swarm.task_board import store_of
 _MAX_PATH = 4096
 _LOOK_SECONDS = 0.05
 _MAX_REHASHED_BYTES = 2**16  # of a file that changed. Hashing a growing log takes quadratic time
-_REDIRECTED = re.compile(r""">\s*['"]?([^\s'";|&>]+)""")
 _INTERPRETER = re.compile(
     r"(python|pypy|node|ruby|perl|php|lua)[\d.]*|(ba|da|k|z)?sh|Rscript|julia"
 )
@@ -73,6 +81,19 @@ def outputs_of(task: Task) -> dict[str, str]:
     return {name: how for name, how in files_in(task.stamp, "wrote").items() if how == "output"}
 
 
+def of_unwatched(task: Task, constants: Iterable[str]) -> dict[str, Any]:
+    """A stamp for a task that ended without one: its files as they are now."""
+    files, wrote, folder = dict[str, str](), dict[str, str](), os.path.abspath(task.cwd or "")
+    began = max(task.created_at, (task.started_at or math.inf) - TICK)
+    for name in existing(names_of(task).union(constants), folder):
+        if status := status_of(path := path_of(name, folder), task.sequence):
+            if began < status.modified <= (task.finished_at or 0):
+                wrote[name] = "output"
+            else:
+                files[name] = state_of(path, status)
+    return {"files": stored(files), "wrote": stored(wrote)}
+
+
 class Watch:
     """The files of one attempt. Subclasses note which of them it was seen to read or to write."""
 
@@ -86,6 +107,7 @@ class Watch:
         self._found: dict[str, Status | None] = {}  # those that existed; the rest are by path
         self._read: dict[str, Status | None] = {}  # as each was then
         self._paths, self._written, self._shared = set[str](), set[str](), set[str]()
+        self._bytes_before = math.nan
 
     def add(self, names: Set[str]) -> None:
         new = names - self._names
@@ -93,6 +115,8 @@ class Watch:
         for name in existing(new, self._folder):
             self._paths.add(path := self._path(name))
             if name not in self._outputs:
+                if not self._found:
+                    self._bytes_before = self._bytes_written()
                 self._found[name] = status_of(path, self._began)
                 if Watch._left_alone is None or name in Watch._left_alone:
                     self._shared.add(path)
@@ -100,34 +124,59 @@ class Watch:
     def files(self) -> dict[str, Any]:
         """The stamp's members for the files so far. Any thread may ask."""
         files, wrote, found = dict[str, str](), dict(self._outputs), dict(self._found)
-        appeared = existing(self._names.difference(found, wrote), self._folder)
-        for name, before in (dict.fromkeys(appeared) | found).items():
+        read, spare = list[str](), None
+        for name, before in (dict.fromkeys(self._appeared()) | found).items():
             now = status_of(path := self._path(name), self._began)
             if _is_same(before, now):
                 if now:
                     files[name] = state_of(path, now)
-            elif before and self._was_edited(path):
-                files[name] = state_of(path, before, is_hashed=False)
+                    read += [to_stored(name)] if self._is_shared_input(path) else []
             elif not before or (within(path, self._written) and not within(path, self._read)):
                 wrote[name] = "output"
             else:  # it may have been an input too
-                wrote[name] = "input" if within(path, self._written) else "unsure"
-                is_small = bool(now and now.size <= _MAX_REHASHED_BYTES)
-                files[name] = state_of(path, now, is_hashed=is_small) if now else ""
+                spare = self._spare_bytes() if spare is None else spare
+                if (how := self._judge(path, before, now, spare)) == "edited":
+                    files[name] = state_of(path, before, is_hashed=False)
+                else:
+                    is_small = bool(now and now.size <= _MAX_REHASHED_BYTES)
+                    files[name] = state_of(path, now, is_hashed=is_small) if now else ""
+                    wrote[name] = how
         Watch._left_alone = files.keys() - wrote.keys()
-        return {"files": stored(files)} | ({"wrote": stored(wrote)} if wrote else {})
+        rest = {"wrote": stored(wrote), "read": read}
+        return {"files": stored(files)} | {key: each for key, each in rest.items() if each}
 
-    def _note_write(self, path: str) -> None:
+    def _judge(self, path: str, before: Status, now: Status | None, spare: float) -> str:
+        """Who changed a file: "edited" if not the attempt, and otherwise a value of `wrote`."""
+        if within(path, self._written):
+            return "input"
+        # Removing, emptying or renaming a file writes no bytes. Nor does `touch` or a memory map.
+        took_bytes = now and now.size and not now.is_folder and now.modified > self._began - TICK
+        if not (now and took_bytes and before.version and spare == 0):
+            return "unsure"
+        return "unlikely" if now.size == before.size else "edited"
+
+    def _appeared(self) -> list[str]:
+        return existing(self._names.difference(self._found, self._outputs), self._folder)
+
+    def _spare_bytes(self) -> float:
+        """How many the attempt has written beyond its outputs. NaN if the system does not tell."""
+        outputs = map(status_of, set(map(self._path, [*self._appeared(), *self._outputs])))
+        new = (each for each in outputs if each and each.modified > self._began - TICK)
+        return self._bytes_written() - self._bytes_before - sum(each.size for each in new)
+
+    def _bytes_written(self) -> float:
+        return _bytes_written_by("self")
+
+    def _is_shared_input(self, path: str) -> bool:
+        """Whether other tasks may name it too, and any write to it would be known."""
+        raise NotImplementedError
+
+    def _tell_job(self, member: str, path: str) -> None:
         """A killed attempt leaves no stamp, so the job hears at once of a file that others use."""
-        self._written.add(path)
-        if path in self._shared and (job := self._invocation.task.parent_id):
-            self._shared.discard(path)
+        if job := self._invocation.task.parent_id:
             with suppress(SwarmError):
                 store = store_of(self._invocation.board)
-                store.write(lambda txn: jobs.note_written(txn, job, to_stored(path)))
-
-    def _was_edited(self, path: str) -> bool:
-        raise NotImplementedError
+                store.write(lambda txn: jobs.note_file(txn, job, member, to_stored(path)))
 
     def _path(self, name: str) -> str:
         return path_of(name, self._folder)
@@ -136,12 +185,9 @@ class Watch:
 class _CommandWatch(Watch):
     def __init__(self, invocation: Invocation, folder: str | None) -> None:
         super().__init__(invocation, folder)
+        self._looked_at, self._printed, self._seen_to_change = self._began, 0, set[str]()
         self.add(names_of(task := invocation.task))
-        self._edited = {self._path(_script(argv := from_stored(task.argv or ())))}
-        self._looked_at, self._printed = self._began, 0
-        for path in map(self._path, _REDIRECTED.findall(" ".join(argv))):
-            self._read[path] = None
-            self._note_write(path)
+        self._script = self._path(_script(from_stored(task.argv or ())))
 
     def look(self, output: bytes) -> None:
         """Call it often while the command runs, with its new output, to see who changes a file."""
@@ -150,26 +196,25 @@ class _CommandWatch(Watch):
             return
         self._looked_at = time.time()
         for name, before in self._found.items():
-            if before and not before.is_folder and (path := self._path(name)) not in self._read:
-                now = status_of(path)
-                if now and not _is_same(before, now):
-                    self._read[path] = now
-                    with suppress(psutil.Error, AttributeError):  # only Linux tells all this
-                        self._find_writer(path, now)
+            if before and not before.is_folder and name not in self._seen_to_change:
+                now = status_of(path := self._path(name))
+                if now and now.size and not _is_same(before, now):
+                    self._seen_to_change.add(name)
+                    # Children come first, since a parent gains the count of one that ends.
+                    programs = reversed(psutil.Process().children(recursive=True))
+                    spare = sum(_bytes_written_by(each.pid) for each in programs)
+                    spare += self._spare_bytes()
+                    if self._judge(path, before, now, spare) != "unsure":
+                        self._tell_job("edited", path)
 
-    def _find_writer(self, path: str, now: Status) -> None:
-        """It was someone else if the command wrote nothing, or too little and only reads it."""
-        programs, real = psutil.Process().children(recursive=True), os.path.realpath(path)
-        modes = {file.mode for each in programs for file in each.open_files() if file.path == real}
-        written = sum(each.io_counters().write_chars for each in programs) - self._printed
-        if modes - {"r"}:
-            self._note_write(path)
-        elif programs and now.modified > self._began:
-            is_too_little = written < now.size and (modes or not written)
-            self._edited.update([path] if is_too_little else ())
+    def _judge(self, path: str, before: Status, now: Status | None, spare: float) -> str:
+        return "edited" if path == self._script else super()._judge(path, before, now, spare)
 
-    def _was_edited(self, path: str) -> bool:
-        return path in self._edited
+    def _bytes_written(self) -> float:
+        return _bytes_written_by("self") - _bytes_written_by("thread-self") - self._printed
+
+    def _is_shared_input(self, path: str) -> bool:
+        return path == self._script
 
 
 @contextmanager
@@ -191,6 +236,15 @@ def within(path: str, paths: Collection[str]) -> list[str]:
     if path in paths or os.path.isfile(path):
         return [path] if path in paths else []
     return [each for each in list(paths) if each.startswith(path + os.sep)]
+
+
+def _bytes_written_by(process: int | str) -> float:
+    """With those of the children that it has waited for. NaN if the system does not tell."""
+    try:
+        with open(OwnPath(f"/proc/{process}/io"), "rb", buffering=0) as counters:
+            return int(counters.read(256).split()[3])
+    except (OSError, IndexError):
+        return math.nan
 
 
 def _is_same(before: Status | None, now: Status | None) -> bool:

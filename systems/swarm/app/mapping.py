@@ -19,7 +19,7 @@ from swarm._execution import stamps
 from swarm._operations import chunks as moving
 from swarm._operations import jobs, partials, steering
 from swarm._operations.waiting import say
-from swarm._queries.chunks import Carriers
+from swarm._queries.chunks import JOBS, Carriers
 from swarm._queries.endings import rows_of
 from swarm._queries.workers import CALLER
 from swarm._rules import chunks, transitions
@@ -31,7 +31,7 @@ from swarm.app.changes.upstream import result_digest
 from swarm.app.chunking import Call, Packer
 from swarm.app.errors import StaleResults
 from swarm.app.unnamed import Tie
-from swarm.task import AUTHOR_FIELDS, RUNNING, Task, TaskStatus, evolve, to_line
+from swarm.task import AUTHOR_FIELDS, ENDED, RUNNING, Task, TaskStatus, evolve, to_line
 from swarm.task_board import TaskBoard, store_of
 
 T = TypeVar("T")
@@ -112,7 +112,7 @@ def check_code(board: TaskBoard, task: Task, mapped: Mapped | None) -> None:
             key = board.storage_path, earlier.parent_id, earlier.task_type.split("@")[0]
             checks.append((earlier, _expected.get(key)))
     for each, code in checks:
-        if code and each.stamp and "files" in each.stamp and each.stamp.get("code") != code:
+        if code and each.stamp and "files" in each.stamp and each.stamp.get("code", code) != code:
             change = (
                 f"{each.claimed_by} ran other code or constants than this program has now, so "
                 "restart that worker, or its `app.workers()` block"
@@ -202,6 +202,8 @@ class _Posting:
         self._stamp: dict[str, Any] = {"code": code.digest} if code else {}
         run = board.presence(CALLER) if board.retention() else None
         self._mapped = Mapped(code=None if self._keeps else self._stamp.get("code"), run=run)
+        if "taken_at" not in self._store.read(lambda view: view.record(JOBS, job) or {}):
+            self._stamp_format_2(code.files if code else frozenset())
         record = self._store.write(
             lambda txn: jobs.take_up(txn, job, name, code and code[:2], run.run_id if run else None)
         )
@@ -226,6 +228,20 @@ class _Posting:
         self._stored_results = 0
         self._doubted: set[str] = set()  # among those results
         self._replaced: dict[str, str] = {}
+
+    def _stamp_format_2(self, constants: frozenset[str]) -> None:
+        """What its tasks read is unknown, so changes to their files count from now."""
+
+        def stamp(txn: Transaction, new: dict[str, dict[str, Any]]) -> None:
+            for task in filter(None, map(txn.task, new)):
+                if task.stamp is None:
+                    txn.put(evolve(task, stamp=new[task.task_id]), "update")
+
+        for tasks in steps(self._board.iter_tasks(parent_id=self._job)):
+            ended = {
+                t.task_id: stamps.of_unwatched(t, constants) for t in tasks if t.status in ENDED
+            }
+            self._store.write(partial(stamp, new={task.task_id: {} for task in tasks} | ended))
 
     def take(self, calls: list[Call]) -> None:
         task_ids, others = self._mapped.task_ids, self._others
@@ -288,7 +304,7 @@ class _Posting:
         reused = self._stored_results - len(self._doubted & verdicts.keys())
         line = f"{self._job}: reusing {reused:,} of {total:,} result{'s' if total != 1 else ''}"
         if rechecked := sum(each is Verdict.RECHECK for each in verdicts.values()):
-            line += f", and {rechecked:,} more unless the results that they take change"
+            line += f"; {rechecked:,} more will run again only if an earlier stage's result changes"
         if reused or rechecked:
             say(line)
         return mapped
@@ -334,7 +350,7 @@ class _Posting:
                 names |= {"payload"}
             given = {name: getattr(template, name) for name in names}
             changes = {name: new for name, new in given.items() if getattr(stored, name) != new}
-            if changes or stored.stamp is None:
+            if changes:
                 self._options[task_id] = changes
 
     def _add(self, tasks: list[Task]) -> None:
@@ -350,8 +366,6 @@ class _Posting:
         for task in filter(None, map(txn.task, task_ids)):
             if verdict := verdicts.get(task.task_id):
                 task = self._revive(txn, task, verdict)
-            elif task.status is TaskStatus.PENDING and task.stamp is None:
-                task = txn.put(evolve(task, stamp=self._stamp), "update")
             if task.status is TaskStatus.PENDING:
                 steering.update(txn, task.task_id, self._options.get(task.task_id, {}))
 

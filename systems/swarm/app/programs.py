@@ -10,7 +10,7 @@ import inspect
 import os
 import sys
 from collections.abc import Collection, Mapping
-from functools import partial
+from functools import cache, partial
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -86,7 +86,9 @@ def task_type(board: TaskBoard, name: str, program: Program) -> str:
     def known(view: View) -> str | None:
         owners = _owners_of(board, view, name)
         same = [kind for kind, owner in owners.items() if program.is_same(owner)]
-        return min(same, key=lambda kind: owners[kind].path != program.path, default=None)
+        # Copies that have become equal again share the earliest type.
+        here = [kind for kind in same if os.path.isfile(owners[kind].path or "")]
+        return min(here or same, default=None)
 
     def register(txn: Transaction) -> str:
         if kind := known(txn):
@@ -101,16 +103,29 @@ def task_type(board: TaskBoard, name: str, program: Program) -> str:
         txn.put_record(FUNCTIONS, name, record | {kind: program.stored(board)})
         return kind
 
-    return store_of(board).read(known) or store_of(board).write(register)
+    own = store_of(board).read(known) or store_of(board).write(register)
+    for kind, owner in store_of(board).read(partial(_owners_of, board, name=name)).items():
+        if kind != own and owner.module == program.module and not program.is_same(owner):
+            _say_they_differ(program, owner)
+    return own
 
 
-def claim_job(board: TaskBoard, job: str, name: str, kind: str) -> None:
+@cache
+def _say_they_differ(ours: Program, theirs: Program) -> None:
+    """They may be two copies of one project, whose calls would otherwise just wait."""
+    say(
+        f"{ours.path} and {theirs.path} are two programs, so neither runs the other's calls. To "
+        "share them, give the functions task_type=, or import equal copies and restart the workers"
+    )
+
+
+def claim_job(board: TaskBoard, job: str, name: str, kind: str, program: Program) -> None:
     """Raise InvalidInput if another program maps its own function `name` under this job's name."""
 
     def is_ours(view: View) -> bool:
         theirs = (view.record(JOBS, job) or {}).get("types", {}).get(name)
         owner = _owners_of(board, view, name).get(theirs) if theirs != kind else None
-        if owner and not owner.is_gone():
+        if owner and not owner.is_gone() and not program.is_same(owner):
             raise InvalidInput(
                 f"the job {job!r} is that of {name} in {owner.path or owner.module}, another "
                 f'program; use another name, or give this function task_type="{theirs}"'

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,6 +19,8 @@ from swarm._execution import file_states, stamps
 from swarm.app import mapping
 from swarm.app.changes.rules import Policy
 from swarm.testing import run_inline
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux counts written bytes")
 
 
 @pytest.fixture(autouse=True)
@@ -188,26 +190,28 @@ def test_an_input_that_its_task_rewrote_or_removed_counts_as_it_was_left(app, ch
         assert run(post(on_change="rerun")) == ["ONE", text.upper()]
 
 
-def test_a_file_edited_while_a_task_reads_it_is_a_change(app):
+def test_a_file_edited_while_a_task_reads_it_is_a_change(app, editor):
     write(a="old")
-    editor = os.open("a", os.O_WRONLY)
+    edit = editor("a", "newer")
 
     @app.task
     def slow(path: Path) -> str:
         text = path.read_text()
-        os.pwrite(editor, b"newer", 0)
+        edit()
         return text
 
     assert run(slow.map([Path("a")], job="j")) == ["old"]
     with pytest.raises(StaleResults, match="'a' has changed"):
         slow.map([Path("a")], job="j")
-    os.close(editor)
 
 
-@pytest.mark.parametrize(("text", "is_alarm"), [("start, more", False), ("edited", True)])
-def test_an_interrupted_task_may_have_appended_to_a_shared_file(app, work, text, is_alarm):
+@pytest.mark.parametrize("is_read", [False, True])
+@pytest.mark.parametrize("text", ["start, more", "other"])
+def test_a_shared_file_that_changed_under_an_interrupted_task(app, work, capsys, text, is_read):
     @app.task
-    def step(n: int, log: str) -> None: ...
+    def step(n: int, log: str) -> None:
+        if is_read:
+            Path(log).read_text()
 
     write(log="start")
     job = step.map([1, 2], ["log"] * 2, job="j")
@@ -215,11 +219,12 @@ def test_an_interrupted_task_may_have_appended_to_a_shared_file(app, work, text,
     work()
     write(log=text)
     app.board.release(killed)
-    if is_alarm:
+    if is_read and text == "other":
         with pytest.raises(StaleResults):
             step.map([1, 2], ["log"] * 2, job="j")
     else:
         assert run(step.map([1, 2], ["log"] * 2, job="j")) == [None, None]
+        assert ("'log' changed as it ran" in capsys.readouterr().err) is (text == "other")
 
 
 @pytest.fixture
@@ -301,6 +306,38 @@ def test_a_job_without_stamps_resumes_and_is_checked_from_then_on(version, live_
     assert (run(version(8).map([1], job="j")), calls) == ([5], [])
     with pytest.raises(StaleResults):
         version(4).map([1], job="j")
+
+
+def test_the_files_of_a_job_without_stamps_count_from_its_first_resume(app):
+    @app.task
+    def copy(name: str, out: str, log: str) -> str:
+        text = Path(name).read_text()
+        write(**{out: text, log: name})
+        return text
+
+    def post(names, **options):
+        outs = [f"{name}.out" for name in names]
+        return copy.map(names, outs, ["log"] * len(names), job="j", **options)
+
+    write(a="1", b="2", c="3")
+    for name in "abc":
+        os.utime(name, (1, 1))
+    tasks = [handle.task for handle in post(["a", "b", "c"])]
+    app.job("j").delete()
+    old = [Task(**task.model_dump(include={"task_id", "task_type", "payload"})) for task in tasks]
+    app.board.post_many(task.model_copy(update={"parent_id": "j"}) for task in old[:2])
+    run_inline(app.board, app.handlers())
+    for name, task in [("a.out", old[0]), ("log", old[1])]:  # a file's clock is coarse
+        os.utime(name, (app.board.get(task.task_id).finished_at - 1e-5,) * 2)
+    app.board.post(old[2].model_copy(update={"parent_id": "j"}))
+    assert run(post(["a"])) == ["1"]
+    write(log="rotated")
+    os.remove("a.out")
+    assert post(["a", "b", "c"]).done()
+    write(b="22", c="33")
+    with pytest.raises(StaleResults, match=r"2 of 3 .* 'b', 'c' have changed"):
+        post(["a", "b", "c"])
+    assert run(post(["a", "b", "c"], on_change="rerun")) == ["1", "22", "33"]
 
 
 def test_a_result_that_is_replaced_after_the_check_is_read_again(app, read):
@@ -539,16 +576,18 @@ def test_a_large_folder_is_not_listed_for_every_task(app, monkeypatch):
     assert 0 < len(listings) < 20
 
 
-def edited_elsewhere(name, text):
-    """A function that writes a file as another program would, unseen by the task that calls it."""
-    editor = os.open(name, os.O_WRONLY)
+@pytest.fixture
+def editor():
+    """Makes a function that has another process write a file, unseen by the task that calls it."""
 
-    def edit():
-        os.pwrite(editor, text.encode(), 0)
-        os.ftruncate(editor, len(text))
-        os.close(editor)
+    def editor(name, text):
+        command = ["sh", "-c", 'read _; printf %s "$1" > "$0"', name, text]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        process = stack.enter_context(subprocess.Popen(command, **pipes))
+        return lambda: (process.stdin.close(), process.stdout.read())
 
-    return edit
+    with ExitStack() as stack:
+        yield editor
 
 
 @pytest.mark.parametrize("is_named", [False, True])
@@ -663,10 +702,13 @@ def test_a_module_that_is_imported_by_a_computed_name_counts(app, monkeypatch):
         apply.map(["tax"], job="j")
 
 
-@pytest.mark.parametrize(("text", "is_edit"), [("other", True), ("start, more", False)])
-def test_a_shared_file_that_only_one_task_saw_change_was_edited(app, text, is_edit):
+@on_linux
+@pytest.mark.parametrize(("text", "is_edit"), [("other", True), ("longer", True), ("start", False)])
+def test_a_shared_file_that_changed_while_a_task_wrote_nothing_was_edited(
+    app, editor, text, is_edit
+):
     write(rates="start")
-    edit = {2: edited_elsewhere("rates", text)}
+    edit = {2: editor("rates", text)}
 
     @app.task
     def price(n: int, rates: str) -> None:
@@ -677,6 +719,25 @@ def test_a_shared_file_that_only_one_task_saw_change_was_edited(app, text, is_ed
     with pytest.raises(StaleResults) if is_edit else nullcontext() as caught:
         price.map([1, 2, 3], ["rates"] * 3, job="j")
     assert not is_edit or caught.value.task_ids == [job[0].task_id, job[1].task_id]
+
+
+@pytest.mark.parametrize("reads_first", [False, True])
+@pytest.mark.parametrize("text", [b"other", b"longer"])
+@on_linux
+def test_a_shared_file_that_one_compiled_call_overwrote_is_no_change(app, text, reads_first):
+    write(best="start")
+
+    @app.task
+    def trial(n: int, best: Path) -> None:
+        if reads_first:
+            best.read_text()
+        if n == 2:
+            os.pwrite(unseen, text, 0)
+
+    unseen = os.open("best", os.O_WRONLY)
+    run(trial.map([1, 2, 3], [Path("best")] * 3, job="j"))
+    os.close(unseen)
+    assert trial.map([1, 2, 3], [Path("best")] * 3, job="j").done()
 
 
 @pytest.mark.parametrize("depth", [1, 2])

@@ -125,3 +125,16 @@ def test_two_modules_of_one_name_are_two_programs(start):
     )
     north["work"].submit(1), south["work"].submit(1)
     assert (serve(south), serve(north)) == (["south"], ["north"])
+
+
+def test_copies_of_a_module_that_differ_say_so_and_are_one_once_they_are_equal(start, capsys):
+    old, new = (WORK.format(options="", who=who) for who in ("old", "new"))
+    worker = start("deployed/jobs.py", old, imported=True)
+    serve(worker)
+    start("edited/jobs.py", new, imported=True)["work"].map([1], job="j")
+    said = capsys.readouterr().err
+    assert all(words in said for words in ("deployed/jobs.py", "edited/jobs.py", "task_type="))
+    assert serve(worker) == []
+    worker = start("deployed/jobs.py", new, imported=True)
+    job = start("edited/jobs.py", new, imported=True)["work"].map([1], job="j")
+    assert (serve(worker), job.results(0)) == (["new"], ["new"])

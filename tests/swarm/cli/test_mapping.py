@@ -16,7 +16,9 @@ from swarm._commands.printing import Screen
 from swarm._commands.template import Template
 from swarm._execution import stamps
 from swarm.app.mapping import digest
+from swarm.task_board import store_of
 from swarm.worker.logs import read_log
+from tests.support import until
 from tests.swarm.cli.driving import SWARM, data, refusal, swarm
 from tests.swarm.cli.one_liners import CASES, write_files
 
@@ -509,6 +511,8 @@ def test_it_can_only_post_with_the_options_of_add(board, tmp_path):
     [
         ('read line < "$1"', True),
         ('exec 3< "$1"; echo > out', True),
+        ('echo more >> "$1"; exec 3< "$1"', False),
+        ('touch "$1"', False),
         ('echo rewritten > "$1"; exec 3< "$1"', False),
         ('exec 3>> "$1"; echo more >&3', False),
     ],
@@ -530,3 +534,38 @@ def test_an_input_that_is_edited_while_its_command_runs_is_a_change(
     command = ("--job", "j", "sh", "-c", f"{script}; echo; read x < fifo", "sh", ":::", "input")
     assert swarm("map", *command).code == 0
     assert ("'input' has changed" in swarm("map", *command).err) is is_edit
+
+
+@pytest.mark.parametrize(
+    "writes",
+    ['echo 22 > "$1"', 'echo 2 > "$1"', 'touch "$1"', ': > "$1"', 'mv old "$1"', 'rm "$1"'],
+)
+def test_a_shared_file_that_one_quick_command_overwrote_is_no_change(board, writes):
+    Path("run").write_text(f'if [ "$2" = b ]; then {writes}; fi; echo "$2"')
+    Path("best").write_text("1\n")
+    Path("old").write_text("older\n")
+    os.utime("old", (1, 1))
+    command = ("map", "-kj1", "--job", "j", "sh", "run", "best", ":::", "a", "b", "c")
+    assert swarm(*command)[:2] == swarm(*command)[:2] == (0, "a\nb\nc\n")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells what a program has written")
+@pytest.mark.parametrize("is_edit", [False, True])
+def test_after_ctrl_c_a_shared_file_has_changed_only_if_it_was_edited(board, is_edit):
+    os.mkfifo("fifo")
+    writes = ":" if is_edit else 'echo 22 > "$1"'
+    Path("run").write_text(f'if [ -p fifo -a "$2" = b ]; then {writes}; read x < fifo; fi; echo $2')
+    Path("shared").write_text("1\n")
+    command = ("-kj1", "--job", "j", "sh", "run", "shared", ":::", "a", "b")
+    with started(*command) as process, open("fifo", "w"):
+        assert process.stdout.readline() == b"a\n"
+        if is_edit:
+            Path("shared").write_text("22\n")
+            until(lambda: "edited" in store_of(board).read(lambda v: v.record("jobs", "j")))
+        os.killpg(process.pid, signal.SIGINT)
+        process.communicate()
+    os.remove("fifo")
+    reply = swarm("map", *command)
+    assert (reply.code, reply.out) == ((1, "") if is_edit else (0, "a\nb\n"))
+    assert ("'shared' has changed" if is_edit else "give --rerun") in reply.err

@@ -20,8 +20,9 @@ from swarm._execution.file_states import (
     status_of,
     was_added_to,
 )
+from swarm._operations.waiting import say
 from swarm._rules import chunks
-from swarm._rules.commands import from_stored, readable
+from swarm._rules.commands import from_stored, readable, to_stored
 from swarm._storage import View
 from swarm.app.changes.code import Code
 from swarm.app.changes.stamping import Taken, narrowing, took_the_same
@@ -34,6 +35,7 @@ from swarm.task_board import TaskBoard, store_of
 OnChange = Literal["stop", "rerun", "keep"]
 
 _NAMED = 3
+_UNSEEN = ("unsure", "unlikely")  # in `wrote`: nothing showed who changed the file
 _INTERRUPTED = frozenset({"released", "cancelled", "held", "failed"})
 
 
@@ -115,6 +117,11 @@ class Review:
         if stale and self._policy.on_change == "stop":
             changes = [*self._code_changes(stale.values()), *_file_changes(stale.values())]
             raise StaleResults(self._job, changes, list(stale), stored, self._code is None)
+        if guessed := [repr(readable(os.path.relpath(p))) for p in users if users[p].is_a_guess]:
+            say(
+                f"{self._job}: {_some(guessed)} changed as it ran, which is taken for its own "
+                f"writing; if that was an edit, give {'rerun=True' if self._code else '--rerun'}"
+            )
         return verdicts
 
     def _suspect(self, task: Task) -> _Suspect | None:
@@ -158,7 +165,7 @@ class Review:
                 os.path.exists(path) or (not how and (name in named or name in self._texts))
             ):
                 doubts[path] = _Doubt("left" if how else "found", name, state)
-            elif how == "unsure":
+            elif how in _UNSEEN:
                 doubts[path] = _Doubt("changed", name, state)
         for name, state in stamps.files_in(stamp, "made").items():
             if self._has_changed(path := self._path(task, name), state):
@@ -172,19 +179,21 @@ class Review:
             return {}
         for path in users.keys() & from_stored(self._record.get("wrote", ())):
             users[path].is_written = True
+        for path in users.keys() & from_stored(self._record.get("edited", ())):
+            users[path].is_input = True
         folders = [each for path, each in users.items() if os.path.isdir(path)]
         constants = self._code.files | self._code.folders if self._code else ()
 
-        def written_by(task: Task, unless: str = "") -> Iterator[_Users]:
+        def written_by(task: Task, unless: Iterable[str] = ()) -> Iterator[_Users]:
             for name, how in stamps.files_in(task.stamp, "wrote").items():
-                if (path := self._path(task, name)) in users and how != unless:
+                if (path := self._path(task, name)) in users and how not in unless:
                     yield users[path]
                 yield from (each for each in folders if path.startswith(each.path + os.sep))
 
         task_ids = []
         for carrier in self._board.iter_tasks(parent_id=self._job):
             task_ids.append(carrier.task_id)
-            for each in written_by(carrier, unless="unsure"):
+            for each in written_by(carrier, unless=_UNSEEN):
                 each.is_written = True
             narrowed = narrowing(carrier.stamp or {}) if chunks.is_chunk(carrier) else None
             for task in chunks.expanded([carrier]):
@@ -193,9 +202,9 @@ class Review:
                 names = stamps.names_of(task).union(states, constants, stamps.names_in(task.result))
                 for path, name in {self._path(task, name): name for name in names}.items():
                     if path in users:
-                        users[path].add(
-                            task, wrote.get(name), states.get(name), is_input(task.task_id)
-                        )
+                        users[path].add(task, wrote.get(name), states.get(name))
+                        users[path].wanted += is_input(task.task_id)
+                        users[path].is_input |= to_stored(name) in (stamp or {}).get("read", ())
         for task in self._downstream(task_ids):
             for each in written_by(task):
                 each.later_writes.append(task.finished_at or 0.0)
@@ -239,18 +248,20 @@ class _Users:
 
     path: str
     count: int = 0  # of the job's tasks that name it
-    inputs: int = 0  # those among this call's
+    wanted: int = 0  # those among this call's inputs
     is_written: bool = False  # one of them is known to have written it
+    may_be_written: bool = False  # it changed while one of them wrote something, unseen
+    is_input: bool = False  # so a killed task cannot have overwritten it unseen
     left_alone: list[str | None] = field(default_factory=list)  # the states that those found
     saw_change: list[tuple[float, float]] = field(default_factory=list)
     cut_short: list[tuple[float, float]] = field(default_factory=list)  # these left no stamp
     later_writes: list[float] = field(default_factory=list)  # by the tasks after the job's
 
-    def add(self, task: Task, how: str | None, state: str | None, is_input: bool) -> None:
+    def add(self, task: Task, how: str | None, state: str | None) -> None:
         self.count += 1
-        self.inputs += is_input
         self.cut_short += _cut_short(task)
-        if how == "unsure":
+        self.may_be_written |= how == "unsure"
+        if how in _UNSEEN:
             self.saw_change += [(a.started_at or 0.0, a.ended_at) for a in task.attempts[-1:]]
         elif not how and "files" in (task.stamp or {}):
             self.left_alone.append(state)
@@ -262,28 +273,35 @@ class _Users:
         if self._is_as_a_later_task_left_it:
             return True
         if doubt.kind == "found":
-            return self._is_the_jobs or self._has_grown_in_a_killed_attempt
-        return self.inputs > 1 if doubt.kind == "made" else self.count > 1 and self._is_the_jobs
+            return self._is_the_jobs or self._is_a_killed_attempts
+        return self.wanted > 1 if doubt.kind == "made" else self.count > 1 and self._is_the_jobs
 
-    @cached_property
+    @property
+    def is_a_guess(self) -> bool:
+        """Whether it is taken for the job's own, although an edit would look the same."""
+        is_taken = self.may_be_written or self._is_a_killed_attempts
+        return is_taken and not self.is_written and self._looks_edited
+
+    @property
     def _is_the_jobs(self) -> bool:
-        """An edit is seen by the tasks that run at one moment, or by few, and the rest see none."""
-        if self.is_written or not self.saw_change:
-            return self.is_written
-        starts, ends = zip(*self.saw_change, strict=True)
+        is_written = self.is_written or self.may_be_written
+        return is_written or bool(self.saw_change and not self._looks_edited)
+
+    @cached_property
+    def _looks_edited(self) -> bool:
+        """Tasks at one moment, or few, saw it change, and not only by growing or by a touch."""
+        starts, ends = zip(*self.saw_change or [(0.0, 1.0)], strict=True)
         is_rare = max(starts) < min(ends) or len(starts) * 10 < len(self.left_alone)
-        return not (is_rare and self.left_alone) or self._has_grown
+        states = dict.fromkeys(self.left_alone if is_rare else ())
+        differing = next((state for state in states if has_changed(self.path, state)), "")
+        return differing != "" and not was_added_to(self.path, differing)
 
     @cached_property
-    def _has_grown(self) -> bool:
-        return any(was_added_to(self.path, state) for state in self.left_alone[:1])
-
-    @cached_property
-    def _has_grown_in_a_killed_attempt(self) -> bool:
-        """Any other change then is an edit, since people often edit before they interrupt."""
+    def _is_a_killed_attempts(self) -> bool:
+        """People often edit before they interrupt, so a known input must only have grown."""
         status = status_of(self.path) if self.cut_short else None
         is_during = status and any(a - TICK <= status.modified <= b for a, b in self.cut_short)
-        return bool(is_during and self._has_grown)
+        return bool(is_during) and not (self.is_input and self._looks_edited)
 
     @cached_property
     def _is_as_a_later_task_left_it(self) -> bool:

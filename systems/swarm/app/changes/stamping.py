@@ -3,6 +3,7 @@
 Python tells an audit hook of each file that it opens. What a compiled library does is not seen.
 """
 
+import math
 import os
 import re
 import sys
@@ -14,7 +15,15 @@ from typing import Any
 
 from swarm._execution import stamps
 from swarm._execution.context import Invocation, current_invocation
-from swarm._execution.file_states import TICK, OwnPath, existing, has_changed, state_of, status_of
+from swarm._execution.file_states import (
+    TICK,
+    OwnPath,
+    Status,
+    existing,
+    has_changed,
+    state_of,
+    status_of,
+)
 from swarm._execution.replay import scope_here
 from swarm._queries.chunks import Carriers
 from swarm._rules import chunks
@@ -190,10 +199,11 @@ class Stamper(stamps.Watch):
                 self._discover(path)
                 if not (is_write or path in self._read or path in self._written):
                     self._read[path] = status_of(path)
-                if is_write:
-                    self._note_write(path)
-                elif event == "sqlite3.connect":  # it may write, too
+                if is_write or event == "sqlite3.connect":  # that may write, too
                     self._written.add(path)
+                if is_write and path in self._shared:
+                    self._shared.discard(path)
+                    self._tell_job("wrote", path)
 
     def _is_folder_of_data(self, path: str) -> bool:
         """Whether it is in one that a constant names, and is not the project's or a package's."""
@@ -217,11 +227,18 @@ class Stamper(stamps.Watch):
         for key in map(_key, self._calls):
             self._opened[key].add(to_stored(name))
 
-    def _was_edited(self, path: str) -> bool:
-        """Only if it changed after Python read it, and nothing here can have written it."""
-        if self._ran_program or stamps.within(path, self._written):
-            return False
-        return any(status_of(each) != self._read[each] for each in stamps.within(path, self._read))
+    def _judge(self, path: str, before: Status, now: Status | None, spare: float) -> str:
+        """It was edited if it changed after Python read it, and nothing here has written it."""
+        if not (self._ran_program or stamps.within(path, self._written)):
+            is_librarys = now and now.size == spare  # a compiled one wrote just so many bytes
+            read = () if is_librarys else stamps.within(path, self._read)
+            if any(status_of(each) != self._read[each] for each in read):
+                return "edited"
+        return super()._judge(path, before, now, math.nan if self._ran_program else spare)
+
+    def _is_shared_input(self, path: str) -> bool:
+        is_read = path in self._read and path not in self._written
+        return is_read and path in self._shared and not self._ran_program
 
 
 def narrowing(stamp: Stamp) -> Callable[[Task], Stamp]:
