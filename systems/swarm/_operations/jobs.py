@@ -74,10 +74,10 @@ def drop(txn: Transaction, task: Task, cutoff: float) -> bool:
     return True
 
 
-def note_written(txn: Transaction, job: str, path: str) -> None:
-    """Note that one of the job's tasks is writing a file that others may name too."""
-    if (record := txn.record(JOBS, job)) and path not in (paths := record.get("wrote", [])):
-        txn.put_record(JOBS, job, record | {"wrote": [*paths[1 - _PATHS_KEPT :], path]})
+def note_file(txn: Transaction, job: str, member: str, path: str) -> None:
+    """Note a file that one of the job's tasks "wrote", or saw "edited"."""
+    if (record := txn.record(JOBS, job)) and path not in (paths := record.get(member, [])):
+        txn.put_record(JOBS, job, record | {member: [*paths[1 - _PATHS_KEPT :], path]})
 
 
 def attend(txn: Transaction, job: str, run_id: str | None) -> None:

@@ -170,7 +170,9 @@ class TaskFunction(Generic[P, Returned, R]):
                 raise InvalidInput("only a named job resumes; give it a name with job=")
             return self._map_once(encoded(lambda _: ""), size)  # type: ignore[no-any-return]
         name = check_name(job, "a job's name")
-        programs.claim_job(self._app.board, name, self.task_type, self._type_on_board())
+        programs.claim_job(
+            self._app.board, name, self.task_type, self._type_on_board(), self._program
+        )
         if steps.is_repeat(self._app.board, self.task_type, name):
             rerun = retry_failed = False
         signature, app, id_of = self._signature, self._app, mapping.ids_in(name, self.task_type)
