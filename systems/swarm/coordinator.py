@@ -7,11 +7,10 @@ from functools import partial
 from inspect import signature
 from typing import Any
 
-from swarm._operations import jobs
 from swarm._queries import finding
-from swarm._storage import View, side_files
+from swarm._storage import side_files
 from swarm._util.validation import Duration, check_parent, listed
-from swarm.errors import InvalidInput, InvalidState, NotFound
+from swarm.errors import InvalidInput, InvalidState
 from swarm.task import ENDED, Task, TaskStatus, new_id
 from swarm.task_board import TaskBoard, store_of
 
@@ -42,22 +41,19 @@ class SwarmCoordinator:
         child = partial(
             Task, task_type=task_type, description=description, priority=priority, parent_id=parent
         )
-        payloads = listed(subtask_payloads, "payloads")
         self.task_board.post_many(
             child(task_id=f"{parent}-{number}", payload=payload, **fields)
-            for number, payload in enumerate(payloads)
+            for number, payload in enumerate(listed(subtask_payloads, "payloads"))
         )
-        if not payloads:
-            store_of(self.task_board).write(lambda txn: jobs.note_empty(txn, check_parent(parent)))
         return parent
 
     def get_progress(self, parent_id: str) -> dict[str, Any]:
         """A job's progress, as a dict.
 
         It has `total`, a count for each status in lower case, `progress_pct` (the share COMPLETED)
-        and `is_complete` (all have ended, in whatever way). Raises NotFound.
+        and `is_complete` (all have ended, in whatever way).
         """
-        counts = self._counts(parent_id)
+        counts = self.task_board.counts(check_parent(parent_id))
         total = sum(counts.values())
         return {
             "total": total,
@@ -81,14 +77,13 @@ class SwarmCoordinator:
     ) -> Any:
         """Combine the children's results, in posting order, as `reduce_results` does.
 
-        Raises InvalidState while a child is not COMPLETED, unless `partial`, and NotFound.
+        Raises InvalidState while a child is not COMPLETED, unless `partial`.
         """
         store = store_of(self.task_board)
 
         def results() -> Iterator[Any]:
             finding.notice_unindexed(store)
-            self._counts(parent_id)
-            for child in finding.tasks(store, parent_id=parent_id):
+            for child in finding.tasks(store, parent_id=check_parent(parent_id)):
                 if child.status is TaskStatus.COMPLETED:
                     yield side_files.with_whole_result(store, child).result
                 elif not partial:
@@ -105,18 +100,6 @@ class SwarmCoordinator:
     ) -> Any:
         """The same as `swarm.reduce_results`."""
         return reduce_results(results, strategy, **options)
-
-    def _counts(self, parent_id: str) -> dict[TaskStatus, int]:
-        """A job without children must be an empty map or a task, or it would pass for complete."""
-
-        def count(view: View) -> dict[TaskStatus, int]:
-            counts = view.counts(parent_id)
-            if any(counts.values()) or jobs.is_known(view, parent_id) or view.task(parent_id):
-                return counts
-            raise NotFound(f"no job has the id {parent_id!r:.220}; it is mistyped, or was pruned")
-
-        check_parent(parent_id)
-        return store_of(self.task_board).read(count)
 
 
 def reduce_results(results: Iterable[Any], strategy: Strategy = "merge_all", **options: Any) -> Any:

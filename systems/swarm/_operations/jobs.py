@@ -47,12 +47,6 @@ def note_chunks(txn: Transaction, job: str, prefix: str) -> None:
     txn.put_record(JOBS, job, (txn.record(JOBS, job) or {}) | {"chunks": prefix})
 
 
-def note_empty(txn: Transaction, job: str) -> None:
-    """Note a map over no inputs, which could otherwise not be told from a mistyped name."""
-    if not is_known(txn, job):
-        txn.put_record(JOBS, job, {})
-
-
 def is_known(view: View, job: str) -> bool:
     return view.record(JOBS, job) is not None
 
