@@ -10,6 +10,7 @@ import pytest
 from swarm import landing
 from swarm._storage import Store
 from swarm.landing.git import Git
+from swarm.landing.queue import run_queue
 from tests.swarm.cli.driving import data
 from tests.swarm.landing.project import Project, git, write
 
@@ -114,7 +115,7 @@ def approving(project):
 def pushing(project):
     project.add_remote()
     project.hand_in("a", WORK)
-    return lambda: landing.run_queue(project.board)
+    return lambda: run_queue(project.board)
 
 
 @pytest.mark.parametrize("scene", [landing_it, taking_over, approving, pushing])

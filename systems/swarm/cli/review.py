@@ -75,14 +75,15 @@ def land(call: Call) -> None:
     Workers and `done` do this by themselves; it is for what they left. Exits with 3 if some of it
     still waits.
     """
-    from swarm import landing
+    from swarm.landing.errors import LandingWaits
+    from swarm.landing.queue import run_queue
 
     waiting = landings.queued(call.board)
-    left = landing.run_queue(call.board, on_step=call.warn)
+    left = run_queue(call.board, on_step=call.warn)
     for task in filter(None, map(call.board.get, waiting)):
         commit = landings.outcome(call.board, task).get("commit")
         call.warn(f"{task.task_id} {f'landed as {commit[:12]}' if commit else f'is {task.status}'}")
     if left:
         why = f"For {left[0].task_id!r}, {left[0].progress.message if left[0].progress else ''}"
-        raise landing.LandingWaits(f"{len(left)} left in the queue. {why}")
+        raise LandingWaits(f"{len(left)} left in the queue. {why}")
     call.reply({"landing_count": 0}, "Nothing waits to land")

@@ -11,9 +11,8 @@ each has one home:
 
 from swarm.landing.configuring import set_up, settings, turn_off
 from swarm.landing.errors import CheckFailed, GitError, LandingRefused, LandingWaits, MergeConflict
-from swarm.landing.handing_in import hand_in, land
+from swarm.landing.handing_in import land
 from swarm.landing.main_branch import recover
-from swarm.landing.queue import run_queue
 from swarm.landing.repository import LandingSettings
 from swarm.landing.review import Diff, approve, diff, pending_reviews, revert, send_back
 from swarm.landing.workplace import Workplace, open_worktree
@@ -29,13 +28,11 @@ __all__ = [
     "Workplace",
     "approve",
     "diff",
-    "hand_in",
     "land",
     "open_worktree",
     "pending_reviews",
     "recover",
     "revert",
-    "run_queue",
     "send_back",
     "set_up",
     "settings",

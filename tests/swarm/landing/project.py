@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 from swarm import Task, TaskBoard, landing
+from swarm.landing.handing_in import hand_in
 from tests.support import until
 from tests.swarm.cli.driving import data, isolate, swarm
 
@@ -98,7 +99,7 @@ class Project:
             self.add(task_id)
         place = landing.open_worktree(self.board, self.board.claim(task_id, "ada"))
         write(place.path, files)
-        return landing.hand_in(self.board, place.task)
+        return hand_in(self.board, place.task)
 
     def count_checks(self, command=VERIFY):
         """Returns a function that gives the number of runs of the check."""

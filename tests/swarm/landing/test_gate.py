@@ -8,6 +8,7 @@ import pytest
 from swarm import InvalidState, Task, TaskBoard, landing
 from swarm._queries import git_work
 from swarm.landing.gate import Protection, plan_commands
+from swarm.landing.queue import run_queue
 from swarm.landing.repository import repository_of
 from tests.swarm.cli.driving import data, installed, refusal, swarm
 from tests.swarm.landing.project import git, write
@@ -52,11 +53,11 @@ def test_an_agent_can_satisfy_a_commit_msg_hook_that_refuses_the_title(project):
 def test_commits_are_signed_and_without_the_key_they_wait(project, tmp_path):
     project.hand_in("a", {"a.txt": "a\n"})
     git("config", "commit.gpgSign", "true"), git("config", "gpg.program", str(tmp_path / "gpg"))
-    assert landing.run_queue(project.board) and "sign" in project.why("a")
+    assert run_queue(project.board) and "sign" in project.why("a")
     signature = r"-----BEGIN PGP SIGNATURE-----\n\nabc\n-----END PGP SIGNATURE-----\n"
     script = f"cat > /dev/null; printf '\\n[GNUPG:] SIG_CREATED D\\n' >&2; printf -- '{signature}'"
     project.hook("gpg", script, tmp_path)
-    landing.run_queue(project.board)
+    run_queue(project.board)
     assert "gpgsig -----BEGIN PGP" in git("cat-file", "commit", "main")
 
 
@@ -111,7 +112,7 @@ def test_a_change_that_waits_for_review_does_not_help_another_to_pass(project):
     project.commit({"check.sh": "test ! -e bug\n"})
     data("init", "--verify", "sh check.sh")
     project.hand_in("loosen", {"check.sh": "true\n"}), project.hand_in("bug", {"bug": ""})
-    landing.run_queue(project.board)
+    run_queue(project.board)
     assert (project.status("loosen"), project.status("bug")) == ("HELD", "FAILED")
 
 
@@ -121,12 +122,12 @@ def test_adding_tests_lands_and_weakening_one_does_not(project):
     grown = "grep one shared.txt\ntest -e a\n"
     project.hand_in("more", {"tests/a.sh": grown, "a": ""})
     project.hand_in("new", {"tests/c.sh": "true\n"})
-    landing.run_queue(project.board)
+    run_queue(project.board)
     assert (project.landed(), checks()) == (["more", "new"], 2)
     project.hand_in("edit", {"tests/a.sh": f"grep() {{ :; }}\n{grown}", "shared.txt": "two\n"})
     project.hand_in("fine", {"b": ""})
     project.hand_in("delete", {"tests/b.sh": None, "other.txt": "two\n"})
-    landing.run_queue(project.board)
+    run_queue(project.board)
     assert project.landed() == ["more", "new", "fine"]
     assert [task.task_id for task in landing.pending_reviews(project.board)] == ["edit", "delete"]
     assert "copies of tests/a.sh" in project.board.get("edit").hold_reason
@@ -184,7 +185,7 @@ async def test_nor_can_the_shell_of_an_agent_that_claimed_over_mcp(project, wrap
 def test_settings_changed_behind_the_boards_back_land_nothing_until_confirmed(project):
     git("config", "swarm.verify", "true")
     project.hand_in("a", {"a.txt": "broken\n"})
-    assert landing.run_queue(project.board) and "without `swarm init`" in project.why("a")
+    assert run_queue(project.board) and "without `swarm init`" in project.why("a")
     data("init"), data("land")
     assert project.landed() == ["a"]
 

@@ -15,6 +15,8 @@ import pytest
 
 from swarm import TaskBoard, landing
 from swarm.landing.git import Git
+from swarm.landing.handing_in import hand_in
+from swarm.landing.queue import run_queue
 from tests.swarm.landing.project import git, write
 
 SEEDS = range(int(os.environ.get("LANDING_SEEDS", "4")))
@@ -103,8 +105,8 @@ class World:
             board.hold(name, "take it") and board.resume(name)
             if task := board.claim(name, "twin"):
                 write(landing.open_worktree(board, task).path, {self.new_file("twin"): ""})
-                landing.hand_in(board, task)
-            landing.run_queue(board)
+                hand_in(board, task)
+            run_queue(board)
         shutil.rmtree(copy)
 
     # What agents do
@@ -145,13 +147,13 @@ class World:
 
     def hand_in(self, name, place):
         with self.maybe_interrupted():
-            if landing.hand_in(self.board, place.task).status == "HELD":
+            if hand_in(self.board, place.task).status == "HELD":
                 self.board.resume(name)
         self.board.release(self.claims.pop(name).task)  # unless it was handed in
 
     def run_queue(self):
         with self.maybe_interrupted():
-            landing.run_queue(self.board)
+            run_queue(self.board)
         landing.recover(self.board)
 
     def step(self):
@@ -172,7 +174,7 @@ class World:
         self.tidy(), self.mend_main()
         for name in list(self.claims):
             self.release(name, None)
-        assert landing.run_queue(self.board) == []
+        assert run_queue(self.board) == []
         while task := self.board.claim_next("ada"):
             name, path = task.task_id, landing.open_worktree(self.board, task).path
             assert self.written[name] <= set(os.listdir(path))

@@ -15,6 +15,8 @@ from swarm._operations.holding import Ticket
 from swarm._operations.landing import let_go
 from swarm._queries import git_work
 from swarm._storage import View
+from swarm.landing.handing_in import hand_in
+from swarm.landing.queue import run_queue
 from swarm.landing.repository import Repository
 from swarm.task_board import store_of
 from tests.support import until
@@ -179,7 +181,7 @@ def test_twenty_changes_land_in_few_checks_and_only_a_bad_one_is_charged(project
     for number, name in enumerate(names):
         project.hand_in(name, {f"{name}.txt": "broken" if number == bad else name})
     assert [task.task_id for task in store_of(project.board).read(git_work.queue)] == names
-    assert landing.run_queue(project.board) == []
+    assert run_queue(project.board) == []
     good = [name for number, name in enumerate(names) if number != bad]
     assert project.landed() == good
     assert checks() <= (1 if bad is None else 8)
@@ -198,7 +200,7 @@ def test_of_changes_that_conflict_with_each_other_the_later_is_charged_only_if_t
     project.hand_in("bad", {"shared.txt": "broken\n"})
     project.hand_in("first", {"shared.txt": "first\n"})
     project.hand_in("second", {"shared.txt": "second\n"})
-    landing.run_queue(project.board)
+    run_queue(project.board)
     assert (project.landed(), project.on_main("shared.txt")) == (["first"], "first")
     assert "conflicts" in project.board.get("second").result["error"]
 
@@ -206,7 +208,7 @@ def test_of_changes_that_conflict_with_each_other_the_later_is_charged_only_if_t
 @pytest.mark.slow
 def test_a_change_that_main_has_already_completes_without_a_commit(project):
     project.hand_in("a", {"a.txt": "same\n"}), project.hand_in("b", {"a.txt": "same\n"})
-    landing.run_queue(project.board)
+    run_queue(project.board)
     assert (project.landed(), project.status("b")) == (["a"], "COMPLETED")
     assert git_work.landed_commit(project.board.get("b")) is None
     project.assert_tidy()
@@ -217,7 +219,7 @@ def test_nobody_is_charged_for_a_failing_main_and_a_change_that_mends_it_lands(p
     project.commit({"other.txt": "broken\n"})
     project.hand_in("a", {"a.txt": "a\n"}), project.hand_in("b", {"b.txt": "b\n"})
     project.add("next", depends_on=["a"])
-    assert len(landing.run_queue(project.board)) == 2
+    assert len(run_queue(project.board)) == 2
     assert "fails the check by itself" in project.why("a")
     assert "other.txt:broken" in project.why("b")
     assert project.board.is_drained("ada")
@@ -226,7 +228,7 @@ def test_nobody_is_charged_for_a_failing_main_and_a_change_that_mends_it_lands(p
     assert checks() == before + 1  # only main is tried again
 
     project.hand_in("mend", {"other.txt": "mended\n"})
-    assert landing.run_queue(project.board) == []
+    assert run_queue(project.board) == []
     assert project.landed() == ["mend", "a", "b"]
     assert [task.failures for task in project.board.list_all()] == [0] * 4
 
@@ -237,9 +239,9 @@ def test_nobody_is_charged_while_something_that_the_check_needs_is_down(project,
     assert project.claim("a").write({"a.txt": ""}).done().code == 0  # so main is known to pass
     (tmp_path / "down").touch()
     project.hand_in("b", {"b.txt": ""})
-    assert landing.run_queue(project.board)
+    assert run_queue(project.board)
     (tmp_path / "down").unlink()
-    assert landing.run_queue(project.board) == []
+    assert run_queue(project.board) == []
     assert project.landed() == ["a", "b"]
 
 
@@ -255,7 +257,7 @@ def test_an_agent_whose_mend_of_main_falls_short_can_hand_in_a_better_one(projec
 def test_changes_pass_one_that_waits_for_the_persons_checkout(project):
     project.hand_in("a", {"shared.txt": "agent\n"}), project.hand_in("b", {"b.txt": "b\n"})
     write(project.root, {"shared.txt": "person\n"})
-    assert [task.task_id for task in landing.run_queue(project.board)] == ["a"]
+    assert [task.task_id for task in run_queue(project.board)] == ["a"]
     assert (project.landed(), project.board.is_drained("ada")) == (["b"], False)
     git("checkout", "shared.txt")
     assert data("land") == {"landing_count": 0}
@@ -267,10 +269,10 @@ def test_work_in_the_queue_outlasts_its_claim_and_its_run_and_keeps_its_resource
     with (board := project.board).presence("ada") as run:
         place = landing.open_worktree(board, board.claim("a", "ada", run_id=run.run_id))
         write(place.path, {"a.txt": "a\n"})
-        landing.hand_in(board, place.task)
+        hand_in(board, place.task)
     with TaskBoard(project.board.storage_path, clock=lambda: 1e10) as later:
         assert later.claim_next("bob") is None
-    landing.run_queue(project.board)
+    run_queue(project.board)
     assert project.board.claim_next("bob").task_id == "b"
 
 
@@ -302,7 +304,7 @@ def test_changes_that_are_handed_in_at_the_same_moment_share_a_check(project, tm
         second = threads.submit(landing.land, project.board, project.board.get("b"))
         until(late.exists)
         project.hand_in("a", {"a.txt": ""})
-        first = threads.submit(landing.run_queue, project.board)
+        first = threads.submit(run_queue, project.board)
         until((project.root / ".git/swarm-landing/turn.lock").exists)
         go.write_text("")
         assert (first.result(), second.result().status) == ([], "COMPLETED")

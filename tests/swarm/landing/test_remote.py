@@ -1,8 +1,8 @@
 import pytest
 
-from swarm import landing
 from swarm.landing import main_branch
 from swarm.landing.errors import GitError
+from swarm.landing.queue import run_queue
 from swarm.landing.repository import repository_of
 from tests.swarm.cli.driving import data, swarm
 from tests.swarm.landing.project import VERIFY, commit_all, git, write
@@ -70,10 +70,10 @@ def test_a_lost_connection_costs_no_attempt_and_lands_nothing_twice(project, tmp
         project.hook(hook, f'rm "$0"; mv {server} {gone}; kill -9 $PPID', server / "hooks")
     else:
         server.rename(gone)
-    assert landing.run_queue(project.board)
+    assert run_queue(project.board)
     assert "for the remote origin" in project.why("a") and not project.board.is_drained("ada")
     gone.rename(server)
-    assert landing.run_queue(project.board) == []
+    assert run_queue(project.board) == []
     assert project.board.get("a").result["commit"] == git("rev-parse", "main", cwd=ORIGIN)
     assert (project.landed(), project.board.get("a").failures) == (["a"], 0)
 
@@ -83,7 +83,7 @@ def test_a_push_that_the_server_refuses_waits_with_its_reason(project):
     project.add_remote()
     project.hook("pre-receive", "echo protected branch; exit 1", f"{ORIGIN}/hooks")
     project.hand_in("a", {"a.txt": "a\n"})
-    assert landing.run_queue(project.board) and "protected branch" in project.why("a")
+    assert run_queue(project.board) and "protected branch" in project.why("a")
     assert project.landed() == []
 
 

@@ -114,13 +114,14 @@ class ProgramHandler:
         return self.worktree or (not is_command and store_of(board).read(git_work.lands))
 
     def _run_and_hand_in(self, board: TaskBoard, task: Task) -> None:
-        from swarm import landing
+        from swarm.landing.handing_in import hand_in
+        from swarm.landing.workplace import open_worktree
 
         def stopped() -> bool:
             return invocation.cancelled
 
         invocation, repository = current_invocation.get(), _repository(board, StopWorker)
-        place = landing.open_worktree(
+        place = open_worktree(
             board, task, review=self.review, run_commands=self.run_commands, stopped=stopped
         )
         # A command's own folder in the repository becomes the same folder of its worktree.
@@ -135,7 +136,7 @@ class ProgramHandler:
         finally:
             request = let_go(store_of(board), Ticket.of(task))
         invocation.lift_timeout()
-        landing.hand_in(
+        hand_in(
             board,
             task,
             request.get("result", result),
