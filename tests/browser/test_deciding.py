@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from swarm import TaskBoard, landing
+from swarm.landing.handing_in import hand_in
 from tests.swarm.dashboard.rig import (
     ask_approval,
     git,
@@ -216,7 +217,7 @@ def test_a_protected_change_says_why_it_is_held_and_a_neglected_queue_is_run(pag
         post(board, name)
         task = landing.open_worktree(board, board.claim(name, "ada")).task
         Path(task.worktree, f"{name}.txt").write_text("new\n")
-        landing.hand_in(board, task)
+        hand_in(board, task)
     page.goto(url)
     expect(page.locator("#queue .waiting a")).to_have_text(["a", "b"])
     expect(page.locator("#tasks li .status")).to_have_text(["Landing"] * 2)

@@ -130,7 +130,7 @@ class Actions:
 
     def run_queue(self, _: Body) -> None:
         """Begin to land what waits in the queue, as `swarm land` does."""
-        from swarm.landing import run_queue
+        from swarm.landing.queue import run_queue
 
         self._in_background(lambda: run_queue(self._board, stopped=self._closing.is_set))
 
