@@ -1,4 +1,4 @@
-"""The board's verbs for a caller that knows its claim only by a token.
+"""A holder's verbs as the command line and MCP give them. Each calls the board's own verb.
 
 Where the board answers None or False, these raise an error that says what happened. Any use of a
 token renews its claim, and a caller that missed the reply may say again how the task ended.

@@ -144,5 +144,5 @@ def _running_row(board: TaskBoard, task: Task, now: float) -> Data:
 
 
 def _one_line(text: str, budget: int = 100) -> str:
-    """Its lines joined, since an agent's question may be on any of them."""
+    """Join the lines before cutting, since an agent's question is often not on the first."""
     return headline(" ".join(text.split()), budget)

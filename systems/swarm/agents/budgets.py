@@ -101,7 +101,7 @@ def update_pauses(txn: Transaction) -> None:
             limiting.unpause(txn, types, pause.agent_id, _PAUSE_OWNER)
     for name, budget in stopped.items():
         if budget and (types := profiles[name].get("capabilities")):
-            # A call must be recorded even if there are too many pauses.
+            # The board limits its pauses. Reaching that limit must not undo the record of a call.
             with suppress(InvalidInput):
                 limiting.pause(txn, types, name, why_spent(budget), _PAUSE_OWNER)
 

@@ -173,7 +173,7 @@ class Reply:
             try:
                 return await self._read(client, request)
             except errors.PromptTooLong:
-                # Our count is an estimate. Trusting it would leave the conversation stuck for good.
+                # We only estimate tokens. Drop old turns, or every later message would fail too.
                 if self._content.tell() or len(request.messages) <= 2:
                     raise
                 system, *turns = request.messages  # Keep the newer half of the exchanges.

@@ -36,7 +36,7 @@ def _endpoint(url: str) -> str:
 
 
 def _variable(name: str) -> str:
-    # Many keys are valid identifiers, but hardly any is all in upper case.
+    # Upper case is required so that an API key, pasted here by mistake, is refused and not stored.
     if not (name.isascii() and name.isidentifier() and name.isupper()):
         raise ValueError(
             "give the upper-case name of the variable that holds the key, such as MY_API_KEY, "

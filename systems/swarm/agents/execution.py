@@ -239,7 +239,7 @@ class ModelCall:
             data = schema.parse(self._reply.text, question.is_repair) if schema else None
         except BaseException as error:
             failure = _cancelled() if isinstance(error, asyncio.CancelledError) else error
-            with suppress(SwarmError):  # the first error says more; `close_abandoned` tidies up
+            with suppress(SwarmError):  # raise the first error; `close_abandoned` retries
                 await _on_thread(lambda: self._close(None, failure))
             raise
         await _on_thread(lambda: self._close(data, None))

@@ -124,7 +124,7 @@ class _AgentWorker:
             raise StopWorker(str(error)) from error
         except errors.BudgetExhausted as error:
             await asyncio.to_thread(store_of(self._board).write, budgets.update_pauses)
-            # the pause does not stop a worker that runs under another name
+            # The pause is for the agent's name. A worker may claim under another, so it rests too.
             self._rest(_LONGEST_HOLD, error)
             raise RetryLater(0) from error
         except (PermissionDenied, NotFound, errors.ModelUnavailable) as error:
@@ -281,7 +281,7 @@ def _follow_ups(goal: Task, plan: dict[str, Any], prefix: str) -> list[Task]:
     """The tasks of a valid plan. Their ids are ours, so a plan cannot name any other task."""
     ids = {step["id"]: f"{prefix}-{number}" for number, step in enumerate(plan["tasks"], 1)}
     inherited = {name: getattr(goal, name) for name in _INHERITED}
-    if goal.action == "post":  # that governs the planning, and the steps post nothing
+    if goal.action == "post":  # a permission that only the planner needs
         del inherited["action"]
     return [
         Task(

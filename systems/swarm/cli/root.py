@@ -137,8 +137,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _prepare_process() -> None:
-    # What is loaded stays until exit. Collecting it then would take a tenth of the time of `swarm
-    # claim`.
+    # Skip garbage collection of the imported modules, which at exit takes a tenth of a short
+    # command's time.
     gc.freeze()
     # A stream that the caller has closed is None.
     sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115

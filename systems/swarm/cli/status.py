@@ -20,7 +20,7 @@ from swarm.cli.upkeep import describe_retention
 from swarm.errors import SwarmError, WaitTimeout
 from swarm.task import RUNNING, TaskStatus
 
-# By the key of its rows in the state, each table of the status.
+# The tables of `swarm status`, each under the key that has its rows in the JSON.
 _TABLES: dict[str, formatting.Columns] = {
     "landed": {
         "LANDED": "task_id",

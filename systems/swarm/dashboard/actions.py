@@ -93,7 +93,7 @@ class Actions:
         if action.verb in ("approve", "land"):
             task = task_views.require(board, target)
             require_read(task, action.digest, action.commit)
-            seen = task.revision if seen is None else seen  # so that it cannot change from here on
+            seen = task.revision if seen is None else seen  # refuse it if it changes after this
         verbs: dict[str, Callable[[], object]] = {
             "approve": lambda: Governance(board).approve(target, person, note, revision=seen),
             "reject": lambda: Governance(board).reject(target, person, note, revision=seen),
@@ -141,7 +141,7 @@ class Actions:
 
         task = task_views.require(self._board, task_id)
         if task.status is TaskStatus.COMPLETED and task.review:
-            return  # a second press
+            return  # the button was pressed twice, and the work has landed
         task = queue_approved(self._board, task_id, by, note, revision)
         queue = Queue(self._board, self._closing.is_set)
         self._in_background(lambda: queue.follow(task, None))

@@ -31,14 +31,18 @@ from swarm.task_board import TaskBoard, store_of
 
 Panels = dict[str, bytes]  # JSON, by name
 
-_SHARE = 0.005  # of one core, for each panel
+# So that the dashboard does not slow the workers, a panel rests after each read for long enough to
+# use only this share of one core.
+_SHARE = 0.005
 _JOURNAL_SHARE, _JOURNAL_SHARE_AT_REST = 0.03, 0.5
+# It rests for at most the first of these, in seconds, unless it would then use over the largest
+# share. It never rests for more than the last.
 _USUAL_LONGEST_REST, _LARGEST_SHARE, _LONGEST_REST = 1.5, 0.03, 30.0
 _WITHOUT_A_COMMIT = 2.0  # seconds between refreshes, since a worker's death makes no commit
 _FRAME_SECONDS = 0.2  # the least time between frames
 _EMPTY_FRAME_SECONDS = 0.8  # the least time before one that holds no panel
 _ANSWERS_KEPT, _ANSWER_SHARE = 32, 0.01
-# Seconds for which an answer is reused: while the board is unchanged, and at most once it is not.
+# For how many seconds an answer may be reused, if the board is unchanged and if it has changed.
 _REUSE_UNCHANGED, _REUSE_CHANGED = 1.0, 0.5
 _log = logging.getLogger("swarm.dashboard")
 
@@ -145,7 +149,7 @@ def _read(source: _Source, version: bytes, share: float) -> bytes | None:
             is_a_bug = not isinstance(error, SwarmError)
             _log.warning("cannot read the board: %s", error, exc_info=is_a_bug)
         panel, source.problem = None, _message_of(error)
-    # The lesser of two costs, so that one import or one cold cache does not freeze a panel.
+    # Use the cheaper of the last two reads, or one slow import or cold cache would freeze a panel.
     before, source.cost = source.cost, time.thread_time() - began
     cost = min(before, source.cost)
     cap = min(max(_USUAL_LONGEST_REST, cost / _LARGEST_SHARE), _LONGEST_REST)

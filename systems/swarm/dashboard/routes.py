@@ -25,10 +25,11 @@ from swarm.task_board import TaskBoard
 
 Q = TypeVar("Q", bound=BaseModel)
 
-STATIC = "/static"  # the page's own code, which says nothing of the board
+STATIC = "/static"  # needs no token: it is the page's code, with no data of the board
 _METRICS_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _FILES = Path(__file__).with_name("static")
-_SHARED = ("/api/tasks", "/api/count", "/api/jobs", "/api/graph")  # many pages ask these alike
+# Every open page makes the same requests to these, so their answers are cached.
+_SHARED = ("/api/tasks", "/api/count", "/api/jobs", "/api/graph")
 _MAX_BODY = 1024 * 1024
 _STATUSES = {InvalidInput: 400, PermissionDenied: 403, NotFound: 404, InvalidState: 409}
 

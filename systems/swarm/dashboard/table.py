@@ -204,7 +204,7 @@ def _has(words: Words, row: JobRow) -> bool:
             texts.append(f"{name.removeprefix(_GIVEN)}={text}")
             if key != name and key not in row.arguments:
                 texts.append(f"{key}={text}")
-    if row.place is not None:  # the rest is the chunk's
+    if row.place is not None:  # an input in a chunk has no id or description to search
         return words.are_in(texts, ())
     return words.are_in([*texts, row.task.description], [row.task.task_id])
 

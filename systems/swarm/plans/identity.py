@@ -4,8 +4,8 @@ A plan is known by its name, and a step by its exact title or its id. Every impo
 that as its Origin, so an export takes it along, and the import log keeps it once it is pruned.
 
 The log is kept in numbered pages, since a record has a size limit. A page is written once, in the
-commit that posts its tasks, so a number that is taken shows that another import came first. No
-task is read that the plan does not concern, unless the log lacks it, as it does a copied one.
+commit that posts its tasks, so a number that is taken shows that another import came first. Only
+the plan's own tasks are read, and imported tasks that the log lacks, such as those copied in.
 """
 
 import os
@@ -27,7 +27,7 @@ from swarm.task import DEFAULT_TYPE, ENDED, WAITING, Task
 
 IMPORTS = "imports"
 STEPS_PER_PAGE = 1000
-_IDS_PER_READ = 500  # Writers may outrun a longer read.
+_IDS_PER_READ = 500  # A longer read would often have to start again after others' commits.
 _STEP_FIELDS = ("task_id", *Origin._fields[2:])  # The plan and its home are stored once a page.
 _GENERIC_NAMES = frozenset(["tasks", "plan", "todo", "phases", "planning", "trellis", "specs"])
 
@@ -181,7 +181,7 @@ class Matcher:
         return None
 
     def _is_replaced(self, name: str, plan: Plan, new: list[Origin], update: bool) -> bool:
-        """Whether a file that has none of its old titles gives the old ids to other work."""
+        """For a file with none of its old titles: whether it is a new plan that reuses the ids."""
         # An update may change every title, unless that could hide new work behind old ids.
         if update and (plan.stable_ids or all(e.status in WAITING for e in self._imported(name))):
             return False

@@ -156,7 +156,7 @@ def _step(box: Checkbox, phase: Heading | None, plan: Plan) -> Step:
         fields.setdefault("payload", {})["under"] = above
     if is_struck_out and not box.id:  # Striking a step out does not change its identity.
         step.identity = _description(box, box.title.strip("~")), fields
-    elif box.id and not is_step:  # Such a number gives the id, but does not identify the step.
+    elif box.id and not is_step:  # In a plain list, a number is left out of the digest.
         step.identity = _description(box, box.title), fields
     if plan.format != PLAIN:
         step.needs = _written_needs("\n".join([box.title, *box.lines]), box.location)

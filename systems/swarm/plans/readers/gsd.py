@@ -25,7 +25,7 @@ _CLOSING_TAGS = ("verification", "success_criteria", "output")  # for the last t
 
 
 def is_plan(document: Document) -> bool:
-    # A spec-kit feature has a plan.md as well. A numbered one is surely ours, even if damaged.
+    # spec-kit also has a plan.md, so only a numbered file is recognised by its name alone.
     if re.fullmatch(r"\d[\d.-]*-PLAN\.md", document.path.name):
         return True
     prose = re.sub(r"(?ms)^ *```.*?^ *```", "", document.text)

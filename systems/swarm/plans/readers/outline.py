@@ -15,7 +15,7 @@ from swarm.plans.readers.task_files import split_header
 STEP_ID = r"(?:T\d+[a-z]?|V[A-Z]?\d+[a-z]?|VF|\d+(?:\.(?:\d+[a-z]?|X))+)"
 MARKER = r"(?:\[[^\[\]\n]{1,30}\](?!\()|\(P\))"
 
-_LEVELS = 7  # Headings and indents share one scale, on which a heading is its depth less this.
+_LEVELS = 7  # A heading's level is its depth minus this, which puts it above any indented box.
 _STAR = r"(?:\\?\*)"
 _SIGN = r"(?:[xX]|[^\w\s\[\]]\ufe0f?)"
 # A letter or a digit is a mark only before a step's id: "- [P] tasks may overlap" is a note.
@@ -211,7 +211,7 @@ def read_outline(document: Document) -> Outline:
 
     outline = Outline(blocks, has_criteria=True)
     headings = [box for box in outline.boxes if box.id and box.level < 0]
-    # One "Task 12" is the file's title or chance, and must not make criteria of the boxes below.
+    # A lone heading such as "Task 12" is likely the file's title. The boxes below it stay tasks.
     is_mixed = not all(box.id for box in outline.boxes)
     if len(headings) == 1 and (headings[0].level == 1 - _LEVELS or is_mixed):
         outline = Outline(blocks, has_criteria=False)

@@ -174,7 +174,7 @@ def read_backlog(documents: list[Document], config: Document | None) -> Plan:
     plan = Plan("backlog-md", backlog_of(documents[0]))
     settings = config and FrontMatter(config._replace(text=f"---\n{config.text.strip('-')}\n---\n"))
     statuses = [status.casefold() for status in settings.items("statuses")] if settings else []
-    # Archived ids are used again, and the live task is to have them.
+    # Backlog.md reuses the ids of archived tasks. Live tasks are read first, so that they get them.
     headers = _headers(sorted(documents, key=_is_archived), plan)
     ids = {_number(header.text("id")): header.text("id") for header in reversed(headers)}
     rows = []

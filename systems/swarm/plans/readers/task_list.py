@@ -77,7 +77,7 @@ def read_task_list(rows: list[Row], plan: Plan, format: str) -> Plan:
 
     is_work = plan.from_tool or fields & _FIELDS_OF_WORK or columns & _COLUMNS_OF_WORK
     known, unknown = listed.statuses[True], listed.statuses[False]
-    # A column that we would take for the status may be about something else, such as Ohio.
+    # A column called `state` or `status` may be plain data, as in a list of addresses.
     signs = ["state" in columns, not columns & _TITLE_COLUMNS, bool(listed.unknown_columns)]
     if not is_work and sum(signs) > 1 and unknown > 9 * known:
         raise rows[0].location.error(f"no task has a status like these rows'; {USE_ROWS}")
@@ -129,7 +129,7 @@ class _TaskList(_Steps):
         self.is_open_by_default = plan.from_tool and "done" in map(STATUS_COLUMNS.get, columns)
         self._aliases: dict[str, Step] = {}
         self._back_links: list[tuple[Step, list[str], list[str]]] = []
-        self._pinned: set[Step] = set()  # held for good, which in beads defers no child
+        self._pinned: set[Step] = set()  # held, but unlike a deferred task, not its children
 
     def read(self, rows: list[Row]) -> None:
         for row in rows:
@@ -157,7 +157,7 @@ class _TaskList(_Steps):
     def _add_row(self, row: Row, parent: Step | None, siblings: dict[str, str]) -> None:
         reader = _RowReader(row, self)
         step, lists = reader.step(), reader.lists
-        if self.plan.from_tool and not step.named:  # Its id is as if the tool were unknown.
+        if self.plan.from_tool and not step.named:  # so that its id does not depend on the tool
             with suppress(PlanError):
                 plain = _TaskList(Plan("", self.plan.home), NO_TOOL, set())
                 step.identity = _RowReader(row, plain).step().identity

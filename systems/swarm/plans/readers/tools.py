@@ -108,7 +108,7 @@ TOOLS = {
         status_wins=False,  # A status would be a custom field too.
     ),
     "github": Tool(
-        # Numbered rows with titles may as well be a book's chapters.
+        # `number` and `title` alone could be any list, so one more of GitHub's fields is required.
         ",".join(f"number title {name}" for name in _GITHUB_FIELDS.split()),
         _columns(alias="number", blocks="blocking", children="subissues", data="assignee type"),
         _JSON,
