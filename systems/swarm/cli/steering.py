@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import click
 
-from swarm._frontend import claims, landings, task_views, truncation
+from swarm._frontend import claims, task_views, truncation
 from swarm._frontend.truncation import Data
 from swarm._queries.attention import FailureGroup
 from swarm._rules.causes import error_of
@@ -162,7 +162,9 @@ def mark_done(
     value, text = inputs.result_of(result, None), inputs.text_of(note, None, "the note")
     author = call.agent(agent)
     if without_work:
-        revision = landings.set_work_aside(call.board, task_id, author, revision)
+        from swarm.landing.review import set_work_aside
+
+        revision = set_work_aside(call.board, task_id, author, revision)
     changed = call.board.mark_done(task_id, value, note=text, author=author, revision=revision)
     _reply_or_refuse(call, task_id, changed, "only a pending or held task can be marked done")
 
