@@ -10,8 +10,6 @@ from typing import Any
 
 from swarm._frontend import claims, location, task_views, truncation
 from swarm._frontend.truncation import Data
-from swarm._operations.holding import Ticket
-from swarm._operations.landing import ask_worker, set_aside
 from swarm._queries import git_work
 from swarm._rules import transitions
 from swarm._storage import View
@@ -87,6 +85,7 @@ def done(
     if not lands(board):
         return claims.complete(board, task_id, token, result)
     from swarm import landing
+    from swarm.landing.handing_in import leave_to_worker
 
     recover(board)
     task = task_views.require(board, task_id)
@@ -108,13 +107,7 @@ def done(
     except OSError as error:
         if not (has_worker and error.errno in (errno.EROFS, errno.EACCES, errno.EPERM)):
             raise
-    request = Ticket.of(task), result, no_change
-    return store_of(board).write(lambda txn: ask_worker(txn, *request))
-
-
-def set_work_aside(board: TaskBoard, task_id: str, by: str, revision: int | None) -> int:
-    """Let `mark_done` complete a task whose git work has not landed. Returns its new revision."""
-    return store_of(board).write(lambda txn: set_aside(txn, task_id, by, revision)).revision
+    return leave_to_worker(board, task, result, no_change)
 
 
 def approve(

@@ -7,6 +7,7 @@ from typing import Any
 import portalocker
 
 from swarm._operations import landing
+from swarm._operations.holding import Ticket
 from swarm._queries.git_work import was_submitted_with
 from swarm._util.validation import Duration, check_json, check_text
 from swarm.errors import ClaimLost, SwarmError
@@ -18,7 +19,7 @@ from swarm.landing.repository import change_ref, ref_of, try_lock
 from swarm.landing.workplace import Lease, conflict_notice, update
 from swarm.landing.worktrees import Worktree
 from swarm.task import Review, Task
-from swarm.task_board import TaskBoard
+from swarm.task_board import TaskBoard, store_of
 
 _QUESTION_LENGTH = 2000
 
@@ -108,6 +109,12 @@ def submit(lease: Lease, result: Any, *, keeps_claim: bool = False, **facts: Any
             return lease.store.write(
                 lambda txn: landing.hand_in(txn, lease.ticket, review, keeps_claim)
             )
+
+
+def leave_to_worker(board: TaskBoard, task: Task, result: Any, no_change: bool) -> Task:
+    """Have the task's worker hand the work in, once its program has ended."""
+    ticket = Ticket.of(task)
+    return store_of(board).write(lambda txn: landing.ask_worker(txn, ticket, result, no_change))
 
 
 def _find_work(lease: Lease) -> Worktree | None:

@@ -20,6 +20,8 @@ from swarm.landing.workplace import Lease, open_worktree
 from swarm.task import Task, TaskStatus
 from swarm.task_board import TaskBoard, store_of
 
+_ALIASES = "aliases"
+
 
 @dataclass(frozen=True)
 class Diff:
@@ -179,6 +181,22 @@ def revert(
                 worktrees.clear_away(repository, name_of(undoing), tip, tip, has_landed=True)
         raise type(refusal)(f"{task_id!r} was not reverted: {refusal}") from None
     return undoing
+
+
+def set_work_aside(board: TaskBoard, task_id: str, by: str, revision: int | None) -> int:
+    """Let `mark_done` complete a task whose git work has not landed. Returns its new revision."""
+    return store_of(board).write(lambda txn: landing.set_aside(txn, task_id, by, revision)).revision
+
+
+def record_alias(board: TaskBoard, agent_id: str, name: str) -> None:
+    """Remember that an agent has claimed under another name, so it cannot approve that work."""
+    if name != agent_id and not is_alias(board, agent_id, name):
+        store_of(board).write(lambda txn: txn.put_record(_ALIASES, f"{agent_id} as {name}", {}))
+
+
+def is_alias(board: TaskBoard, agent_id: str, name: str) -> bool:
+    key = f"{agent_id} as {name}"
+    return store_of(board).read(lambda view: view.record(_ALIASES, key)) is not None
 
 
 def _commit_reversal(lease: Lease, commit: str, reason: str | None) -> None:

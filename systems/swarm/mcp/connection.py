@@ -9,9 +9,8 @@ from swarm._execution.renewal import RunRenewer
 from swarm._frontend import claims, landings, location, task_views
 from swarm._util.threads import in_background
 from swarm.task import Task
-from swarm.task_board import TaskBoard, store_of
+from swarm.task_board import TaskBoard
 
-_ALIASES = "aliases"  # a record for each name under which the callers of a server have claimed
 _CLOSING_SECONDS = 5.0
 
 
@@ -57,9 +56,9 @@ class Connection:
         """Where work lands, the client's other processes then count as inside the claim."""
         if not landings.lands(self.board):
             return
-        store, key = store_of(self.board), f"{self.agent_id} as {name}"
-        if name != self.agent_id and store.read(lambda view: view.record(_ALIASES, key)) is None:
-            store.write(lambda txn: txn.put_record(_ALIASES, key, {}))
+        from swarm.landing.review import record_alias
+
+        record_alias(self.board, self.agent_id, name)
         with self._lock:
             self._claimed.add(task_id)
             if self._renewer:
@@ -71,11 +70,11 @@ class Connection:
 
         Otherwise the server's name. Callers choose their names, so all count as one agent.
         """
+        from swarm.landing.review import is_alias
+
         task = self.board.get(task_id)
         author = task.review.agent_id if task and task.review else self.agent_id
-        key = f"{self.agent_id} as {author}"
-        is_alias = store_of(self.board).read(lambda view: view.record(_ALIASES, key)) is not None
-        return author if is_alias else self.agent_id
+        return author if is_alias(self.board, self.agent_id, author) else self.agent_id
 
     def follow_landing(self, key: object, work: Callable[..., Task], seconds: float) -> Task | str:
         """Start `work` in the background, unless `key` has, since a check may take an hour.
