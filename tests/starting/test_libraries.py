@@ -124,26 +124,41 @@ server = ThreadingHTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler)
 threading.Thread(target=server.serve_forever, daemon=True).start()
 url = f"http://127.0.0.1:{server.server_port}"
 
-class Store:
-    def __init__(self, path): self.db, self.key = sqlite3.connect(path), None
-
 app, memory = swarm.App("board"), sqlite3.connect(":memory:")
 if True:
-    store, web = Store("file.db"), httpx.Client(trust_env=False)
-memory.row_factory, store.key, web.headers["key"] = sqlite3.Row, "set later", "k"
+    store, web = sqlite3.connect(str("file.db")), httpx.Client(trust_env=False)
+memory.row_factory, web.headers["key"] = sqlite3.Row, "k"
 memory.executescript("create table t(x); insert into t values (7)")
-store.db.executescript("create table t(x); insert into t values (8)")
+store.executescript("create table t(x); insert into t values (8)")
 
 @app.task
 def work(n: int) -> list:
     frame = pl.DataFrame({"key": [i % 7 for i in range(n)], "value": range(n)})
-    rows = memory.execute("select x from t").fetchone()["x"], *store.db.execute("select x from t")
+    rows = memory.execute("select x from t").fetchone()["x"], *store.execute("select x from t")
     total = frame.group_by("key").sum()["value"].sum()
-    return [total, str(rows), store.key, web.headers["key"], web.get(url).status_code]
+    return [total, str(rows), web.headers["key"], web.get(url).status_code]
 
 expected = work(100_000)  # Polars' threads start here, and the client keeps a connection
 with app.workers(processes=2):
     print(work.submit(100_000).result(timeout=60) == expected)
+"""
+SIDE_EFFECT = """
+import polars, sqlite3, swarm
+app = swarm.App("board")
+
+def fresh():
+    print("made")
+    (db := sqlite3.connect("db")).executescript("drop table if exists t; create table t(x)")
+    return db
+
+ASSIGNMENT
+db.executescript("insert into t values (1)")
+
+@app.task
+def count() -> int: return db.execute("select count(*) from t").fetchone()[0]
+
+with app.workers(processes=1):
+    print(count.submit().result(timeout=60))
 """
 CLIENT = """
 import requests, swarm, threading
@@ -230,6 +245,14 @@ def test_polars_works_in_a_task_after_it_has_worked_in_the_program(run):
 @pytest.mark.parametrize("run", [in_a_script, in_a_notebook])
 def test_a_scripts_own_clients_go_on_working_beside_polars(run):
     assert run(OWN_CLIENTS) == "True\n"
+
+
+@pytest.mark.parametrize(
+    "assignment",
+    ["db = fresh()", "db = sqlite3.connect(fresh() and 'db')", "db = fresh()\nif 0: db = None"],
+)
+def test_what_made_a_client_is_not_done_twice(assignment):
+    assert in_a_script(SIDE_EFFECT.replace("ASSIGNMENT", assignment)) == "made\n1\n"
 
 
 def test_a_fork_that_hangs_in_polars_stops_the_workers_and_says_why():

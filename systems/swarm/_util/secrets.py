@@ -1,8 +1,8 @@
 """Masking the values of secret environment variables in text that is stored or sent to a model.
 
 A variable is secret if a word of its name says so, as in OPENAI_API_KEY or PGPASSWORD. The password
-in a URL is secret whatever the variable's name. Masking would corrupt a result, so one that holds a
-secret is refused.
+in a URL is secret whatever the variable's name. Masking would corrupt a result, so one that holds
+an unmistakable secret is refused.
 """
 
 import base64
@@ -21,7 +21,9 @@ MASK = "***"
 # of its own. A switch, or one that is shorter still, is no secret.
 _SHORTEST, _LONG = 4, 6
 _SWITCHES = ("true", "false", "none", "null", "auto")
-_ORDINARY = re.compile(r"[A-Za-z_]{,11}|\d{,11}|.{,5}")  # a result may hold it by chance
+# Refusing a result loses its work, so there both the name and the value must leave no doubt.
+_SURE_NAME = re.compile(r"(?i)((API|ACCESS|SECRET|PRIVATE)_?KEY|TOKEN|SECRET|PASSWORD|PASSWD)$")
+_SURE_VALUE = re.compile(r"[^<\[].{11,}", re.DOTALL)  # not a model's `<|endoftext|>`
 _SECRET_NAME = re.compile(
     r"(^|_)((API|ACCESS|SECRET|PRIVATE)?KEYS?|[A-Z]*(TOKEN|SECRETS?|PASSWORD|PASSWD)"
     r"|PASS|PASSPHRASE|CREDENTIALS?)\d*(_|$)|_(PWD|PAT|AUTH)$",
@@ -81,7 +83,8 @@ class _Environment:
         self.unmistakable = [
             (json.dumps(secret.strip(), ensure_ascii=False)[1:-1].encode(errors="replace"), name)
             for secret, name in found
-            if not _ORDINARY.fullmatch(secret.strip())
+            if (_SURE_NAME.search(name) or secret != os.environ.get(name))  # a URL's password
+            and _SURE_VALUE.fullmatch(secret.strip())
         ]
 
 

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from swarm._values.codec import UNTYPED, HasBoard
+from swarm.app.changes.rebinding import Watch
 from swarm.app.signature import Signature
 from swarm.app.unnamed import Ties
 from swarm.task import Task
@@ -13,6 +14,7 @@ from swarm.task_board import TaskBoard
 
 class Host(Protocol):
     _ties: Ties
+    _watches: list[Watch]
 
     @property
     def board(self) -> TaskBoard: ...

@@ -93,6 +93,12 @@ class BackgroundWorker:
                     raise self._error()
                 self.start(obstacle=str(self._cause))
 
+    def restart(self) -> None:
+        """Let it finish what it holds, and start it again with the program as that is now."""
+        with self._checking:
+            self.__exit__(None)
+            self.__enter__()
+
     def stop(self, *, now: bool = False) -> None:
         """As `Worker.stop`."""
         self._allow(0 if now else math.inf)
@@ -139,8 +145,8 @@ class BackgroundWorker:
                         case ("ready",):
                             self._is_ready_or_ended.set()
         self._status = channel.exit_status(self.pid, wait=True) if status is None else status
-        self._has_ended.set()
-        self._is_ready_or_ended.set()
+        for event in (self._has_ended, self._is_ready_or_ended):  # a restart replaces them
+            event.set()
 
 
 def _serve(fds: list[int], board: TaskBoard, settings: Settings) -> None:

@@ -102,9 +102,18 @@ def test_a_result_that_holds_a_secret_is_refused_by_name(rig, monkeypatch, runti
 
 @pytest.mark.parametrize(
     ("name", "value"),
-    [("PGPASSWORD", "postgres"), ("SORT_KEY", "created-at-2"), ("MY_CREDENTIALS", __file__)],
+    [
+        ("PGPASSWORD", "postgres"),
+        ("DB_PASSWORD", "test123"),
+        ("SORT_KEY", "created-at-2"),
+        ("S3_KEY", "data/2024/input.csv"),
+        ("TOKEN_URL", "https://example.org/token"),
+        ("AWS_ACCESS_KEY_ID", "in-every-presigned-url"),
+        ("PAD_TOKEN", "<|endoftext|>"),
+        ("MY_SECRET", __file__),
+    ],
 )
-def test_a_result_may_hold_an_ordinary_word_or_a_path(rig, monkeypatch, name, value):
+def test_a_result_may_hold_what_is_not_surely_a_secret(rig, monkeypatch, name, value):
     monkeypatch.setenv(name, value)
     rig.post("t")
     assert run_inline(rig.board, {"t": lambda task: value})[0].result == value

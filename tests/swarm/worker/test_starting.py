@@ -26,11 +26,12 @@ CONNECTION = "sqlite3.connect(':memory:', check_same_thread=False)"
 EITHER_WAY = pytest.mark.parametrize("client", ["threading.Lock()", CONNECTION])
 
 
-def run_script(source):
+def run_script(source, said=()):
     Path("script.py").write_text(dedent(source))
     command = [sys.executable, "script.py"]
     done = subprocess.run(command, env={}, capture_output=True, text=True, timeout=60)
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0, done.stderr
+    assert [line.split(",")[0] for line in done.stderr.splitlines()] == list(said)
     return done.stdout
 
 
@@ -329,36 +330,37 @@ def test_an_imported_module_keeps_its_file_its_hook_and_its_random_numbers(rig, 
 
 
 @pytest.mark.slow
-def test_a_global_that_changes_inside_the_block_is_refused_by_name(rig):
+@EITHER_WAY
+def test_each_call_sees_the_globals_as_they_were_when_it_was_posted(rig, client):
     Path("config.py").write_text("OFFSET = 0")
-    output = run_script("""
-        import config, swarm
-        app, SCALE, calls = swarm.App("board"), 1, 0
-
-        def scaled(n): return n * SCALE
+    source = f"""
+        import config, sqlite3, swarm, threading
+        app, client, SCALE, rows = swarm.App("board"), {client}, 1, [1]
 
         @app.task
         def work(n: int) -> int:
-            global calls
-            calls += 1
-            return scaled(n) + config.OFFSET
+            with client:
+                return n * SCALE + config.OFFSET + sum(rows)
 
-        with app.workers(processes=1):
-            for SCALE, config.OFFSET in [(1, 0), (10, 0), (1, 5)]:
-                work(2)
-                for post in (lambda: work.submit(2).result(), lambda: work.map([2]).results()):
-                    try:
-                        print(post())
-                    except swarm.InvalidInput as error:
-                        print(str(error).split()[2])
-        SCALE = 10
-        work.submit(2)
-    """)
-    assert output.split() == ["2", "[2]", "SCALE", "SCALE", "OFFSET", "OFFSET"]
+        @app.task
+        def delegate() -> int:
+            return work.submit(2).result()
+
+        with app.workers(processes=2):
+            calls = []
+            for SCALE, config.OFFSET in [(1, 0), (10, 0), (20, 0), (20, 5)]:
+                calls.append(work.submit(2))
+            rows += work.map([0]).results()
+            calls.append(delegate.submit())
+            rows.clear()
+        print(*(each.result() for each in calls))
+    """
+    said = [f"swarm: the variable {name} has changed" for name in ("SCALE", "OFFSET", "rows")]
+    assert run_script(source, said) == "3 21 41 46 52\n"
 
 
 READER = """
-import dataclasses, collections, functools, logging, os, random, sqlite3, threading, types
+import dataclasses, collections, enum, functools, logging, os, random, sqlite3, threading, types
 
 @dataclasses.dataclass
 class Model:
@@ -372,6 +374,7 @@ class Model:
     def set_rate(self, rate): self.rate = rate
 
 class Flags: DEBUG = False
+class Mode(enum.Flag): READ, WRITE = 1, 2
 
 class Client:
     def __init__(self): self.db, self.key = sqlite3.connect(":memory:"), None
@@ -387,7 +390,7 @@ def helper(): return len(ROWS), len(chain), os.getenv("READER_MODE")
 def make(closed):
     def work(given=DEFAULT):
         with lock:
-            CACHE[numbers.random()] = log.isEnabledFor(10)
+            CACHE[numbers.random()] = log.isEnabledFor(10), Mode.READ | Mode.WRITE
         return [OPTIONS, helper(), args, model.predict(), Flags.DEBUG, client.key, closed]
     return work
 work = make(closed)
@@ -412,29 +415,29 @@ work = make(closed)
         ("DEFAULT[0] = 1", "that is a default of work"),
     ],
 )
-def test_a_list_a_dict_or_an_object_that_changes_is_refused_by_name(change, name, monkeypatch):
+def test_a_list_a_dict_or_an_object_that_changes_is_noticed(change, name, monkeypatch):
     monkeypatch.setitem(sys.modules, "reader", module := ModuleType("reader"))
     module.__file__ = "reader.py"
     monkeypatch.setenv("READER_MODE", "a")
     exec(READER, script := vars(module))
     constants = rebinding.Constants(script["work"])
     exec("results.append(work()); ROWS[:] = [1]; client.db.execute('create table t(x)')", script)
-    constants.check()
+    assert constants.changed(may_skip_data=True) is None
     exec(change, script)
-    with pytest.raises(InvalidInput, match=f"variable {name} has changed"):
-        constants.check()
+    assert constants.changed(may_skip_data=True) == name
 
 
-def test_a_change_that_posts_had_no_time_to_look_for_is_refused_at_the_end(live_board, monkeypatch):
-    for name, value in {"_QUICK_SECONDS": 0, "_FREE_SECONDS": 0, "_SHARE_OF_TIME": 1e-12}.items():
-        monkeypatch.setattr(rebinding, name, value)
-    app, rows = App(live_board), [1]
-    total = app.task(task_type="total")(lambda: sum(rows))
-    with pytest.raises(InvalidInput, match="variable rows"), app.workers(1, start_method="fork"):
-        total.submit()
-        rows.append(2)
-        last = total.submit()
-    assert last.task_id
+def test_a_run_of_submits_stops_comparing_data_but_a_map_and_an_assignment_count(monkeypatch):
+    monkeypatch.setattr(rebinding, "_FREE_SECONDS", 0)
+    monkeypatch.setattr(rebinding, "_SHARE_OF_TIME", 1e-12)
+    rows = [1]
+    constants = rebinding.Constants(lambda: sum(rows))
+    assert constants.changed(may_skip_data=True) is None
+    rows.append(2)
+    assert constants.changed(may_skip_data=True) is None
+    assert constants.changed(may_skip_data=False) == "rows"
+    rows = [3]
+    assert constants.changed(may_skip_data=True) == "rows"
 
 
 @pytest.mark.slow
@@ -445,6 +448,8 @@ def test_a_modules_hook_flushes_what_tasks_have_buffered_in_a_runner(rig):
         app, rows, db = swarm.App("board"), [], sqlite3.connect("db")
         db.execute("create table if not exists t(x)")
         atexit.register(db.commit)
+        other = sqlite3.connect("other")
+        atexit.register(lambda: print("ended", *other.execute("select 1").fetchone()))
 
         def write():
             with open("out", "a") as file:
@@ -464,7 +469,7 @@ def test_a_modules_hook_flushes_what_tasks_have_buffered_in_a_runner(rig):
             jobs.keep.map(list("abc")).results()
         print(*jobs.db.execute("select count(*) from t").fetchone())
     """)
-    assert output == "3\n"
+    assert output == "3\nended 1\n"
     assert sorted(Path("out").read_text()) == list("abc")
 
 

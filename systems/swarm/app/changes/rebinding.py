@@ -4,23 +4,46 @@ import hashlib
 import os
 import pickle
 import sys
+import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from inspect import getattr_static
-from operator import attrgetter
 from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
+from swarm._operations.waiting import say
 from swarm._util.own_code import PLAIN, is_users_module
 from swarm.app.changes.uses import uses_of
-from swarm.errors import InvalidInput
 
-# A comparison is made before every post, until those that are slow have used up their free time.
-_QUICK_SECONDS, _FREE_SECONDS, _SHARE_OF_TIME = 0.001, 2.0, 0.1
+# Comparing data may take this long, and from then on this share of a run of `submit`s.
+_FREE_SECONDS, _SHARE_OF_TIME = 1.0, 0.1
 _AS_THEY_ARE = PLAIN | {type, FunctionType, BuiltinFunctionType, ModuleType}
 _RANDOM = ("random", "numpy.random")  # runners draw numbers of their own anyway
+
+
+class Watch:
+    """Calls `restart` for one block's workers, before a post that their copy is too old for."""
+
+    def __init__(self, functions: Iterable[Any], restart: Callable[[], object]) -> None:
+        self._restart, self._pid, self._lock = restart, os.getpid(), threading.Lock()
+        self._constants = {each: Constants(each._function) for each in functions}
+        self._said: set[str] = set()
+
+    def before_post(self, function: Any, *, is_map: bool) -> None:
+        if os.getpid() != self._pid or function not in self._constants:
+            return  # a fork has no workers of its own
+        with self._lock:
+            if name := self._constants[function].changed(may_skip_data=not is_map):
+                if name not in self._said:
+                    self._said.add(name)
+                    say(
+                        f"the variable {name} has changed, so the workers finish their tasks and "
+                        "start again; to spare that at each change, pass it as an argument"
+                    )
+                self._restart()
+                self._constants = {each: Constants(each._function) for each in self._constants}
 
 
 class Constants:
@@ -44,41 +67,30 @@ class Constants:
                 changes = [*uses.assigned, *uses.changed, *(name for name, _ in uses.keys)]
                 self._own.update(name.rpartition(".")[2] for name in changes)
         self._values = [
-            (name, read, self._fingerprint(read()))
+            (name, read, read(), self._fingerprint(read()))
             for (_, name), read in self._readers.items()
             if name not in self._own
         ]
-        self._spent, self._next_look, self._is_owed = 0.0, 0.0, False
+        self._spent = self._next_look = 0.0
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(None), ()  # a runner has no workers of its own
-
-    def check(self) -> None:
-        """Call it before each post. Raises InvalidInput."""
+    def changed(self, *, may_skip_data: bool) -> str | None:
+        """The name of one that has changed. One that is bound to another object never escapes."""
         began = time.monotonic()
-        self._is_owed = began < self._next_look
-        for name, read, old in self._values:
-            value = read()
-            is_due = type(value) in _AS_THEY_ARE or not self._is_owed
-            if is_due and self._fingerprint(value) != old:
-                raise InvalidInput(
-                    f"the variable {name} has changed since the workers started, and they still "
-                    "have its old value; pass it as an argument, or set it before `app.workers()`"
-                )
-        if (seconds := time.monotonic() - began) > _QUICK_SECONDS and not self._is_owed:
-            self._spent += seconds
-            if self._spent > _FREE_SECONDS:
-                self._next_look = began + seconds / _SHARE_OF_TIME
+        skips_data = may_skip_data and self._spent > _FREE_SECONDS and began < self._next_look
+        for name, read, old, fingerprint in self._values:
+            if (value := read()) is not old:
+                if not (type(value) is type(old) and type(old) in PLAIN and value == old):
+                    return name
+            elif fingerprint and not skips_data and self._fingerprint(value) != fingerprint:
+                return name
+        if not skips_data:
+            seconds = time.monotonic() - began
+            self._spent, self._next_look = self._spent + seconds, began + seconds / _SHARE_OF_TIME
+        return None
 
-    def check_last(self) -> None:
-        """Call it as the block ends, in case the latest post went without a comparison."""
-        if self._is_owed:
-            self._next_look = 0.0
-            self.check()
-
-    def _fingerprint(self, value: object) -> object:
+    def _fingerprint(self, value: object) -> bytes | None:
         if type(value) in _AS_THEY_ARE:
-            return type(value), value  # a tuple compares by identity first, so a NaN is itself
+            return None
         digest = hashlib.sha256()
         with suppress(Exception):  # as for data that is nested too deeply
             _Pickler(digest.update, lambda _: None, self._own).dump(value)
@@ -115,9 +127,10 @@ class Constants:
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # it has no value yet
                 self._note(cell, name, partial(getattr, cell, "cell_contents"))
-        defaults = partial(attrgetter("__defaults__", "__kwdefaults__"), function)
-        if any(defaults()):
-            self._note(function, f"that is a default of {code.co_name}", defaults)
+        for kind in ("__defaults__", "__kwdefaults__"):
+            if defaults := getattr(function, kind):
+                name = f"that is a default of {code.co_name}"
+                self._note(defaults, name, partial(getattr, function, kind))
         if uses.mentioned & {"environ", "getenv"}:
             for name in code.co_consts:
                 if type(name) is str and name.isidentifier():
@@ -178,5 +191,6 @@ class _Pickler(pickle.Pickler):
 
 
 def _may_be_read(attribute: str) -> bool:
-    """Libraries keep their own records on a class under names with two underscores."""
-    return not attribute.startswith("__") or attribute in ("__init__", "__call__")
+    """Libraries keep their own records on a class under names such as `_member_map_`."""
+    is_reserved = attribute.startswith("_") and attribute.endswith("_")
+    return not is_reserved or attribute in ("__init__", "__call__")

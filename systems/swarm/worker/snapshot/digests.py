@@ -101,7 +101,8 @@ class Digest:
             return [str(value.storage_path)]
         if is_database(value):
             self.unpicklable.append(value)
-            return [value.row_factory, file_of_database(value) or list(value.iterdump())]
+            contents = file_of_database(value) or list(value.iterdump())
+            return [value.row_factory, value.in_transaction, contents]
         try:
             reduced = kind.__reduce_ex__(value, 5)
         except Exception:  # a lock or a socket, say, which shows of its state what it cares to

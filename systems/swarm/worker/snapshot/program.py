@@ -106,15 +106,13 @@ def _transferring() -> Iterator[None]:
 def _conditional_exit_hooks(modules: Iterable[str]) -> Iterator[None]:
     """The program has imported these too, and runs their hooks when it exits.
 
-    So a runner runs one only if it has work there: if tasks have changed what the hook reads, such
-    as a buffer, or if it reads a file or a connection, whose buffer cannot be seen.
+    So a runner runs one only if its tasks have changed what the hook reads, such as a buffer.
     """
     register, shared = atexit.register, set(modules)
     digests: dict[Callable[[], object], bytes | None] = {}
 
     def run_if_needed(hook: Callable[[], object]) -> None:
-        digest = _digest_of_reads(hook)
-        if digest.unpicklable or digest.value is None or digest.value != digests[hook]:
+        if _digest_of_reads(hook) != digests[hook]:
             hook()
 
     def register_conditionally(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -132,10 +130,10 @@ def _conditional_exit_hooks(modules: Iterable[str]) -> Iterator[None]:
     finally:
         atexit.register = register
         shared.clear()  # for those who imported the function by name
-        digests.update({hook: _digest_of_reads(hook).value for hook in digests})
+        digests.update({hook: _digest_of_reads(hook) for hook in digests})
 
 
-def _digest_of_reads(hook: Any) -> Digest:
+def _digest_of_reads(hook: Any) -> bytes | None:
     """Of its arguments, and of the globals that it and its helpers name, in any own module."""
     read, names = [hook, getattr(hook.func, "__func__", hook.func)], set[str]()
     for value in read:
@@ -148,7 +146,7 @@ def _digest_of_reads(hook: Any) -> Digest:
             continue
         named = (scope[name] for name in sorted(names & scope.keys()))
         read += [each for each in named if id(each) not in map(id, read)]
-    return Digest(read)
+    return Digest(read).value
 
 
 class _Capture:

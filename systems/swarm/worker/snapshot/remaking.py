@@ -1,7 +1,8 @@
 """Sending a script's client that cannot be pickled, where a fork could hang.
 
-The runner evaluates again the expression that the script assigned to that global. The attributes
-that can be pickled are then copied onto the new object, and the rest must be as in the program.
+The runner evaluates again the expression that the script assigned to that global, if that only
+constructs a library's client. The attributes that can be pickled are then copied onto the new
+object, and the rest must be as in the program.
 """
 
 import ast
@@ -16,6 +17,7 @@ from functools import reduce
 from types import GeneratorType
 from typing import Any
 
+from swarm._util.own_code import is_users_module
 from swarm.worker.snapshot.digests import Digest, file_of_database, is_database
 
 _Parts = dict[tuple[str, ...], Any]  # by a path of attributes
@@ -29,10 +31,25 @@ def recipe(name: str, client: object) -> tuple[Any, ...] | None:
         return None
     main = sys.modules["__main__"]
     cells = getattr(main, "_ih", None) or [inspect.getsource(main)]  # the former are IPython's
-    if not (expressions := [each for cell in cells for each in _assigned(name, cell)]):
+    expressions = {ast.unparse(each): each for cell in cells for each in _assigned(name, cell)}
+    if len(expressions) != 1:  # there is no telling which of several made it
         return None
-    make = eval(f"lambda: ({ast.unparse(expressions[-1])})", vars(main))
+    [(text, expression)] = expressions.items()
+    if not all(_is_harmless(node, vars(main)) for node in ast.walk(expression)):
+        return None
+    make = eval(f"lambda: ({text})", vars(main))
     return _remake, (name, make, *_parts(client))
+
+
+def _is_harmless(node: ast.AST, scope: dict[str, Any]) -> bool:
+    """Any other call could do something twice, as `fresh_database()` or `input()` would."""
+    if not isinstance(node, ast.Call):
+        return True
+    if any(isinstance(each, ast.Call) for each in ast.walk(node.func)):
+        return False
+    called = eval(ast.unparse(node.func), scope)
+    is_maker = isinstance(called, type) or called.__name__ in ("connect", "get", "getenv")
+    return is_maker and not is_users_module(called.__module__ or "builtins")
 
 
 def _parts(client: object) -> tuple[_Parts, _Parts, _Parts]:
