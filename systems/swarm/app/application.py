@@ -19,7 +19,7 @@ from swarm._rules.transitions import DEFAULT_CLAIM_TIMEOUT
 from swarm._util.validation import Duration, check_name, names
 from swarm.app import programs, steps
 from swarm.app.changes import source
-from swarm.app.changes.rebinding import Constants
+from swarm.app.changes.rebinding import Watch
 from swarm.app.changes.rules import OnChange
 from swarm.app.function import TaskFunction
 from swarm.app.handles import Handle, Job, found_by_id
@@ -88,6 +88,7 @@ class App:
         self._opening = threading.Lock()
         self._functions: dict[str, TaskFunction[..., Any, Any]] = {}
         self._workers: list[BackgroundWorker] = []
+        self._watches: list[Watch] = []
         self._declarer = Declarer(programs.Program.of_scope(sys._getframe(1).f_globals))
         self._ties = Ties()
 
@@ -109,7 +110,8 @@ class App:
         for function in self._functions.values():
             # Resolve the annotations now, since the names that they refer to are not pickled.
             function._handler()
-        return vars(self) | {"_opening": None, "_workers": [], "_cells": source.cells()}
+        local: dict[str, Any] = {"_opening": None, "_workers": [], "_watches": []}
+        return vars(self) | local | {"_cells": source.cells()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A notebook's sources are in no file, and the digest of its code needs them.
@@ -267,11 +269,18 @@ class App:
             own = self._task_types()
             options["types"] = [own.get(name, name) for name in names(options["types"])]
         worker = Worker(self.board, handlers, processes=count, **options)
-        with self._ties.block(self.board) if drain else nullcontext(), self._serving(worker):
-            yield
+
+        def finish() -> None:
             if drain:
                 types, labels = options.get("types") or handlers, options.get("labels")
-                until_drained(self.board, worker.agent_id, types, labels, self._check_workers)
+                until_drained(worker.board, worker.agent_id, types, labels, self._check_workers)
+
+        with (
+            self._ties.block(self.board) if drain else nullcontext(),
+            self._serving(worker, finish),
+        ):
+            yield
+            finish()
 
     @contextmanager
     def _moved_to(self, board: TaskBoard) -> Iterator[None]:
@@ -282,22 +291,21 @@ class App:
             self._board = own
 
     @contextmanager
-    def _serving(self, worker: "Worker") -> Iterator[None]:
+    def _serving(self, worker: "Worker", finish: Callable[[], None]) -> Iterator[None]:
         """Run a worker for the block. Waiting on this app's handles raises if it dies."""
         from swarm.worker.background import BackgroundWorker
 
-        functions = [each for each in self._functions.values() if not each._constants]
+        def restart() -> None:
+            finish()
+            background.restart()
+
         with BackgroundWorker(worker) as background:
+            self._watches.append(watch := Watch(self._functions.values(), restart))
             self._workers.append(background)
             try:
-                for each in functions:
-                    each._constants = Constants(each._function)
                 yield
-                for constants in filter(None, (each._constants for each in functions)):
-                    constants.check_last()
             finally:
-                for each in functions:
-                    each._constants = None
+                self._watches.remove(watch)
                 self._workers.remove(background)
 
     def _has_board(self) -> bool:

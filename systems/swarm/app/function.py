@@ -17,7 +17,6 @@ from swarm._util.validation import check_name, describe
 from swarm._values.codec import HasBoard, Unchanging
 from swarm.app import mapping, programs, steps
 from swarm.app.changes import code
-from swarm.app.changes.rebinding import Constants
 from swarm.app.changes.rules import OnChange, Policy, check_policy
 from swarm.app.chunking import Call, check_size, option_against
 from swarm.app.handles import Handle, Job
@@ -69,7 +68,6 @@ class TaskFunction(Generic[P, Returned, R]):
         batch: int | None,
     ) -> None:
         """With `is_shared`, the type was given by the user, and any program may run its tasks."""
-        self._constants: Constants | None = None  # while a block's workers run
         update_wrapper(self, function, updated=())
         self._app, self._function, self.task_type = app, function, task_type
         self._options, self._on_change = _checked(task_type, options), check_policy(on_change)
@@ -106,8 +104,8 @@ class TaskFunction(Generic[P, Returned, R]):
         A handle or a job among them becomes a dependency, and the function gets its result or
         results. Raises InvalidInput if the arguments do not fit the function's annotations.
         """
-        if self._constants:
-            self._constants.check()
+        for watch in self._app._watches:
+            watch.before_post(self, is_map=False)
         board, task = self._app.board, self.as_task(*args, **kwargs)
         if scope := current_scope():
             return Handle(self._app, steps.submit(scope, board, task, self._signature))
@@ -161,8 +159,8 @@ class TaskFunction(Generic[P, Returned, R]):
         # Reading these runs none of the user's code, which could change an array between calls.
         are_inert = all(type(each) in (list, tuple, range, repeat) for each in iterables)
         encoded = partial(self._encoded, calls, Unchanging(self._app) if are_inert else self._app)
-        if self._constants:
-            self._constants.check()
+        for watch in self._app._watches:
+            watch.before_post(self, is_map=True)
         option, size = ("batch", self._batch or 1) if chunk is None else ("chunk", chunk)
         size = check_size(size, option, self._options)
         if job is None:
