@@ -115,7 +115,7 @@ def check_code(board: TaskBoard, task: Task, mapped: Mapped | None) -> None:
         if code and each.stamp and "files" in each.stamp and each.stamp.get("code", code) != code:
             change = (
                 f"{each.claimed_by} ran other code or constants than this program has now, so "
-                "restart that worker, or its `app.workers()` block"
+                "restart that worker, or reload any edited module and begin a new `app.workers()`"
             )
             raise StaleResults(each.parent_id or "", [change], [each.task_id], 0, False)
 

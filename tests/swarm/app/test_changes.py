@@ -662,7 +662,7 @@ def test_a_constants_folder_counts_whole_if_it_is_listed_or_read_unseen(app, is_
 
     @app.task
     def count(n: int) -> int:
-        return len(os.listdir(shelf)) if is_listed else os.path.getsize(shelf / f"{n}.bin")
+        return len(os.listdir(shelf)) if is_listed else os.path.getsize(shelf / (str(n) + ".bin"))
 
     shelf.mkdir()
     (shelf / "1.bin").write_text("x")
@@ -801,3 +801,63 @@ def test_a_worker_that_keeps_what_it_has_read_does_not_vouch_for_the_new_file(ap
     rate.cache_clear()
     assert run(price.map([1, 2], job="j", on_change="rerun")) == [30, 60]
     assert price.map([1, 2], job="j").done()
+
+
+@pytest.mark.parametrize("chunk", [None, 5])
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_cached_file_counts_for_the_calls_that_did_not_open_it(app, chunk, by_hand):
+    known = {}
+
+    @functools.cache
+    def rate(region):
+        return int(Path(region + ".rate").read_text())
+
+    @app.task
+    def price(n: int) -> int:
+        if by_hand and "eu" not in known:
+            known["eu"] = rate.__wrapped__("eu")
+        return int(Path("own" + str(n)).read_text()) * (known["eu"] if by_hand else rate("eu"))
+
+    def post(**options):
+        return price.map([1, 2, 3], job="j", chunk=chunk, **options)
+
+    write(own1="1", own2="2", own3="3", **{"eu.rate": "1"})
+    run(post())
+    write(own1="10")
+    with pytest.raises(StaleResults, match=r"1 of 3 .* 'own1' has changed"):
+        post()
+    write(**{"eu.rate": "20"})
+    run(post(on_change="rerun"))
+    with pytest.raises(StaleResults, match=r"3 of 3 .* 'eu.rate' has changed"):
+        post()
+    known.clear(), rate.cache_clear()
+    assert run(post(on_change="rerun")) == [200, 40, 60]
+    assert post().done()
+
+
+@pytest.mark.parametrize("chunk", [None, 5])
+@pytest.mark.parametrize("way", ["text", "path", "pattern", "argument"])
+def test_a_file_that_is_read_unseen_counts_by_an_f_string_or_a_pattern(app, chunk, way):
+    def by_text(n) -> int:
+        return os.path.getsize(f"days/d{n}.csv")
+
+    def by_path(n) -> int:
+        return os.path.getsize(Path("days") / f"d{n}.csv")
+
+    def by_pattern(n) -> int:
+        return os.path.getsize("days/d*.csv".replace("*", str(n)))
+
+    def by_argument(n) -> int:
+        return os.path.getsize(n.replace("*", ""))
+
+    size = app.task(locals()[f"by_{way}"])
+    inputs = ["days/d1*.csv", "days/d2*.csv"] if way == "argument" else [1, 2]
+    os.mkdir("days")
+    write(**{"days/d1.csv": "1", "days/d2.csv": "2"})
+    for name in ("days", "days/d1.csv", "days/d2.csv"):
+        os.utime(name, (1, 1))
+    assert run(size.map(inputs, job="j", chunk=chunk)) == [1, 1]
+    write(**{"days/d2.csv": "22"})
+    with pytest.raises(StaleResults, match="1 of 2" if way in ("text", "path") else "2 of 2"):
+        size.map(inputs, job="j", chunk=chunk)
+    assert run(size.map(inputs, job="j", chunk=chunk, on_change="rerun")) == [1, 2]

@@ -32,7 +32,7 @@ from swarm._execution.file_states import existing, state_of, status_of
 from swarm._util.own_code import PLAIN, is_library, is_users_module
 from swarm.app.changes import source
 from swarm.app.changes.source import short_hash
-from swarm.app.changes.uses import COMPUTED, Uses, nested, uses_of
+from swarm.app.changes.uses import COMPUTED, Uses, nested, templates_in, uses_of
 
 _SHOWN_BY_TEXT = (str, bytes, bytearray, Number, range, PurePath, date, time, timedelta, UUID)
 _SHOWN_BY_REPR = re.compile(r"datetime.timezone|zoneinfo.ZoneInfo|builtins.slice|operator.*getter")
@@ -46,6 +46,7 @@ _SHOWN_BY_ATTRIBUTES = {
     "re.Pattern": ("pattern", "flags"),
     "string.Template": ("template",),
 }
+_CACHES = {"functools._lru_cache_wrapper": "__wrapped__", "functools.cached_property": "func"}
 _MAPPING_MODULES = frozenset({"builtins", "collections", "configparser"})
 _NAMESPACES = frozenset({"argparse.Namespace", "types.SimpleNamespace"})
 _INTERNAL = re.compile(r"_.*_|__annotate.*|_abc_.*|_is_.*protocol|model_.*").fullmatch
@@ -63,10 +64,12 @@ _STATE = object()
 class Code(NamedTuple):
     digest: str
     parts: dict[str, str]  # a digest of each function, class and constant, to name what changed
-    texts: frozenset[str]  # of its constants
+    texts: frozenset[str]  # of its constants, and its literals that may be patterns
     files: frozenset[str]  # those that its constants and literals name, and its defaults
     folders: frozenset[str]
     modules: frozenset[str] | None  # those that it covers, if it imports others by computed names
+    templates: frozenset[tuple[str, str]]  # put around an argument, these may name a file
+    keepers: frozenset[str]  # the names of the functions that may cache what they read
 
     def other_modules(self) -> list[str]:
         """The files of the user's modules that it may have imported by computed names."""
@@ -80,6 +83,7 @@ def of(function: Callable[..., Any], hints: Sequence[Any], loaded_by: float = ma
     """
     walk = _Walk(function, hints, [])
     walk = _Walk(function, hints, walk.uses)  # only now is it known which names are state
+    walk.texts |= {each for each in walk.literals if "*" in each}
     files, folders = _places(walk.texts | walk.literals)
     for (label, name), path in sorted(walk.loaded.items()):
         if name not in files and (status := status_of(path)):  # or it is watched as tasks run
@@ -93,7 +97,13 @@ def of(function: Callable[..., Any], hints: Sequence[Any], loaded_by: float = ma
     defaults = _texts(each.default for each in inspect.signature(function).parameters.values())
     modules = frozenset(walk.modules) if any(COMPUTED in u.imports for u in walk.uses) else None
     digest = short_hash("\n".join(walk.lines))
-    return Code(digest, parts, frozenset(walk.texts), files | defaults, folders, modules)
+    templates = {("", ""), *walk.templates}
+    inside = {(os.path.join(f, a.lstrip("/")), b) for f, (a, b) in product(folders, templates)}
+    texts, keepers = frozenset(walk.texts), frozenset(walk.keepers)
+    templates = walk.templates | inside
+    return Code(
+        digest, parts, texts, files | defaults, folders, modules, frozenset(templates), keepers
+    )
 
 
 class _Walk:
@@ -110,6 +120,7 @@ class _Walk:
         self.uses: list[Uses] = []
         self.parts: dict[str, set[str]] = defaultdict(set)
         self.texts, self.literals, self.modules = set[str](), set[str](), {"__main__"}
+        self.templates, self.keepers = set[tuple[str, str]](), set[str]()
         self.loaded: dict[tuple[str, str], str] = {}  # by a global and a file's name, its path
         self.lines = [self._token(function), *self._classes_in(*hints)]
         for each in self._reached:  # it grows along the way
@@ -119,6 +130,9 @@ class _Walk:
         code, scope, uses = function.__code__, function.__globals__, uses_of(function.__code__)
         if code.co_name != "__init_subclass__":  # that runs on import, and fills a registry
             self.uses.append(uses)
+        if uses.assigned or uses.changed or uses.keys:
+            self.keepers.add(code.co_qualname)
+        self.templates.update(templates_in(code))
         keywords = function.__kwdefaults__
         own = source.digest(function) + self._token((function.__defaults__, keywords))
         self._note(scope.get("__name__"), code.co_qualname, own)
@@ -265,6 +279,8 @@ class _Walk:
         """What a value holds, or None if it is not plain data."""
         library = kind.__module__.partition(".")[0]
         name = f"{library}.{kind.__name__}"
+        if name in _CACHES and (code := getattr(getattr(value, _CACHES[name]), "__code__", None)):
+            self.keepers.add(code.co_qualname)
         if issubclass(kind, Enum):
             return str(value.name)
         if issubclass(kind, _SHOWN_BY_TEXT):

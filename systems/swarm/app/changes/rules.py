@@ -279,29 +279,32 @@ class _Users:
     @property
     def is_a_guess(self) -> bool:
         """Whether it is taken for the job's own, although an edit would look the same."""
-        is_taken = self.may_be_written or self._is_a_killed_attempts
-        return is_taken and not self.is_written and self._looks_edited
+        is_taken = self._is_the_jobs or self._is_a_killed_attempts
+        return is_taken and not self.is_written and self._is_like_an_edit
 
     @property
     def _is_the_jobs(self) -> bool:
-        is_written = self.is_written or self.may_be_written
-        return is_written or bool(self.saw_change and not self._looks_edited)
+        if self.is_written or self.may_be_written:
+            return True
+        return bool(self.saw_change) and not (self._is_like_an_edit and self._has_other_content)
 
     @cached_property
-    def _looks_edited(self) -> bool:
-        """Tasks at one moment, or few, saw it change, and not only by growing or by a touch."""
+    def _is_like_an_edit(self) -> bool:
+        """Tasks at one moment, or few, saw it change, and it has not merely grown."""
         starts, ends = zip(*self.saw_change or [(0.0, 1.0)], strict=True)
         is_rare = max(starts) < min(ends) or len(starts) * 10 < len(self.left_alone)
-        states = dict.fromkeys(self.left_alone if is_rare else ())
-        differing = next((state for state in states if has_changed(self.path, state)), "")
-        return differing != "" and not was_added_to(self.path, differing)
+        return is_rare and any(not was_added_to(self.path, each) for each in self.left_alone[:1])
+
+    @cached_property
+    def _has_other_content(self) -> bool:
+        return any(has_changed(self.path, state) for state in set(self.left_alone))
 
     @cached_property
     def _is_a_killed_attempts(self) -> bool:
         """People often edit before they interrupt, so a known input must only have grown."""
         status = status_of(self.path) if self.cut_short else None
         is_during = status and any(a - TICK <= status.modified <= b for a, b in self.cut_short)
-        return bool(is_during) and not (self.is_input and self._looks_edited)
+        return bool(is_during) and not (self.is_input and self._is_like_an_edit)
 
     @cached_property
     def _is_as_a_later_task_left_it(self) -> bool:

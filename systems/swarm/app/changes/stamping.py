@@ -7,6 +7,7 @@ import math
 import os
 import re
 import sys
+import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
@@ -39,6 +40,7 @@ Stamp = dict[str, Any]
 Taken = dict[str, Outcome | None]
 
 _MAX_FILES = 10_000  # in one stamp, beyond which only those that arguments name are added
+_MAX_KEPT = 100  # of the files that one line has opened
 _NOT_DATA = re.compile(
     r"^/(dev|etc|lib\w*|proc|run|sys|usr|var/run|Library|System)(/|$)|^/(var/)?tmp$"
     r"|(^|/)\.|-packages/|/lib/python|/__pycache__/|\.py$"
@@ -49,7 +51,9 @@ _PROGRAMS = frozenset({"subprocess.Popen", "os.system", "os.posix_spawn", "os.fo
 _EVENTS = _WRITES | _LISTINGS | _PROGRAMS | {"open", "sqlite3.connect"}
 _running: dict[Invocation | None, "Stamper"] = {}
 _used_by_file: set[str] = set()  # folders that constants name
-_loaded: dict[str, str] = {}  # by path, the states of the modules and constants' files when read
+_loaded: dict[str, str] = {}  # by path, the states of the files that this process may have kept
+# By one of `Code.keepers` and a line in it, the files that it has opened in this process.
+_kept: dict[str, dict[int, set[str]]] = defaultdict(lambda: defaultdict(set))
 
 
 def begin(invocation: Invocation, code: Callable[[], Code], taken: Taken) -> "Stamper | None":
@@ -65,17 +69,21 @@ class Stamper(stamps.Watch):
     def __init__(self, invocation: Invocation, code: Code, taken: Taken) -> None:
         super().__init__(invocation, None)
         self._code, self._given, self._ran_program = code, code.files, False
+        self._given |= _searched_by(code.texts)
         self._stamp: Stamp = {"code": code.digest} | (invocation.stamp or {})
         self._is_chunk = chunks.is_chunk(invocation.task)
         self._made: dict[str, str] = {}
         self._calls: Sequence[Any] = ()
         self._opened: dict[str, set[str]] = defaultdict(set)  # by call in a chunk
+        self._lines: set[tuple[str, int]] = set()  # where this call has opened files
+        self._discovered, self._cached = set[str](), set[str]()  # paths that no argument names
         if taken:
             self._note_taken(invocation.task, taken)
         self.add(self._given)
         # One look for all of a chunk's texts is much quicker than one for each call.
         texts = stamps.names_of(invocation.task) if self._is_chunk else set()
-        self._names_no_file = self._is_chunk and not (code.folders or existing(texts, self._folder))
+        may_name_one = code.templates or existing(texts | _searched_by(texts), self._folder)
+        self._names_no_file = self._is_chunk and not may_name_one
         if self._names_no_file:
             self._names |= texts
         _listen()
@@ -135,13 +143,39 @@ class Stamper(stamps.Watch):
         return is_same and not any(has_changed(self._path(name), states.get(name)) for name in read)
 
     def begin_call(self, payloads: Sequence[Any]) -> None:
+        if self._calls and self._code.keepers:
+            self._note_cached()
+            self._lines.clear()
         self._calls = payloads if self._is_chunk else ()
-        if not self._names_no_file and (names := stamps.names_in_calls(payloads)):
+        if self._names_no_file:
+            return
+        if names := stamps.names_in_calls(payloads):
             self.add(names)
-            for folder in self._code.folders:
-                for name in existing(names, self._path(folder)):
-                    if os.path.isfile(path := self._path(os.path.join(folder, name))):
+            for name in existing(_searched_by(names), self._folder):
+                self._discover(self._path(name))
+        # A compiled library opens files unseen, so look for those that the call is likely to name.
+        for start, end in self._code.templates:
+            numbers = (each for call in payloads for each in call.values() if type(each) is int)
+            for name in existing([f"{start}{n}{end}" for n in (*names, *numbers)], self._folder):
+                if os.path.isfile(path := self._path(name)):
+                    self._discover(path)
+
+    def _note_cached(self) -> None:
+        """Where an earlier call opened files and this one did not, it may have had them cached."""
+        for keeper in self._code.keepers & _kept.keys():
+            for line, paths in list(_kept[keeper].items()):
+                if (keeper, line) not in self._lines:
+                    self._cached |= paths
+                    for path in list(paths):
                         self._discover(path)
+
+    def _note_keepers(self, path: str) -> None:
+        for frame, line in traceback.walk_stack(sys._getframe()):
+            if (keeper := frame.f_code.co_qualname) in self._code.keepers:
+                self._lines.add((keeper, line))
+                if path in self._discovered and len(_kept[keeper][line]) < _MAX_KEPT:
+                    _kept[keeper][line].add(path)
+                    self._cached.add(path)
 
     def note_results(self, results: Iterable[Any]) -> None:
         """Note the new files and the folders that they name."""
@@ -153,6 +187,7 @@ class Stamper(stamps.Watch):
                 self._made[name] = state_of(path, status)
 
     def stamp(self) -> Stamp:
+        self._note_cached()
         given = set(self._given)
         for path in map(self._path, self._code.folders & self._code.texts):
             # Where Python is not seen to use single files, a compiled library may have read any.
@@ -166,7 +201,8 @@ class Stamper(stamps.Watch):
         for path in (modules := self._code.other_modules()):
             if path not in _loaded and (status := status_of(path)):
                 _loaded[path] = state_of(path, status)
-        for name in [*self._code.files, *modules]:
+        cached = {path.removeprefix(self._folder + os.sep) for path in list(self._cached)}
+        for name in [*self._code.files, *modules, *cached]:
             path, key = self._path(name), to_stored(name)
             if path in self._read and key in stamp["files"]:
                 _loaded[path] = stamp["files"][key]
@@ -199,6 +235,8 @@ class Stamper(stamps.Watch):
                 self._discover(path)
                 if not (is_write or path in self._read or path in self._written):
                     self._read[path] = status_of(path)
+                if self._code.keepers and not is_write:
+                    self._note_keepers(path)
                 if is_write or event == "sqlite3.connect":  # that may write, too
                     self._written.add(path)
                 if is_write and path in self._shared:
@@ -221,6 +259,7 @@ class Stamper(stamps.Watch):
             if len(self._paths) > _MAX_FILES or not self._paths.isdisjoint(places):
                 return
             self.add({name})
+            self._discovered.add(path)
             since = self._began - TICK if self._ran_program else self._began
             if (status := self._found.get(name)) and status.modified > since:
                 self._found[name] = status._replace(version=0)  # it has changed in this attempt
@@ -264,6 +303,12 @@ def took_the_same(task: Task, taken: Taken) -> bool:
     if type(took) is dict:
         return _digests(by_input(task, taken)).items() <= took.items()
     return bool(took == joint_digest(taken.values(), task))
+
+
+def _searched_by(texts: Iterable[str]) -> set[str]:
+    """The folders of those that are patterns, such as `data/*.csv`."""
+    folders = (os.path.dirname(each.partition("*")[0]) for each in texts if "*" in each)
+    return {each for each in folders if each and not _NOT_DATA.search(each)}
 
 
 def _digests(parts: Iterable[tuple[Task, Taken]]) -> dict[str, str]:

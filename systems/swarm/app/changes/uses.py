@@ -1,6 +1,7 @@
 """The names that a function's bytecode reads, imports and changes."""
 
 import dis
+import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from types import CodeType
@@ -13,6 +14,7 @@ _CHANGING_METHODS = frozenset(
 _ATTRIBUTE_LOADS = frozenset({"LOAD_ATTR", "LOAD_METHOD"})
 _PADDING = ("EXTENDED_ARG", "PUSH_NULL", "PRECALL")  # these vary with the version of Python
 _ONE_TEXT = ["LOAD_CONST", "CALL"]
+_FILE_ENDING = re.compile(r"\S*\.[a-z]\w*")
 COMPUTED = "?"  # among imports, a name that is only known when the code runs
 
 
@@ -76,12 +78,24 @@ def uses_of(outer: CodeType) -> Uses:
     return uses
 
 
-def _spelled_key(steps: Sequence[dis.Instruction], container: tuple[int, int]) -> str | None:
+def templates_in(outer: CodeType) -> Iterator[tuple[str, str]]:
+    """The texts before and after the variable in each f-string such as `f"data/{day}.csv"`."""
+    for code in nested(outer):
+        steps = list(dis.get_instructions(code))
+        for before, field, after in zip(steps, steps[2:], steps[3:], strict=False):
+            if field.opname.startswith("FORMAT_") and _FILE_ENDING.fullmatch(_text(after)):
+                yield _text(before), _text(after)
+
+
+def _text(step: dis.Instruction) -> str:
+    return step.argval if step.opname == "LOAD_CONST" and type(step.argval) is str else ""
+
+
+def _spelled_key(steps: Sequence[dis.Instruction], container: tuple[int, int]) -> str:
     """The text in `["key"]` or `.setdefault("key", ...)`, unless it is part of a longer key."""
     key, *rest = steps[1:] if steps[0].opname in _ATTRIBUTE_LOADS else steps
-    is_text = key.opname == "LOAD_CONST" and type(key.argval) is str
-    is_whole = is_text and not any(container < _begin(step) <= _begin(key) for step in rest)
-    return key.argval if is_whole else None
+    is_part = any(container < _begin(step) <= _begin(key) for step in rest)
+    return "" if is_part else _text(key)
 
 
 def _begin(step: dis.Instruction) -> tuple[int, int]:
