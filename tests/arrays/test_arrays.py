@@ -344,3 +344,28 @@ def test_a_library_is_imported_only_when_one_of_its_values_is_met(tmp_path):
     (tmp_path / "main.py").write_text(SCRIPT)
     ran = subprocess.run([sys.executable, "main.py"], cwd=tmp_path, capture_output=True, text=True)
     assert (ran.returncode, ran.stdout) == (0, "2030-02\n"), ran.stderr
+
+
+def test_embeddings_get_no_file_each(app):
+    rows = np.random.default_rng(0).random((8, 3072))
+
+    @app.task(batch=4)
+    def embed(numbers: list[int]):
+        return rows[numbers]
+
+    job = embed.map(range(8))
+    run_inline(app.board, app.handlers())
+    assert np.array_equal(job.results(), rows)
+    assert not files(app, "npy")
+
+
+def test_records_share_an_array_that_all_inputs_took(app):
+    @app.task
+    def pick(at: int, table) -> int:
+        return int(table[at])
+
+    job = pick.map(range(3), itertools.repeat(np.arange(10_000)))
+    run_inline(app.board, app.handlers())
+    first, *others = (row["table"] for row in job.to_records())
+    assert np.array_equal(first, np.arange(10_000))
+    assert [each is first for each in others] == [True, True]

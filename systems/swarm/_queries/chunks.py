@@ -45,10 +45,7 @@ class Carriers:
 
     def chunk(self, store: Store, task_id: str) -> Chunk | None:
         """None if that task is gone, or is no chunk. The latest few are not parsed again."""
-        row = store.read(lambda view: view.row(task_id))
-        if row is None or size_of(row) is None:
-            return None
-        return self._load(store, task_id, row.position, row.crc)
+        return self._chunk_at(store, store.read(lambda view: view.row(task_id)))
 
     def holding(
         self, store: Store, starts: Sequence[str], task_ids: Collection[str]
@@ -70,13 +67,18 @@ class Carriers:
 
     def find(self, store: Store, task_id: str) -> tuple[str, Task] | None:
         """The id of the chunk that carries an input, and the input as a task. None if none does."""
-        start = self.posted_in.get(task_id)
-        if start is None or store.read(lambda view: view.row(task_id)):
+        if (start := self.posted_in.get(task_id)) is None:
             return None
-        for chunk, places in self.holding(store, [start], {task_id}):
-            self.posted_in[task_id] = chunk.task.task_id
-            return chunk.task.task_id, next(chunks.views(chunk.task, places))
-        return None
+        own_row, row = store.read(lambda view: (view.row(task_id), view.row(start)))
+        chunk = None if own_row else self._chunk_at(store, row)
+        if chunk and task_id not in chunk.places:
+            chunk = next((each for each, _ in self.holding(store, [start], {task_id})), None)
+            if chunk:  # spare its neighbours the same search
+                neighbours = chunk.places.keys() & self.posted_in.keys()
+                self.posted_in |= dict.fromkeys(neighbours, chunk.task.task_id)
+        if chunk is None:
+            return None
+        return chunk.task.task_id, next(chunks.views(chunk.task, {task_id: chunk.places[task_id]}))
 
     def search(self, store: Store, task_id: str) -> None:
         """If the id is unknown, learn the inputs of each job that may have it, from its chunks."""
@@ -85,8 +87,23 @@ class Carriers:
         prefix = task_id.rpartition("-")[0]
         for job, record in store.read(lambda view: view.records(JOBS)).items():
             if record.get("chunks") == prefix:
-                for chunk in filter(chunks.is_chunk, finding.tasks(store, None, parent_id=job)):
-                    self.posted_in |= dict.fromkeys(chunks.ids_of(chunk), chunk.task_id)
+                self.learn(store, job)
+
+    def learn(self, store: Store, job: str) -> dict[str, None]:
+        """Learn where a job's inputs are, and return the ids of all of them, oldest first."""
+        task_ids: dict[str, None] = {}
+        for task in finding.tasks(store, None, parent_id=job):
+            if chunks.is_chunk(task):
+                task_ids |= dict.fromkeys(inputs := chunks.ids_of(task))
+                self.posted_in |= dict.fromkeys(inputs, task.task_id)
+            else:
+                task_ids[task.task_id] = None
+        return task_ids
+
+    def _chunk_at(self, store: Store, row: Row | None) -> Chunk | None:
+        if row is None or size_of(row) is None:
+            return None
+        return self._load(store, row.task_id, row.position, row.crc)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Carriers, (), {"posted_in": self.posted_in}

@@ -28,15 +28,15 @@ _PANDAS_TABLES = (".DataFrame", ".Series", "Index", *_PANDAS_ARRAYS)
 _UNTYPED = Tags(Any)
 
 
-def write(value: Any, store: Store) -> Node:
-    """Raises Refused."""
+def write(value: Any, store: Store, inline_bytes: int = INLINE_BYTES) -> Node:
+    """A NumPy array of up to `inline_bytes` gets no side file. Raises Refused."""
     kind: Any = type(value)
     library = library_of(kind) or "builtins"
     name = f"{library}.{kind.__name__}"
     if library == "builtins":
         node = side_files.add(store, value, "bin")
     elif library == "numpy":
-        node = _write_numpy(value, store)
+        node = _write_numpy(value, store, inline_bytes)
     elif name in ("pyarrow.Table", "polars.DataFrame", "polars.Series"):
         node = _write_table(name, value, store)
     elif library == "pandas" and name.endswith(_PANDAS_TABLES):
@@ -49,8 +49,8 @@ def write(value: Any, store: Store) -> Node:
         node = {}
     else:
         raise Refused(
-            f"holds a {name:.80}, which cannot be stored; convert it to a NumPy array, a pandas "
-            "or Polars frame or series, or an Arrow table"
+            f"holds a {name:.80}, which cannot be stored, by itself or among objects. Use str() of "
+            "it, or else a NumPy array, a pandas or Polars frame or series, or an Arrow table"
         )
     return {TAG: name, **node}
 
@@ -81,7 +81,7 @@ def _read_part(data: Any, store: Store) -> Any:
     return _UNTYPED.read(data, partial(read, store=store))
 
 
-def _write_numpy(value: Any, store: Store) -> Node:
+def _write_numpy(value: Any, store: Store, inline_bytes: int) -> Node:
     import numpy as np
 
     if type(value) is not np.ndarray and not isinstance(value, np.generic):
@@ -100,7 +100,7 @@ def _write_numpy(value: Any, store: Store) -> Node:
     if is_listed and np.isfinite(array).all():
         return node | {"value": array.tolist()}
     save = partial(np.lib.format.write_array, array=array, allow_pickle=False)
-    if array.nbytes > INLINE_BYTES:
+    if array.nbytes > inline_bytes:
         return node | side_files.add(store, save, "npy")
     save(buffer := io.BytesIO())
     return node | {"npy": b64encode(buffer.getvalue()).decode()}

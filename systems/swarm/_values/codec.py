@@ -28,6 +28,9 @@ _RESULT = "swarm.result"  # the type of the node that stands for a future
 _TAG_TEXT = to_json(TAG) + b":"
 _JSON_TYPES: frozenset[Any] = SCALARS | {list, dict}
 _SMALL_BYTES = 64 * 1024  # JSON of this size surely fits in a task
+# A side file costs several syncs, which is much for one embedding. An argument still gets one
+# sooner, since many tasks may share it.
+_INLINE_RESULT_BYTES = 32 * 1024
 _SMALL_INTEGER = 2**64
 _CHECKING = ConfigDict(revalidate_instances="always")
 
@@ -39,12 +42,13 @@ class HasBoard(Protocol):
     def board(self) -> TaskBoard: ...
 
 
-class Unchanging:
-    """Stands for an app while no value can change, so that an array is written only once."""
+class Sharing:
+    """Stands for an app while no value can change, so that an array is written or read once."""
 
     def __init__(self, app: HasBoard) -> None:
         self._app = app
         self.nodes: dict[int, tuple[object, Node]] = {}  # by id, which the value keeps taken
+        self.values: dict[bytes, Any] = {}  # by the JSON of the node
 
     @property
     def board(self) -> TaskBoard:
@@ -119,7 +123,10 @@ class Codec:
         def load(node: Node) -> Any:
             if node[TAG] == _RESULT:
                 return results[node["index"]]
-            return arrays.read(node, store_of(at.board))
+            shared = at.values if isinstance(at, Sharing) and FILE in node else {}
+            if (key := to_json(node)) not in shared:
+                shared[key] = arrays.read(node, store_of(at.board))
+            return shared[key]
 
         if side_files.is_reference(data):
             data = side_files.whole(store_of(at.board), data)
@@ -174,7 +181,8 @@ class Codec:
             )
         else:
             self._check_beside_futures(value)
-        written = at.nodes if isinstance(at, Unchanging) else {}
+        inline_bytes = _INLINE_RESULT_BYTES if futures is None else structure.INLINE_BYTES
+        written = at.nodes if isinstance(at, Sharing) else {}
 
         def store(part: Any) -> Node:
             if futures is not None and isinstance(part, Future):
@@ -182,7 +190,7 @@ class Codec:
                 return {TAG: _RESULT, "index": len(futures) - 1}
             if id(part) in written:
                 return written[id(part)][1]
-            if FILE in (node := arrays.write(part, store_of(at.board))):
+            if FILE in (node := arrays.write(part, store_of(at.board), inline_bytes)):
                 written[id(part)] = part, node
             return node
 
@@ -254,6 +262,8 @@ class Codec:
             raise error
         if isinstance(error, ValidationError):
             error = Refused(f"is not valid: {describe(error)}")
+        if "surrogates not allowed" in str(error):
+            error = Refused("holds a lone surrogate, which cannot be stored; use bytes")
         reason = error if type(error) is Refused else f"cannot be stored or read: {error!r:.300}"
         raise InvalidInput(f"{self._what} {reason}") from None
 

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Un
 
 from swarm._operations import jobs
 from swarm._operations.waiting import say
-from swarm._rules import chunks
 from swarm._rules.transitions import DEFAULT_CLAIM_TIMEOUT
 from swarm._util.validation import Duration, check_name, names
 from swarm.app import programs, steps
@@ -217,15 +216,9 @@ class App:
 
         Raises NotFound.
         """
-        mapped, in_order = Mapped(), dict[str, None]()
-        for task in self.board.iter_tasks(parent_id=check_name(name, "a job's name")):
-            if chunks.is_chunk(task):
-                in_order |= dict.fromkeys(chunks.ids_of(task))
-                mapped.carriers.posted_in |= dict.fromkeys(chunks.places_of(task), task.task_id)
-            else:
-                in_order[task.task_id] = None
-        mapped.task_ids = list(in_order)
-        if not in_order and not store_of(self.board).read(lambda view: jobs.is_known(view, name)):
+        mapped, store = Mapped(), store_of(self.board)
+        mapped.task_ids = list(mapped.carriers.learn(store, check_name(name, "a job's name")))
+        if not mapped.task_ids and not store.read(lambda view: jobs.is_known(view, name)):
             raise NotFound(f"no job is named {name!r:.220}; names are exact, and case matters")
         return Job(self, name, mapped)
 

@@ -9,9 +9,11 @@ but that call. A chunk whose last attempt crashed or timed out runs nothing: eve
 import hashlib
 import threading
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import groupby
 from numbers import Integral
+from operator import itemgetter
 from typing import Any, Self
 
 from swarm._execution.context import Invocation, LeavesChunk
@@ -39,7 +41,8 @@ from swarm.task_board import store_of
 Call = tuple[str, dict[str, Any], Task]
 _Piece = tuple[Task, Outcome | None]
 
-_MAX_INPUTS = 100_000
+_INPUTS_A_COMMIT = 1000
+_MAX_INPUTS, _MAX_GROUPS = 100_000, 10_000  # that wait to be packed. The first also bounds a chunk
 _MAX_BYTES = 1024 * 1024  # of a chunk's arguments, before they are indented
 _SAMPLE_SECONDS = 0.1  # enough to tell how long the rest will take
 _LONG_CALL_SECONDS = 0.25  # the thread looks this often, and acts if it sees the same call twice
@@ -65,37 +68,55 @@ def option_against(options: Mapping[str, Any]) -> str | None:
 
 
 class Packer:
-    """Turns calls into chunks of up to `size`, or with 1 into a task each.
+    """Turns calls into chunks of up to `size`, or with 1 into a task each, and has them posted.
 
-    Neighbours share a chunk only if they have one template. The same calls and
-    `salt` give the same chunks, so two equal maps at once post them once. Each task gets `fields`.
+    Calls share a chunk only if they wait for the same tasks. They need not be neighbours, since a
+    job's handles may be shuffled. The same calls and `salt` give the same chunks, so two equal maps
+    at once post them once. Each task gets `fields`.
     """
 
-    def __init__(self, size: int, carriers: Carriers, salt: int = 0, **fields: Any) -> None:
-        self._size, self._carriers, self._salt, self._fields = size, carriers, salt, fields
-        self._template: Task | None = None
-        self._inputs: list[chunks.Input] = []
+    def __init__(
+        self,
+        size: int,
+        carriers: Carriers,
+        post: Callable[[list[Task]], object],
+        salt: int = 0,
+        **fields: Any,
+    ) -> None:
+        self._size, self._carriers, self._post = size, carriers, post
+        self._salt, self._fields = salt, fields
+        self._groups: dict[tuple[str, ...], tuple[Task, list[chunks.Input]]] = {}
 
-    def add(self, calls: Iterable[Call]) -> list[Task]:
-        """The tasks that these fill."""
+    def add(self, calls: Iterable[Call]) -> None:
+        groups, fields = self._groups, self._fields
         if self._size == 1:
-            fields = self._fields
-            return [evolve(t, task_id=key, payload=data, **fields) for key, data, t in calls]
-        full = []
-        for task_id, payload, template in calls:
-            if template is not self._template:
-                full += self.flush()
-                self._template = template
-            self._inputs.append((task_id, payload))
-            if len(self._inputs) == self._size:
-                full += self.flush()
-        return full
+            if tasks := [evolve(t, task_id=key, payload=data, **fields) for key, data, t in calls]:
+                self._post(tasks)
+            return
+        for template, neighbours in groupby(calls, key=itemgetter(2)):
+            _, inputs = groups.setdefault(tuple(template.depends_on), (template, []))
+            inputs += [(task_id, payload) for task_id, payload, _ in neighbours]
+        held = sum(len(inputs) for _, inputs in groups.values())
+        if held >= _MAX_INPUTS or len(groups) >= _MAX_GROUPS:
+            self.flush()
+        elif len(groups) == 1:  # with more, posting the full chunks first would upset the order
+            self.flush(keep=held % self._size)
 
-    def flush(self) -> list[Task]:
-        inputs, self._inputs = self._inputs, []
-        if not (inputs and self._template):
-            return []
-        return self._carriers_of(evolve(self._template, **self._fields), inputs)
+    def flush(self, keep: int = 0) -> None:
+        """Post all but the last `keep` inputs of each group."""
+        tasks, count = list[Task](), 0
+        for template, inputs in self._groups.values():
+            ready, like = len(inputs) - keep, evolve(template, **self._fields)
+            for at in range(0, ready, self._size):
+                tasks += self._carriers_of(like, some := inputs[at : at + self._size])
+                if (count := count + len(some)) >= _INPUTS_A_COMMIT:
+                    self._post(tasks)
+                    tasks, count = [], 0
+            del inputs[:ready]
+        if tasks:
+            self._post(tasks)
+        if not keep:
+            self._groups.clear()
 
     def _carriers_of(self, template: Task, inputs: list[chunks.Input]) -> list[Task]:
         text = to_line(inputs)

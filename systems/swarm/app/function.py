@@ -14,7 +14,7 @@ from swarm._execution.context import call_directly
 from swarm._execution.replay import current_scope
 from swarm._operations import jobs
 from swarm._util.validation import check_name, describe
-from swarm._values.codec import HasBoard, Unchanging
+from swarm._values.codec import HasBoard, Sharing
 from swarm.app import mapping, programs, steps
 from swarm.app.changes import code
 from swarm.app.changes.rules import OnChange, Policy, check_policy
@@ -158,7 +158,7 @@ class TaskFunction(Generic[P, Returned, R]):
         calls, policy = _calls(iterables), check_policy(on_change or self._on_change)
         # Reading these runs none of the user's code, which could change an array between calls.
         are_inert = all(type(each) in (list, tuple, range, repeat) for each in iterables)
-        encoded = partial(self._encoded, calls, Unchanging(self._app) if are_inert else self._app)
+        encoded = partial(self._encoded, calls, Sharing(self._app) if are_inert else self._app)
         for watch in self._app._watches:
             watch.before_post(self, is_map=True)
         option, size = ("batch", self._batch or 1) if chunk is None else ("chunk", chunk)
@@ -216,7 +216,7 @@ class TaskFunction(Generic[P, Returned, R]):
             try:
                 payload, depends_on = encode(bind(args, {}), at)
             except InvalidInput as error:
-                shown = reprlib.repr(args[0] if len(args) == 1 else args)
+                shown = reprlib.repr(args[0] if len(args) == 1 else args).replace("\n", " ")
                 raise InvalidInput(f"the input at index {index}, {shown}: {error}") from None
             if depends_on != last_taken:
                 template, last_taken = self._build({}, depends_on), depends_on

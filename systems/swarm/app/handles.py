@@ -3,8 +3,8 @@
 from array import array
 from collections import Counter, defaultdict, deque
 from collections.abc import AsyncIterator, Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from itertools import chain, filterfalse
 from typing import Any, Generic, TypeVar, overload
 
@@ -18,8 +18,9 @@ from swarm._queries.endings import rows_of
 from swarm._rules import chunks
 from swarm._storage import View
 from swarm._util.validation import Duration
+from swarm._values.codec import Sharing
 from swarm._values.structure import Future
-from swarm.app.errors import TaskFailed, failure_of
+from swarm.app.errors import TaskFailed, TaskStuck, failure_of
 from swarm.app.host import Host, arguments_of, decoder
 from swarm.app.mapping import Mapped, check_code, steps
 from swarm.app.waiting import Wait
@@ -60,7 +61,8 @@ class Handle(Future, Generic[R_co]):
     @property
     def arguments(self) -> dict[str, Any]:
         """The arguments of the call, by name. One that is another task's result is its handle."""
-        return arguments_of(self._app, self.task, partial(found_by_id, self._app, Mapped()))
+        app = self._app
+        return arguments_of(app, self.task, partial(found_by_id, app, Mapped()), app)
 
     def done(self) -> bool:
         """Whether the task has completed, failed or been cancelled."""
@@ -226,25 +228,34 @@ class Job(Future, Generic[R_co]):
     def to_records(self, timeout: Duration | None = None) -> list[dict[str, Any]]:
         """Wait for all the tasks, and return a dict for each input, as `pandas.DataFrame` takes.
 
-        It has the arguments by name, `result` and `error`. One of the last two is None. An argument
-        that has one of those two names gets an underscore after it.
+        It has the arguments by name, `result` and `error`. One of the last two is None, and the
+        error of a stuck input says what keeps it. An argument that has one of those two names gets
+        an underscore after it. Rows share one copy of a large array or of another task's result.
         """
-        self.wait(timeout)
+        with suppress(TaskStuck):
+            self.wait(timeout)
         records: list[Any] = [None] * len(self)
-        upstream = Mapped()
+        app, upstream, sharing = self._app, Mapped(), Sharing(self._app)
+        why = cache(app.board.why)
 
+        @cache
         def taken(task_id: str) -> Any:
-            handle = found_by_id(self._app, upstream, task_id)
-            return handle.exception() or handle.result()
+            handle = found_by_id(app, upstream, task_id)
+            if (task := handle.task).status is TaskStatus.COMPLETED:
+                return handle._result_of(task)
+            return failure_of(task) if task.status in ENDED else handle
 
         for chunk, places in self._by_chunk():
-            views = chunk and {view.task_id: view for view in chunks.views(chunk)}
+            views = chunk and {v.task_id: (chunk.task_id, v) for v in chunks.views(chunk)}
             for at in places:
-                handle = self[at]
-                task = views[handle.task_id] if views else handle._wait(None)
-                error = None if task.status is TaskStatus.COMPLETED else failure_of(task).error
-                outcome = {"result": None if error else handle._result_of(task), "error": error}
-                arguments = arguments_of(self._app, task, taken).items()
+                handle, outcome = self[at], dict.fromkeys(("result", "error"))
+                carrier, task = views[handle.task_id] if views else handle._locate()
+                if task.status is TaskStatus.COMPLETED:
+                    outcome["result"] = handle._result_of(task)
+                else:
+                    has_ended = task.status in ENDED
+                    outcome["error"] = failure_of(task).error if has_ended else why(carrier)
+                arguments = arguments_of(app, task, taken, sharing).items()
                 records[at] = {f"{k}_" if k in outcome else k: v for k, v in arguments} | outcome
         return records
 

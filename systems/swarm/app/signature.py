@@ -185,8 +185,9 @@ def parted(returned: Any, count: int) -> list[Any]:
     results = list(returned) if is_in_order and isinstance(returned, Iterable) else None
     if results is None or len(results) != count:
         what = f"a {type(returned).__name__}" if results is None else f"{len(results):,} results"
+        batch = "a batch" if results is None else f"a batch of {count:,}"
         raise InvalidInput(
-            f"a batch of {count:,} gave {what}; return a list or an array, with one for each input"
+            f"{batch} gave {what}; return a list or an array, with one for each input"
         )
     return results
 

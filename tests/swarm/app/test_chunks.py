@@ -24,9 +24,10 @@ from swarm import (
     TaskStuck,
     current_task,
 )
+from swarm._operations import chunks as moving
 from swarm._queries import job_rows
 from swarm._rules import chunks
-from swarm._storage import side_files
+from swarm._storage import View, side_files
 from swarm.app import chunking, mapping
 from swarm.app.waiting import Wait
 from swarm.plans import export_csv
@@ -508,3 +509,106 @@ def test_an_export_has_the_results_that_lie_in_side_files(app, work, chunk, monk
     export_csv(app.board.iter_tasks(), file := io.StringIO())
     rows = csv.DictReader(file.getvalue().splitlines())
     assert [row["result"] for row in rows] == ["a" * 20, "b" * 20]
+
+
+@pytest.fixture
+def parsed(monkeypatch):
+    """The ids of the tasks that are read from the board."""
+    ids, task = [], View.task
+
+    def counting(view, task_id, *hint):
+        ids.append(task_id)
+        return task(view, task_id, *hint)
+
+    monkeypatch.setattr(View, "task", counting)
+    return ids
+
+
+@pytest.mark.parametrize("chunk", [None, 10])
+def test_records_read_a_result_that_all_inputs_took_once(app, work, parsed, chunk):
+    @app.task
+    def add(a: int, b: int) -> int:
+        return a + b
+
+    shared = add.submit(50, 50)
+    job = add.map(range(20), repeat(shared), chunk=chunk)
+    work()
+    parsed.clear()
+    assert job.to_records() == [
+        {"a": a, "b": 100, "result": a + 100, "error": None} for a in range(20)
+    ]
+    assert parsed.count(shared.task_id) == 1
+
+
+def test_handles_search_for_a_piece_of_a_split_chunk_once(app, invert, work, parsed):
+    job = invert.map(range(1, 241), chunk=240)
+    (chunk,) = app.board.list_all()
+    ids = {handle.task_id for handle in job}
+    store_of(app.board).write(lambda txn: moving.move_out(txn, chunk.task_id, ids, 20))
+    work()
+    parsed.clear()
+    assert [handle.result() for handle in job] == [1 / n for n in range(1, 241)]
+    assert len(parsed) < len(job)
+
+
+@pytest.fixture
+def negate(app, calls):
+    @app.task
+    def negate(x: float) -> float:
+        calls.append(("negate", x))
+        return -x
+
+    return negate
+
+
+@pytest.mark.parametrize("name", [None, "negated"])
+def test_shuffled_handles_stay_in_chunks(app, invert, negate, work, name):
+    pairs = list(enumerate(invert.map(range(1, 1201), chunk=300), 1))
+    random.Random(0).shuffle(pairs)
+    job = negate.map([handle for _, handle in pairs], job=name, chunk=300)
+    assert sizes(app) == [300] * 8
+    work()
+    assert job.results() == [-1 / n for n, _ in pairs]
+
+
+@pytest.mark.parametrize("most", [10_000, 2])
+def test_a_stage_with_smaller_chunks_is_posted_in_order(app, invert, negate, monkeypatch, most):
+    monkeypatch.setattr(chunking, "_MAX_GROUPS", most)
+    job = negate.map(invert.map(range(2500), chunk=700), job="negated", chunk=300)
+    assert list(app.job("negated")) == list(job)
+
+
+def test_a_task_that_runs_again_does_not_repeat_a_map_whose_upstream_has_split(
+    app, invert, negate, calls, work
+):
+    attempts = []
+
+    @app.task(max_retries=1, retry_delay=0)
+    def parent() -> list[float]:
+        first = invert.map([1, 0, 2, 4, 5], job="inverses", chunk=5)
+        if attempts:  # by now the input that fails is a task of its own
+            first.wait()
+        second = negate.map(first, chunk=5)
+        if not attempts:
+            attempts.append(first.wait())
+            raise OSError
+        return [handle.result() for handle in second[2:]]
+
+    handle = parent.submit()
+    work()
+    assert handle.result(0) == [-0.5, -0.25, -0.2]
+    assert calls.count(("negate", 0.5)) == 1
+
+
+@pytest.mark.parametrize("chunk", [None, 3])
+def test_records_say_what_keeps_a_stuck_input(invert, negate, work, chunk):
+    first = invert.map([2, 0, 4], chunk=chunk)
+    second = negate.map(first, chunk=chunk)
+    third = negate.map(second, chunk=chunk)
+    work()
+    good, stuck, other = second.to_records()
+    assert (good, other["result"]) == ({"x": 0.5, "result": -0.5, "error": None}, -0.25)
+    assert isinstance(stuck["x"], TaskFailed)
+    assert stuck["result"] is None
+    assert first[1].task_id in stuck["error"]
+    assert [row["x"] for row in third.to_records()] == [-0.5, second[1], -0.25]

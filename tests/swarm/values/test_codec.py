@@ -262,7 +262,7 @@ def cycle():
         (Query, seen(Query(text="a")), "1 would come back as 0"),
         (Any, defaultdict(lambda: 1), "would not survive"),
         (list[int], itertools.count(), "can be read only once"),
-        (str, "\udc80", "cannot be stored|not valid"),
+        (str, "\udc80", "a lone surrogate|not valid"),
         (Any, 10**5000, "cannot be stored"),
         (Any, cycle(), "contains itself"),
         (dict[str, list[Any]], cycle(), "contains itself"),
