@@ -29,12 +29,12 @@ class Host(Protocol):
         """Whether the app is running workers. Raises SwarmError if they have died."""
 
 
-def arguments_of(host: Host, task: Task, taken: Callable[[str], Any]) -> dict[str, Any]:
+def arguments_of(
+    host: Host, task: Task, taken: Callable[[str], Any], at: HasBoard
+) -> dict[str, Any]:
     """A call's arguments by name. `taken` gives what stands in place of another task's result."""
     signature = host._signature_of(task.task_type)
-    return (
-        signature.decode(task.payload, taken, host, validate=False) if signature else task.payload
-    )
+    return signature.decode(task.payload, taken, at, validate=False) if signature else task.payload
 
 
 def decoder(host: Host, task_type: str, at: HasBoard | None = None) -> Callable[[Any], Any]:

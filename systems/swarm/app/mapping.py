@@ -181,17 +181,18 @@ def post(
 def post_unnamed(
     board: TaskBoard, job: str, calls: Iterable[Call], size: int, mapped: Mapped
 ) -> None:
-    """Post every call, `size` to a task, with ids by their order. It is safe to repeat."""
-    packer, task_ids = Packer(size, mapped.carriers, parent_id=job), mapped.task_ids
+    """Post the calls that the job lacks, `size` to a task, with ids by their order."""
+    task_ids, post_tasks = mapped.task_ids, partial(board.post_many, skip_existing=True)
+    packer = Packer(size, mapped.carriers, post_tasks, parent_id=job)
+    # A task that runs again repeats its map, whose inputs need not fall into the same chunks.
+    posted = mapped.carriers.learn(store_of(board), job)
     if size > 1:
         store_of(board).write(lambda txn: jobs.note_chunks(txn, job, job))
     for step in steps(calls):
         numbered = [(f"{job}-{at}", c[1], c[2]) for at, c in enumerate(step, len(task_ids))]
         task_ids += [task_id for task_id, _, _ in numbered]
-        if full := packer.add(numbered):
-            board.post_many(full, skip_existing=True)
-    if rest := packer.flush():
-        board.post_many(rest, skip_existing=True)
+        packer.add([call for call in numbered if call[0] not in posted])
+    packer.flush()
     mapped.new = len(task_ids)
 
 
@@ -213,8 +214,9 @@ class _Posting:
         self._count = sum(counts.values())
         stops = policy.on_change == "stop" and not policy.rerun
         self._may_stop = stops and counts[TaskStatus.COMPLETED] > 0
-        carriers = self._mapped.carriers
-        self._packer = Packer(size, carriers, self._count, parent_id=job, stamp=self._stamp)
+        self._packer = Packer(
+            size, self._mapped.carriers, self._add, self._count, parent_id=job, stamp=self._stamp
+        )
         if size > 1 and "chunks" not in record:
             self._store.write(lambda txn: jobs.note_chunks(txn, job, stem(job)))
         self._in_chunks: dict[str, str] = {}  # the stored inputs that chunks carry
@@ -270,7 +272,7 @@ class _Posting:
         if self._may_stop:
             self._held_back += new
         else:
-            self._add(self._packer.add(new))
+            self._packer.add(new)
 
     def finish(self) -> Mapped:
         mapped, carried = self._mapped, self._carried
@@ -293,8 +295,8 @@ class _Posting:
         for some in steps(own):
             self._store.write(partial(self._resume, task_ids=some, verdicts=verdicts))
         for calls in steps(self._held_back):
-            self._add(self._packer.add(calls))
-        self._add(self._packer.flush())
+            self._packer.add(calls)
+        self._packer.flush()
         if carried:
             carried.update(mapped.carriers.posted_in)
             mapped.carriers.posted_in = carried
@@ -354,7 +356,7 @@ class _Posting:
                 self._options[task_id] = changes
 
     def _add(self, tasks: list[Task]) -> None:
-        posted = self._board.post_many(tasks, skip_existing=True) if tasks else []
+        posted = self._board.post_many(tasks, skip_existing=True)
         for task, task_id in zip(tasks, posted, strict=True):
             if task_id == task.task_id:
                 self._mapped.new += chunks.size_in(task.labels) or 1
