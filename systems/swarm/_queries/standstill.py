@@ -93,6 +93,9 @@ def _why(
         if pause := next((each for each in pauses(view) if each.holds_back(task)), None):
             remedy = "" if pause.owner else "; `swarm unpause` lifts that"
             return Standstill("pause", f"{pause}{remedy}", task.task_id)
+        paused = {p.agent_id: p for p in pauses(view) if p.task_type in (None, task.task_type)}
+        if runs and all(run.get("agent_id") in paused for run in runs):
+            return Standstill("pause", str(paused[runs[0].get("agent_id")]), task.task_id)
         for kind, _ in _hindrances(view, task):
             return _explained(view, task, kind)
     return Standstill(*_why_unclaimed(task, running, runs), task.task_id)

@@ -3,6 +3,7 @@
 import gzip
 import json
 import logging
+import lzma
 import os
 import socket
 import subprocess
@@ -377,18 +378,25 @@ class Flags: DEBUG = False
 class Mode(enum.Flag): READ, WRITE = 1, 2
 
 class Client:
-    def __init__(self): self.db, self.key = sqlite3.connect(":memory:"), None
+    def __init__(self):
+        super().__init__()
+        self.db, self.key = sqlite3.connect(":memory:"), None
 
 OPTIONS, ROWS, BIAS, DEFAULT, CACHE, results = {"a": {"b": 1}}, [1], [1], [0], {}, []
 args, model, client, numbers = types.SimpleNamespace(n=1), Model(), Client(), random.Random()
 lock, log, closed = threading.Lock(), logging.getLogger("reader"), [1]
-chain = collections.ChainMap()
+chain, STATE, SCALE, calls = collections.ChainMap(), {"k": 2, "calls": 0}, 1, 0
 
 @functools.cache
 def helper(): return len(ROWS), len(chain), os.getenv("READER_MODE")
 
 def make(closed):
     def work(given=DEFAULT):
+        global SCALE, calls
+        SCALE = SCALE or 1
+        calls += STATE["k"]
+        STATE["calls"] += 1
+        Client().__init__()
         with lock:
             CACHE[numbers.random()] = log.isEnabledFor(10), Mode.READ | Mode.WRITE
         return [OPTIONS, helper(), args, model.predict(), Flags.DEBUG, client.key, closed]
@@ -406,6 +414,10 @@ work = make(closed)
         ("chain['a'] = 1", "chain"),
         ("os.environ['READER_MODE'] = 'b'", "READER_MODE"),
         ("args.n = 2", "args"),
+        ("OPTIONS['calls'] = 1", "OPTIONS"),
+        ("STATE['k'] = 3", "STATE"),
+        ("SCALE = 5", "SCALE"),
+        ("client.db.execute('insert into t values (1)')", "client"),
         ("model.set_rate(2)", "model"),
         ("BIAS[0] = 2", "BIAS"),
         ("Flags.DEBUG = True", "DEBUG"),
@@ -465,12 +477,13 @@ def test_a_modules_hook_flushes_what_tasks_have_buffered_in_a_runner(rig):
     )
     output = run_script("""
         import jobs
+        jobs.rows.append("p")
         with jobs.app.workers(processes=1):
             jobs.keep.map(list("abc")).results()
         print(*jobs.db.execute("select count(*) from t").fetchone())
     """)
     assert output == "3\nended 1\n"
-    assert sorted(Path("out").read_text()) == list("abc")
+    assert sorted(Path("out").read_text()) == list("abcp")
 
 
 LIBRARY = """
@@ -529,6 +542,39 @@ def test_a_fork_does_not_wait_for_the_programs_threads(live_board):
         task_id = live_board.post(Task(task_type="t", timeout=20, max_retries=0))
         Worker(live_board, {"t": handler}).run(drain=True)
     assert live_board.get(task_id).result == 7
+
+
+def test_forks_do_not_share_their_place_in_a_file(live_board, tmp_path):
+    (path := tmp_path / "digits").write_bytes(b"0123456789")
+    with path.open("rb", buffering=0) as file:
+        file.seek(2)
+        ids = [live_board.post(Task(task_type="t")) for _ in range(2)]
+        handlers = {"t": lambda task: int(file.read(3))}
+        Worker(live_board, handlers, max_tasks_per_process=1, start_method="fork").run(drain=True)
+        assert [live_board.get(each).result for each in ids] == [234, 234]
+        assert file.read(1) == b"2"
+
+
+@pytest.mark.parametrize(("module", "mode", "row"), [(gzip, "wt", "row"), (lzma, "wb", b"row")])
+def test_a_fork_cannot_write_to_the_programs_compressed_file(
+    live_board, tmp_path, module, mode, row
+):
+    task_id = live_board.post(Task(task_type="t"))
+    with module.open(tmp_path / "packed", mode) as file:
+        write = file.write if mode == "wt" else lambda row: file.write(row)
+        write(row)
+        Worker(live_board, {"t": lambda task: write(row)}).run(drain=True)
+    assert "compressed file" in live_board.get(task_id).attempts[0].error
+    assert module.decompress((tmp_path / "packed").read_bytes()) == b"row"
+
+
+def test_a_wait_names_the_pause_of_the_only_worker(live_board):
+    live_board.pause(agent_id="bob", reason="lunch")
+    live_board.post(Task(task_type="t"))
+    with BackgroundWorker(Worker(live_board, {"t": lambda task: 1}, agent_id="bob")) as worker:
+        worker.wait_until_ready()
+        cause = standstill.why(store_of(live_board))
+    assert (cause.kind, "lunch" in cause.text) == ("pause", True)
 
 
 def test_forks_do_not_share_a_tcp_connection(live_board):

@@ -1,15 +1,17 @@
 """Noticing that the program has changed what a function reads, after workers took their copy."""
 
+import dis
 import hashlib
 import os
 import pickle
 import sys
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, partial
 from inspect import getattr_static
+from itertools import pairwise
 from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
@@ -49,8 +51,8 @@ class Watch:
 class Constants:
     """The globals, closures and defaults that a function and its helpers read, with their values.
 
-    Environment variables that they name count too. What that code itself changes, such as a cache
-    or a model that it loads once, is left out.
+    Environment variables that they name count too. What that code itself counts, fills or sets in
+    an object is left out, or a helper that the program shares would cause a restart at each post.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -58,18 +60,17 @@ class Constants:
         self._functions: list[FunctionType] = []
         self._mentioned = {"__call__"}  # the globals and attributes that they name
         self._followed: set[int] = set()
-        self._own: set[str] = set()  # the variables and attributes that the code changes
+        self._own: set[str] = set()  # what is left out, as `variable`, `.attribute` or `dict[key]`
         self._explore(function)
         for each in self._functions:  # a method that none of them calls is the program's to call
             *_, owner, name = f"<locals>.{each.__qualname__}".split(".")
             if owner == "<locals>" or name in self._mentioned:
-                uses = uses_of(each.__code__)
-                changes = [*uses.assigned, *uses.changed, *(name for name, _ in uses.keys)]
-                self._own.update(name.rpartition(".")[2] for name in changes)
+                self._own.update(_bookkeeping(each))
+        scopes = {id(each.__globals__) for each in self._functions}
         self._values = [
-            (name, read, read(), self._fingerprint(read()))
-            for (_, name), read in self._readers.items()
-            if name not in self._own
+            (name, read, read(), self._fingerprint(name, read()))
+            for (holder, name), read in self._readers.items()
+            if name not in self._own and (holder in scopes or f".{name}" not in self._own)
         ]
         self._spent = self._next_look = 0.0
 
@@ -81,16 +82,18 @@ class Constants:
             if (value := read()) is not old:
                 if not (type(value) is type(old) and type(old) in PLAIN and value == old):
                     return name
-            elif fingerprint and not skips_data and self._fingerprint(value) != fingerprint:
+            elif fingerprint and not skips_data and self._fingerprint(name, value) != fingerprint:
                 return name
         if not skips_data:
             seconds = time.monotonic() - began
             self._spent, self._next_look = self._spent + seconds, began + seconds / _SHARE_OF_TIME
         return None
 
-    def _fingerprint(self, value: object) -> bytes | None:
+    def _fingerprint(self, name: str, value: object) -> bytes | None:
         if type(value) in _AS_THEY_ARE:
             return None
+        if isinstance(value, dict) and any(each.startswith(f"{name}[") for each in self._own):
+            value = [item for item in value.items() if f"{name}[{item[0]}]" not in self._own]
         digest = hashlib.sha256()
         with suppress(Exception):  # as for data that is nested too deeply
             _Pickler(digest.update, lambda _: None, self._own).dump(value)
@@ -151,7 +154,7 @@ class Constants:
 class _Pickler(pickle.Pickler):
     """Its pickles are only compared. Code, and what cannot be pickled, count by identity.
 
-    `meet` is given each function, class and module. `ignored` are names of attributes.
+    `meet` is given each function, class and module. `ignored` has attributes, after a dot.
     """
 
     def __init__(self, write: Any, meet: Callable[[Any], object], ignored: set[str]) -> None:
@@ -174,6 +177,8 @@ class _Pickler(pickle.Pickler):
 
     def _reduced(self, value: Any) -> Any:
         kind: Any = type(value)
+        if kind.__module__ == "sqlite3" and not value.execute("PRAGMA database_list").fetchone()[2]:
+            return int, (value.total_changes,)  # runners have a copy of a database in memory
         if isinstance(reduced := kind.__reduce_ex__(value, 5), str):
             return int, (id(value),)
         make, arguments, state, *items = reduced if len(reduced) > 2 else (*reduced, None)
@@ -184,10 +189,22 @@ class _Pickler(pickle.Pickler):
                 name: each
                 for name, each in state.items()
                 if (is_data or name[0] != "_")
-                and name not in self._ignored
+                and f".{name}" not in self._ignored
                 and not isinstance(getattr(kind, name, None), cached_property)
             }
         return make, arguments, state, *items
+
+
+def _bookkeeping(function: FunctionType) -> Iterator[str]:
+    uses = uses_of(function.__code__)
+    keys = {(n, key) for n, key in uses.keys if isinstance(function.__globals__.get(n), dict)}
+    yield from (f"{name}[{key}]" for name, key in keys)
+    attributes = (name for name in uses.assigned if "." in name and "init__." not in name)
+    for name in [*attributes, *uses.changed, *(name for name, _ in uses.keys - keys)]:
+        yield "".join(name.rpartition(".")[1:])
+    for step, store in pairwise(dis.get_instructions(function)):
+        if step.opname == "BINARY_OP" and "=" in step.argrepr and store.argval in uses.assigned:
+            yield store.argval  # as in `calls += 1`
 
 
 def _may_be_read(attribute: str) -> bool:

@@ -6,6 +6,7 @@ library has no public names for them; `multiprocessing` uses the same private on
 """
 
 import atexit
+import fcntl
 import gc
 import io
 import logging
@@ -16,15 +17,14 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
 from queue import SimpleQueue
 from types import FunctionType
 from typing import Any
 
-from swarm.errors import SwarmError
+from swarm.errors import FinalError, SwarmError
 from swarm.worker import channel
 from swarm.worker.console import consoles_paused
 from swarm.worker.log_records import LoggingCopy
@@ -32,6 +32,12 @@ from swarm.worker.runner import heap
 from swarm.worker.settings import UNSAFE_IN_FORKS, Settings
 
 _HANG_SECONDS, _IDLE_SHARE = 5.0, 0.01
+_COMPRESSED = {
+    "gzip": "GzipFile",
+    "bz2": "BZ2File",
+    "lzma": "LZMAFile",
+    "compression.zstd": "ZstdFile",
+}
 
 
 def fork_program(settings: Settings, main: Callable[[bool], object]) -> int:
@@ -41,7 +47,13 @@ def fork_program(settings: Settings, main: Callable[[bool], object]) -> int:
             settings.inherited.files.flush()  # or each child would write the buffered data again
         if can_use_streams:
             channel.flush_output()
-        return channel.fork(partial(main, can_use_streams))
+        positions = dict(_read_positions())
+
+        def child() -> None:
+            _reopen(positions)
+            main(can_use_streams)
+
+        return channel.fork(child)
 
 
 class Inheritance:
@@ -53,11 +65,13 @@ class Inheritance:
         self.unsafe_libraries, self._cause = UNSAFE_IN_FORKS.intersection(sys.modules), cause
         locks = type(threading.Lock()), type(threading.RLock())
         self._of_threads = heap.instances(ThreadPoolExecutor, *locks)
+        self._streams = weakref.WeakSet(heap.instances(io.TextIOWrapper, *_compressed_files()))
 
     def take_over(self, settings: Settings) -> None:
         """Call it first in the fork. Under `swarm worker`, the hooks are the handlers' own."""
         disown_parent(keeps_hooks=settings.owns_process)
         _forget_threads(self._of_threads)
+        _refuse_compressed_writes(list(self._streams))
         _keep_openmp_to_one_thread()
         if settings.processes > 1:
             _drop_tcp_connections()
@@ -125,6 +139,56 @@ def _forget_threads(things: list[Any]) -> None:
             thing.release()
         elif thing is not own:
             thing._at_fork_reinit()
+
+
+def _read_positions() -> Iterator[tuple[int, tuple[int, int]]]:
+    """By descriptor, the inode and the position of each regular file that is only read."""
+    for fd in heap.descriptors():
+        with suppress(OSError):
+            status, is_written = os.fstat(fd), fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE
+            if fd > 2 and stat.S_ISREG(status.st_mode) and not is_written:
+                yield fd, (status.st_ino, os.lseek(fd, 0, os.SEEK_CUR))
+
+
+def _reopen(positions: dict[int, tuple[int, int]]) -> None:
+    """A fork shares each file's position with its parent, so one's seek would move the others."""
+    for fd, (inode, position) in positions.items():
+        with suppress(OSError):
+            path = f"/proc/self/fd/{fd}".encode()
+            if sys.platform == "darwin":
+                path = fcntl.fcntl(fd, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0")
+            with open(path, "rb", buffering=0) as own:
+                if os.fstat(own.fileno()).st_ino == inode:
+                    own.seek(position)
+                    os.dup2(own.fileno(), fd, os.get_inheritable(fd))
+
+
+def _compressed_files() -> tuple[Any, ...]:
+    return tuple(
+        getattr(sys.modules[m], name) for m, name in _COMPRESSED.items() if m in sys.modules
+    )
+
+
+def _refuse_compressed_writes(streams: list[Any]) -> None:
+    """Each fork has a copy of the compressor, so its rows would be lost or corrupt the file."""
+
+    def refuse(*_: object) -> None:
+        raise FinalError(
+            "a task cannot write to a compressed file that the program has opened; "
+            "return the data, or open a file in the task"
+        )
+
+    for stream in streams:
+        with suppress(ValueError):  # it is closed
+            file = stream.buffer if type(stream) is io.TextIOWrapper else stream
+            if isinstance(file, _compressed_files()) and file.writable():
+                file.write, file.flush = (
+                    len,
+                    lambda: None,
+                )  # drop the text that the program had buffered
+                if file is not stream:
+                    stream.reconfigure(write_through=True)
+                file.write = refuse
 
 
 def _keep_openmp_to_one_thread() -> None:

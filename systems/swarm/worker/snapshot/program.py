@@ -19,7 +19,8 @@ from contextlib import contextmanager
 from functools import partial, reduce
 from importlib import import_module
 from inspect import getattr_static
-from types import CodeType, FunctionType, ModuleType
+from operator import is_
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from swarm._execution.handlers import Handler
@@ -109,16 +110,20 @@ def _conditional_exit_hooks(modules: Iterable[str]) -> Iterator[None]:
     So a runner runs one only if its tasks have changed what the hook reads, such as a buffer.
     """
     register, shared = atexit.register, set(modules)
-    digests: dict[Callable[[], object], bytes | None] = {}
+    hooks: dict[Any, tuple[bytes | None, list[tuple[list[Any], list[Any]]]]] = {}
 
     def run_if_needed(hook: Callable[[], object]) -> None:
-        if _digest_of_reads(hook) != digests[hook]:
+        digest, lists = hooks[hook]
+        if Digest(_reads_of(hook)).value != digest:
+            for rows, old in lists:  # the program's own hook sees to the rows that it had
+                if len(rows) > len(old) and all(map(is_, rows, old)):
+                    del rows[: len(old)]
             hook()
 
     def register_conditionally(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         caller = sys._getframe(1).f_globals.get("__name__", "")
         if caller in shared and is_users_module(caller):
-            digests[hook := partial(function, *args, **kwargs)] = None
+            hooks[hook := partial(function, *args, **kwargs)] = None, []
             register(run_if_needed, hook)
         else:
             register(function, *args, **kwargs)
@@ -130,12 +135,16 @@ def _conditional_exit_hooks(modules: Iterable[str]) -> Iterator[None]:
     finally:
         atexit.register = register
         shared.clear()  # for those who imported the function by name
-        digests.update({hook: _digest_of_reads(hook) for hook in digests})
+        for hook in hooks:
+            read = _reads_of(hook)
+            hooks[hook] = Digest(read).value, [(e, e.copy()) for e in read if type(e) is list]
 
 
-def _digest_of_reads(hook: Any) -> bytes | None:
-    """Of its arguments, and of the globals that it and its helpers name, in any own module."""
-    read, names = [hook, getattr(hook.func, "__func__", hook.func)], set[str]()
+def _reads_of(hook: Any) -> list[Any]:
+    """Its arguments, and the globals that it and its helpers name, in any own module."""
+    read, names = [hook, *hook.args, getattr(hook.func, "__func__", hook.func)], set[str]()
+    if type(hook.func) is MethodType:
+        read += getattr(hook.func.__self__, "__dict__", {}).values()
     for value in read:
         if type(value) is FunctionType and is_users_module(value.__module__):
             names.update(value.__code__.co_names)
@@ -146,7 +155,7 @@ def _digest_of_reads(hook: Any) -> bytes | None:
             continue
         named = (scope[name] for name in sorted(names & scope.keys()))
         read += [each for each in named if id(each) not in map(id, read)]
-    return Digest(read).value
+    return read
 
 
 class _Capture:
