@@ -127,7 +127,7 @@ def export(
         exporter = export_csv if chosen == "csv" else export_jsonl
         return {"format": chosen, "tasks": exporter(tasks, file)}
 
-    if output is not None and output != "-":
+    if output is not None and output not in ("-", "/dev/stdout"):
         with ExitStack() as stack:
             try:
                 new = stack.enter_context(replacing(Path(output)))

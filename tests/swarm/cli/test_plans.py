@@ -87,3 +87,8 @@ def test_an_export_goes_through_a_link_or_a_pipe_and_keeps_the_mode(board):
         data("export", "-o", "pipe")
         assert pipe.read() == private.read_text()
     assert refusal("export", "-o", "absent/a.csv")[1] == "invalid_input"
+
+
+def test_an_export_to_dev_stdout_is_not_mixed_with_the_summary(board):
+    board.post(Task(task_type="task"))
+    assert swarm("export", "-o", "/dev/stdout").out == swarm("export").out
