@@ -272,3 +272,26 @@ def test_an_unchanged_step_keeps_the_files_that_an_earlier_version_read(board, w
     path.write_text("- [ ] T001 Write `src/form.py`\n- [ ] T002 Test it\n")
     assert import_plan(board, path, update=True).updated == 1
     assert board.get("login-T001").resources == ["src/form.py"]
+
+
+@pytest.mark.parametrize(
+    ("text", "is_done"),
+    [
+        ("Add search - done", True),
+        ("Add search\u2014completed", True),
+        ("Add search (done)", True),
+        ("Add search **DONE**", True),
+        ("Add search: done", True),
+        ("Add search\n**Status:** Done on 3 March", True),
+        ("Add search\nStatus: ✅ Complete (merged)", True),
+        ("Add auto-complete", False),
+        ("Emit job:completed", False),
+        ("Call mark(done)", False),
+        ("Add search - done?", False),
+        ("Filter rows\n- `status: done` hides the row", False),
+        ("Filter rows\n- [ ] Status: completed shows a tick", False),
+    ],
+)
+def test_a_heading_is_done_only_if_the_word_stands_apart(board, write, text, is_done):
+    path = write("tasks.md", f"### Task 1.1: {text}\n\n### Task 1.2: Ship\n")
+    assert import_plan(board, path).done == is_done

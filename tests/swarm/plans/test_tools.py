@@ -153,9 +153,10 @@ def test_a_date_of_completion_in_any_usual_form(board, write, date):
 
 
 @pytest.mark.parametrize(
-    "words", ["3 of 5", "about 50%", "Sprint 4", "needs 2 reviews", "due 2027-03-01", "ETA Jan 5"]
+    "words",
+    ["done?", "3 of 5", "about 50%", "Sprint 4", "needs 2 reviews", "due 2027-03-01", "ETA Jan 5"],
 )
-def test_words_with_a_number_are_no_date_of_completion(board, write, words):
+def test_words_that_only_resemble_a_flag_or_a_date_complete_nothing(board, write, words):
     [warning] = import_plan(board, write("a.csv", f"title,done\nA,{words}")).warnings
     assert (words in warning, board.list_all()[0].status) == (True, "HELD")
 

@@ -109,7 +109,7 @@ def priority_of(value: Any) -> int | None:
 def status_of(value: Any) -> TaskStatus | None:
     """The status for a word such as `done` or `wontfix`. None if it is unknown."""
     text = str(value.get("name") if isinstance(value, dict) else value).strip()
-    return _STATUSES.get(fold(text) or text[:1])
+    return None if "?" in text else _STATUSES.get(fold(text) or text[:1])
 
 
 def flag_of(value: Any) -> TaskStatus | None:

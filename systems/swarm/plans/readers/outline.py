@@ -44,10 +44,12 @@ _BOX_SIGN = re.compile(r"[\[(<\uff08\uff3b\u3010☐☑☒⬜🔲]")
 _LIST_ENTRY = re.compile(rf" *{_BULLET} +(.*)")
 _SAYS_DONE = re.compile(
     rf"""(?:^|(?<=\s))[{TICKS}]\ufe0f?\W*(?i:done|completed?)?\W*$ | ^[{TICKS}]
-    | [-\u2013\u2014:(\[*]\s*(?i:done|completed?)\W*$""",
+    | (?:\s[-(\[*]+|:\s|[\u2013\u2014])\s*(?i:done|completed?)[^\w?]*$  # not "auto-complete"
+    """,
     re.VERBOSE,
 )
-_STATUS_DONE = re.compile(r"(?i)\W*status\W+(?:done|completed?)\b")
+# "Status: done", but not a sentence that begins so, such as "Status: done hides the row".
+_STATUS_DONE = re.compile(r"(?i)\W*status\W+(?:done|completed?)\b(?!`? +(?!(?:on|in|by|at) )[a-z])")
 _NUMBERED = re.compile(
     rf"""(?P<before>(?:{MARKER}\ *)*) (?P<bold>\*\*)? (?:Task\ )?
     (?P<id>{STEP_ID} | \d+(?=\.) | (?<=Task\ )\d+) [.:]? (?:(?(bold)(?P<shut>\*\*)|))?
