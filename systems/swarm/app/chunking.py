@@ -25,6 +25,7 @@ from swarm._execution.outcomes import (
     settle,
     timed_out,
 )
+from swarm._execution.stamps import narrowing
 from swarm._operations import chunks as moving
 from swarm._operations import holding
 from swarm._operations.holding import Failure, Success, Ticket
@@ -32,7 +33,7 @@ from swarm._queries.chunks import Carriers
 from swarm._rules import chunks, transitions
 from swarm._storage import Transaction, side_files
 from swarm._util.validation import check_count
-from swarm.app.changes.stamping import Stamper, narrowing
+from swarm.app.changes.stamping import Stamper
 from swarm.errors import InvalidInput, LockTimeout, SwarmError
 from swarm.task import Task, evolve, new_id, to_line
 from swarm.task_board import store_of

@@ -3,6 +3,7 @@
 import asyncio
 import csv
 import io
+import json
 import os
 import random
 import threading
@@ -24,13 +25,14 @@ from swarm import (
     TaskStuck,
     current_task,
 )
+from swarm._frontend import task_views
 from swarm._operations import chunks as moving
 from swarm._queries import job_rows
 from swarm._rules import chunks
 from swarm._storage import View, side_files
 from swarm.app import chunking, mapping
 from swarm.app.waiting import Wait
-from swarm.plans import export_csv
+from swarm.plans import export_csv, export_jsonl
 from swarm.task_board import store_of
 from tests.swarm.cli import driving
 
@@ -612,3 +614,32 @@ def test_records_say_what_keeps_a_stuck_input(invert, negate, work, chunk):
     assert stuck["result"] is None
     assert first[1].task_id in stuck["error"]
     assert [row["x"] for row in third.to_records()] == [-0.5, second[1], -0.25]
+
+
+def test_an_exported_input_has_the_stamp_of_its_own_file_only(app, work, tmp_path):
+    @app.task
+    def size(path: Path) -> int:
+        return len(path.read_text())
+
+    paths = [tmp_path / name for name in "abc"]
+    for path in paths:
+        path.write_text("text")
+    size.map(paths, job="sizes", chunk=3)
+    work()
+    export_jsonl(app.board.iter_tasks(), file := io.StringIO())
+    stamps = [json.loads(line)["stamp"] for line in file.getvalue().splitlines()]
+    assert [list(stamp["files"]) for stamp in stamps] == [[str(path)] for path in paths]
+
+
+def test_a_list_reads_a_large_result_only_to_search_it(app, work, monkeypatch):
+    @app.task
+    def text(n: int) -> str:
+        return "needle" + " " * n
+
+    text.submit(9 * 2**20)
+    work()
+    read, whole = [], side_files.whole
+    monkeypatch.setattr(side_files, "whole", lambda *args: read.append(1) or whole(*args))
+    for search, reads in ((None, 0), ("needle", 1)):
+        assert len(list(task_views.listing(app.board, search=search, whole=False))) == 1
+        assert len(read) == reads
