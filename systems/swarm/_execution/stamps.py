@@ -4,6 +4,7 @@ A file that changes while the task runs was written by it, unless something show
 edited. No system tells who wrote a file, but Linux counts the bytes that each process writes.
 """
 
+import hashlib
 import math
 import os
 import re
@@ -30,7 +31,7 @@ from swarm._operations import jobs
 from swarm._rules import chunks
 from swarm._rules.commands import from_stored, to_stored
 from swarm.errors import SwarmError
-from swarm.task import Task
+from swarm.task import Task, evolve, to_line
 from swarm.task_board import store_of
 
 _MAX_PATH = 4096
@@ -92,6 +93,36 @@ def of_unwatched(task: Task, constants: Iterable[str]) -> dict[str, Any]:
             else:
                 files[name] = state_of(path, status)
     return {"files": stored(files), "wrote": stored(wrote)}
+
+
+def key_of(payload: dict[str, Any]) -> str:
+    """By this a chunk's stamp knows one of its calls."""
+    return hashlib.blake2b(to_line(payload), digest_size=8).hexdigest()
+
+
+def narrowing(stamp: dict[str, Any]) -> Callable[[Task], dict[str, Any]]:
+    """A function from an input of the chunk with this stamp to the input's own stamp."""
+    common = {key: value for key, value in stamp.items() if key != "given"}
+    members = [member for member in ("files", "wrote", "made") if stamp.get(member)]
+    given, took = stamp.get("given", {}), stamp.get("took")
+
+    def narrowed(task: Task) -> dict[str, Any]:
+        own = common | {"took": took.get(key_of(task.payload))} if type(took) is dict else common
+        if not members:
+            return own
+        names = set(map(to_stored, names_of(task) | names_in(task.result)))
+        names.update(given.get("", ()), given.get(key_of(task.payload), ()))
+        return own | {m: {n: stamp[m][n] for n in names if n in stamp[m]} for m in members}
+
+    return narrowed
+
+
+def inputs_in(task: Task, places: dict[str, int] | None = None) -> Iterable[Task]:
+    """The task, or a chunk's inputs as `chunks.views` gives them, each with its own stamp."""
+    if not chunks.is_chunk(task):
+        return [task]
+    views, narrowed = chunks.views(task, places), narrowing(task.stamp or {})
+    return (evolve(each, stamp=narrowed(each)) for each in views) if task.stamp else views
 
 
 class Watch:

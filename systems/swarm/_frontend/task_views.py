@@ -13,6 +13,7 @@ from swarm._queries import finding
 from swarm._queries.chunks import Carriers
 from swarm._queries.search import matcher
 from swarm._rules.titles import title
+from swarm._storage import side_files
 from swarm.errors import InvalidInput
 from swarm.task import RUNNING, Task
 from swarm.task_board import TaskBoard, store_of
@@ -135,21 +136,22 @@ def listing(
     ready: bool = False,
     after: int = 0,
     newest_first: bool = False,
+    whole: bool = True,
 ) -> Iterator[Task]:
-    """The tasks that pass all filters, in posting order, or most urgent first if `ready`."""
+    """The tasks that pass all filters, in posting order, or most urgent first if `ready`.
+
+    Without `whole`, a result that is in a side file may be left there.
+    """
     statuses = [finding.status_of(name) for name in split(status)]
     kinds, labels = split_types(types), split_labels(board, labels)
     tasks: Iterable[Task]
     if not ready:
-        tasks = board.iter_tasks(
-            status=statuses or None,
-            types=kinds,
-            labels=labels,
-            parent_id=parent_id,
-            assignee=assignee,
-            after=after,
-            newest_first=newest_first,
+        finding.notice_unindexed(store := store_of(board))
+        tasks = finding.tasks(
+            store, statuses or None, kinds, labels, parent_id, assignee, after, newest_first
         )
+        if whole or search:
+            tasks = (side_files.as_listed(store, task) for task in tasks)
     elif after or newest_first:
         raise InvalidInput("ready tasks are listed most urgent first, from the first on")
     else:

@@ -26,7 +26,6 @@ from swarm._rules import chunks, transitions
 from swarm._storage import Presence, Transaction, View, side_files
 from swarm.app.changes.code import Code
 from swarm.app.changes.rules import Policy, Review, Verdict
-from swarm.app.changes.stamping import narrowing
 from swarm.app.changes.upstream import result_digest
 from swarm.app.chunking import Call, Packer
 from swarm.app.errors import StaleResults
@@ -320,9 +319,8 @@ class _Posting:
             if self._review.stands_whole(chunk):
                 self._stored_results += len(places)
                 continue
-            narrowed = narrowing(chunk.stamp or {})
-            for view in chunks.views(chunk, places):
-                self._consider(sample, evolve(view, stamp=narrowed(view)))
+            for view in stamps.inputs_in(chunk, places):
+                self._consider(sample, view)
 
     def _stored_by_format_2(self, payload: dict[str, Any]) -> tuple[Task, int] | None:
         if not (former := self._function.former and self._function.former(payload)):

@@ -34,7 +34,7 @@ def list_(
 ) -> None:
     """List tasks, oldest first."""
     landings.recover(call.board)
-    tasks = task_views.listing(call.board, after=after, **filters)
+    tasks = task_views.listing(call.board, after=after, whole=full, **filters)
     if full and call.json:
         found, limit = (task.model_dump(mode="json") for task in tasks), limit or PAGE
     else:

@@ -185,9 +185,8 @@ def list_(
 ) -> Data:
     """List tasks, with counts by status."""
     filters: dict[str, Any] = {"status": [status] if status else (), "types": types or ()}
-    tasks = task_views.listing(
-        call.board, ready=ready, parent_id=parent_id, search=search, after=after, **filters
-    )
+    filters |= {"ready": ready, "parent_id": parent_id, "search": search, "after": after}
+    tasks = task_views.listing(call.board, whole=False, **filters)
     rows, more = task_views.page(map(task_views.row, tasks))
     counts = task_views.counts(call.board, parent_id)
     data: Data = {"counts": _compact(counts), "tasks": list(map(_compact, rows))}

@@ -11,7 +11,8 @@ from datetime import UTC, datetime
 from tempfile import TemporaryFile
 from typing import TextIO
 
-from swarm._rules import chunks, titles
+from swarm._execution.stamps import inputs_in
+from swarm._rules import titles
 from swarm._rules.causes import error_of
 from swarm._rules.commands import readable
 from swarm._storage import side_files
@@ -195,7 +196,7 @@ def spreadsheet_cell(value: object) -> str:
 
 def _with_results(tasks: Iterable[Task]) -> Iterator[Task]:
     """With each chunk's inputs in its place. Raises StorageError at a result that is lost."""
-    for task in chunks.expanded(tasks):
+    for task in tasks:
         if isinstance(task.result, side_files.LostResult):
             task.result.fail()
-        yield task
+        yield from inputs_in(task)

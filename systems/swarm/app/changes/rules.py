@@ -21,11 +21,10 @@ from swarm._execution.file_states import (
     was_added_to,
 )
 from swarm._operations.waiting import say
-from swarm._rules import chunks
 from swarm._rules.commands import from_stored, readable, to_stored
 from swarm._storage import View
 from swarm.app.changes.code import Code
-from swarm.app.changes.stamping import Taken, narrowing, took_the_same
+from swarm.app.changes.stamping import Taken, took_the_same
 from swarm.app.changes.upstream import Outcome, Upstream
 from swarm.app.errors import StaleResults
 from swarm.errors import InvalidInput
@@ -195,9 +194,8 @@ class Review:
             task_ids.append(carrier.task_id)
             for each in written_by(carrier, unless=_UNSEEN):
                 each.is_written = True
-            narrowed = narrowing(carrier.stamp or {}) if chunks.is_chunk(carrier) else None
-            for task in chunks.expanded([carrier]):
-                stamp = narrowed(task) if narrowed else task.stamp
+            for task in stamps.inputs_in(carrier):
+                stamp = task.stamp
                 states, wrote = stamps.files_in(stamp, "files"), stamps.files_in(stamp, "wrote")
                 names = stamps.names_of(task).union(states, constants, stamps.names_in(task.result))
                 for path, name in {self._path(task, name): name for name in names}.items():

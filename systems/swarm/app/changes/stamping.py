@@ -31,9 +31,8 @@ from swarm._rules import chunks
 from swarm._rules.commands import to_stored
 from swarm._storage import side_files
 from swarm.app.changes.code import Code
-from swarm.app.changes.source import short_hash
 from swarm.app.changes.upstream import Outcome, by_input, joint_digest, result_digest
-from swarm.task import Task, TaskStatus, evolve, to_line
+from swarm.task import Task, TaskStatus, evolve
 from swarm.task_board import store_of
 
 Stamp = dict[str, Any]
@@ -100,7 +99,9 @@ class Stamper(stamps.Watch):
         for each, own in parts:
             if names := stamps.names_in([results.get(key) for key in own.keys() - shared]):
                 self.add(names)
-                self._opened[_key(each.payload)] = set(map(to_stored, names & self._found.keys()))
+                self._opened[stamps.key_of(each.payload)] = set(
+                    map(to_stored, names & self._found.keys())
+                )
 
     def old_result_stands(self) -> bool:
         """Whether it was revived only because an upstream task ran again, to the same effect."""
@@ -119,7 +120,7 @@ class Stamper(stamps.Watch):
         if not found or (chunk := found.task).status is not TaskStatus.COMPLETED:
             return
         results = dict(zip(chunks.ids_of(chunk), chunks.results_of(chunk), strict=True))
-        narrowed = narrowing(chunk.stamp or {})
+        narrowed = stamps.narrowing(chunk.stamp or {})
         for each, own in by_input(task, taken):
             old = narrowed(evolve(each, result=(result := results[each.task_id])))
             states, wrote, made = (stamps.files_in(old, m) for m in ("files", "wrote", "made"))
@@ -130,7 +131,7 @@ class Stamper(stamps.Watch):
                 self.note_results([result])
                 self._made |= made
                 if states or wrote:
-                    self._opened[_key(each.payload)] = set(map(to_stored, states | wrote))
+                    self._opened[stamps.key_of(each.payload)] = set(map(to_stored, states | wrote))
                 yield each.task_id, result
 
     def _is_as(self, old: Stamp, took: str | None, names: Iterable[str]) -> bool:
@@ -263,7 +264,7 @@ class Stamper(stamps.Watch):
             since = self._began - TICK if self._ran_program else self._began
             if (status := self._found.get(name)) and status.modified > since:
                 self._found[name] = status._replace(version=0)  # it has changed in this attempt
-        for key in map(_key, self._calls):
+        for key in map(stamps.key_of, self._calls):
             self._opened[key].add(to_stored(name))
 
     def _judge(self, path: str, before: Status, now: Status | None, spare: float) -> str:
@@ -278,23 +279,6 @@ class Stamper(stamps.Watch):
     def _is_shared_input(self, path: str) -> bool:
         is_read = path in self._read and path not in self._written
         return is_read and path in self._shared and not self._ran_program
-
-
-def narrowing(stamp: Stamp) -> Callable[[Task], Stamp]:
-    """A function from an input of the chunk with this stamp to the input's own stamp."""
-    common = {key: value for key, value in stamp.items() if key != "given"}
-    members = [member for member in ("files", "wrote", "made") if stamp.get(member)]
-    given, took = stamp.get("given", {}), stamp.get("took")
-
-    def narrowed(task: Task) -> Stamp:
-        own = common | {"took": took.get(_key(task.payload))} if type(took) is dict else common
-        if not members:
-            return own
-        names = set(map(to_stored, stamps.names_of(task) | stamps.names_in(task.result)))
-        names.update(given.get("", ()), given.get(_key(task.payload), ()))
-        return own | {m: {n: stamp[m][n] for n in names if n in stamp[m]} for m in members}
-
-    return narrowed
 
 
 def took_the_same(task: Task, taken: Taken) -> bool:
@@ -312,11 +296,7 @@ def _searched_by(texts: Iterable[str]) -> set[str]:
 
 
 def _digests(parts: Iterable[tuple[Task, Taken]]) -> dict[str, str]:
-    return {_key(each.payload): joint_digest(own.values(), each) for each, own in parts}
-
-
-def _key(payload: dict[str, Any]) -> str:
-    return short_hash(to_line(payload).decode())
+    return {stamps.key_of(each.payload): joint_digest(own.values(), each) for each, own in parts}
 
 
 @cache
