@@ -19,7 +19,7 @@ from swarm.landing.errors import GitError, LandingRefused
 from swarm.landing.git import ABSENT, Git, output_of
 from swarm.landing.repository import Repository, base_ref, ref_of
 
-_REFLOG = ("--walk-reflogs", "--max-count=1000")
+REFLOG = ("--walk-reflogs", "--max-count=1000")
 
 
 class Merge(NamedTuple):
@@ -29,9 +29,11 @@ class Merge(NamedTuple):
 
 def base_of(repository: Repository, name: str, tip: str, *merged: str) -> str:
     """The newest state of main that these commits have, whether or not main still has it."""
-    git, mains = repository.git, _states_of_main(repository, name)
-    if tip in mains and not merged:
-        return tip
+    git, mains = repository.git, set[str]()
+    for state in _states_of_main(repository, name):
+        if state == tip and not merged:
+            return tip
+        mains.add(state)
     bases = set(_taken_in(git, tip, mains))
     for commit in (tip, *merged):
         bases.update(git("merge-base", "--all", commit, *mains, codes=(0, 1)).split())
@@ -61,8 +63,10 @@ def brought_back(repository: Repository, name: str, main_tree: str, tree: str) -
     Once an agent has rewritten a commit of main, git cannot tell that commit's lines from its own.
     """
     git, rewritten, paths = repository.git, set[str](), set[str]()
-    for newer, older in pairwise(git.commits(*_REFLOG, ref_of(name))):
-        rewritten.update(git.commits("--min-parents=1", older, "--not", newer))
+    log = git("rev-list", "--ignore-missing", "--parents", *REFLOG, ref_of(name), "--")
+    for (newer, *parents), (older, *_) in pairwise(map(str.split, log.splitlines())):
+        if older not in (newer, *parents):
+            rewritten.update(git.commits("--min-parents=1", older, "--not", newer))
     if rewritten:  # the agent's own commits do not count
         rewritten -= set(git.commits(*rewritten, "--not", *_states_of_main(repository, name)))
     for commit in rewritten:
@@ -76,6 +80,8 @@ def brought_back(repository: Repository, name: str, main_tree: str, tree: str) -
 
 def apply(git: Git, change: str, onto: str) -> Merge:
     """Apply what the commit `change` did to a tree or commit, without touching any checkout."""
+    if (commit := git.read_commit(change)).parents == [onto]:
+        return Merge(commit.tree, [])
     # Before git 2.40 a merge cannot be told its base, so both sides are given the same parent.
     return _merge(git, git.commit(f"{onto}^{{tree}}", [f"{change}^"], "Compare"), change)
 
@@ -142,10 +148,11 @@ def marked_conflicts(git: Git, base: str, tree: str) -> list[str]:
     return list(filter(is_marked, git.differences(base, tree, "--text", "-G^>>>>+ ")))
 
 
-def _states_of_main(repository: Repository, name: str) -> set[str]:
-    """The commits at which main is or has been."""
+def _states_of_main(repository: Repository, name: str) -> Iterator[str]:
+    """The commits at which main is, and then those at which it has been."""
     git, refs = repository.git, {repository.main_ref, repository.local_ref, base_ref(name)}
-    return {*git.commits("--no-walk", *refs), *git.commits(*_REFLOG, *refs)}
+    yield from git.commits("--no-walk", *refs)
+    yield from git.commits(*REFLOG, *refs)
 
 
 def _taken_in(git: Git, tip: str, mains: set[str]) -> Iterator[str]:
@@ -160,8 +167,8 @@ def _taken_in(git: Git, tip: str, mains: set[str]) -> Iterator[str]:
 
     def is_contained(commit: str) -> bool:
         # The merge alone would pass a commit that undoes the one that was taken in.
-        unchanged = Merge(git.tree_of(tip), [])
-        if git.resolve(f"{commit}^") and apply(git, commit, tip) != unchanged:
+        unchanged = Merge(git.read_commit(tip).tree, [])
+        if git.read_commit(commit).parents and apply(git, commit, tip) != unchanged:
             return False
         return _merge(git, tip, commit) == unchanged
 

@@ -18,6 +18,7 @@ from swarm.landing.weakening import TESTS, weakened
 from swarm.landing.worktrees import save_message
 from swarm.task import Task
 
+_COMMIT_HOOKS = ("pre-commit", "prepare-commit-msg", "commit-msg")
 _SUBJECT_LENGTH = 72
 _CONTROL = re.compile(
     r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\a\x1b\n]*(?:\a|\x1b\\)"  # whole escape sequences
@@ -65,6 +66,11 @@ _RECIPES = (*_BUILD_FILES["make"], *_BUILD_FILES["just"], "package.json", "tox.i
 _SCRIPTS = ("*.sh", "*.bash")
 
 
+def has_hooks(repository: Repository, names: Iterable[str] = _COMMIT_HOOKS) -> bool:
+    is_configured = any(key.startswith("hook.") for key in repository.config)
+    return is_configured or any((repository.hooks / name).exists() for name in names)
+
+
 def pass_hooks(repository: Repository, staged: Git, texts: list[str], pause: Pause) -> str:
     """Run the commit hooks on a staged change. Returns the first message that they accept.
 
@@ -72,8 +78,7 @@ def pass_hooks(repository: Repository, staged: Git, texts: list[str], pause: Pau
     """
 
     def hook(name: str, *arguments: str) -> str | None:
-        is_configured = any(key.startswith("hook.") for key in repository.config)
-        if not (is_configured or (repository.hooks / name).exists()):
+        if not has_hooks(repository, [name]):
             return None
         call = ("hook", "run", "--ignore-missing", name, "--", *arguments)
         argv = staged.command(*call, hooks=repository.hooks)
@@ -99,8 +104,9 @@ def messages(git: Git, task: Task, agent_id: str | None, base: str, tip: str) ->
     subject = _plain(title(task)).strip().partition("\n")[0].strip() or task.task_id
     if len(subject) > _SUBJECT_LENGTH:
         subject = f"{subject[: _SUBJECT_LENGTH - 3]}..."
-    log = git.run("log", "-z", "--no-merges", "--reverse", "--format=%B", tip, "--not", base, "--")
-    texts = map(_plain, log.stdout.decode(errors="replace").split("\0"))
+    options = ("-z", "--no-merges", "--reverse", "--format=%B")
+    log = b"" if tip == base else git.run("log", *options, tip, "--not", base, "--").stdout
+    texts = map(_plain, log.decode(errors="replace").split("\0"))
     bodies = dict.fromkeys(re.sub(r"(?im)^Swarm-[\w-]+:.*\n?", "", text).strip() for text in texts)
     ours = ("", save_message(task.task_id), f"Finish {task.task_id}")  # 0.2.0 wrote the last
     own = [body for body in bodies if body not in ours]

@@ -1,6 +1,7 @@
 """Running the `git` program in one checkout."""
 
 import os
+import re
 import subprocess
 import time
 from collections.abc import Collection, Iterable, Iterator
@@ -10,6 +11,7 @@ from functools import cached_property
 from pathlib import Path
 from shutil import copy2
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from swarm._checkouts import Checkout, first_line
 from swarm.landing.errors import GitError
@@ -19,6 +21,7 @@ from swarm.landing.errors import GitError
 held_locks: ContextVar[tuple[int, ...]] = ContextVar("swarm_landing_locks", default=())
 
 ABSENT = "000000"  # the mode of a path that a tree lacks
+OBJECT_ID = r"^[0-9a-f]{40,64}$"
 NETWORK_SECONDS = 600.0
 _LOCK_SECONDS = 2.0  # a live git holds a ref's lock for less
 # A caller inside a git hook has these set, and they would send commands to its checkout.
@@ -44,15 +47,25 @@ _STAND_IN = {
 }
 
 
+class Commit(NamedTuple):
+    id: str
+    tree: str
+    parents: list[str]
+    message: str
+
+
 class Git:
     """Runs git in one checkout, with no hooks unless `hooks` names their folder.
 
     Each command names the checkout's git directory, so it never reaches an enclosing repository.
+    What it learns of objects by their ids cannot change, and is asked only once.
     """
 
     def __init__(self, checkout: Checkout, **variables: str) -> None:
         self.checkout, self.variables = checkout, variables
         self.folder, self.git_dir, self.common_dir = checkout
+        self._commits: dict[str, Commit] = {}
+        self._differences: dict[object, dict[str, tuple[str, str]]] = {}
 
     def __call__(self, *arguments: str, stdin: str = "", codes: Collection[int] = (0,)) -> str:
         """Run a command, and return its output without the last newline."""
@@ -121,21 +134,32 @@ class Git:
 
     def commit(self, tree: str, parents: Iterable[str], message: str, *options: str) -> str:
         """Make a commit that no branch points to yet."""
-        words = [word for parent in dict.fromkeys(parents) for word in ("-p", parent)]
-        return self.committing("commit-tree", *options, *words, tree, stdin=message)
+        parents = list(dict.fromkeys(parents))
+        words = [word for parent in parents for word in ("-p", parent)]
+        commit = self.committing("commit-tree", *options, *words, tree, stdin=message)
+        if _are_ids(tree, *parents):
+            self._commits[commit] = Commit(commit, tree, parents, message.strip())
+        return commit
 
     def resolve(self, name: str) -> str:
         """The object that `name` stands for. Empty if there is none."""
         return self("rev-parse", "--quiet", "--verify", name, codes=(0, 1))
 
-    def has_commit(self, commit: str) -> bool:
-        return bool(self.resolve(f"{commit}^{{commit}}"))
+    def find_commit(self, name: str) -> Commit | None:
+        if name in self._commits:
+            return self._commits[name]
+        options = ("--ignore-missing", "-1", "--no-commit-header", "--format=%H%n%T%n%P%n%B")
+        if not (text := self("rev-list", *options, "--end-of-options", name, "--")):
+            return None
+        commit, tree, parents, message = text.split("\n", 3)
+        return self._commits.setdefault(
+            commit, Commit(commit, tree, parents.split(), message.strip())
+        )
 
-    def tree_of(self, commit: str) -> str:
-        return self("rev-parse", "--verify", f"{commit}^{{tree}}")
-
-    def message_of(self, commit: str) -> str:
-        return self("log", "-1", "--format=%B", commit, "--").strip()
+    def read_commit(self, name: str) -> Commit:
+        if commit := self.find_commit(name):
+            return commit
+        raise GitError(f"there is no commit {name} in {self.folder}")
 
     def content(self, tree: str, path: str) -> bytes:
         """Empty if the tree has no such file."""
@@ -151,10 +175,18 @@ class Git:
 
     def differences(self, old: str, new: str, *options: str) -> dict[str, tuple[str, str]]:
         """For each path that differs between two trees, its "MODE ID" in both."""
-        fields = self.paths("diff-tree", "-r", "--ignore-submodules=none", *options, old, new)
+        old, new = (self._commits[n].tree if n in self._commits else n for n in (old, new))
+        if old == new:
+            return {}
+        if (question := (*options, old, new)) in self._differences:
+            return self._differences[question]
+        fields = self.paths("diff-tree", "-r", "--ignore-submodules=none", *question)
         facts = (each.removeprefix(":").split() for each in fields[::2])
         entries = ((f"{each[0]} {each[2]}", f"{each[1]} {each[3]}") for each in facts)
-        return dict(zip(fields[1::2], entries, strict=True))
+        answer = dict(zip(fields[1::2], entries, strict=True))
+        if _are_ids(old, new):
+            self._differences[question] = answer
+        return answer
 
     def uncommitted_paths(self) -> list[str]:
         """Changed, staged or untracked, but not ignored."""
@@ -163,6 +195,11 @@ class Git:
 
     def unmerged_paths(self) -> set[str]:
         return {entry.partition("\t")[2] for entry in self.paths("ls-files", "--unmerged")}
+
+    def has_checked_out(self, ref: str) -> bool:
+        """Whether that branch is checked out. With reftables, only git can read HEAD."""
+        in_file = first_line(self.git_dir / "HEAD") == f"ref: {ref}"
+        return in_file or self("symbolic-ref", "--quiet", "HEAD", codes=(0, 1)) == ref
 
     def being_merged(self) -> list[str]:
         """The commit that an unfinished merge brings in, if there is one."""
@@ -200,6 +237,10 @@ def name_some(paths: Collection[str]) -> str:
     """Up to ten of the paths, as text for a message."""
     shown = ", ".join(sorted(paths)[:10]).encode(errors="backslashreplace").decode()
     return f"{shown} and {len(paths) - 10} more" if len(paths) > 10 else shown
+
+
+def _are_ids(*names: str) -> bool:
+    return all(re.match(OBJECT_ID, name) for name in names)
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

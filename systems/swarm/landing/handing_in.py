@@ -76,7 +76,7 @@ def land(
         if (now := board.get(task.task_id)) and was_submitted_with(now, task.claim_token):
             return now  # by an earlier call, which was cut short
         raise
-    now = Queue(board, stopped, on_step).follow(queued, wait)
+    now = Queue(lease.repository, stopped, on_step).follow(queued, wait)
     if was_submitted_with(now, task.claim_token):
         return now
     raise _show_refusal(lease, refusal_of(now))
@@ -91,9 +91,10 @@ def submit(lease: Lease, result: Any, *, keeps_claim: bool = False, **facts: Any
     repository, agent_id = lease.repository, lease.task.claimed_by or ""
     with repository.open_lock("arrivals") as arrivals:
         try_lock(arrivals, portalocker.LOCK_SH)  # a round that is about to begin waits for this
-        if not (worktree := _find_work(lease)):
+        if not (found := _find_work(lease)):
             return None
-        if not (made := _make_change(lease, worktree, base := worktree.base())):
+        worktree, head = found
+        if not (made := _make_change(lease, worktree, head, base := worktree.base(head))):
             return None
         change, tip = made
         try:  # now, so that the agent does not wait behind a check to hear of a conflict
@@ -117,15 +118,14 @@ def leave_to_worker(board: TaskBoard, task: Task, result: Any, no_change: bool) 
     return store_of(board).write(lambda txn: landing.ask_worker(txn, ticket, result, no_change))
 
 
-def _find_work(lease: Lease) -> Worktree | None:
-    """The claim's worktree, on its branch. A claim without one has changed nothing."""
+def _find_work(lease: Lease) -> tuple[Worktree, str] | None:
+    """The claim's worktree, on its branch, and the tip. A claim without one has changed nothing."""
     with lease.locked() as task:
         worktree = worktrees.current(lease.repository, lease.name)
         if worktree and worktree.assignment.claim == lease.claim:
             if worktree.git.being_rebased():
                 raise LandingRefused(f"finish or abort the rebase in {worktree.folder}")
-            worktree.return_to_branch()
-            return worktree
+            return worktree, worktree.return_to_branch()
     if task.branch and (task.worktree or lease.repository.git.resolve(ref_of(lease.name))):
         raise LandingRefused(
             f"the task's worktree {task.worktree} has been removed, or is not this claim's; "
@@ -134,27 +134,29 @@ def _find_work(lease: Lease) -> Worktree | None:
     return None
 
 
-def _make_change(lease: Lease, worktree: Worktree, base: str) -> tuple[str, str] | None:
+def _make_change(lease: Lease, worktree: Worktree, head: str, base: str) -> tuple[str, str] | None:
     """The work as one commit on its base, past the hooks, and the branch's tip. None if empty."""
-    git, repository = worktree.git, lease.repository
+    git, repository, merged = worktree.git, lease.repository, worktree.git.being_merged()
     with worktree.staged(base, strict=True) as staged:
         tree = staged("write-tree")
         # A conflict in a binary or deleted file has no markers, and a commit would hide it.
-        conflicts = git.unmerged_paths() if git.being_merged() else set()
+        conflicts = git.unmerged_paths() if merged else set()
         if conflicts and (left := conflicts - changes.edited_since_merge(git, tree)):
             raise MergeConflict(conflict_notice(repository, left))
         submodules.require_landable(staged, base, tree)
         with lease.locked() as task:
-            tip = worktree.save(tree, base)
-        if tree == (unchanged := git.tree_of(base)):
+            tip = worktree.save(head, tree, base)
+        if tree == (unchanged := git.read_commit(base).tree):
             return None
         if task.review and task.review.tip == tip:  # it is in the queue already
             return task.review.commit, tip
         if marked := changes.marked_conflicts(staged, base, tree):
             raise MergeConflict(f"conflict markers are left in {name_some(marked)}; resolve them")
-        texts = gate.messages(git, task, task.claimed_by, base, tip)
-        message = gate.pass_hooks(repository, staged, texts, lease.pause)
-        tree = staged("write-tree")  # a formatting hook may have changed the work, or undone it
+        texts = gate.messages(git, task, task.claimed_by, base, tip if merged else head)
+        message = texts[0]
+        if gate.has_hooks(repository):
+            message = gate.pass_hooks(repository, staged, texts, lease.pause)
+            tree = staged("write-tree")  # a formatting hook may have changed the work, or undone it
     return None if tree == unchanged else (repository.git.commit(tree, [base], message), tip)
 
 

@@ -22,14 +22,14 @@ from swarm._queries import git_work
 from swarm.errors import WaitTimeout
 from swarm.landing import changes, main_checkout, worktrees
 from swarm.landing.errors import GitError, LandingWaits
-from swarm.landing.git import NETWORK_SECONDS, name_some
+from swarm.landing.git import NETWORK_SECONDS, OBJECT_ID, name_some
 from swarm.landing.repository import Pause, Repository, name_of, ref_of, repository_of
 from swarm.task import Task
 from swarm.task_board import TaskBoard, store_of
 
 _RECOVERY_SECONDS = 5.0
 _LANDINGS_SOUGHT = 100
-_Commit = Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")]
+_Commit = Annotated[str, Field(pattern=OBJECT_ID)]
 
 
 class _Entry(BaseModel):
@@ -130,7 +130,7 @@ def settle(repository: Repository, timeout: float = NETWORK_SECONDS) -> None:
     branches = (ref_of(entry.name) for entry in flight.entries)
     git.clear_stale_locks(repository.local_ref, "HEAD", "packed-refs", *branches)
     repository.fetch(timeout)
-    if not (git.has_commit(flight.new) and git.is_ancestor(flight.new, repository.main_commit())):
+    if not (git.find_commit(flight.new) and git.is_ancestor(flight.new, repository.main_commit())):
         main_checkout.unlock(repository)
         repository.store.write(lambda txn: landing.end_flight(txn, []))
         return

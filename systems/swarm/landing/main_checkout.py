@@ -6,7 +6,7 @@ in between would be built on the old index, and would undo the landing.
 
 import os
 from collections.abc import Container, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from swarm.landing.errors import GitError, LandingWaits
@@ -32,11 +32,10 @@ def find(repository: Repository) -> Iterator[Git]:
             yield git
 
 
-def obstacle(git: Git, old: str, new: str, uncommitted: list[str]) -> str | None:
-    """What the checkout would lose by going from `old` to `new`, in words."""
+def obstacle(git: Git, changed: dict[str, tuple[str, str]], uncommitted: list[str]) -> str | None:
+    """What the checkout would lose by taking in these `differences`, in words."""
     if git.being_merged():
         return f"for the merge in {git.folder} to end"
-    changed = git.differences(old, new)
     in_the_way = changed.keys() & uncommitted
     for path, (before, _) in changed.items():
         if before.startswith(ABSENT):  # git would silently replace ignored files there
@@ -53,34 +52,35 @@ def updatable(repository: Repository, old: str, new: str) -> list[Git]:
     for git in checkouts:
         if os.path.lexists(git.git_dir / "index.lock"):
             raise _busy(git)
-        if why := obstacle(git, old, new, git.uncommitted_paths()):
+        if why := obstacle(git, repository.git.differences(old, new), git.uncommitted_paths()):
             raise LandingWaits(why)
-        with _refreshed_index(git) as scratch:
-            trial = scratch.run("read-tree", "--dry-run", "-m", "-u", old, new, codes=(0, 128))
-        if trial.returncode:
-            raise LandingWaits(f"because git cannot update {git.folder}: {output_of(trial)}")
     return checkouts
 
 
 def move(repository: Repository, old: str, new: str, checkouts: list[Git]) -> None:
-    """Move the branch if it is at `old`, and the `updatable` checkouts. `unlock` must follow."""
-    for git in checkouts:
-        _lock(git)
-    moving = ("update-ref", "--create-reflog", "-m", "swarm: land", repository.local_ref, new, old)
-    repository.git.run(*moving, hooks=repository.hooks)
-    for git in checkouts:
-        try:
-            with _refreshed_index(git) as scratch:
+    """Move the branch if it is at `old`, and the `updatable` checkouts. `unlock` must follow.
+
+    Raises LandingWaits if a trial shows that one cannot follow.
+    """
+    with ExitStack() as stack:
+        indexes = {git: stack.enter_context(_locked_index(git)) for git in checkouts}
+        for git, scratch in indexes.items():
+            trial = scratch.run("read-tree", "--dry-run", "-m", "-u", old, new, codes=(0, 128))
+            if trial.returncode:
+                raise LandingWaits(f"because git cannot update {git.folder}: {output_of(trial)}")
+        moving = ("--create-reflog", "-m", "swarm: land", repository.local_ref, new, old)
+        repository.git.run("update-ref", *moving, hooks=repository.hooks)
+        for git, scratch in indexes.items():
+            try:
                 scratch("read-tree", "-m", "-u", old, new)
                 os.replace(scratch.variables["GIT_INDEX_FILE"], git.git_dir / "index")
-        except GitError:  # a file was saved since the trial
-            catch_up(git, old, new)
+            except GitError:  # a file was saved since the trial
+                catch_up(git, old, new)
 
 
 def catch_up(git: Git, old: str, new: str) -> None:
     """Finish a checkout's `move` that was cut short at any point. Later edits stay as they are."""
-    _lock(git)
-    with _refreshed_index(git) as scratch:
+    with _locked_index(git) as scratch:
         moved_on = scratch.paths("diff-index", "--cached", "--name-only", old)
         behind = git.differences(old, new).keys() - moved_on
         not_old = {*scratch.paths("diff-files", "--name-only")}
@@ -99,12 +99,17 @@ def unlock(repository: Repository) -> None:
             path.unlink()
 
 
-def _lock(git: Git) -> None:
+@contextmanager
+def _locked_index(git: Git) -> Iterator[Git]:
+    """Lock the index until `unlock`, and give a refreshed copy of it."""
     try:
         (path := git.git_dir / "index.lock").symlink_to(_OUR_LOCK)
     except FileExistsError:
         if not _is_ours(path):
             raise _busy(git) from None
+    with git.scratch_index() as scratch:
+        scratch("update-index", "-q", "--refresh", codes=(0, 1))
+        yield scratch
 
 
 def _busy(git: Git) -> LandingWaits:
@@ -136,10 +141,3 @@ def _occupants(folder: Path, name: str, changed: Container[str]) -> Iterator[str
     for parent in map(str, Path(name).parents):
         if (folder / parent).is_file() and parent not in changed:
             yield parent
-
-
-@contextmanager
-def _refreshed_index(git: Git) -> Iterator[Git]:
-    with git.scratch_index() as scratch:
-        scratch("update-index", "-q", "--refresh", codes=(0, 1))
-        yield scratch

@@ -56,7 +56,7 @@ def run_queue(
 
     `stopped` and `on_step` are as for `land`.
     """
-    queue = Queue(board, stopped, on_step)
+    queue = Queue(repository_of(board), stopped, on_step)
     while queue.tasks() and (has_moved := queue.work()) is not False:
         if has_moved is None:
             queue.rest()
@@ -73,7 +73,9 @@ def serve() -> None:
             suppress(ClaimLost),
             TaskBoard(sys.argv[1], durability=cast(Any, sys.argv[2])) as board,
         ):
-            queue = Queue(board, lambda: bool(select.select([sys.stdin], [], [], 0)[0]))
+            queue = Queue(
+                repository_of(board), lambda: bool(select.select([sys.stdin], [], [], 0)[0])
+            )
             watcher = store_of(board).watch(b"")
             while True:
                 if not queue.tasks():
@@ -129,11 +131,12 @@ class Queue:
 
     def __init__(
         self,
-        board: TaskBoard,
+        repository: Repository,
         stopped: Callable[[], bool] | None = None,
         on_step: Callable[[str], object] | None = None,
     ) -> None:
-        self.repository, self._stopped, self._on_step = repository_of(board), stopped, on_step
+        self.repository, self._stopped, self._on_step = repository, stopped, on_step
+        self._has_read_settings = True  # for the first round; each later one reads them anew
         self.began = time.time()
         self.examined: dict[object, _Change] = {}  # by the last round, and good until main moves
         self._rest, self._next_look, self._last_step, self._errors = _SHORTEST_REST, 0.0, "", 0
@@ -164,6 +167,7 @@ class Queue:
         self.pause()
         with self.repository.open_lock("turn") as turn:
             has_moved = self._round() if self._takes(turn) else None
+        self._has_read_settings = False
         longest = _LONGEST_REMOTE_REST if self.repository.value("swarm.remote") else _LONGEST_REST
         self._rest = min(2 * self._rest, longest) if has_moved is False else _SHORTEST_REST
         return has_moved
@@ -202,8 +206,13 @@ class Queue:
 
     def _round(self) -> bool:
         try:
-            self.repository = repository = repository_of(self.repository.board)
-            repository.require_unaltered()
+            if not (self._has_read_settings and self.repository.is_confirmed()):
+                self.repository = repository_of(self.repository.board)
+            if not (repository := self.repository).is_confirmed():
+                raise InvalidState(
+                    "the landing's settings were changed without `swarm init`; read `git config "
+                    "--get-regexp ^swarm`, and confirm them with `swarm init`"
+                )
             # Work that is being handed in at this moment would otherwise need a check of its own.
             deadline = time.monotonic() + _GATHERING_SECONDS
             with repository.open_lock("arrivals") as arrivals:
@@ -249,19 +258,21 @@ class _Round:
         self._queue, self._repository = queue, (repository := queue.repository)
         self._git, self._settings = repository.git, repository.settings
         self._main, self._verdicts = repository.main_commit(), _Verdicts(repository)
-        self._main_tree = self._git.tree_of(self._main)
+        self._main_tree = self._git.read_commit(self._main).tree
 
     def run(self) -> bool:
         # What will wait for review must not help the others to pass, so it is stacked apart.
         groups: dict[bool, list[_Change]] = {}
         known, self._queue.examined = self._queue.examined, {}
-        for task in self._queue.tasks():
+        for task in (tasks := self._queue.tasks()):
             key = self._main, self._repository.gate_digest, task.task_id, git_work.submission(task)
             if (change := known.get(key) or self._examine(task)) is None:
                 return True
             self._queue.examined[key] = change
             lands = change.review_reason is None
-            if lands and (why := self._obstacle_to(change)):
+            # One that is alone holds up no other, and `advance` finds its obstacle.
+            may_hold_up = len(tasks) > 1 or git_work.waiting_reason(task)
+            if lands and may_hold_up and (why := self._obstacle_to(change)):
                 self._queue.show([task], f"{git_work.WAITS} {why}")
             else:
                 groups.setdefault(lands, []).append(change)
@@ -278,8 +289,9 @@ class _Round:
         return {git: git.uncommitted_paths() for git in checkouts}
 
     def _obstacle_to(self, change: _Change) -> str | None:
+        changed = self._git.differences(self._main, change.tree)
         for git, paths in self._uncommitted.items():
-            if why := main_checkout.obstacle(git, self._main, change.tree, paths):
+            if why := main_checkout.obstacle(git, changed, paths):
                 return why
         return None
 
@@ -288,7 +300,7 @@ class _Round:
         repository, settings, review = self._repository, self._settings, task.review
         assert review
         try:
-            if not self._git.has_commit(review.commit):
+            if not self._git.find_commit(review.commit):
                 raise CheckFailed(f"its commit {review.commit} is gone; hand it in again")
             tree = applied(repository, review.commit, self._main)
         except LandingRefused as refusal:
@@ -387,10 +399,14 @@ class _Round:
         signs = stack[0].review_reason is None and self._repository.is_on("commit.gpgsign")
         for change in stack:
             approver = change.task.review.approved_by if change.task.review else None
-            message = gate.with_trailers(git, git.message_of(change.commit), Approved_By=approver)
-            commits.append(
-                git.commit(change.tree, commits[-1:], message, *(["-S"] if signs else []))
-            )
+            handed_in, parents = git.read_commit(change.commit), commits[-1:]
+            if handed_in.parents == parents and not (approver or signs):
+                commits.append(handed_in.id)
+            else:
+                message = gate.with_trailers(git, handed_in.message, Approved_By=approver)
+                commits.append(
+                    git.commit(change.tree, parents, message, *(["-S"] if signs else []))
+                )
         return commits[1:]
 
     def _check(

@@ -35,7 +35,7 @@ WORKTREES = ".swarm-worktrees"
 _HOW_TO_SET_UP = "`swarm init --land main --verify COMMAND`"
 _GATE = ("land", "verify", "review", "remote", "setup", "copy", "protect", "protectcheck")
 _OWN_SETTINGS = r"swarm\..*|core\.worktree|core\.bare"  # only the repository's own config counts
-_PERSONS_SETTINGS = r"core\.hookspath|commit\.gpgsign|hook\..*"
+_PERSONS_SETTINGS = r"core\.hookspath|commit\.gpgsign|hook\..*|user\.(name|email)"
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,8 @@ class Repository:
             is_plain = common_dir.name == ".git" and not self.is_on("core.bare")
             self.folder = common_dir.parent if is_plain else common_dir
         self.git = Git(Checkout(self.folder, common_dir, common_dir))
+        if self.value("user.name") and self.value("user.email"):
+            self.git.committing = self.git  # it need not ask for an identity
         # The person's hooks, since a worktree's copy may be missing, or edited by its agent.
         *chosen, _ours = self.config["core.hookspath"]
         self.hooks = self.folder / os.path.expanduser(
@@ -139,8 +141,8 @@ class Repository:
         return f"refs/remotes/{remote}/{self.settings.branch}" if remote else self.local_ref
 
     def main_commit(self) -> str:
-        if commit := self.git.resolve(self.main_ref):
-            return commit
+        if commit := self.git.find_commit(self.main_ref):
+            return commit.id
         raise InvalidState(
             f"the branch {self.settings.branch!r}, on which work lands, is gone; restore it, or "
             "name another with `swarm init --land BRANCH`"
@@ -186,14 +188,10 @@ class Repository:
                     return checkout
         return None
 
-    def require_unaltered(self) -> None:
-        """Raises InvalidState if the settings were changed with `git config`, as any agent can."""
+    def is_confirmed(self) -> bool:
+        """Whether the settings are those of `swarm init`. Any agent can run `git config`."""
         record = self.store.read(enabled) or {}
-        if record.get("settings") not in (None, self.gate_digest):
-            raise InvalidState(
-                "the landing's settings were changed without `swarm init`; read `git config "
-                "--get-regexp ^swarm`, and confirm them with `swarm init`"
-            )
+        return record.get("settings") in (None, self.gate_digest)
 
     def require_trusted(self) -> None:
         """Apply git's `safe.directory`, which it skips for a git directory that is named to it."""

@@ -90,7 +90,7 @@ def approve(
     the caller runs as, by default $SWARM_AGENT.
     """
     task = queue_approved(board, task_id, by, reason, revision, run_by)
-    task = Queue(board, stopped, on_step).follow(task, wait)
+    task = Queue(repository_of(board), stopped, on_step).follow(task, wait)
     if task.status is TaskStatus.COMPLETED:
         return task
     if not task.notes or not task.notes[-1].text.startswith(landing.REFUSED):
@@ -155,9 +155,9 @@ def revert(
     check_text("a reason", reason)
     repository, task = _look_up(board, task_id)
     git, name, commit = repository.git, Approver.of(by).name, landed_commit(task)
-    if not (commit and commit.isalnum() and git.has_commit(commit)):
+    if not (commit and commit.isalnum() and git.find_commit(commit)):
         raise InvalidState(f"{task_id!r} is {task.status}, and has no landed commit to revert")
-    subject = git.message_of(commit).partition("\n")[0]
+    subject = git.read_commit(commit).message.partition("\n")[0]
     wanted = Task(
         task_id=f"revert-{commit[:12]}", task_type=task.task_type, description=f'Revert "{subject}"'
     )
@@ -171,7 +171,7 @@ def revert(
                     f"{repository.settings.branch} no longer has its change; `swarm reopen` it"
                 )
             undoing = queued
-        undoing = Queue(board, stopped, on_step).follow(undoing, wait)
+        undoing = Queue(repository, stopped, on_step).follow(undoing, wait)
         if undoing.status is not TaskStatus.COMPLETED:
             raise refusal_of(undoing)
     except LandingRefused as refusal:

@@ -114,7 +114,7 @@ def _clone(source: Git, target: Path) -> None:
 def _switch(git: Git, commit: str, source: Git | None) -> None:
     """Check out a commit that the superproject records, and that is thus nobody's new work."""
     for place in [str(source.git_dir), "origin"] if source else ["origin"]:
-        if not git.has_commit(commit):
+        if not git.find_commit(commit):
             codes = (0,) if place == "origin" else (0, 1, 128)
             git.run(*_FETCH, place, commit, codes=codes, timeout=NETWORK_SECONDS)
     git("update-ref", "refs/remotes/superproject/recorded", commit)

@@ -21,7 +21,14 @@ from swarm.landing import changes, checks, submodules, worktrees
 from swarm.landing.errors import GitError, LandingWaits
 from swarm.landing.git import Git, name_some, output_of
 from swarm.landing.main_branch import recover
-from swarm.landing.repository import LOOK_SECONDS, Repository, name_of, ref_of, repository_of
+from swarm.landing.repository import (
+    LOOK_SECONDS,
+    Repository,
+    base_ref,
+    name_of,
+    ref_of,
+    repository_of,
+)
 from swarm.landing.worktrees import Assignment, Worktree
 from swarm.task import RUNNING, Task
 from swarm.task_board import TaskBoard
@@ -98,9 +105,10 @@ def open_worktree(
         repository.fetch(_FETCH_SECONDS)
     with lease.locked() as now:
         worktrees.sweep(repository)
-        worktree = worktrees.current(repository, lease.name)
+        worktree, is_new = worktrees.current(repository, lease.name), False
         if not (worktree and worktree.assignment.claim == lease.claim):
             lent = _free_own_worktree(lease, own) if own else None
+            is_new = worktree is None and _begin_branch(repository, lease.name)
             worktree = _choose(lease, now, worktree, lent)
             claim = {"claim": lease.claim, "claimed_at": now.started_at, "run_id": now.run_id}
             gate = {"review": review, "run_commands": run_commands}
@@ -109,7 +117,8 @@ def open_worktree(
                 worktree.hand_over(task.claimed_by or "")
         if not worktree.assignment.is_ready:
             _move_leftovers(repository, worktree)
-            notices.append(update(repository, worktree))
+            if not is_new:
+                notices.append(update(repository, worktree))
     place = worktree.ref.removeprefix("refs/heads/"), str(worktree.folder)
     placed = lease.store.write(lambda txn: landing.place(txn, lease.ticket, *place))
     if not worktree.assignment.is_ready:
@@ -126,11 +135,9 @@ def update(repository: Repository, worktree: Worktree) -> str | None:
         return "A rebase is under way in the worktree: finish or abort it."
     if git.being_merged() and (conflicts := git.unmerged_paths()):
         return conflict_notice(repository, conflicts)
-    if worktree.return_to_branch() == (main := repository.main_commit()):  # as in a new worktree
-        changes.extend_base(repository, name, main, main)
-        return None
-    base = worktree.base()
-    worktree.save(worktree.snapshot(base), base)
+    head, main = worktree.return_to_branch(), repository.main_commit()
+    base = worktree.base(head)
+    worktree.save(head, worktree.snapshot(base), base)
     ref = changes.extend_base(repository, name, base, main)
     if generated := set(worktree.assignment.generated):  # they are in no commit, so in the way
         for path in generated.intersection(git.uncommitted_paths(), git.differences(base, ref)):
@@ -153,16 +160,27 @@ def conflict_notice(repository: Repository, conflicts: set[str]) -> str:
     )
 
 
+def _begin_branch(repository: Repository, name: str) -> bool:
+    """Start the task's branch and its base at main. Returns False if it has a branch already."""
+    git, ref, main = repository.git, ref_of(name), repository.main_ref
+    git.clear_stale_locks(ref, base_ref(name))
+    steps = f"create {ref} {main}\nupdate {base_ref(name)} {main}\n"
+    try:
+        git("update-ref", "--create-reflog", "--stdin", stdin=steps)
+    except GitError:
+        if git.resolve(ref):
+            return False
+        repository.main_commit()  # if main is gone, this says so
+        raise
+    return True
+
+
 def _choose(lease: Lease, task: Task, last: Worktree | None, lent: Checkout | None) -> Worktree:
     if last:
         if last.folder == lent.folder if lent else _is_vacant(lease, task, last.assignment):
             return last
         last.retire()
-    repository, ref = lease.repository, ref_of(lease.name)
-    git, branch = repository.git, ref.removeprefix("refs/heads/")
-    git.clear_stale_locks(ref)
-    if not git.resolve(ref):
-        git("update-ref", "--create-reflog", ref, repository.main_commit())
+    repository, branch = lease.repository, ref_of(lease.name).removeprefix("refs/heads/")
     checkout = lent or worktrees.create(
         repository, repository.settings.worktrees, lease.name, branch
     )

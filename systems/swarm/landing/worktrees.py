@@ -85,10 +85,10 @@ class Worktree:
         _marker(self._repository, self.git.git_dir).unlink(missing_ok=True)
 
     def head(self) -> str:
-        return self.git("rev-parse", "HEAD")
+        return self.git.read_commit("HEAD").id
 
-    def base(self) -> str:
-        tips = self.head(), *self.git.being_merged()
+    def base(self, head: str | None = None) -> str:
+        tips = head or self.head(), *self.git.being_merged()
         return changes.base_of(self._repository, self.assignment.name, *tips)
 
     @contextmanager
@@ -121,11 +121,11 @@ class Worktree:
         git = self.git
         locks = [] if self.assignment.is_borrowed else git.git_dir.glob("*.lock")
         git.clear_stale_locks(self.ref, *(lock.with_suffix("") for lock in locks))
-        head, ref = git("rev-parse", "HEAD", "--symbolic-full-name", "HEAD").split()
-        if ref == self.ref:
+        head = self.head()
+        if git.has_checked_out(self.ref):
             return head
         if (tip := git.resolve(self.ref)) and not git.is_ancestor(tip, head):
-            if self.base() == head and self.snapshot(head) == git.tree_of(head):
+            if self.base(head) == head and self.snapshot(head) == git.read_commit(head).tree:
                 head = tip  # it has only looked at main
                 git("read-tree", "-m", "-u", "HEAD", tip)
             else:
@@ -134,19 +134,15 @@ class Worktree:
         git("symbolic-ref", "HEAD", self.ref)
         return head
 
-    def save(self, tree: str, base: str) -> str:
-        """Commit a snapshot on the task's branch, concluding any merge. Returns the new tip."""
-        git, merged = self.git, self.git.being_merged()
-        tip, tip_tree = git("rev-parse", "HEAD", "HEAD^{tree}").split()
-        if base not in merged and not git.is_ancestor(base, tip):
+    def save(self, head: str, tree: str, base: str) -> str:
+        """Commit a snapshot on the branch at `head`, concluding any merge. Returns the new tip."""
+        git, merged, tip = self.git, self.git.being_merged(), head
+        if base not in merged and not git.is_ancestor(base, head):
             merged.append(base)  # so that git's own merges start from the same base
-        if tree != tip_tree or merged:
+        if tree != git.read_commit(head).tree or merged:
             message = save_message(self.assignment.task_id)
-            git(
-                "update-ref",
-                "HEAD",
-                tip := self._repository.git.commit(tree, [tip, *merged], message),
-            )
+            tip = self._repository.git.commit(tree, [head, *merged], message)
+            git("update-ref", "HEAD", tip, head)
         git("reset", "--quiet")
         return tip
 
@@ -154,12 +150,12 @@ class Worktree:
         """Put the work on the task's branch, so that it can go on in another worktree."""
         git, saved = self.git, self.git.resolve(self.ref)
         if not git.being_rebased():  # else the branch has the work from before the rebase
-            self.return_to_branch()
-            tree = self.snapshot(base := self.base())
+            head = self.return_to_branch()
+            tree = self.snapshot(base := self.base(head))
             if git.being_merged() and not changes.edited_since_merge(git, tree):
                 git("merge", "--abort")  # the next holder gets the merge afresh
-                tree, base = git.tree_of("HEAD"), self.base()
-            saved = self.save(tree, base)
+                tree, base = git.read_commit(head).tree, self.base(head)
+            saved = self.save(head, tree, base)
         if self.assignment.is_borrowed:
             self.give_back()
             return
@@ -191,7 +187,7 @@ class Worktree:
         try:
             if not (has_landed or self.assignment.is_borrowed) and self.ignored():
                 return True
-            edits = self.git.differences(known, self.snapshot(known), *kinds)
+            edits = self._repository.git.differences(known, self.snapshot(known), *kinds)
             return bool(edits) or submodules.hold_work(self.git)
         except (GitError, LandingRefused):
             return True

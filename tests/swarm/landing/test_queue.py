@@ -2,6 +2,7 @@
 
 import errno
 import os
+import subprocess
 import sys
 import venv
 from concurrent.futures import ThreadPoolExecutor
@@ -363,3 +364,18 @@ def test_the_check_imports_the_change_and_not_the_persons_checkout(project, monk
     claim = project.claim("a").write({"src/shop.py": "PRICE = 0\n"})
     assert claim.done().error["code"] == "check_failed"
     assert claim.write({"src/shop.py": "PRICE = 2\n"}).done().code == 0
+
+
+def test_a_claim_with_its_landing_runs_git_no_more_often_than_in_version_0_2(project, monkeypatch):
+    project.add("a")
+    commands, popen = [], subprocess.Popen.__init__
+
+    def counting(self, argv, **options):
+        commands.append(argv[0])
+        popen(self, argv, **options)
+
+    monkeypatch.setattr(subprocess.Popen, "__init__", counting)
+    place = landing.open_worktree(project.board, project.board.claim("a", "ada"))
+    write(place.path, {"a.txt": "a\n"})
+    assert landing.land(project.board, place.task).status == "COMPLETED"
+    assert 0 < commands.count("git") <= 41
