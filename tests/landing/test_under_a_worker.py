@@ -73,6 +73,15 @@ def test_a_program_gets_a_worktree_unasked_and_a_failing_main_ends_the_drain(pro
     assert project.landed() == ["a", "b"]
 
 
+def test_no_agent_starts_on_top_of_work_that_was_reset_off_main(project):
+    project.claim("a").write({"a.txt": "a\n"}).done()
+    project.add("reset"), project.add("b", depends_on=["a", "reset"])
+    script = f"git -C {project.root} reset -q --hard HEAD^; swarm done {PROOF} --no-change"
+    work(script)
+    assert (project.status("a"), project.status("b")) == ("HELD", "PENDING")
+    assert project.board.get("b").worktree is None
+
+
 def test_commands_do_not_land_unless_asked(project, monkeypatch):
     git("worktree", "add", "-q", "../mine")
     monkeypatch.chdir("../mine")

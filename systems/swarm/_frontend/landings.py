@@ -51,9 +51,11 @@ def inherited(board: TaskBoard, parent_id: str | None) -> Data:
 def before_claim(board: TaskBoard, worktree: bool) -> None:
     """Refuse now what would fail only after a claim, and finish a landing that was killed."""
     if worktree or lands(board):
+        from swarm.landing.main_branch import hold_dropped
         from swarm.landing.repository import repository_of
 
-        repository_of(board).main_commit()
+        repository = repository_of(board)
+        hold_dropped(repository, repository.main_commit())
         recover(board)
 
 

@@ -233,9 +233,21 @@ def _complete(txn: Transaction, landed: Landed) -> None:
         txn.publish(streams, facts)
     if review and undone:
         why = f"it was reverted by {review.approved_by}" + (f": {result}" if result else "")
-        remedy = "Resume it to have it done again, or cancel it"
-        if steering.reopen(txn, undone.task_id, steering.Remark(why, "swarm")):
-            steering.hold(txn, undone.task_id, f"{why}. {remedy}", review.approved_by)
+        _hold_undone(txn, undone.task_id, why, review.approved_by)
+
+
+def hold_dropped(txn: Transaction, commits: dict[str, str]) -> list[str]:
+    """Hold each task that is still complete by its commit, which main no longer has."""
+    tasks = filter(None, map(txn.task, commits))
+    ids = [t.task_id for t in tasks if git_work.landed_commit(t) == commits[t.task_id]]
+    for task_id in ids:
+        _hold_undone(txn, task_id, f"its commit {commits[task_id]} was taken off main", "swarm")
+    return ids
+
+
+def _hold_undone(txn: Transaction, task_id: str, why: str, by: str | None) -> None:
+    if steering.reopen(txn, task_id, steering.Remark(why, "swarm")):
+        steering.hold(txn, task_id, f"{why}. Resume it to have it done again, or cancel it", by)
 
 
 def begin_revert(txn: Transaction, wanted: Task, by: str) -> Task:

@@ -5,6 +5,7 @@ The commit hooks are run here, and here it is decided what needs a review.
 
 import posixpath
 import re
+import shlex
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
@@ -66,13 +67,19 @@ _RECIPES = (*_BUILD_FILES["make"], *_BUILD_FILES["just"], "package.json", "tox.i
 _SCRIPTS = ("*.sh", "*.bash")
 
 
+class BrokenHook(CheckFailed):
+    """The pre-commit hook fails in the same way without the change."""
+
+
 def has_hooks(repository: Repository, names: Iterable[str] = _COMMIT_HOOKS) -> bool:
     is_configured = any(key.startswith("hook.") for key in repository.config)
     return is_configured or any((repository.hooks / name).exists() for name in names)
 
 
-def pass_hooks(repository: Repository, staged: Git, texts: list[str], pause: Pause) -> str:
-    """Run the commit hooks on a staged change. Returns the first message that they accept.
+def pass_hooks(
+    repository: Repository, staged: Git, base: str, texts: list[str], pause: Pause
+) -> str:
+    """Run the commit hooks on a change staged on `base`. Returns the first message they accept.
 
     Raises CheckFailed.
     """
@@ -86,6 +93,10 @@ def pass_hooks(repository: Repository, staged: Git, texts: list[str], pause: Pau
         return checks.run(repository, f"the {name} hook", argv, staged.folder, variables, pause)
 
     if failure := hook("pre-commit"):
+        bare = ("git", "-c", f"core.hooksPath={repository.hooks}", "hook", "run", "pre-commit")
+        without = checks.check(repository, base, [shlex.join(bare)], pause, lambda step: None)
+        if without and without.splitlines()[-1] == failure.splitlines()[-1]:
+            raise BrokenHook(f"even without this change, {failure}")
         raise CheckFailed(failure)
     path = staged.git_dir / "COMMIT_EDITMSG"
     for text in texts:

@@ -37,13 +37,22 @@ def hand_in(
 
     The task stays IN_PROGRESS until a worker or `run_queue` lands it, fails the attempt, or holds
     it for review. One that changed nothing is HELD, with `last_words` or else the result as its
-    question, unless `no_change` says that this is right: then it is COMPLETED.
+    question, unless `no_change` says that this is right: then it is COMPLETED. One that a hook
+    refuses through no fault of its own is HELD too, so that it is not charged.
 
     Raises LandingRefused, and the claim is kept. Also ClaimLost and GitError.
     """
     check_text("the last words", last_words)
     lease = Lease(board, task, stopped)
-    return submit(lease, result) or _end_unchanged(lease, result, last_words, no_change)
+    try:
+        return submit(lease, result) or _end_unchanged(lease, result, last_words, no_change)
+    except gate.BrokenHook as error:
+        with lease.locked():
+            if worktree := worktrees.current(lease.repository, lease.name):
+                worktree.assign(is_left=True)
+            why = f"mend the hook, and resume this task, whose work is kept: {error}"
+            board.hold(task.task_id, why, token=task.claim_token)
+        return board.get(task.task_id) or task
 
 
 def land(
@@ -155,7 +164,7 @@ def _make_change(lease: Lease, worktree: Worktree, head: str, base: str) -> tupl
         texts = gate.messages(git, task, task.claimed_by, base, tip if merged else head)
         message = texts[0]
         if gate.has_hooks(repository):
-            message = gate.pass_hooks(repository, staged, texts, lease.pause)
+            message = gate.pass_hooks(repository, staged, base, texts, lease.pause)
             tree = staged("write-tree")  # a formatting hook may have changed the work, or undone it
     return None if tree == unchanged else (repository.git.commit(tree, [base], message), tip)
 

@@ -19,7 +19,7 @@ from pydantic import BaseModel, Field
 
 from swarm._operations import landing
 from swarm._queries import git_work
-from swarm.errors import WaitTimeout
+from swarm.errors import SwarmError, WaitTimeout
 from swarm.landing import changes, main_checkout, worktrees
 from swarm.landing.errors import GitError, LandingWaits
 from swarm.landing.git import NETWORK_SECONDS, OBJECT_ID, name_some
@@ -28,7 +28,7 @@ from swarm.task import Task
 from swarm.task_board import TaskBoard, store_of
 
 _RECOVERY_SECONDS = 5.0
-_LANDINGS_SOUGHT = 100
+_LANDINGS_SOUGHT, _PATHS_COMPARED = 100, 500
 _Commit = Annotated[str, Field(pattern=OBJECT_ID)]
 
 
@@ -156,21 +156,53 @@ def behind(repository: Repository) -> str | None:
     return f"{branch} is behind {name} by {commits}{consequence}; run `git pull`"
 
 
+def hold_dropped(repository: Repository, main: str) -> list[str]:
+    """Hold the completed tasks whose work a person has reset off main, and return their ids.
+
+    Their dependents then wait. Where the work may live on in other commits, only `dropped` tells.
+    """
+    newest = repository.store.read(lambda view: next(git_work.latest_landed(view, None), None))
+    if newest is None or newest[1] == main:  # the round that landed it has looked
+        return []
+    with suppress(SwarmError, OSError):  # a reader that may not write leaves it to the next
+        if gone := _missing(repository):
+            if repository.settings.remote and any(_is_reset(repository, c) for c in gone.values()):
+                repository.fetch(_RECOVERY_SECONDS)  # a slow fetch may have undone a newer one
+            if gone := {task: c for task, c in gone.items() if _is_reset(repository, c)}:
+                return repository.store.write(lambda txn: landing.hold_dropped(txn, gone))
+    return []
+
+
 def dropped(repository: Repository) -> str | None:
     """In words, which of the latest completed tasks have since been taken off main, if any."""
-    main, read = repository.main_commit(), repository.store.read
-    latest = read(lambda view: list(islice(git_work.latest_landed(view, None), _LANDINGS_SOUGHT)))
-    ids = {commit: task_id for task_id, commit, _ in latest if commit.isalnum()}
-    if not (gone := ids.keys() & repository.git.commits(*ids, "--not", main)):
-        return None
-    tasks = filter(None, (repository.board.get(ids[commit]) for commit in gone))
-    names = {task.task_id for task in tasks if git_work.landed_commit(task) in gone}
-    if missing := names.difference(_landed_after(repository, *gone)):  # as by a rebase
+    if missing := _missing(repository):
         return (
             f"{repository.settings.branch} no longer has the commit of {name_some(missing)}; if "
             "that work is gone, `swarm reopen ID`, so that its dependents wait for it"
         )
     return None
+
+
+def _missing(repository: Repository) -> dict[str, str]:
+    """By their ids, the commits of the latest completed tasks that main does not have."""
+    git, read = repository.git, repository.store.read
+    latest = read(lambda view: list(islice(git_work.latest_landed(view, None), _LANDINGS_SOUGHT)))
+    ids = {commit: task_id for task_id, commit, _ in latest if commit.isalnum()}
+    gone = ids.keys() & git.commits(*ids, "--not", repository.main_ref)
+    tasks = filter(None, (repository.board.get(ids[commit]) for commit in gone))
+    commits = {task.task_id: c for task in tasks if (c := git_work.landed_commit(task)) in gone}
+    rebased = _landed_after(repository, *gone) if commits else {}
+    return {task_id: c for task_id, c in commits.items() if c and task_id not in rebased}
+
+
+def _is_reset(repository: Repository, commit: str) -> bool:
+    """Whether main had the commit, has dropped it, and has nothing else in the same files."""
+    git, main = repository.git, repository.main_ref
+    if git.commits("-1", commit, "--not", *git.commits(*changes.REFLOG, main)):
+        return False  # it landed on another branch
+    paths = islice(git.differences(f"{commit}^", commit), _PATHS_COMPARED)
+    later = git("rev-list", "-1", "--full-history", main, "--not", commit, "--", *paths)
+    return not (later or git.is_ancestor(commit, main))
 
 
 def _landed_after(repository: Repository, *known: str) -> dict[str, str]:

@@ -92,6 +92,7 @@ def remarks(board: TaskBoard) -> list[str]:
     """What a person should know of landing, beside what the tasks themselves say."""
     try:
         repository = repository_of(board)
+        main_branch.hold_dropped(repository, repository.main_commit())
         found = [main_branch.behind(repository), main_branch.dropped(repository)]
     except (InvalidState, GitError) as error:
         return [str(error)]
@@ -261,6 +262,7 @@ class _Round:
         self._main_tree = self._git.read_commit(self._main).tree
 
     def run(self) -> bool:
+        main_branch.hold_dropped(self._repository, self._main)
         # What will wait for review must not help the others to pass, so it is stacked apart.
         groups: dict[bool, list[_Change]] = {}
         known, self._queue.examined = self._queue.examined, {}

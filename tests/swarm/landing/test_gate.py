@@ -30,6 +30,20 @@ def test_the_pre_commit_hook_sees_the_whole_change_staged(project, folder):
     assert claim.write({"debug.log": None}).done().code == 0
 
 
+@pytest.mark.slow
+def test_a_hook_that_fails_for_everyone_is_charged_to_no_task(project):
+    project.hook("pre-commit", "no-such-linter")
+    held = project.hand_in("a", {"a.txt": "a\n"})
+    assert (held.status, held.failures) == ("HELD", 0) and "no-such-linter" in held.hold_reason
+    project.hook("pre-commit", "! test -e b.txt")
+    with pytest.raises(landing.CheckFailed, match=r"^the pre-commit hook"):
+        project.hand_in("b", {"b.txt": ""})
+    data("resume", "a")
+    assert project.hand_in("a", {}).worktree == held.worktree
+    run_queue(project.board)
+    assert project.on_main("a.txt") == "a"
+
+
 def test_what_the_hooks_make_of_a_change_lands(project):
     project.hook("pre-commit", "echo formatted > a.txt; git add a.txt")
     project.hook("commit-msg", 'echo "Change-Id: 7" >> "$1"')

@@ -137,7 +137,32 @@ def test_the_status_names_a_task_whose_commit_was_taken_off_main(project):
     project.claim("a").write({"a.txt": "a\n"}).done()
     git("commit", "-q", "--amend", "--no-edit", "--date=2001-01-01T00:00")
     assert data("status")["landing_notes"] == []
-    git("reset", "-q", "--hard", "HEAD^")
+    git("commit", "-q", "--amend", "-m", "Squashed")
     assert "no longer has the commit of a" in swarm("status").out
+    assert project.status("a") == "COMPLETED"
     data("reopen", "a")
     assert data("status")["landing_notes"] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("noticed_by", ["status", "claim", "landing"])
+def test_a_task_that_is_reset_off_main_is_held_and_its_dependents_wait(project, noticed_by):
+    for name in ("kept", "a", "b"):
+        project.claim(name).write({"shared.txt": name}).done()
+    project.add("next", depends_on=["a"])
+    other = project.claim("other").write({"c.txt": ""})
+    git("reset", "-q", "--hard", "HEAD~2"), project.commit({"other.txt": "later\n"})
+    other.done() if noticed_by == "landing" else swarm(noticed_by)
+    assert [project.status(name) for name in ("kept", "a", "b")] == ["COMPLETED", "HELD", "HELD"]
+    assert project.status("next") == "PENDING" and project.board.claim_next("bob") is None
+    data("resume", "a")
+    assert project.claim("a").write({"a.txt": "again\n"}).done().data["status"] == "COMPLETED"
+    assert project.board.claim_next("bob").task_id == "next"
+
+
+@pytest.mark.slow
+def test_landing_on_another_branch_leaves_completed_tasks_alone(project):
+    git("branch", "older")
+    project.claim("a").write({"a.txt": "a\n"}).done()
+    data("init", "--land", "older"), data("status")
+    assert project.status("a") == "COMPLETED"

@@ -120,7 +120,11 @@ class ProgramHandler:
         def stopped() -> bool:
             return invocation.cancelled
 
-        invocation, repository = current_invocation.get(), _repository(board, StopWorker)
+        invocation = current_invocation.get()
+        repository, dropped = _repository(board, StopWorker)
+        if set(dropped).intersection(task.depends_on):
+            board.release(task)
+            return
         place = open_worktree(
             board, task, review=self.review, run_commands=self.run_commands, stopped=stopped
         )
@@ -156,16 +160,17 @@ class ProgramHandler:
             raise
 
 
-def _repository(board: TaskBoard, refusal: type[Exception]) -> "Repository":
-    """Raises `refusal` if no task could land."""
+def _repository(board: TaskBoard, refusal: type[Exception]) -> tuple["Repository", list[str]]:
+    """With it, the tasks just found to be off main. Raises `refusal` if no task could land."""
     from swarm.landing.errors import GitError
+    from swarm.landing.main_branch import hold_dropped
     from swarm.landing.repository import repository_of
 
     try:
-        (repository := repository_of(board)).main_commit()
+        repository = repository_of(board)
+        return repository, hold_dropped(repository, repository.main_commit())
     except (InvalidState, GitError) as error:
         raise refusal(str(error)) from None
-    return repository
 
 
 def _run_preset(
