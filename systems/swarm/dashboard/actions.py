@@ -137,13 +137,14 @@ class Actions:
     def _land(self, task_id: str, by: str, note: str | None, revision: int | None) -> None:
         """Approve work in review. How its landing goes from there is read from the board."""
         from swarm.landing.queue import Queue
+        from swarm.landing.repository import repository_of
         from swarm.landing.review import queue_approved
 
         task = task_views.require(self._board, task_id)
         if task.status is TaskStatus.COMPLETED and task.review:
             return  # the button was pressed twice, and the work has landed
         task = queue_approved(self._board, task_id, by, note, revision)
-        queue = Queue(self._board, self._closing.is_set)
+        queue = Queue(repository_of(self._board), self._closing.is_set)
         self._in_background(lambda: queue.follow(task, None))
 
     def _in_background(self, land: Callable[[], object]) -> None:
