@@ -213,9 +213,10 @@ class _Posting:
         self._count = sum(counts.values())
         stops = policy.on_change == "stop" and not policy.rerun
         self._may_stop = stops and counts[TaskStatus.COMPLETED] > 0
-        self._packer = Packer(
-            size, self._mapped.carriers, self._add, self._count, parent_id=job, stamp=self._stamp
-        )
+        self._replaced: dict[str, str] = {}
+        # No method: a reference cycle would keep `mapped`, and so hold off retention.
+        carriers, add = self._mapped.carriers, partial(_add, board, self._mapped, self._replaced)
+        self._packer = Packer(size, carriers, add, self._count, parent_id=job, stamp=self._stamp)
         if size > 1 and "chunks" not in record:
             self._store.write(lambda txn: jobs.note_chunks(txn, job, stem(job)))
         self._in_chunks: dict[str, str] = {}  # the stored inputs that chunks carry
@@ -228,7 +229,6 @@ class _Posting:
         self._options: dict[str, dict[str, Any]] = {}  # of the stored tasks that may yet run
         self._stored_results = 0
         self._doubted: set[str] = set()  # among those results
-        self._replaced: dict[str, str] = {}
 
     def _stamp_format_2(self, constants: frozenset[str]) -> None:
         """What its tasks read is unknown, so changes to their files count from now."""
@@ -353,14 +353,6 @@ class _Posting:
             if changes:
                 self._options[task_id] = changes
 
-    def _add(self, tasks: list[Task]) -> None:
-        posted = self._board.post_many(tasks, skip_existing=True)
-        for task, task_id in zip(tasks, posted, strict=True):
-            if task_id == task.task_id:
-                self._mapped.new += chunks.size_in(task.labels) or 1
-            else:  # a waiting task has the same unique key
-                self._replaced[task.task_id] = task_id
-
     def _resume(self, txn: Transaction, task_ids: list[str], verdicts: dict[str, Verdict]) -> None:
         """Revive tasks and set their options in one commit, so that none runs with the old ones."""
         for task in filter(None, map(txn.task, task_ids)):
@@ -385,6 +377,14 @@ class _Posting:
         elif outputs := stamps.outputs_of(old):
             stamp = stamp | {"wrote": stamps.stored(outputs)}
         return txn.put(evolve(txn.task(old.task_id) or old, stamp=stamp, result=result), "update")
+
+
+def _add(board: TaskBoard, mapped: Mapped, replaced: dict[str, str], tasks: list[Task]) -> None:
+    for task, task_id in zip(tasks, board.post_many(tasks, skip_existing=True), strict=True):
+        if task_id == task.task_id:
+            mapped.new += chunks.size_in(task.labels) or 1
+        else:  # a waiting task has the same unique key
+            replaced[task.task_id] = task_id
 
 
 def _stored(view: View, task_ids: list[str]) -> dict[str, tuple[Task, int]]:
