@@ -145,7 +145,7 @@ def test_a_large_file_is_known_by_its_size_and_time(read, monkeypatch):
         read.map(["a"], job="j")
 
 
-def test_what_the_job_writes_is_no_change(app, calls):
+def test_what_the_job_writes_is_no_change(app, calls, capsys):
     @app.task
     def convert(n: int, out: Path, log: str, database: str) -> None:
         calls.append(n)
@@ -166,6 +166,7 @@ def test_what_the_job_writes_is_no_change(app, calls):
     os.remove("1.out")
     run(post(1, 3))
     assert calls == [1, 2, 3]
+    assert "made again only with rerun=True: '1.out'\n" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("chunk", [None, 5])

@@ -92,6 +92,7 @@ class Review:
         self._upstream, self._folder = Upstream(), os.getcwd()
         self._has_changed = lru_cache(maxsize=1024)(has_changed)
         self._suspects: dict[str, _Suspect] = {}
+        self._gone: dict[str, None] = {}  # outputs, in order
 
     def consider(self, task: Task) -> bool:
         """Whether the task's outcome, if it has one, stands beyond doubt."""
@@ -116,11 +117,14 @@ class Review:
         if stale and self._policy.on_change == "stop":
             changes = [*self._code_changes(stale.values()), *_file_changes(stale.values())]
             raise StaleResults(self._job, changes, list(stale), stored, self._code is None)
+        rerun = "rerun=True" if self._code else "--rerun"
         if guessed := [repr(readable(os.path.relpath(p))) for p in users if users[p].is_a_guess]:
             say(
                 f"{self._job}: {_some(guessed)} changed as it ran, which is taken for its own "
-                f"writing; if that was an edit, give {'rerun=True' if self._code else '--rerun'}"
+                f"writing; if that was an edit, give {rerun}"
             )
+        if gone := [repr(readable(name)) for name in self._gone]:
+            say(f"{self._job}: deleted outputs are made again only with {rerun}: {_some(gone)}")
         return verdicts
 
     def _suspect(self, task: Task) -> _Suspect | None:
@@ -152,21 +156,25 @@ class Review:
         if "files" not in (stamp := task.stamp or {}):  # no worker wrote it
             return {}
         states, wrote = stamps.files_in(stamp, "files"), stamps.files_in(stamp, "wrote")
+        made = stamps.files_in(stamp, "made")
         named, doubts = stamps.names_of(task), dict[str, _Doubt]()
         appeared = existing(named.difference(states), self._path(task, ".")) if named else ()
         for name in sorted({*states, *wrote, *appeared}):
             path, state, how = self._path(task, name), states.get(name), wrote.get(name)
+            is_named = name in named or name in self._texts
             if how == "output":
                 if self._policy.needs_outputs and not os.path.exists(path):
                     doubts[path] = _Doubt("left", name, "gone")
+                elif is_named and not os.path.exists(path) and name not in made:
+                    self._gone[name] = None
             # What it rewrote may go, as an output may. What it only opened may be on one host.
             elif self._has_changed(path, state) and (
-                os.path.exists(path) or (not how and (name in named or name in self._texts))
+                os.path.exists(path) or (not how and is_named)
             ):
                 doubts[path] = _Doubt("left" if how else "found", name, state)
             elif how in _UNSEEN:
                 doubts[path] = _Doubt("changed", name, state)
-        for name, state in stamps.files_in(stamp, "made").items():
+        for name, state in made.items():
             if self._has_changed(path := self._path(task, name), state):
                 doubts[path] = _Doubt("made", name, state)
         return doubts
