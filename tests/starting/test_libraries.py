@@ -114,51 +114,22 @@ def show(library: str, expression: str) -> None:
 with app.workers(processes=1, start_method="spawn"):
     show.submit(%r, %r).result(timeout=90)
 """
-OWN_CLIENTS = """
-import httpx, polars as pl, sqlite3, swarm, threading
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
-
-SimpleHTTPRequestHandler.protocol_version = "HTTP/1.1"
-SimpleHTTPRequestHandler.log_message = lambda *_: None
-server = ThreadingHTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler)
-threading.Thread(target=server.serve_forever, daemon=True).start()
-url = f"http://127.0.0.1:{server.server_port}"
-
-app, memory = swarm.App("board"), sqlite3.connect(":memory:")
-if True:
-    store, web = sqlite3.connect(str("file.db")), httpx.Client(trust_env=False)
-memory.row_factory, web.headers["key"] = sqlite3.Row, "k"
-memory.executescript("create table t(x); insert into t values (7)")
-store.executescript("create table t(x); insert into t values (8)")
-
-@app.task
-def work(n: int) -> list:
-    frame = pl.DataFrame({"key": [i % 7 for i in range(n)], "value": range(n)})
-    rows = memory.execute("select x from t").fetchone()["x"], *store.execute("select x from t")
-    total = frame.group_by("key").sum()["value"].sum()
-    return [total, str(rows), web.headers["key"], web.get(url).status_code]
-
-expected = work(100_000)  # Polars' threads start here, and the client keeps a connection
-with app.workers(processes=2):
-    print(work.submit(100_000).result(timeout=60) == expected)
-"""
-SIDE_EFFECT = """
+OWN_CLIENT = """
 import polars, sqlite3, swarm
 app = swarm.App("board")
 
-def fresh():
-    print("made")
-    (db := sqlite3.connect("db")).executescript("drop table if exists t; create table t(x)")
-    return db
+def connect():
+    print("connected")
+    return sqlite3.connect("db")
 
-ASSIGNMENT
-db.executescript("insert into t values (1)")
+db = connect()
+db.execute("pragma case_sensitive_like = 1")
 
 @app.task
-def count() -> int: return db.execute("select count(*) from t").fetchone()[0]
+def is_like() -> int: return db.execute("select 'a' like 'A'").fetchone()[0]
 
 with app.workers(processes=1):
-    print(count.submit().result(timeout=60))
+    print(is_like.submit().result(timeout=60))
 """
 CLIENT = """
 import requests, swarm, threading
@@ -243,16 +214,13 @@ def test_polars_works_in_a_task_after_it_has_worked_in_the_program(run):
 
 
 @pytest.mark.parametrize("run", [in_a_script, in_a_notebook])
-def test_a_scripts_own_clients_go_on_working_beside_polars(run):
-    assert run(OWN_CLIENTS) == "True\n"
+def test_a_scripts_own_client_is_made_once_and_keeps_its_state_beside_polars(run):
+    assert run(OWN_CLIENT) == "connected\n0\n"
 
 
-@pytest.mark.parametrize(
-    "assignment",
-    ["db = fresh()", "db = sqlite3.connect(fresh() and 'db')", "db = fresh()\nif 0: db = None"],
-)
-def test_what_made_a_client_is_not_done_twice(assignment):
-    assert in_a_script(SIDE_EFFECT.replace("ASSIGNMENT", assignment)) == "made\n1\n"
+def test_a_modules_client_works_with_polars():
+    Path("clients.py").write_text("import sqlite3; db = sqlite3.connect('db')")
+    assert in_a_script("from clients import db", POLARS.replace("CLIENT", "db")) == "True\n"
 
 
 def test_a_fork_that_hangs_in_polars_stops_the_workers_and_says_why():

@@ -20,9 +20,6 @@ if TYPE_CHECKING:
     from swarm.worker.programs.handler import ExecProgram
     from swarm.worker.runner.forked import Inheritance
 
-# Once these have started their threads, they wait for them for ever in a fork.
-UNSAFE_IN_FORKS = frozenset({"jax", "polars", "tensorflow"})
-
 StartMethod = Literal["fork", "spawn"]
 Importer = Callable[[TaskBoard], Handlers]
 

@@ -17,7 +17,7 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from queue import SimpleQueue
@@ -29,8 +29,10 @@ from swarm.worker import channel
 from swarm.worker.console import consoles_paused
 from swarm.worker.log_records import LoggingCopy
 from swarm.worker.runner import heap
-from swarm.worker.settings import UNSAFE_IN_FORKS, Settings
+from swarm.worker.settings import Settings
 
+# Once these have started their threads, they wait for them for ever in a fork.
+_UNSAFE_IN_FORKS = frozenset({"jax", "polars", "tensorflow"})
 _HANG_SECONDS, _IDLE_SHARE = 5.0, 0.01
 _COMPRESSED = {
     "gzip": "GzipFile",
@@ -47,7 +49,10 @@ def fork_program(settings: Settings, main: Callable[[bool], object]) -> int:
             settings.inherited.files.flush()  # or each child would write the buffered data again
         if can_use_streams:
             channel.flush_output()
-        positions = dict(_read_positions())
+        positions = {}
+        for fd, inode in heap.regular_files(written=False):
+            with suppress(OSError):  # another thread has closed it
+                positions[fd] = inode, os.lseek(fd, 0, os.SEEK_CUR)
 
         def child() -> None:
             _reopen(positions)
@@ -62,7 +67,7 @@ class Inheritance:
     def __init__(self, logging: LoggingCopy, cause: str) -> None:
         self.logging, self.files, self.generators = logging, heap.OpenFiles(), heap.generators()
         self.files.find()
-        self.unsafe_libraries, self._cause = UNSAFE_IN_FORKS.intersection(sys.modules), cause
+        self.unsafe_libraries, self._cause = _UNSAFE_IN_FORKS.intersection(sys.modules), cause
         locks = type(threading.Lock()), type(threading.RLock())
         self._of_threads = heap.instances(ThreadPoolExecutor, *locks)
         self._streams = weakref.WeakSet(heap.instances(io.TextIOWrapper, *_compressed_files()))
@@ -141,15 +146,6 @@ def _forget_threads(things: list[Any]) -> None:
             thing._at_fork_reinit()
 
 
-def _read_positions() -> Iterator[tuple[int, tuple[int, int]]]:
-    """By descriptor, the inode and the position of each regular file that is only read."""
-    for fd in heap.descriptors():
-        with suppress(OSError):
-            status, is_written = os.fstat(fd), fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE
-            if fd > 2 and stat.S_ISREG(status.st_mode) and not is_written:
-                yield fd, (status.st_ino, os.lseek(fd, 0, os.SEEK_CUR))
-
-
 def _reopen(positions: dict[int, tuple[int, int]]) -> None:
     """A fork shares each file's position with its parent, so one's seek would move the others."""
     for fd, (inode, position) in positions.items():
@@ -158,7 +154,7 @@ def _reopen(positions: dict[int, tuple[int, int]]) -> None:
             if sys.platform == "darwin":
                 path = fcntl.fcntl(fd, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0")
             with open(path, "rb", buffering=0) as own:
-                if os.fstat(own.fileno()).st_ino == inode:
+                if fd > 2 and os.fstat(own.fileno()).st_ino == inode:
                     own.seek(position)
                     os.dup2(own.fileno(), fd, os.get_inheritable(fd))
 

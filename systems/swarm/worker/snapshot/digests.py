@@ -10,7 +10,6 @@ import os
 import pickle
 import re
 import sys
-import threading
 from collections.abc import Iterable, Mapping
 from types import FunctionType, MappingProxyType, ModuleType
 from typing import Any
@@ -19,22 +18,12 @@ from swarm._util.own_code import PLAIN, is_users_module
 from swarm.task_board import TaskBoard
 
 Place = tuple[str, str]  # a module, and the name of a global in it, or `Class.attribute`
-LOCKS: dict[type, Any] = {type(make()): make for make in (threading.Lock, threading.RLock)}
 _MOST_OBJECTS = 100_000
 
 
 def is_of_an_app(value: object) -> bool:
     """An app and its functions reach a runner with the handlers."""
     return str(type(value).__module__).startswith("swarm.app.")
-
-
-def is_database(value: object) -> bool:
-    return "sqlite3" in sys.modules and issubclass(type(value), sys.modules["sqlite3"].Connection)
-
-
-def file_of_database(connection: Any) -> str:
-    """Empty for one in memory."""
-    return str(connection.execute("PRAGMA database_list").fetchone()[2])
 
 
 class Digest:
@@ -99,14 +88,13 @@ class Digest:
             return [vars(value).get("__wrapped__")]
         if issubclass(kind, TaskBoard):
             return [str(value.storage_path)]
-        if is_database(value):
-            self.unpicklable.append(value)
-            contents = file_of_database(value) or list(value.iterdump())
-            return [value.row_factory, value.in_transaction, contents]
+        if "sqlite3" in sys.modules and issubclass(kind, sys.modules["sqlite3"].Connection):
+            file = value.execute("PRAGMA database_list").fetchone()[2]
+            return [value.row_factory, value.in_transaction, file or list(value.iterdump())]
         try:
             reduced = kind.__reduce_ex__(value, 5)
         except Exception:  # a lock or a socket, say, which shows of its state what it cares to
-            self.unpicklable += [] if kind in LOCKS else [value]
+            self.unpicklable.append(value)
             state = getattr(value, "__dict__", None) or re.sub(r"0x[0-9a-f]+", "", repr(value))
             return [state, value.buffer] if kind is io.TextIOWrapper else [state]
         if isinstance(reduced, str):

@@ -4,6 +4,7 @@ import io
 import marshal
 import pickle
 import sys
+import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache, lru_cache, reduce
@@ -14,20 +15,17 @@ from typing import Any
 
 import cloudpickle
 
-from swarm.worker.snapshot.digests import LOCKS, Place
-from swarm.worker.snapshot.remaking import recipe
+from swarm.worker.snapshot.digests import Place
 
+_LOCKS: dict[type, Any] = {type(make()): make for make in (threading.Lock, threading.RLock)}
 _CACHED_FUNCTION: Any = type(cache(len))  # which pickle would look up by name
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """It sends the objects in `places` by reference, and notes what else it meets.
+    """It sends the objects in `places` by reference, and notes what else it meets."""
 
-    `clients` are the script's globals that may be made again, with their names by id.
-    """
-
-    def __init__(self, places: Mapping[int, Place], clients: Mapping[int, str]) -> None:
-        self._file, self._places, self._clients = io.BytesIO(), places, clients
+    def __init__(self, places: Mapping[int, Place]) -> None:
+        self._file, self._places = io.BytesIO(), places
         super().__init__(self._file)
         self.defined_in_main: dict[str, object] = {}
         self.modules: set[str] = set()  # that a fresh process will import
@@ -54,10 +52,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
-        if kind in LOCKS:  # it guards the runner's own copy of the data
-            return LOCKS[kind], ()
-        if id(value) in self._clients and (reduced := recipe(self._clients[id(value)], value)):
-            return reduced
+        if kind in _LOCKS:  # it guards the runner's own copy of the data
+            return _LOCKS[kind], ()
         if kind is CodeType:  # cloudpickle drops the file name, which tracebacks need
             self.code.append(value)
             return marshal.loads, (marshal.dumps(value),)

@@ -2,7 +2,7 @@
 
 The functions of a script or a notebook go by value. For a module, the program sends a digest of
 each global, and a pickle if it has one. The runner imports the module, and replaces each global
-whose digest differs. If something can be neither sent nor made again, runners must be forks.
+whose digest differs. If something can be neither sent nor imported, runners must be forks.
 
 In the user's own modules, that covers every global and class attribute. In the libraries that those
 import, it covers the globals that a program can set, directly or through a function like `set_…`.
@@ -27,7 +27,7 @@ from swarm._execution.handlers import Handler
 from swarm._util.own_code import PLAIN, is_users_module
 from swarm.task_board import TaskBoard
 from swarm.worker.log_records import LoggingCopy
-from swarm.worker.settings import UNSAFE_IN_FORKS, NotTransferred
+from swarm.worker.settings import NotTransferred
 from swarm.worker.snapshot import library_settings
 from swarm.worker.snapshot.digests import Digest, Place, is_of_an_app
 from swarm.worker.snapshot.pickler import Pickler, import_obstacle, loads
@@ -59,21 +59,10 @@ def take(
     if not sys.executable or hasattr(sys, "frozen"):
         raise pickle.PicklingError("this program has no Python interpreter to start")
     packages = {each.package for each in handlers.values()} - _NOT_THE_USERS
-
-    def pickled(clients: dict[int, str]) -> tuple[bytes, dict[str, Module]]:
-        capture, settings = _Capture(packages, clients), library_settings.read()
-        # The names come last, by when pickling the handlers has collected them.
-        contents = (board, handlers, loggers), settings, capture.pickler.defined_in_main
-        return capture.pickler.dumps(contents), capture.modules()
-
-    try:
-        data, modules = pickled({})
-    except Exception:
-        if UNSAFE_IN_FORKS.isdisjoint(sys.modules):
-            raise
-        script = vars(sys.modules["__main__"]).items()
-        clients = {id(each): name for name, each in reversed(script) if _has_identity(each)}
-        return pickle.dumps((*pickled(clients), is_lenient)), True
+    capture, settings = _Capture(packages), library_settings.read()
+    # The names come last, by when pickling the handlers has collected them.
+    contents = (board, handlers, loggers), settings, capture.pickler.defined_in_main
+    data, modules = capture.pickler.dumps(contents), capture.modules()
     is_unsure = any(is_users_module(name) and each.globals for name, each in modules.items())
     return pickle.dumps((data, modules, is_lenient)), is_unsure
 
@@ -161,7 +150,7 @@ def _reads_of(hook: Any) -> list[Any]:
 class _Capture:
     """In the program: pickles the handlers, and then takes the modules that they may use."""
 
-    def __init__(self, packages: set[str], clients: dict[int, str]) -> None:
+    def __init__(self, packages: set[str]) -> None:
         """`packages` count as the user's own even if they are installed."""
         names = [n for n in list(sys.modules) if is_users_module(n) or _package(n) in packages]
         self._own = {name: dict(_globals(name)) for name in names if not import_obstacle(name)}
@@ -170,7 +159,7 @@ class _Capture:
             for name, value in scope.items():
                 if _has_identity(value):
                     self._places.setdefault(id(value), (module, name))
-        self.pickler = Pickler(self._places, clients)
+        self.pickler = Pickler(self._places)
 
     def modules(self) -> dict[str, Module]:
         """Call it after pickling the handlers. What their own code imports is under `__main__`."""
