@@ -1,7 +1,7 @@
 # Starting workers beside NumPy, scikit-learn, Polars and a Jupyter kernel, on the oldest and the
 # newest Python. One that is not installed comes from micromamba, or else from uv.
 STARTING_PYTHONS ?= 3.11 3.14
-STARTING_NEEDS := httpx ipykernel matplotlib numpy pandas polars pytest pytest-timeout requests scikit-learn
+STARTING_NEEDS := ipykernel matplotlib numpy pandas polars pytest pytest-timeout requests scikit-learn
 
 .PHONY: test-starting
 .PRECIOUS: $(VENV)/starting-%/.installed
