@@ -25,8 +25,10 @@ from swarm import (
     TaskStuck,
     current_task,
 )
+from swarm._execution.outcomes import Deferral
 from swarm._frontend import task_views
 from swarm._operations import chunks as moving
+from swarm._operations.holding import Ticket
 from swarm._queries import job_rows
 from swarm._rules import chunks
 from swarm._storage import View, side_files
@@ -34,6 +36,7 @@ from swarm.app import chunking, mapping
 from swarm.app.waiting import Wait
 from swarm.plans import export_csv, export_jsonl
 from swarm.task_board import store_of
+from swarm.worker.supervisor import events
 from tests.swarm.cli import driving
 
 
@@ -643,3 +646,10 @@ def test_a_list_reads_a_large_result_only_to_search_it(app, work, monkeypatch):
     for search, reads in ((None, 0), ("needle", 1)):
         assert len(list(task_views.listing(app.board, search=search, whole=False))) == 1
         assert len(read) == reads
+
+
+def test_a_chunk_that_gave_itself_back_is_no_cause_for_a_warning(app, invert, caplog):
+    invert.map([1, 2], chunk=2)
+    chunk = app.board.claim_next("worker")
+    events.log_endings([(Ticket.of(chunk), Deferral())], [(False, chunk)], {}, 0)
+    assert not [record for record in caplog.records if record.levelname == "WARNING"]
