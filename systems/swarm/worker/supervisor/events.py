@@ -61,7 +61,8 @@ def log_endings(
             _log_unfinished(task, own_ending, now)
         else:
             what = "was no longer ours: its outcome is refused"
-            log_task(logging.WARNING, "refused", ticket.task_id, what)
+            level = logging.INFO if isinstance(ending, Deferral) else logging.WARNING
+            log_task(level, "refused", ticket.task_id, what)
     if len(completed) > _LOGGED_SINGLY:
         facts = {"event": "completed", "task_ids": completed}
         _log.info("%d tasks completed", len(completed), extra=facts)
