@@ -544,9 +544,10 @@ def test_a_fork_does_not_wait_for_the_programs_threads(live_board):
     assert live_board.get(task_id).result == 7
 
 
-def test_forks_do_not_share_their_place_in_a_file(live_board, tmp_path):
+@pytest.mark.parametrize("mode", ["rb", "r+b"])
+def test_forks_do_not_share_their_place_in_a_file(live_board, tmp_path, mode):
     (path := tmp_path / "digits").write_bytes(b"0123456789")
-    with path.open("rb", buffering=0) as file:
+    with path.open(mode, buffering=0) as file:
         file.seek(2)
         ids = [live_board.post(Task(task_type="t")) for _ in range(2)]
         handlers = {"t": lambda task: int(file.read(3))}

@@ -17,7 +17,7 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from queue import SimpleQueue
@@ -49,10 +49,7 @@ def fork_program(settings: Settings, main: Callable[[bool], object]) -> int:
             settings.inherited.files.flush()  # or each child would write the buffered data again
         if can_use_streams:
             channel.flush_output()
-        positions = {}
-        for fd, inode in heap.regular_files(written=False):
-            with suppress(OSError):  # another thread has closed it
-                positions[fd] = inode, os.lseek(fd, 0, os.SEEK_CUR)
+        positions = list(_positions_of_readers())
 
         def child() -> None:
             _reopen(positions)
@@ -146,17 +143,29 @@ def _forget_threads(things: list[Any]) -> None:
             thing._at_fork_reinit()
 
 
-def _reopen(positions: dict[int, tuple[int, int]]) -> None:
+def _positions_of_readers() -> Iterator[tuple[int, int, int]]:
+    """A descriptor, inode and position for each. A writer at its file's end is no reader."""
+    for fd in heap.descriptors():
+        with suppress(OSError):
+            status, position = os.fstat(fd), os.lseek(fd, 0, os.SEEK_CUR)
+            access = fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE
+            is_reader = access == os.O_RDONLY or (access == os.O_RDWR and position < status.st_size)
+            if fd > 2 and stat.S_ISREG(status.st_mode) and is_reader:
+                yield fd, status.st_ino, position
+
+
+def _reopen(positions: list[tuple[int, int, int]]) -> None:
     """A fork shares each file's position with its parent, so one's seek would move the others."""
-    for fd, (inode, position) in positions.items():
+    for fd, inode, position in positions:
         with suppress(OSError):
             path = f"/proc/self/fd/{fd}".encode()
             if sys.platform == "darwin":
                 path = fcntl.fcntl(fd, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0")
-            with open(path, "rb", buffering=0) as own:
-                if fd > 2 and os.fstat(own.fileno()).st_ino == inode:
-                    own.seek(position)
-                    os.dup2(own.fileno(), fd, os.get_inheritable(fd))
+            if os.fstat(fd).st_ino == os.stat(path).st_ino == inode:
+                own = os.open(path, fcntl.fcntl(fd, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND))
+                os.lseek(own, position, os.SEEK_SET)
+                os.dup2(own, fd, os.get_inheritable(fd))
+                os.close(own)
 
 
 def _compressed_files() -> tuple[Any, ...]:

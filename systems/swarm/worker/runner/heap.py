@@ -55,7 +55,7 @@ class OpenFiles:
 
     def __init__(self, inherited: "OpenFiles | None" = None) -> None:
         self._files: weakref.WeakSet[Any] = weakref.WeakSet(inherited._files if inherited else ())
-        self._known, self._next_look = regular_files(written=True), 0.0
+        self._known, self._next_look = _written_files(), 0.0
 
     def find(self) -> None:
         found = filter(_is_plain_file, instances(io.TextIOWrapper, *_BUFFERED))
@@ -63,7 +63,7 @@ class OpenFiles:
 
     def flush(self) -> None:
         if (began := time.monotonic()) >= self._next_look:
-            known, self._known = self._known, regular_files(written=True)
+            known, self._known = self._known, _written_files()
             if not self._known <= known:
                 self.find()
             self._next_look = began + (time.monotonic() - began) / _SHARE_OF_TIME
@@ -79,13 +79,13 @@ def descriptors() -> list[int]:
     return []
 
 
-def regular_files(*, written: bool) -> set[tuple[int, int]]:
-    """The descriptor and inode of each that is open for writing, or else of the others."""
+def _written_files() -> set[tuple[int, int]]:
+    """The descriptor and inode of each regular file that is open for writing."""
     found = set()
     for fd in descriptors():
         with suppress(OSError):
-            status, access = os.fstat(fd), fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE
-            if stat.S_ISREG(status.st_mode) and bool(access) == written:
+            status = os.fstat(fd)
+            if stat.S_ISREG(status.st_mode) and fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE:
                 found.add((fd, status.st_ino))
     return found
 
