@@ -58,9 +58,8 @@ class Template:
     def __init__(self, file: bytes) -> None:
         parts = members(file.replace(b"%", b"%%"))
         for name in OWN_FIELDS:
-            parts[FIELDS.index(name)] = name.encode() + (
-                b'": %d' if name == "sequence" else b'": %b'
-            )
+            placeholder = b'": %d' if name == "sequence" else b'": %b'
+            parts[FIELDS.index(name)] = name.encode() + placeholder
         self._file = _OPENING + BETWEEN_MEMBERS.join(parts) + _CLOSING
         self._line = one_line(self._file)
 
