@@ -765,7 +765,10 @@ class TaskBoard:
             quarantine.dismiss(self._store.directory, name)
 
     def backup(self, destination: str | os.PathLike[str]) -> Path:
-        """Copy the board, as it is at one commit, to a new or empty directory. Workers go on."""
+        """Copy the board, as it is at one commit, to a new or empty directory. Workers go on.
+
+        If a side file is missing or damaged, the rest is copied and then StorageError is raised.
+        """
         return _storage.backup(self._store, destination)
 
     def quarantined(self) -> list[QuarantinedFile]:

@@ -3,6 +3,7 @@
 import json
 import shutil
 import tracemalloc
+from pathlib import Path
 
 import pytest
 
@@ -173,6 +174,20 @@ def test_backups_and_archives_have_their_files(board, tmp_path_factory):
     with TaskBoard(board.backup(tmp_path_factory.mktemp("copy"))) as copy:
         assert (stored(copy), stored(copy, "archive/files")) == ([b"data"], [b"archived"])
         assert copy.check().ok
+
+
+@pytest.mark.parametrize("lose", [Path.unlink, lambda file: file.write_bytes(b"other")])
+def test_a_backup_is_made_past_a_lost_file_and_names_it(board, tmp_path_factory, lose):
+    board.post(job("sound", payload=add(board)))
+    board.post(job("lost", payload=(reference := add(board, b"lost"))))
+    lose(file := path(board, reference))
+    target = tmp_path_factory.mktemp("copy")
+    with pytest.raises(StorageError, match=f"was made, but 1 .*{file.name}") as caught:
+        board.backup(target)
+    assert caught.value.took_effect
+    with TaskBoard(target) as copy:
+        assert path(copy, copy.get("sound").payload).read_bytes() == b"data"
+        assert [problem.kind for problem in copy.check().problems] == ["side_file"]
 
 
 def test_a_board_that_lost_its_private_folder_keeps_its_files(board):

@@ -4,9 +4,11 @@ import os
 import shutil
 import stat
 import sys
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from swarm._storage import side_files
 from swarm._storage.files import format, quarantine, side_names
 from swarm._storage.files.directory import RECORDS, Directory
 from swarm._storage.files.faults import explain
@@ -18,7 +20,7 @@ from swarm._storage.maintenance.check import between_prunes, require_still_neede
 from swarm._storage.store import Store
 from swarm._storage.views.snapshot import Snapshot
 from swarm._storage.views.view import View
-from swarm.errors import InvalidInput, SwarmError
+from swarm.errors import InvalidInput, StorageError, SwarmError
 from swarm.task import dump, new_id
 
 _CHUNK = 1024 * 1024
@@ -38,7 +40,7 @@ def backup(store: Store, destination: str | os.PathLike[str]) -> Path:
     try:
         if os.path.lexists(target) and not (target.is_dir() and not os.listdir(target)):
             raise InvalidInput(f"{target} already exists; name a new or empty directory")
-        between_prunes(store, partial(_copy, store, draft))
+        lost = between_prunes(store, partial(_copy, store, draft))
         # Opening it builds its index, and journals any file that is newer than the journal.
         Store(Path(draft.root), store.system, True, store.lock_timeout).close()
         store.system.rename(draft.root, str(target))
@@ -49,10 +51,19 @@ def backup(store: Store, destination: str | os.PathLike[str]) -> Path:
         raise explain(error, str(target)) from error
     finally:
         shutil.rmtree(draft.root, ignore_errors=True)
+    if lost:
+        raise StorageError(
+            f"the backup in {target} was made, but {len(lost):,} of the board's side files are "
+            f"missing or damaged, such as {lost[0]}. Keep your older backups, which may have "
+            "them; `swarm check` names their tasks",
+            took_effect=True,
+        )
     return target
 
 
-def _copy(store: Store, draft: Directory) -> None:
+def _copy(store: Store, draft: Directory) -> list[str]:
+    """Returns the names of the side files that are missing or damaged."""
+
     def freeze(view: View) -> tuple[Snapshot, int, _Held]:
         held: _Held = {row.task_id: row for row in view.index.rows()}
         held |= {key: view.index.record(key) for key in view.index.record_keys(RECORDS)}
@@ -72,13 +83,13 @@ def _copy(store: Store, draft: Directory) -> None:
     for key, stored in held.items():
         if item := files.load(key, stored):
             draft.write(draft.path(key), dump(item))
-    missing = []
+    lost = []
     for name in side_references.needed(source, end):
-        try:
+        with suppress(FileNotFoundError):
             _copy_file(source, draft, side_names.path_of(source, name), sys.maxsize)
-        except FileNotFoundError:
-            missing.append(name)
-    require_still_needed(store, missing)
+        if side_files.fault_in(draft, name):
+            lost.append(name)
+    require_still_needed(store, lost)
     for folder in _COPIED_WHOLE:
         for name in source.names(f"{source.root}/{folder}"):
             path = f"{source.root}/{folder}/{name}"
@@ -87,6 +98,7 @@ def _copy(store: Store, draft: Directory) -> None:
     for folder in (side_names.FOLDER, *_COPIED_WHOLE):
         if draft.exists(f"{draft.root}/{folder}"):
             draft.system.sync_directory(f"{draft.root}/{folder}")
+    return lost
 
 
 def _copy_file(source: Directory, draft: Directory, path: str, limit: int) -> None:
