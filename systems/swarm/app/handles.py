@@ -17,7 +17,7 @@ from swarm._queries.chunks import count_inputs, endings_of
 from swarm._queries.endings import rows_of
 from swarm._rules import chunks
 from swarm._storage import View
-from swarm._util.validation import Duration
+from swarm._util.validation import Duration, to_seconds
 from swarm._values.codec import Sharing
 from swarm._values.structure import Future
 from swarm.app.errors import TaskFailed, TaskStuck, failure_of
@@ -111,9 +111,10 @@ class Handle(Future, Generic[R_co]):
         return task_id, task
 
     def _wait(self, timeout: Duration | None) -> Task:
-        return next(filter(None, self._looks(timeout)))
+        seconds = None if timeout is None else to_seconds(timeout, "timeout")
+        return next(filter(None, self._looks(seconds)))
 
-    def _looks(self, timeout: Duration | None) -> Iterator[Task | None]:
+    def _looks(self, timeout: float | None) -> Iterator[Task | None]:
         """None after each short wait, and then the task once it has ended."""
         app, tie, wait = self._app, self._map.tie if self._map else None, None
         while (found := self._locate())[1].status not in ENDED:

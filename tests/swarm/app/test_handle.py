@@ -4,7 +4,16 @@ from traceback import format_exception
 
 import pytest
 
-from swarm import App, NotFound, SwarmAgent, TaskCancelled, TaskFailed, TaskStuck, WaitTimeout
+from swarm import (
+    App,
+    InvalidInput,
+    NotFound,
+    SwarmAgent,
+    TaskCancelled,
+    TaskFailed,
+    TaskStuck,
+    WaitTimeout,
+)
 
 
 @pytest.fixture
@@ -49,6 +58,13 @@ def test_a_stuck_task_raises_and_says_why(app, invert, work):
 def test_a_timeout_says_what_keeps_the_task(invert):
     with pytest.raises(WaitTimeout, match="ready to be claimed"):
         invert.submit(1).result(timeout=0)
+
+
+def test_a_bad_timeout_is_refused_although_the_task_has_ended(invert, work):
+    handle = invert.submit(1)
+    work()
+    with pytest.raises(InvalidInput, match="not a length of time"):
+        handle.result(timeout="soon")
 
 
 def test_another_app_finds_a_task_by_its_id(app, invert, work):
