@@ -62,8 +62,9 @@ def wait(store: Store, claimed: list[Task], gives_up: Callable[[], bool] = lambd
     def rated(task: Task) -> list[str]:
         return store.read(lambda view: LimitLookup(view).with_rates(task.resources))
 
+    if not (waiting := list(filter(may_have_to_wait, claimed))):
+        return
     began, ids = time.monotonic(), {task.task_id for task in claimed}
-    waiting = list(filter(may_have_to_wait, claimed))
     while waiting and not gives_up():
         waited = time.monotonic() - began
         try:
