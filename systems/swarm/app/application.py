@@ -297,6 +297,7 @@ class App:
             self._workers.append(background)
             try:
                 yield
+                watch.end_run()
             finally:
                 self._watches.remove(watch)
                 self._workers.remove(background)

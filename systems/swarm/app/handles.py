@@ -117,6 +117,8 @@ class Handle(Future, Generic[R_co]):
     def _looks(self, timeout: float | None) -> Iterator[Task | None]:
         """None after each short wait, and then the task once it has ended."""
         app, tie, wait = self._app, self._map.tie if self._map else None, None
+        for watch in app._watches:
+            watch.end_run()
         while (found := self._locate())[1].status not in ENDED:
             if wait is None or found[0] not in wait.unfinished:  # it may have moved or been revived
                 wait = Wait(app.board, [found[0]], timeout, app._check_workers, tie=tie)

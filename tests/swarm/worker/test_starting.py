@@ -16,7 +16,7 @@ from types import ModuleType
 
 import pytest
 
-from swarm import App, InvalidInput, Task, Worker
+from swarm import App, InvalidInput, InvalidState, Task, Worker
 from swarm._queries import standstill
 from swarm.app.changes import rebinding
 from swarm.task_board import store_of
@@ -434,22 +434,48 @@ def test_a_list_a_dict_or_an_object_that_changes_is_noticed(change, name, monkey
     exec(READER, script := vars(module))
     constants = rebinding.Constants(script["work"])
     exec("results.append(work()); ROWS[:] = [1]; client.db.execute('create table t(x)')", script)
-    assert constants.changed(may_skip_data=True) is None
+    assert constants.changed(is_submit=True) is None
     exec(change, script)
-    assert constants.changed(may_skip_data=True) == name
+    assert constants.changed(is_submit=True) == name
 
 
-def test_a_run_of_submits_stops_comparing_data_but_a_map_and_an_assignment_count(monkeypatch):
-    monkeypatch.setattr(rebinding, "_FREE_SECONDS", 0)
-    monkeypatch.setattr(rebinding, "_SHARE_OF_TIME", 1e-12)
+@pytest.fixture
+def all_data_is_large(monkeypatch):
+    monkeypatch.setattr(rebinding, "_LARGE_SECONDS", 0)
+    monkeypatch.setattr(rebinding, "_FREE_SECONDS", -1)
+
+
+def test_a_run_of_submits_compares_large_data_only_at_its_ends(all_data_is_large):
     rows = [1]
     constants = rebinding.Constants(lambda: sum(rows))
-    assert constants.changed(may_skip_data=True) is None
+    assert constants.changed(is_submit=True) is None
     rows.append(2)
-    assert constants.changed(may_skip_data=True) is None
-    assert constants.changed(may_skip_data=False) == "rows"
+    assert constants.changed(is_submit=True) is None
+    assert constants.end_run() == "rows"
+    assert constants.changed(is_submit=True) == "rows"
     rows = [3]
-    assert constants.changed(may_skip_data=True) == "rows"
+    assert constants.changed(is_submit=True) == "rows"
+
+
+@pytest.mark.parametrize("then", ["result", "map", "end"])
+def test_a_change_that_submits_passed_over_is_never_silent(all_data_is_large, then):
+    app, rows = App("board"), [1]
+
+    @app.task
+    def total(more: int) -> int:
+        return sum(rows) + more
+
+    with pytest.raises(InvalidState, match="rows was changed in place"), app.workers(1):
+        assert [each.result() for each in [total.submit(0), total.submit(1)]] == [1, 2]
+        rows.append(2)
+        assert total.submit(0).result() == 3
+        total.submit(0)
+        rows.append(4)
+        stale = total.submit(0)
+        if then != "end":
+            stale.result() if then == "result" else total.map([0])
+            pytest.fail("nothing was raised")
+    assert rows == [1, 2, 4]
 
 
 @pytest.mark.slow

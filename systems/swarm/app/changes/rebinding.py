@@ -18,9 +18,11 @@ from typing import Any
 from swarm._operations.waiting import say
 from swarm._util.own_code import PLAIN, is_users_module
 from swarm.app.changes.uses import uses_of
+from swarm.errors import InvalidState
 
-# Comparing data may take this long, and from then on this share of a run of `submit`s.
-_FREE_SECONDS, _SHARE_OF_TIME = 1.0, 0.1
+# Data is large if comparing it takes this long. Once large data has cost the free time, it is
+# compared only before and after each run of `submit`s, so that a loop of them stays quick.
+_LARGE_SECONDS, _FREE_SECONDS = 0.001, 1.0
 _AS_THEY_ARE = PLAIN | {type, FunctionType, BuiltinFunctionType, ModuleType}
 _RANDOM = ("random", "numpy.random")  # runners draw numbers of their own anyway
 
@@ -37,7 +39,10 @@ class Watch:
         if os.getpid() != self._pid or function not in self._constants:
             return  # a fork has no workers of its own
         with self._lock:
-            if name := self._constants[function].changed(may_skip_data=not is_map):
+            if is_map:
+                self.end_run()
+            if name := self._constants[function].changed(is_submit=not is_map):
+                self.end_run()
                 if name not in self._said:
                     self._said.add(name)
                     say(
@@ -46,6 +51,16 @@ class Watch:
                     )
                 self._restart()
                 self._constants = {each: Constants(each._function) for each in self._constants}
+
+    def end_run(self) -> None:
+        """Call it before a result is read. Raises InvalidState if a `submit` missed a change."""
+        for each in self._constants.values() if os.getpid() == self._pid else ():
+            if name := each.end_run():
+                raise InvalidState(
+                    f"the large variable {name} was changed in place during a run of submits, so "
+                    "some of them may have its old value; submit those again, and assign a new "
+                    "object to the variable or pass it as an argument"
+                )
 
 
 class Constants:
@@ -72,22 +87,34 @@ class Constants:
             for (holder, name), read in self._readers.items()
             if name not in self._own and (holder in scopes or f".{name}" not in self._own)
         ]
-        self._spent = self._next_look = 0.0
+        self._large = self._skipped = frozenset[int]()  # places in `_values`
+        self._spent, self._is_in_run = 0.0, False
 
-    def changed(self, *, may_skip_data: bool) -> str | None:
-        """The name of one that has changed. One that is bound to another object never escapes."""
-        began = time.monotonic()
-        skips_data = may_skip_data and self._spent > _FREE_SECONDS and began < self._next_look
-        for name, read, old, fingerprint in self._values:
+    def changed(self, *, is_submit: bool) -> str | None:
+        """The name of one that has changed. Large data that it skips is left to `end_run`."""
+        skipped = self._large if self._is_in_run and self._spent > _FREE_SECONDS else frozenset()
+        self._skipped, self._is_in_run = self._skipped | skipped, is_submit
+        for at, (name, read, old, fingerprint) in enumerate(self._values):
             if (value := read()) is not old:
                 if not (type(value) is type(old) and type(old) in PLAIN and value == old):
                     return name
-            elif fingerprint and not skips_data and self._fingerprint(name, value) != fingerprint:
+            elif fingerprint and at not in skipped and self._differs(at):
                 return name
-        if not skips_data:
-            seconds = time.monotonic() - began
-            self._spent, self._next_look = self._spent + seconds, began + seconds / _SHARE_OF_TIME
         return None
+
+    def end_run(self) -> str | None:
+        """The name of one that has changed, among those that a `submit` skipped."""
+        skipped, self._skipped, self._is_in_run = self._skipped, frozenset(), False
+        return next((self._values[at][0] for at in skipped if self._differs(at)), None)
+
+    def _differs(self, at: int) -> bool:
+        (name, _, value, fingerprint), began = self._values[at], time.thread_time()
+        differs = self._fingerprint(name, value) != fingerprint
+        if (seconds := time.thread_time() - began) >= _LARGE_SECONDS:
+            self._large, self._spent = self._large | {at}, self._spent + seconds
+        elif at in self._large:  # a garbage collection made it seem so
+            self._large -= {at}
+        return differs
 
     def _fingerprint(self, name: str, value: object) -> bytes | None:
         if type(value) in _AS_THEY_ARE:
