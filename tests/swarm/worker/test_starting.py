@@ -458,8 +458,8 @@ def test_a_run_of_submits_compares_large_data_only_at_its_ends(all_data_is_large
 
 
 @pytest.mark.parametrize("then", ["result", "map", "end"])
-def test_a_change_that_submits_passed_over_is_never_silent(all_data_is_large, then):
-    app, rows = App("board"), [1]
+def test_a_change_that_submits_passed_over_is_never_silent(all_data_is_large, tmp_path, then):
+    app, rows = App(tmp_path / "board"), [1]
 
     @app.task
     def total(more: int) -> int:
