@@ -178,6 +178,7 @@ def test_backups_and_archives_have_their_files(board, tmp_path_factory):
 
 @pytest.mark.parametrize("lose", [Path.unlink, lambda file: file.write_bytes(b"other")])
 def test_a_backup_is_made_past_a_lost_file_and_names_it(board, tmp_path_factory, lose):
+    """Promise: If a side file is missing or damaged, the rest is copied"""
     board.post(job("sound", payload=add(board)))
     board.post(job("lost", payload=(reference := add(board, b"lost"))))
     lose(file := path(board, reference))
