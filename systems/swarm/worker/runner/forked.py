@@ -6,40 +6,30 @@ library has no public names for them; `multiprocessing` uses the same private on
 """
 
 import atexit
-import fcntl
 import gc
 import io
 import logging
-import os
-import socket
-import stat
 import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from queue import SimpleQueue
 from types import FunctionType
 from typing import Any
 
-from swarm.errors import FinalError, SwarmError
+from swarm.errors import SwarmError
 from swarm.worker import channel
 from swarm.worker.console import consoles_paused
 from swarm.worker.log_records import LoggingCopy
-from swarm.worker.runner import heap
+from swarm.worker.runner import heap, shared
 from swarm.worker.settings import Settings
 
 # Once these have started their threads, they wait for them for ever in a fork.
 _UNSAFE_IN_FORKS = frozenset({"jax", "polars", "tensorflow"})
 _HANG_SECONDS, _IDLE_SHARE = 5.0, 0.01
-_COMPRESSED = {
-    "gzip": "GzipFile",
-    "bz2": "BZ2File",
-    "lzma": "LZMAFile",
-    "compression.zstd": "ZstdFile",
-}
 
 
 def fork_program(settings: Settings, main: Callable[[bool], object]) -> int:
@@ -49,10 +39,10 @@ def fork_program(settings: Settings, main: Callable[[bool], object]) -> int:
             settings.inherited.files.flush()  # or each child would write the buffered data again
         if can_use_streams:
             channel.flush_output()
-        positions = list(_positions_of_readers())
+        positions = list(shared.positions_of_readers())
 
         def child() -> None:
-            _reopen(positions)
+            shared.reopen(positions)
             main(can_use_streams)
 
         return channel.fork(child)
@@ -67,16 +57,14 @@ class Inheritance:
         self.unsafe_libraries, self._cause = _UNSAFE_IN_FORKS.intersection(sys.modules), cause
         locks = type(threading.Lock()), type(threading.RLock())
         self._of_threads = heap.instances(ThreadPoolExecutor, *locks)
-        self._streams = weakref.WeakSet(heap.instances(io.TextIOWrapper, *_compressed_files()))
+        self._shared = shared.Objects()
 
     def take_over(self, settings: Settings) -> None:
         """Call it first in the fork. Under `swarm worker`, the hooks are the handlers' own."""
         disown_parent(keeps_hooks=settings.owns_process)
         _forget_threads(self._of_threads)
-        _refuse_compressed_writes(list(self._streams))
         _keep_openmp_to_one_thread()
-        if settings.processes > 1:
-            _drop_tcp_connections()
+        self._shared.guard(has_siblings=settings.processes > 1)
 
     def await_hang(self) -> SwarmError:
         """Return once a thread stays at one place in an unsafe library while the process idles."""
@@ -143,59 +131,6 @@ def _forget_threads(things: list[Any]) -> None:
             thing._at_fork_reinit()
 
 
-def _positions_of_readers() -> Iterator[tuple[int, int, int]]:
-    """A descriptor, inode and position for each. A writer at its file's end is no reader."""
-    for fd in heap.descriptors():
-        with suppress(OSError):
-            status, position = os.fstat(fd), os.lseek(fd, 0, os.SEEK_CUR)
-            access = fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_ACCMODE
-            is_reader = access == os.O_RDONLY or (access == os.O_RDWR and position < status.st_size)
-            if fd > 2 and stat.S_ISREG(status.st_mode) and is_reader:
-                yield fd, status.st_ino, position
-
-
-def _reopen(positions: list[tuple[int, int, int]]) -> None:
-    """A fork shares each file's position with its parent, so one's seek would move the others."""
-    for fd, inode, position in positions:
-        with suppress(OSError):
-            path = f"/proc/self/fd/{fd}".encode()
-            if sys.platform == "darwin":
-                path = fcntl.fcntl(fd, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0")
-            if os.fstat(fd).st_ino == os.stat(path).st_ino == inode:
-                own = os.open(path, fcntl.fcntl(fd, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND))
-                os.lseek(own, position, os.SEEK_SET)
-                os.dup2(own, fd, os.get_inheritable(fd))
-                os.close(own)
-
-
-def _compressed_files() -> tuple[Any, ...]:
-    return tuple(
-        getattr(sys.modules[m], name) for m, name in _COMPRESSED.items() if m in sys.modules
-    )
-
-
-def _refuse_compressed_writes(streams: list[Any]) -> None:
-    """Each fork has a copy of the compressor, so its rows would be lost or corrupt the file."""
-
-    def refuse(*_: object) -> None:
-        raise FinalError(
-            "a task cannot write to a compressed file that the program has opened; "
-            "return the data, or open a file in the task"
-        )
-
-    for stream in streams:
-        with suppress(ValueError):  # it is closed
-            file = stream.buffer if type(stream) is io.TextIOWrapper else stream
-            if isinstance(file, _compressed_files()) and file.writable():
-                file.write, file.flush = (
-                    len,
-                    lambda: None,
-                )  # drop the text that the program had buffered
-                if file is not stream:
-                    stream.reconfigure(write_through=True)
-                file.write = refuse
-
-
 def _keep_openmp_to_one_thread() -> None:
     """GNU OpenMP, which scikit-learn uses, would wait for ever for the parent's threads."""
     with suppress(OSError), open("/proc/self/maps", errors="replace") as maps:
@@ -207,22 +142,6 @@ def _keep_openmp_to_one_thread() -> None:
             library.omp_set_max_active_levels(0)  # for code that names its number of threads
 
 
-def _drop_tcp_connections() -> None:
-    """Processes that share a connection get each other's replies.
-
-    Each connection now seems closed by its peer, so that a client with a pool opens its own.
-    """
-    closed, peer = socket.socketpair()
-    peer.close()
-    default_timeout = socket.getdefaulttimeout()
-    socket.setdefaulttimeout(None)  # or looking at a socket would make it non-blocking
-    with closed:
-        for fd in heap.descriptors():
-            if fd > 2 and _is_tcp_connection(fd):
-                os.dup2(closed.fileno(), fd, inheritable=False)
-    socket.setdefaulttimeout(default_timeout)
-
-
 def _finalize(thing: object) -> None:
     """Run a destructor that is written in Python, or close a stream such as a GzipFile."""
     kind = type(thing)
@@ -231,12 +150,3 @@ def _finalize(thing: object) -> None:
         is_stream = issubclass(kind, io.IOBase) and isinstance(kind.close, FunctionType)
         if destructor and (is_stream or isinstance(destructor, FunctionType)):
             destructor(thing)
-
-
-def _is_tcp_connection(fd: int) -> bool:
-    with suppress(OSError):
-        if stat.S_ISSOCK(os.fstat(fd).st_mode):
-            with socket.socket(fileno=os.dup(fd)) as end:
-                is_tcp = end.family != socket.AF_UNIX and end.type == socket.SOCK_STREAM
-                return is_tcp and bool(end.getpeername())
-    return False

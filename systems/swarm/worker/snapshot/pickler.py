@@ -54,6 +54,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         kind = type(value)
         if kind in _LOCKS:  # it guards the runner's own copy of the data
             return _LOCKS[kind], ()
+        if kind.__module__ == "shelve":  # a copy would accept writes, and lose them
+            raise pickle.PicklingError("a handler uses an open shelf")
         if kind is CodeType:  # cloudpickle drops the file name, which tracebacks need
             self.code.append(value)
             return marshal.loads, (marshal.dumps(value),)
