@@ -71,3 +71,24 @@ def test_a_stream_is_masked_wherever_its_chunks_end(monkeypatch):
         masker = Masker()
         masked = b"".join(masker.feed(data[a:b]) for a, b in pairwise(cuts))
         assert masked + masker.flush() == b"abc *** \xff *** ***-lo ***"
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "postgresql://db/shop?user=ada&password={}&ssl=1",
+        "https://example.org/feed?access_token={}",
+        "Server=db;Uid=ada;Pwd={};",
+        "AccountName=a;AccountKey={}",
+        "host=db password={} port=1",
+        "Authorization: Bearer {}",
+    ],
+)
+def test_a_secret_inside_any_variable_is_masked(monkeypatch, form):
+    monkeypatch.setenv("SERVICE", value := form.format("s3cret-s3cret"))
+    assert mask(value) == form.format("***")
+
+
+def test_an_exported_shell_function_has_no_secret(monkeypatch):
+    monkeypatch.setenv("BASH_FUNC_f%%", value := '() { token=$FIRST; password="$2"; pwd=/home; }')
+    assert mask(value) == value

@@ -1,8 +1,8 @@
 """Masking the values of secret environment variables in text that is stored or sent to a model.
 
-A variable is secret if a word of its name says so, as in OPENAI_API_KEY or PGPASSWORD. The password
-in a URL is secret whatever the variable's name. Masking would corrupt a result, so one that holds
-an unmistakable secret is refused.
+A variable is secret if a word of its name says so, as in OPENAI_API_KEY or PGPASSWORD. A password
+or token in a URL or a connection string is secret whatever the variable's name. Masking would
+corrupt a result, so one that holds an unmistakable secret is refused.
 """
 
 import base64
@@ -26,7 +26,7 @@ _SURE_NAME = re.compile(r"(?i)((API|ACCESS|SECRET|PRIVATE)_?KEY|TOKEN|SECRET|PAS
 _SURE_VALUE = re.compile(r"[^<\[].{11,}", re.DOTALL)  # not a model's `<|endoftext|>`
 _SECRET_NAME = re.compile(
     r"(^|_)((API|ACCESS|SECRET|PRIVATE)?KEYS?|[A-Z]*(TOKEN|SECRETS?|PASSWORD|PASSWD)"
-    r"|PASS|PASSPHRASE|CREDENTIALS?)\d*(_|$)|_(PWD|PAT|AUTH)$",
+    r"|PASS|PASSPHRASE|CREDENTIALS?|AUTHORIZATION)\d*(_|$)|_(PWD|PAT|AUTH)$",
     re.IGNORECASE,
 )
 # These say where a secret is, or are keys in another sense. A claim's token is in its task's file.
@@ -35,6 +35,11 @@ _HARMLESS_NAME = re.compile(
     re.IGNORECASE,
 )
 _URL_PASSWORD = re.compile(r"://[^\s:/@]*:([^\s/]+)@")
+_PARAMETER = re.compile(
+    r"(?i)(?:(?:^|[?&;\s])(?:\w*(?:password|token|secret)|(?:api|account|\w*access)[-_]?key)"
+    r"|;pwd|[?&]sig)=(?![$\"'])([^\s&;]+)"  # not an assignment in an exported shell function
+)
+_BEARER = re.compile(r"(?i)\bbearer +([\w.~+/=-]{12,})")
 
 
 def is_secret(name: str) -> bool:
@@ -83,7 +88,7 @@ class _Environment:
         self.unmistakable = [
             (json.dumps(secret.strip(), ensure_ascii=False)[1:-1].encode(errors="replace"), name)
             for secret, name in found
-            if (_SURE_NAME.search(name) or secret != os.environ.get(name))  # a URL's password
+            if (_SURE_NAME.search(name) or secret != os.environ.get(name))  # part of a value
             and _SURE_VALUE.fullmatch(secret.strip())
         ]
 
@@ -141,7 +146,8 @@ def secrets_among(variables: Iterable[tuple[str, str]]) -> tuple[str, ...]:
     for name, value in variables:
         if is_secret(name) and not (value.startswith("/") and os.path.isfile(value)):
             found.append(value)
-        found += _URL_PASSWORD.findall(value)
+        for pattern in (_URL_PASSWORD, _PARAMETER, _BEARER):
+            found += pattern.findall(value)
     return tuple(found)
 
 
