@@ -210,9 +210,11 @@ def _usage(event: ChatCompletionChunk) -> Usage | None:
     if not event.usage:
         return None
     prompt, completion = event.usage.prompt_tokens, event.usage.completion_tokens
+    if isinstance(total := event.usage.total_tokens, int):
+        prompt, completion = prompt or 0, completion or 0
     if not (isinstance(prompt, int) and isinstance(completion, int)):
         return None
-    if isinstance(total := event.usage.total_tokens, int):
+    if isinstance(total, int):
         completion = max(completion, total - prompt)  # some count reasoning in the total alone
     # No call is free of tokens. Zeros mean "not counted", and would never reach a budget.
     return Usage(prompt, completion) if prompt or completion else None

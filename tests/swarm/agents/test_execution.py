@@ -124,6 +124,12 @@ def test_split_characters_are_joined_and_usage_is_never_invented(board, hire, en
     assert (run.text, run.usage, run.cost) == ("😀 �", None, None)
 
 
+def test_a_total_alone_is_counted(board, hire, endpoint):
+    hire(board)
+    endpoint.script = [[says("Hi"), STOP, {"choices": [], "usage": {"total_tokens": 2000}}]]
+    assert chat(board, "ada", "Hello").usage.total_tokens == 2000
+
+
 @pytest.mark.parametrize(
     ("script", "kind", "words", "partial"),
     [
