@@ -1,12 +1,13 @@
 """Putting tasks on the board, and keeping their graph sound."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from copy import deepcopy
 from itertools import chain
 from typing import NamedTuple
 
 from swarm._queries import git_work
 from swarm._storage import Transaction
-from swarm._util.validation import listed
+from swarm._util.validation import check_json, listed
 from swarm.errors import DependencyError, DuplicateTask, InvalidInput
 from swarm.task import WAITING, Task, evolve, fingerprint, revalidated_run, runs_of
 
@@ -25,7 +26,7 @@ def prepare(tasks: Iterable[Task]) -> list[Task]:
     """Do the checking that needs no lock."""
     if isinstance(tasks, Task):
         raise InvalidInput("a list of tasks is needed here; for one task, pass [task]")
-    copies = listed(tasks, "tasks")
+    copies = listed(map(_detached, tasks) if isinstance(tasks, Iterator) else tasks, "tasks")
     for task in copies:
         if not isinstance(task, Task):
             raise InvalidInput(f"only a Task can be posted, not a {type(task).__name__}")
@@ -34,6 +35,14 @@ def prepare(tasks: Iterable[Task]) -> list[Task]:
         copy.__dict__.update(fingerprint=fingerprint(copy), revision=0)
         copies[at] = copy
     return copies
+
+
+def _detached(task: Task) -> Task:
+    """A generator may go on to change a list or a dict that it has put in a payload."""
+    payload = task.payload if isinstance(task, Task) else None
+    if type(payload) is dict and any(isinstance(e, dict | list | tuple) for e in payload.values()):
+        return evolve(task, payload=deepcopy(check_json(payload, "the payload")))
+    return task
 
 
 def post(txn: Transaction, tasks: Sequence[Task], skip_existing: bool = False) -> list[Posted]:

@@ -11,6 +11,7 @@ from swarm import (
     InvalidState,
     NotABoard,
     SwarmError,
+    Task,
     TaskBoard,
     TaskType,
 )
@@ -221,3 +222,14 @@ def test_data_that_contains_itself_is_refused(board):
         board.update("a", payload={"loop": loop})
     with pytest.raises(InvalidInput, match="contains itself"):
         board.complete(board.claim("a", "ada"), loop)
+
+
+def test_a_generator_may_reuse_what_it_has_put_in_a_payload(board):
+    def sweep():
+        settings = {}
+        for rate in (1, 2, 3):
+            settings["rate"] = rate
+            yield Task(task_type="train", payload={"settings": settings})
+
+    rates = [board.get(each).payload["settings"]["rate"] for each in board.post_many(sweep())]
+    assert rates == [1, 2, 3]
