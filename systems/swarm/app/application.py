@@ -5,6 +5,7 @@ import linecache
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, nullcontext
 from functools import partial
@@ -26,7 +27,7 @@ from swarm.app.mapping import Mapped
 from swarm.app.programs import Declarer
 from swarm.app.signature import Signature
 from swarm.app.unnamed import Ties
-from swarm.app.waiting import until_drained
+from swarm.app.waiting import refuse_put_off, until_drained
 from swarm.errors import InvalidInput, InvalidState, NotFound
 from swarm.task import Task, TaskOptions
 from swarm.task_board import TaskBoard, store_of
@@ -288,12 +289,16 @@ class App:
         """Run a worker for the block. Waiting on this app's handles raises if it dies."""
         from swarm.worker.background import BackgroundWorker
 
-        def restart() -> None:
+        def restart(changed: str, readers: list[Callable[..., Any]]) -> None:
             finish()
+            types = [own[name] for name, each in functions.items() if each in readers]
+            refuse_put_off(worker.board, types, began, changed)
             background.restart()
 
+        own, began = self._task_types(), time.time()
+        functions = {name: each._function for name, each in self._functions.items()}
         with BackgroundWorker(worker) as background:
-            self._watches.append(watch := Watch(self._functions.values(), restart))
+            self._watches.append(watch := Watch(functions.values(), restart))
             self._workers.append(background)
             try:
                 yield

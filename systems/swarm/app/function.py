@@ -105,7 +105,7 @@ class TaskFunction(Generic[P, Returned, R]):
         results. Raises InvalidInput if the arguments do not fit the function's annotations.
         """
         for watch in self._app._watches:
-            watch.before_post(self, is_map=False)
+            watch.before_post(self._function, is_map=False)
         board, task = self._app.board, self.as_task(*args, **kwargs)
         if scope := current_scope():
             return Handle(self._app, steps.submit(scope, board, task, self._signature))
@@ -160,7 +160,7 @@ class TaskFunction(Generic[P, Returned, R]):
         are_inert = all(type(each) in (list, tuple, range, repeat) for each in iterables)
         encoded = partial(self._encoded, calls, Sharing(self._app) if are_inert else self._app)
         for watch in self._app._watches:
-            watch.before_post(self, is_map=True)
+            watch.before_post(self._function, is_map=True)
         option, size = ("batch", self._batch or 1) if chunk is None else ("chunk", chunk)
         size = check_size(size, option, self._options)
         if job is None:

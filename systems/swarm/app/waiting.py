@@ -17,7 +17,7 @@ from swarm._rules import schedules
 from swarm._util.validation import Duration, to_seconds
 from swarm.app.errors import TaskStuck
 from swarm.app.unnamed import Tie
-from swarm.errors import WaitTimeout
+from swarm.errors import InvalidState, WaitTimeout
 from swarm.task import RUNNING, Task, TaskStatus
 from swarm.task_board import TaskBoard, store_of
 
@@ -132,9 +132,7 @@ def until_drained(
         is_new_tick = task.created_at > began and schedules.name_in(task.task_id) in scheduled
         if is_new_tick or (task.run_at or 0.0) > now or task.assignee not in (None, agent_id):
             return True
-        if task.status in RUNNING or not (task.not_before or task.resources):
-            return False
-        return store.read(partial(readiness.put_off_until, task=task)) > now + LONG_SECONDS
+        return _is_put_off(board, task)
 
     wait, is_stuck = None, False
     try:
@@ -165,6 +163,25 @@ def until_drained(
     finally:
         if paused:
             board.unpause(types=paused, agent_id=agent_id)
+
+
+def refuse_put_off(board: TaskBoard, types: list[str], since: float, changed: str) -> None:
+    """Raise InvalidState if a task posted `since` would run only after workers have the change."""
+    for task in board.iter_tasks(status=_UNDER_WAY, types=types):
+        if task.created_at >= since and not task.run_at and _is_put_off(board, task):
+            raise InvalidState(
+                f"{changed} has changed while task {task.task_id} is put off, and it would run "
+                "with the new value; wait for its result before the change, or pass an argument"
+            )
+
+
+def _is_put_off(board: TaskBoard, task: Task) -> bool:
+    """Whether a backoff or a limit holds it back for long."""
+    if task.status in RUNNING or not (task.not_before or task.resources):
+        return False
+    store = store_of(board)
+    until = store.read(partial(readiness.put_off_until, task=task))
+    return until > store.system.time() + LONG_SECONDS
 
 
 def _due(

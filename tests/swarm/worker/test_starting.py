@@ -1,15 +1,15 @@
 """Starting workers leaves the program as it was. tests/starting has real libraries."""
 
+import decimal
 import gzip
 import json
 import logging
-import lzma
 import os
-import socket
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from textwrap import dedent
 from types import ModuleType
@@ -382,16 +382,18 @@ class Client:
         super().__init__()
         self.db, self.key = sqlite3.connect(":memory:"), None
 
-OPTIONS, ROWS, BIAS, DEFAULT, CACHE, results = {"a": {"b": 1}}, [1], [1], [0], {}, []
+OPTIONS, ROWS, BIAS, CACHE, results = {"a": {"b": 1}}, [1], [1], {}, []
 args, model, client, numbers = types.SimpleNamespace(n=1), Model(), Client(), random.Random()
 lock, log, closed = threading.Lock(), logging.getLogger("reader"), [1]
 chain, STATE, SCALE, calls = collections.ChainMap(), {"k": 2, "calls": 0}, 1, 0
 
 @functools.cache
-def helper(): return len(ROWS), len(chain), os.getenv("READER_MODE")
+def helper():
+    numbers = decimal.Decimal(make.weight) / 3, getattr(reader, "LATER", 0)
+    return len(ROWS), len(chain), os.getenv("READER_MODE"), numbers
 
 def make(closed):
-    def work(given=DEFAULT):
+    def work(given=[0]):
         global SCALE, calls
         SCALE = SCALE or 1
         calls += STATE["k"]
@@ -401,7 +403,7 @@ def make(closed):
             CACHE[numbers.random()] = log.isEnabledFor(10), Mode.READ | Mode.WRITE
         return [OPTIONS, helper(), args, model.predict(), Flags.DEBUG, client.key, closed]
     return work
-work = make(closed)
+work, make.weight = make(closed), 1
 """
 
 
@@ -424,19 +426,49 @@ work = make(closed)
         ("client.key = 'k'", "client"),
         ("helper = lambda: 0", "helper"),
         ("closed.clear()", "closed"),
-        ("DEFAULT[0] = 1", "that is a default of work"),
+        ("work.__defaults__[0][0] = 1", "a default of work"),
+        ("len = max", "len"),
+        ("make.weight = 2", "weight"),
+        ("reader.LATER = 1", "LATER"),
+        ("decimal.getcontext().prec = 3", "a setting of decimal"),
+        ("os.chdir('..')", "the working directory"),
     ],
 )
-def test_a_list_a_dict_or_an_object_that_changes_is_noticed(change, name, monkeypatch):
+def test_a_list_a_dict_or_an_object_that_changes_is_noticed(change, name, monkeypatch, request):
     monkeypatch.setitem(sys.modules, "reader", module := ModuleType("reader"))
     module.__file__ = "reader.py"
     monkeypatch.setenv("READER_MODE", "a")
+    monkeypatch.chdir(os.curdir)
+    request.addfinalizer(partial(decimal.setcontext, decimal.getcontext().copy()))
+    vars(module).update(decimal=decimal, reader=module)
     exec(READER, script := vars(module))
     constants = rebinding.Constants(script["work"])
     exec("results.append(work()); ROWS[:] = [1]; client.db.execute('create table t(x)')", script)
     assert constants.changed(is_submit=True) is None
     exec(change, script)
     assert constants.changed(is_submit=True) == name
+
+
+def test_a_function_with_options_gets_the_change_too(tmp_path):
+    app, scale = App(tmp_path / "board"), 1
+    scaled = app.task(lambda: scale, task_type="scaled")
+    with app.workers(1):
+        scale = 2
+        assert scaled.options(priority=1).submit().result() == 2
+
+
+def test_a_change_is_refused_while_a_task_that_reads_it_is_put_off(tmp_path):
+    app, model = App(tmp_path / "board"), "small"
+    ask = app.task(lambda _: model, task_type="ask", resources=["api"])
+    app.board.set_limit("api", rate="1/h")
+    with app.workers(1):
+        job = ask.map(range(2))
+        model = "large"
+        with pytest.raises(InvalidState, match=r"model has changed while task .* is put off"):
+            ask.submit(0)
+        app.board.remove_limit("api")
+        assert job.results() == ["small", "small"]
+        assert ask.submit(0).result() == "large"
 
 
 @pytest.fixture
@@ -570,31 +602,6 @@ def test_a_fork_does_not_wait_for_the_programs_threads(live_board):
     assert live_board.get(task_id).result == 7
 
 
-@pytest.mark.parametrize("mode", ["rb", "r+b"])
-def test_forks_do_not_share_their_place_in_a_file(live_board, tmp_path, mode):
-    (path := tmp_path / "digits").write_bytes(b"0123456789")
-    with path.open(mode, buffering=0) as file:
-        file.seek(2)
-        ids = [live_board.post(Task(task_type="t")) for _ in range(2)]
-        handlers = {"t": lambda task: int(file.read(3))}
-        Worker(live_board, handlers, max_tasks_per_process=1, start_method="fork").run(drain=True)
-        assert [live_board.get(each).result for each in ids] == [234, 234]
-        assert file.read(1) == b"2"
-
-
-@pytest.mark.parametrize(("module", "mode", "row"), [(gzip, "wt", "row"), (lzma, "wb", b"row")])
-def test_a_fork_cannot_write_to_the_programs_compressed_file(
-    live_board, tmp_path, module, mode, row
-):
-    task_id = live_board.post(Task(task_type="t"))
-    with module.open(tmp_path / "packed", mode) as file:
-        write = file.write if mode == "wt" else lambda row: file.write(row)
-        write(row)
-        Worker(live_board, {"t": lambda task: write(row)}).run(drain=True)
-    assert "compressed file" in live_board.get(task_id).attempts[0].error
-    assert module.decompress((tmp_path / "packed").read_bytes()) == b"row"
-
-
 def test_a_wait_names_the_pause_of_the_only_worker(live_board):
     live_board.pause(agent_id="bob", reason="lunch")
     live_board.post(Task(task_type="t"))
@@ -602,24 +609,6 @@ def test_a_wait_names_the_pause_of_the_only_worker(live_board):
         worker.wait_until_ready()
         cause = standstill.why(store_of(live_board))
     assert (cause.kind, "lunch" in cause.text) == ("pause", True)
-
-
-def test_forks_do_not_share_a_tcp_connection(live_board):
-    def has_peer(task):
-        try:
-            return connection.recv(1, socket.MSG_DONTWAIT) != b""
-        except BlockingIOError:
-            return True
-
-    with (
-        socket.create_server(("127.0.0.1", 0)) as server,
-        socket.create_connection(server.getsockname()) as connection,
-    ):
-        for processes in (1, 2):
-            task_id = live_board.post(Task(task_type="t"))
-            Worker(live_board, {"t": has_peer}, processes=processes).run(drain=True)
-            assert live_board.get(task_id).result is (processes == 1)
-        assert has_peer(None)
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])

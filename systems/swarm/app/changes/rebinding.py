@@ -13,7 +13,7 @@ from functools import cached_property, partial
 from inspect import getattr_static
 from itertools import pairwise
 from types import BuiltinFunctionType, FunctionType, ModuleType, SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from swarm._operations.waiting import say
 from swarm._util.own_code import PLAIN, is_users_module
@@ -26,16 +26,23 @@ _LARGE_SECONDS, _FREE_SECONDS = 0.001, 1.0
 _AS_THEY_ARE = PLAIN | {type, FunctionType, BuiltinFunctionType, ModuleType}
 _RANDOM = ("random", "numpy.random")  # runners draw numbers of their own anyway
 
+Function = Callable[..., Any]
+
 
 class Watch:
-    """Calls `restart` for one block's workers, before a post that their copy is too old for."""
+    """Calls `restart` for one block's workers, before a post that their copy is too old for.
 
-    def __init__(self, functions: Iterable[Any], restart: Callable[[], object]) -> None:
+    It is given the name of what has changed, and the functions that read it.
+    """
+
+    def __init__(
+        self, functions: Iterable[Function], restart: Callable[[str, list[Function]], object]
+    ) -> None:
         self._restart, self._pid, self._lock = restart, os.getpid(), threading.Lock()
-        self._constants = {each: Constants(each._function) for each in functions}
+        self._constants = {each: Constants(each) for each in functions}
         self._said: set[str] = set()
 
-    def before_post(self, function: Any, *, is_map: bool) -> None:
+    def before_post(self, function: Function, *, is_map: bool) -> None:
         if os.getpid() != self._pid or function not in self._constants:
             return  # a fork has no workers of its own
         with self._lock:
@@ -46,37 +53,40 @@ class Watch:
                 if name not in self._said:
                     self._said.add(name)
                     say(
-                        f"the variable {name} has changed, so the workers finish their tasks and "
+                        f"{_described(name)} has changed, so the workers finish their tasks and "
                         "start again; to spare that at each change, pass it as an argument"
                     )
-                self._restart()
-                self._constants = {each: Constants(each._function) for each in self._constants}
+                each = self._constants.items()
+                self._restart(_described(name), [f for f, c in each if c.changed(is_submit=False)])
+                self._constants = {each: Constants(each) for each in self._constants}
 
     def end_run(self) -> None:
         """Call it before a result is read. Raises InvalidState if a `submit` missed a change."""
         for each in self._constants.values() if os.getpid() == self._pid else ():
             if name := each.end_run():
                 raise InvalidState(
-                    f"the large variable {name} was changed in place during a run of submits, so "
-                    "some of them may have its old value; submit those again, and assign a new "
-                    "object to the variable or pass it as an argument"
+                    f"{_described(name)} was changed in place during a run of submits, and is too "
+                    "large to compare at each, so some may have its old value; submit those again, "
+                    "and assign a new object to the variable or pass it as an argument"
                 )
 
 
 class Constants:
     """The globals, closures and defaults that a function and its helpers read, with their values.
 
-    Environment variables that they name count too. What that code itself counts, fills or sets in
-    an object is left out, or a helper that the program shares would cause a restart at each post.
+    So do the working directory, and the environment variables and libraries' settings that they
+    name. What that code itself counts, fills or sets in an object is left out, or a helper that the
+    program shares would cause a restart at each post.
     """
 
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Function) -> None:
         self._readers: dict[tuple[int, str], Callable[[], object]] = {}
         self._functions: list[FunctionType] = []
         self._mentioned = {"__call__"}  # the globals and attributes that they name
         self._followed: set[int] = set()
         self._own: set[str] = set()  # what is left out, as `variable`, `.attribute` or `dict[key]`
         self._explore(function)
+        self._note(os, "the working directory", _working_directory)
         for each in self._functions:  # a method that none of them calls is the program's to call
             *_, owner, name = f"<locals>.{each.__qualname__}".split(".")
             if owner == "<locals>" or name in self._mentioned:
@@ -119,6 +129,8 @@ class Constants:
     def _fingerprint(self, name: str, value: object) -> bytes | None:
         if type(value) in _AS_THEY_ARE:
             return None
+        if type(value) is _Settings:
+            value = value.read()
         if isinstance(value, dict) and any(each.startswith(f"{name}[") for each in self._own):
             value = [item for item in value.items() if f"{name}[{item[0]}]" not in self._own]
         digest = hashlib.sha256()
@@ -134,10 +146,12 @@ class Constants:
     def _follow(self, code: Any) -> None:
         """Note what a function, a class or a module gives to the code that uses it."""
         if isinstance(code, ModuleType):
+            self._note_settings(code.__name__)
             if code.__name__.partition(".")[0] not in ("sys", "swarm"):
                 self._note_all(code, vars(code), self._mentioned)
         elif id(code) not in self._followed:
             self._followed.add(id(code))
+            self._note_settings(str(getattr(code, "__module__", "")))
             if isinstance(code, type):
                 for base in code.__mro__:
                     if is_users_module(base.__module__):
@@ -150,8 +164,10 @@ class Constants:
     def _follow_function(self, function: FunctionType) -> None:
         code, uses = function.__code__, uses_of(function.__code__)
         self._functions.append(function)
-        self._mentioned |= uses.mentioned
+        texts = {each for each in code.co_consts if type(each) is str and each.isidentifier()}
+        self._mentioned |= uses.mentioned | (texts if uses.read & {"getattr", "hasattr"} else set())
         self._note_all(function.__globals__, function.__globals__, uses.read)
+        self._note_all(function, vars(function), filter(_may_be_read, vars(function)))
         for name in uses.imports & sys.modules.keys():
             self._follow(sys.modules[name])
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
@@ -159,16 +175,24 @@ class Constants:
                 self._note(cell, name, partial(getattr, cell, "cell_contents"))
         for kind in ("__defaults__", "__kwdefaults__"):
             if defaults := getattr(function, kind):
-                name = f"that is a default of {code.co_name}"
+                name = f"a default of {code.co_name}"
                 self._note(defaults, name, partial(getattr, function, kind))
         if uses.mentioned & {"environ", "getenv"}:
-            for name in code.co_consts:
-                if type(name) is str and name.isidentifier():
-                    self._note(os.environ, name, partial(os.environ.get, name))
+            for name in texts:
+                self._note(os.environ, name, partial(os.environ.get, name))
 
     def _note_all(self, holder: object, scope: Mapping[str, object], names: Iterable[str]) -> None:
-        for name in scope.keys() & names:
-            self._note(holder, name, partial(scope.get, name))
+        """In the user's own code, a name may get its first value later."""
+        is_own = is_users_module(str(scope.get("__name__", "sys")))
+        for name in set(names) if is_own else scope.keys() & names:
+            self._note(holder, name, partial(scope.get, name, _Absent))
+
+    def _note_settings(self, module: str) -> None:
+        from swarm.worker.snapshot.library_settings import reader
+
+        if read := reader(library := module.partition(".")[0]):
+            settings = _Settings(read)
+            self._readers[0, f"a setting of {library}"] = lambda: settings
 
     def _note(self, holder: object, name: str, read: Callable[[], object]) -> None:
         value, is_new = read(), (id(holder), name) not in self._readers
@@ -176,6 +200,14 @@ class Constants:
         # Later code may name other attributes of a module.
         if is_new or (type(value) is ModuleType and type(holder) is dict):
             self._explore(value)
+
+
+class _Absent:
+    """Stands for the value of a name that has none."""
+
+
+class _Settings(NamedTuple):
+    read: Callable[[], object]
 
 
 class _Pickler(pickle.Pickler):
@@ -220,6 +252,16 @@ class _Pickler(pickle.Pickler):
                 and not isinstance(getattr(kind, name, None), cached_property)
             }
         return make, arguments, state, *items
+
+
+def _described(name: str) -> str:
+    return name if " " in name else f"the variable {name}"
+
+
+def _working_directory() -> str:
+    with suppress(FileNotFoundError):  # it has been deleted
+        return os.getcwd()
+    return ""
 
 
 def _bookkeeping(function: FunctionType) -> Iterator[str]:

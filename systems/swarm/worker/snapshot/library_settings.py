@@ -11,6 +11,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
 from types import FunctionType, ModuleType
@@ -70,6 +71,12 @@ def read() -> dict[str, bytes]:
     """Those of the loaded libraries, each in a pickle that a runner loads only with the library."""
     loaded = [name for name in _LIBRARIES if sys.modules.get(name)]
     return {name: cloudpickle.dumps(_LIBRARIES[name].read(sys.modules[name])) for name in loaded}
+
+
+def reader(library: str) -> Callable[[], _Values] | None:
+    """Reads a loaded library's settings. Not those of `warnings`, since imports add to them."""
+    is_known = library in _LIBRARIES and library != "warnings" and sys.modules.get(library)
+    return partial(_LIBRARIES[library].read, sys.modules[library]) if is_known else None
 
 
 class Settings:
@@ -132,6 +139,12 @@ def _write_filters(module: Any, _: str, filters: list[tuple[Any, ...]]) -> None:
     ]
 
 
+def _read_decimal(decimal: Any) -> _Values:
+    """Without the context's flags, which arithmetic sets."""
+    context, names = decimal.getcontext(), ("prec", "rounding", "Emin", "Emax", "capitals", "clamp")
+    return {name: getattr(context, name) for name in names} | {"traps": dict(context.traps)}
+
+
 def _read_pandas(pandas: Any) -> _Values:
     options, groups = {}, [("", pandas.options)]
     with warnings.catch_warnings(action="ignore"):  # of those that are deprecated
@@ -149,7 +162,7 @@ _LIBRARIES = {
         getrecursionlimit="setrecursionlimit", get_int_max_str_digits="set_int_max_str_digits"
     ),
     "csv": _accessors(field_size_limit="field_size_limit"),
-    "decimal": _accessors(getcontext="setcontext"),
+    "decimal": _Library(_read_decimal, lambda m, key, value: setattr(m.getcontext(), key, value)),
     "socket": _accessors(getdefaulttimeout="setdefaulttimeout"),
     "locale": _Library(
         lambda m: {"": m.setlocale(m.LC_ALL)}, lambda m, _, v: m.setlocale(m.LC_ALL, v)
