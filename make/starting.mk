@@ -10,7 +10,7 @@ test-starting: $(addprefix test-starting-,$(STARTING_PYTHONS))
 
 test-starting-%: $(VENV)/starting-%/.installed
 	$(<D)/bin/python -m pytest -q tests/starting tests/swarm/worker/test_starting.py \
-		tests/swarm/app/test_code.py
+		tests/swarm/worker/test_sharing.py tests/swarm/app/test_code.py
 
 $(VENV)/starting-%/.installed: pyproject.toml make/starting.mk | $(BIN)/python
 	rm -rf $(@D)

@@ -68,3 +68,32 @@ def test_results_are_reused_until_the_code_changes(runs):
     assert output(runs[0], "2") == ([], [2, 4])
     assert output(runs[1], "(2)  # twice") == (["swarm: j: reusing 2 of 2 results"], [2, 4])
     assert output(runs[1], "3") == ([], ["the code of factor has changed"])
+
+
+MODEL = """
+import sys, pandas as pd, swarm
+from sklearn.linear_model import LinearRegression
+sys.stderr, app, LEAST = sys.stdout, swarm.App("board"), 1
+
+@app.task
+def predict(n: int) -> int:
+    rows = pd.DataFrame({"a": [0, n]}).query("a >= @LEAST")
+    return round(model.predict(rows.values)[0])
+"""
+FIT = "model = LinearRegression()\nmodel.fit([[0], [1]], [0, {}]);\n"
+PREDICT = """
+with app.workers(1):
+    print(predict.map([1, 2], job="j", on_change="rerun").results())
+"""
+
+
+@pytest.mark.parametrize("run", [in_a_script, in_a_notebook])
+def test_a_model_that_is_fitted_to_other_data_is_a_change(run):
+    assert run(MODEL, FIT.format(2), PREDICT) == "[2, 4]\n"
+    assert run(MODEL, FIT.format(2), PREDICT) == "swarm: j: reusing 2 of 2 results\n[2, 4]\n"
+    assert run(MODEL, FIT.format(5), PREDICT) == "[5, 10]\n"
+
+
+def test_a_notebook_may_go_back_to_an_earlier_cell():
+    cells = (cell for slope in (2, 5, 2) for cell in (FIT.format(slope), PREDICT))
+    assert in_a_notebook(MODEL, *cells) == "[2, 4]\n[5, 10]\n[2, 4]\n"

@@ -1,12 +1,14 @@
-"""Telling the user's own code from that of libraries."""
+"""The user's own code: telling it from that of libraries, and names that its bytecode hides."""
 
+import re
 import sys
 import sysconfig
 from functools import cache
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, ModuleType
 
 PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})  # types with no parts
+_IN_QUERY = re.compile(r"(?i)(?:@|\b(?:from|join)\s+)([a-z_]\w*)")
 
 
 def is_users_module(name: str) -> bool:
@@ -16,6 +18,17 @@ def is_users_module(name: str) -> bool:
     if not isinstance(file, str):
         return name == "__main__"
     return file.endswith(".py") and not is_library(file)
+
+
+def names_in_queries(code: CodeType) -> set[str]:
+    """The variables that it names only in texts, as pandas' `query("a > @limit")` or SQL does."""
+    names = set[str]()
+    for each in code.co_consts:
+        if type(each) is CodeType:
+            names |= names_in_queries(each)
+        elif type(each) is str and not {"query", "eval", "sql"}.isdisjoint(code.co_names):
+            names.update(_IN_QUERY.findall(each))
+    return names
 
 
 @cache

@@ -837,6 +837,43 @@ def test_a_cached_file_counts_for_the_calls_that_did_not_open_it(app, chunk, by_
 
 
 @pytest.mark.parametrize("chunk", [None, 5])
+@pytest.mark.parametrize("way", ["testing", "trying", "constant"])
+def test_an_optional_file_that_appears_is_a_change(app, chunk, way):
+    def by_testing(n) -> bool:
+        return os.path.exists(f"extra{n}.json")
+
+    def by_trying(n) -> bool:
+        try:
+            return bool(Path("extra" + str(n)).with_suffix(".json").read_text())
+        except Exception:
+            return False
+
+    def by_constant(n) -> bool:
+        return Path("extra2.json").is_file() and n == 2
+
+    has_extra, inputs = app.task(locals()[f"by_{way}"]), [1, 2, "long" * 99]
+    assert run(has_extra.map(inputs, job="j", chunk=chunk)) == [False] * 3
+    assert has_extra.map(inputs, job="j", chunk=chunk).done()
+    write(**{"extra2.json": "1"})
+    with pytest.raises(StaleResults, match="3 of 3" if way == "constant" else "1 of 3"):
+        has_extra.map(inputs, job="j", chunk=chunk)
+    assert run(has_extra.map(inputs, job="j", chunk=chunk, on_change="rerun"))[:2] == [False, True]
+
+
+@pytest.mark.parametrize("chunk", [None, 5])
+def test_an_output_that_a_task_first_tests_for_is_no_change(app, chunk):
+    @app.task
+    def make(n) -> None:
+        for name in (f"out{n}.txt", "shared.txt"):
+            if not os.path.exists(name):
+                Path(f"part{n}.tmp").write_text("text")
+                os.rename(f"part{n}.tmp", name)
+
+    run(make.map([1, 2], job="j", chunk=chunk))
+    assert make.map([1, 2], job="j", chunk=chunk).done()
+
+
+@pytest.mark.parametrize("chunk", [None, 5])
 @pytest.mark.parametrize("way", ["text", "path", "pattern", "argument"])
 def test_a_file_that_is_read_unseen_counts_by_an_f_string_or_a_pattern(app, chunk, way):
     def by_text(n) -> int:

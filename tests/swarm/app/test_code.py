@@ -316,6 +316,69 @@ def test_an_object_that_has_no_plain_value_counts_by_how_it_is_made(digest_of):
 
 
 @pytest.mark.parametrize(
+    ("setup", "counts"),
+    [
+        ("M = random.Random()\nM.seed(111)", True),
+        ("M = random.Random()\nM.rate = 111", True),
+        ("M = random.Random()\nfor n in [111]: M.seed(n)", True),
+        ("rows = []\nrows.append(111)\nM = random.Random(rows[0])", True),
+        ("def make(): return random.Random(111)\nM = make()", True),
+        ("def scale(v): return v * 111\nM = map(scale, [])", True),
+        ("with memoryview(b'111') as view: M = random.Random(bytes(view))", True),
+        ("os.environ['N'] = '111'\nM = random.Random(os.environ['N'])", True),
+        ("import sys\nsys.argv[1:] = ['111']\nM = random.Random(sys.argv[1])", True),
+        ("os.environ['A_KEY'] = 'k111'\nM = random.Random(os.environ['A_KEY'])", False),
+        ("import io\nM = io.StringIO()\nM.write('111')", False),
+        ("import logging\nM = logging.getLogger('m')\nM.debug('111')", False),
+        ("M = random.Random()\ndict(job='a map')\nM.seed(111)", False),
+        ("n = 111\ndef make(n): return random.Random(n)\nM = make(1)", False),
+    ],
+)
+def test_all_that_sets_an_object_up_counts_and_nothing_else(digest_of, monkeypatch, setup, counts):
+    monkeypatch.setattr(sys, "argv", ["script"])
+    for name in ("N", "A_KEY"):
+        monkeypatch.setenv(name, "")
+    text = setup + "\ndef f(): return M"
+    assert digest_of(text) == digest_of(text)
+    assert (digest_of(text) != digest_of(text.replace("111", "222"))) is counts
+
+
+@pytest.mark.parametrize(
+    "use", ["import maker\nM = maker.make()", "from maker import make\nM = make()"]
+)
+def test_set_up_is_followed_into_other_modules(digest_of, tmp_path, use):
+    digests = []
+    for seed in (1, 1, 22):
+        (tmp_path / "maker.py").write_text(
+            f"import random\ndef make(): return random.Random({seed})"
+        )
+        digests.append(digest_of(use + "\ndef f(): return M"))
+        del sys.modules["maker"]
+    assert digests[0] == digests[1] != digests[2]
+
+
+def test_a_notebook_counts_its_cells_as_they_last_ran(monkeypatch):
+    def run(cell):
+        monkeypatch.setitem(linecache.cache, cell, (0, None, [cell], cell))
+        history.append(cell)
+        exec(compile(cell, cell, "exec"), scope)
+        return code.of(scope["f"], []).digest
+
+    scope, history = {"__name__": "__main__"}, []
+    monkeypatch.setattr(sys.modules["__main__"], "_ih", history, raising=False)
+    run("import random\ndef f(): return M")
+    first, second = run("M = random.Random(1)"), run("M = random.Random(2)")
+    assert len({first, second, run("M.seed(3)")}) == 3
+    assert run("M = random.Random(1)") == first
+
+
+@pytest.mark.parametrize("use", ["rows.query('a > @LIMIT')", "rows.sql('select * FROM LIMIT')"])
+def test_a_variable_that_only_a_query_names_counts(digest_of, use):
+    text = "LIMIT = {}\ndef f(rows): return " + use
+    assert digest_of(text.format(1)) != digest_of(text.format(2))
+
+
+@pytest.mark.parametrize(
     "use", ["def f(row): row.rate = C.rate", "class f:\n def set(self): self.rate = C.rate"]
 )
 def test_an_attribute_counts_though_another_objects_is_assigned(digest_of, monkeypatch, use):

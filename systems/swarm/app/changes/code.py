@@ -30,7 +30,8 @@ from uuid import UUID
 
 from swarm._execution.file_states import existing, state_of, status_of
 from swarm._util.own_code import PLAIN, is_library, is_users_module
-from swarm.app.changes import source
+from swarm._util.secrets import mask_variables
+from swarm.app.changes import setup, source
 from swarm.app.changes.source import short_hash
 from swarm.app.changes.uses import COMPUTED, Uses, nested, templates_in, uses_of
 
@@ -57,6 +58,9 @@ _DRAWN = re.compile(
 )
 _GIVEN = re.compile(r"environ|getenv|argv|parse_args|open\(|read_")
 _CONTAINERS, _UNBOUND = (dict, list, set, deque), (ModuleType, type(None))
+_LOGGERS = ("logging", "loguru", "structlog", "rich.")
+_PROBES = frozenset({"exists", "isfile", "is_file", "FileNotFoundError", "OSError"})
+_FILE_NAME = re.compile(r"[^\s:]*\w\.[a-z]\w*")
 _OPAQUE = "?"
 _STATE = object()
 
@@ -70,6 +74,7 @@ class Code(NamedTuple):
     modules: frozenset[str] | None  # those that it covers, if it imports others by computed names
     templates: frozenset[tuple[str, str]]  # put around an argument, these may name a file
     keepers: frozenset[str]  # the names of the functions that may cache what they read
+    optional: frozenset[str] | None  # if it tests for files, its texts that may be their names
 
     def other_modules(self) -> list[str]:
         """The files of the user's modules that it may have imported by computed names."""
@@ -100,10 +105,11 @@ def of(function: Callable[..., Any], hints: Sequence[Any], loaded_by: float = ma
     templates = {("", ""), *walk.templates}
     inside = {(os.path.join(f, a.lstrip("/")), b) for f, (a, b) in product(folders, templates)}
     texts, keepers = frozenset(walk.texts), frozenset(walk.keepers)
-    templates = walk.templates | inside
-    return Code(
-        digest, parts, texts, files | defaults, folders, modules, frozenset(templates), keepers
-    )
+    around, optional = frozenset(walk.templates | inside), None
+    if any(_PROBES & uses.mentioned for uses in walk.uses):
+        names = filter(_FILE_NAME.fullmatch, walk.texts | walk.literals)
+        optional = frozenset(os.path.join(*pair) for pair in product({"", *folders}, names)) - files
+    return Code(digest, parts, texts, files | defaults, folders, modules, around, keepers, optional)
 
 
 class _Walk:
@@ -146,7 +152,7 @@ class _Walk:
             with suppress(ValueError):  # the cell is empty
                 values[name] = cell.cell_contents
         for name in uses.imports:
-            if source.own_file(name, scope.get("__package__")):
+            if setup.own_file(name, scope.get("__package__")):
                 with suppress(Exception):  # the function will meet the same error
                     values[f"import {name}"] = import_module(name, scope.get("__package__"))
         return " ".join([own, *self._bindings(scope, values, uses, set())])
@@ -175,17 +181,20 @@ class _Walk:
         constant = self._constant(value, name, *([f".{name}"] if is_member else []))
         token = "" if constant is _STATE else self._token(constant)
         is_whole = token and omissions == self._omissions
-        if is_whole and not issubclass(type(value), _SHOWN_BY_TEXT):
+        is_logger = str(type(value).__module__).startswith(_LOGGERS)
+        if is_logger or (is_whole and not issubclass(type(value), _SHOWN_BY_TEXT)):
             return token
-        statements = source.setup(scope, name)
+        counted = type(value).__name__  # its class is reached through the value
+        statements = [s for s in setup.statements(scope, name) if getattr(s, "name", "") != counted]
+        text = "\n".join(map(ast.unparse, statements))
         if is_whole:
-            text = "\n".join(map(ast.unparse, statements))
             if not _DRAWN.search(text) or _GIVEN.search(text):
                 self.texts |= _texts([value])
                 return token
             token = ""
         parts = (part for each in statements for part in ast.walk(each))
         literals = _texts(part.value for part in parts if isinstance(part, ast.Constant))
+        self.literals |= {each for each in literals if "*" in each}
         if type(value).__module__ == "sqlite3":  # it reads its file as it goes
             self.literals |= literals
         elif not inspect.getattr_static(value, "close", None):  # or it may be writing its file
@@ -193,7 +202,8 @@ class _Walk:
             for folder in (beside, ""):
                 files = _places(literals, folder)[0]
                 self.loaded |= {(name, each): os.path.join(folder, each) for each in files}
-        return token + short_hash(" ".join(source.words(statements))) if statements else token
+        words = [*source.words(statements), *_given_to(text, literals)]
+        return token + short_hash(" ".join(words)) if statements else token
 
     def _constant(self, value: Any, *names: str) -> Any:
         """What the reached code leaves alone of a value with these names, or else `_STATE`."""
@@ -338,6 +348,15 @@ class _Walk:
             return True
         path = scope.get("__file__") or next(iter(scope.get("__path__") or ()), None)
         return isinstance(path, str) and not is_library(path)
+
+
+def _given_to(statements: str, literals: set[str]) -> Iterator[str]:
+    """What they may take from the command line and the environment. A new secret is no change."""
+    if re.search(r"\b(argv|parse_args|parse_known_args)\b", statements):
+        yield from sys.argv[1:]
+    if re.search(r"\b(environ|getenv)\b", statements):
+        names = sorted(literals & os.environ.keys())
+        yield from map(str, mask_variables({name: os.environ[name] for name in names}).items())
 
 
 def _attributes(value: Any, kind: type) -> dict[str, Any]:

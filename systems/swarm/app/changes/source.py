@@ -17,12 +17,11 @@ from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from importlib.util import decode_source, find_spec, resolve_name
+from importlib.util import decode_source
 from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
-from swarm._util.own_code import is_library
 from swarm.app.changes.uses import nested
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
@@ -43,67 +42,13 @@ def digest(function: FunctionType) -> str:
     return _digest(code, code.co_filename, str(function.__globals__.get("__file__")))
 
 
-def setup(scope: Mapping[str, Any], name: str) -> list[ast.expr]:
-    """What a module assigns to a name, and then to the names in that, also in an imported one."""
-    entries: dict[str, Any] = dict(linecache.cache)
+def texts_of(file: str | None) -> list[str | bytes]:
+    """The source of a module. A notebook has no file, and gets its cells."""
+    entries = _in_order(linecache.cache)
     script = entries.pop(_SCRIPT, (0, None, []))[2]
-    texts: list[str | bytes] = ["".join(each[2]) for each in entries.values() if _is_cell(each)]
-    if file := scope.get("__file__"):  # a notebook has none
-        texts = [Path(file).read_bytes()] if os.path.isfile(file) else script
-    bound = {key: each for text in texts for key, each in _statements_by_name(text).items()}
-    names, values = [name], list[ast.expr]()
-    for each in names:  # it grows along the way
-        for node in bound.get(each, ()):
-            if not isinstance(node, tuple):
-                values.append(node)
-                read = (part.id for part in ast.walk(node) if isinstance(part, ast.Name))
-                names += sorted(set(read).difference(names))
-            elif "__name__" in scope and (origin := own_file(node[0], scope.get("__package__"))):
-                values += setup({"__file__": origin}, node[1])
-    return values
-
-
-def own_file(module: str, package: str | None) -> str | None:
-    """Where a module is, unless it is a library's. Only the packages above it are imported."""
-    with suppress(Exception):  # it is no module, or the function will meet the same error
-        name = resolve_name(module, package)
-        for each in (name.partition(".")[0], name):
-            spec: Any = find_spec(each)
-            path = spec.origin or next(iter(spec.submodule_search_locations))
-            if is_library(path) and each.partition(".")[0] != (package or "").partition(".")[0]:
-                return None
-        return str(path)
-    return None
-
-
-@lru_cache(maxsize=256)
-def _statements_by_name(text: str | bytes) -> dict[str, list[ast.expr | tuple[str, str]]]:
-    """What is assigned or imported outside functions and classes."""
-    bound: dict[str, list[ast.expr | tuple[str, str]]] = {}
-    with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
-        nodes: list[ast.AST] = [ast.parse(text)]
-        for node in nodes:
-            if isinstance(node, ast.ImportFrom):
-                module = "." * node.level + (node.module or "")
-                for alias in node.names:
-                    bound.setdefault(alias.asname or alias.name, []).append((module, alias.name))
-            elif isinstance(node, ast.Assign) and (pairs := _pairs(node.targets[0], node.value)):
-                nodes += (ast.Assign([target], value) for target, value in pairs)
-            elif isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign) and node.value:
-                targets = node.targets if isinstance(node, ast.Assign) else [node.target]
-                for part in (part for target in targets for part in ast.walk(target)):
-                    if isinstance(part, ast.Name) and isinstance(part.ctx, ast.Store):
-                        bound.setdefault(part.id, []).append(node.value)
-            elif not isinstance(node, _DOCUMENTED):
-                nodes += ast.iter_child_nodes(node)
-    return bound
-
-
-def _pairs(targets: ast.expr, values: ast.expr) -> list[tuple[ast.expr, ast.expr]]:
-    """Of `a, b = 1, 2`."""
-    if isinstance(targets, ast.Tuple) and isinstance(values, ast.Tuple):
-        return list(zip(targets.elts, values.elts, strict=False))
-    return []
+    if file:
+        return [Path(file).read_bytes()] if os.path.isfile(file) else script
+    return ["".join(each[2]) for each in entries.values()]
 
 
 def cells() -> dict[str, Any]:
@@ -115,7 +60,15 @@ def cells() -> dict[str, Any]:
     with suppress(OSError, ValueError, SyntaxError):
         script = Path(getattr(sys.modules["__main__"], "__file__", "")).read_bytes()
         entries.setdefault(_SCRIPT, (0, None, [decode_source(script)], _SCRIPT))
-    return {name: each for name, each in entries.items() if _is_cell(each)}
+    return _in_order(entries)
+
+
+def _in_order(entries: Mapping[str, Any]) -> dict[str, Any]:
+    """The cells, as they last ran. Jupyter keeps a cell that runs again in its first place."""
+    history = getattr(sys.modules["__main__"], "_ih", ())
+    ran = {text.strip(): at for at, text in enumerate(history)}
+    found = [pair for pair in dict(entries).items() if _is_cell(pair[1])]
+    return dict(sorted(found, key=lambda pair: ran.get("".join(pair[1][2]).strip(), 0)))
 
 
 def _is_cell(entry: Any) -> bool:

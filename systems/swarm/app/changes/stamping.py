@@ -79,6 +79,10 @@ class Stamper(stamps.Watch):
         if taken:
             self._note_taken(invocation.task, taken)
         self.add(self._given)
+        self._absent: set[str] = set()  # files that a call may have looked for in vain
+        for name in code.optional or ():
+            self._look_for(name)
+        self._given |= {name for name in self._names if self._path(name) in self._discovered}
         # One look for all of a chunk's texts is much quicker than one for each call.
         texts = stamps.names_of(invocation.task) if self._is_chunk else set()
         may_name_one = code.templates or existing(texts | _searched_by(texts), self._folder)
@@ -157,9 +161,14 @@ class Stamper(stamps.Watch):
         # A compiled library opens files unseen, so look for those that the call is likely to name.
         for start, end in self._code.templates:
             numbers = (each for call in payloads for each in call.values() if type(each) is int)
-            for name in existing([f"{start}{n}{end}" for n in (*names, *numbers)], self._folder):
-                if os.path.isfile(path := self._path(name)):
-                    self._discover(path)
+            likely = [f"{start}{n}{end}" for n in (*names, *numbers)]
+            is_probed = end and self._code.optional is not None and "://" not in start
+            for name in likely if is_probed else existing(likely, self._folder):
+                self._look_for(name)
+
+    def _look_for(self, name: str) -> None:
+        if "\0" not in name and not os.path.isdir(path := self._path(name)):
+            self._discover(path)
 
     def _note_cached(self) -> None:
         """Where an earlier call opened files and this one did not, it may have had them cached."""
@@ -209,6 +218,9 @@ class Stamper(stamps.Watch):
                 _loaded[path] = stamp["files"][key]
             if path in _loaded and key not in stamp.get("wrote", ()):
                 stamp["files"][key] = _loaded[path]
+        for name in self._absent.difference(stamps.files_in(stamp, "wrote")):
+            if self._path(name) not in self._written:
+                stamp["files"].setdefault(to_stored(name), "")
         if self._made:
             stamp["made"] = stamps.stored(dict(self._made))
         if self._is_chunk and (named := {*stamp["files"], *stamp.get("wrote", ())}):
@@ -257,10 +269,13 @@ class Stamper(stamps.Watch):
             return
         if name not in self._names:
             places = (path, *map(str, PurePath(path).parents))
-            if len(self._paths) > _MAX_FILES or not self._paths.isdisjoint(places):
+            is_full = len(self._paths) + len(self._absent) > _MAX_FILES
+            if is_full or not self._paths.isdisjoint(places):
                 return
             self.add({name})
             self._discovered.add(path)
+            if path not in self._paths:
+                self._absent.add(name)
             since = self._began - TICK if self._ran_program else self._began
             if (status := self._found.get(name)) and status.modified > since:
                 self._found[name] = status._replace(version=0)  # it has changed in this attempt

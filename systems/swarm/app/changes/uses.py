@@ -7,6 +7,8 @@ from functools import lru_cache
 from types import CodeType
 from typing import NamedTuple
 
+from swarm._util.own_code import names_in_queries
+
 _CHANGING_METHODS = frozenset(
     {"add", "append", "appendleft", "clear", "discard", "extend", "insert"}
     | {"pop", "popitem", "popleft", "remove", "setdefault", "update"}
@@ -39,7 +41,7 @@ def nested(code: CodeType) -> Iterator[CodeType]:
 
 @lru_cache(maxsize=4096)
 def uses_of(outer: CodeType) -> Uses:
-    uses = Uses(set(), set(), set(), set(), set(), set())
+    uses = Uses(names_in_queries(outer), set(), set(), set(), set(), set())
     # What a constructor assigns is no state. Outside a class, the owner matches none.
     *_, owner, method = f"<module>.{outer.co_qualname}".split(".")
     owner = method if method in ("__init__", "__post_init__") else owner

@@ -15,6 +15,7 @@ from typing import Any
 
 import cloudpickle
 
+from swarm._util.own_code import names_in_queries
 from swarm.worker.snapshot.digests import Place
 
 _LOCKS: dict[type, Any] = {type(make()): make for make in (threading.Lock, threading.RLock)}
@@ -77,7 +78,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         elif (place := self._sentinels(kind).get(id(value))) and place != self._own_place:
             self._will_import(place[0])
             return _imported, place
-        return super().reducer_override(value)
+        reduced = super().reducer_override(value)
+        if kind is FunctionType and reduced is not NotImplemented:  # it goes by value
+            names, (_, state) = names_in_queries(value.__code__), reduced[2]
+            state["__globals__"] |= {k: v for k, v in value.__globals__.items() if k in names}
+        return reduced
 
     def _will_import(self, module: str) -> None:
         if obstacle := self._import_obstacle(module):
