@@ -8,7 +8,7 @@ from pathlib import Path
 from types import CodeType, ModuleType
 
 PLAIN = frozenset({type(None), bool, int, float, complex, str, bytes})  # types with no parts
-_IN_QUERY = re.compile(r"(?i)(?:@|\b(?:from|join)\s+)([a-z_]\w*)")
+_BEFORE_A_NAME = {"query": "@", "eval": "@", "sql": r"\b(?:from|join)\s+"}  # by method
 
 
 def is_users_module(name: str) -> bool:
@@ -21,13 +21,14 @@ def is_users_module(name: str) -> bool:
 
 
 def names_in_queries(code: CodeType) -> set[str]:
-    """The variables that it names only in texts, as pandas' `query("a > @limit")` or SQL does."""
+    """The variables that it names only in texts, as in pandas' `query("a > @limit")` or in SQL."""
     names = set[str]()
     for each in code.co_consts:
         if type(each) is CodeType:
             names |= names_in_queries(each)
-        elif type(each) is str and not {"query", "eval", "sql"}.isdisjoint(code.co_names):
-            names.update(_IN_QUERY.findall(each))
+        elif type(each) is str:
+            for method in _BEFORE_A_NAME.keys() & code.co_names:
+                names.update(re.findall(rf"(?i){_BEFORE_A_NAME[method]}([a-z_]\w*)", each))
     return names
 
 

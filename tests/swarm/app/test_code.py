@@ -315,6 +315,13 @@ def test_an_object_that_has_no_plain_value_counts_by_how_it_is_made(digest_of):
     assert digest_of(text.format(1)) == digest_of(text.format(1)) != digest_of(text.format(2))
 
 
+ARGUMENTS = """import argparse, sys
+sys.argv[1:] = "{}".split()
+parser = argparse.ArgumentParser()
+parser.add_argument("-s", "--seed")
+M = random.Random(parser.parse_known_args()[0].seed)"""
+
+
 @pytest.mark.parametrize(
     ("setup", "counts"),
     [
@@ -325,9 +332,19 @@ def test_an_object_that_has_no_plain_value_counts_by_how_it_is_made(digest_of):
         ("def make(): return random.Random(111)\nM = make()", True),
         ("def scale(v): return v * 111\nM = map(scale, [])", True),
         ("with memoryview(b'111') as view: M = random.Random(bytes(view))", True),
-        ("os.environ['N'] = '111'\nM = random.Random(os.environ['N'])", True),
+        ("M = random.Random()\nif 111 > 200: M.seed(1)", True),
+        ("M = random.Random()\nM.fit = M.seed\nhistory = M.fit(111)", True),
+        ("def tune(it, n): it.seed(n)\nM = random.Random()\ntune(M, 111)", True),
+        ("def load():\n global M\n n = 111\n M = random.Random(n)\nload()", True),
+        ("def go(): dict(job='b')\nM = random.Random()\ndict(job='a')\nM.seed(111)\ngo()", True),
+        (ARGUMENTS.format("--seed=111 a"), True),
+        (ARGUMENTS.format("-s 111 a"), True),
+        (ARGUMENTS.format("--seed 1 a 111 --processes 111"), False),
+        ("def go(): dict(job='a map')\nM = random.Random()\ngo()\nM.seed(111)", False),
+        ("D = {'n': 1}\nM = random.Random(D['n'])\nD['inputs'] = 111", False),
+        ("def other():\n M = 111\nM = random.Random()\nother()", False),
+        ("import threading\nM = threading.Semaphore(111)", False),
         ("import sys\nsys.argv[1:] = ['111']\nM = random.Random(sys.argv[1])", True),
-        ("os.environ['A_KEY'] = 'k111'\nM = random.Random(os.environ['A_KEY'])", False),
         ("import io\nM = io.StringIO()\nM.write('111')", False),
         ("import logging\nM = logging.getLogger('m')\nM.debug('111')", False),
         ("M = random.Random()\ndict(job='a map')\nM.seed(111)", False),
@@ -336,8 +353,6 @@ def test_an_object_that_has_no_plain_value_counts_by_how_it_is_made(digest_of):
 )
 def test_all_that_sets_an_object_up_counts_and_nothing_else(digest_of, monkeypatch, setup, counts):
     monkeypatch.setattr(sys, "argv", ["script"])
-    for name in ("N", "A_KEY"):
-        monkeypatch.setenv(name, "")
     text = setup + "\ndef f(): return M"
     assert digest_of(text) == digest_of(text)
     assert (digest_of(text) != digest_of(text.replace("111", "222"))) is counts
@@ -357,6 +372,16 @@ def test_set_up_is_followed_into_other_modules(digest_of, tmp_path, use):
     assert digests[0] == digests[1] != digests[2]
 
 
+def test_a_file_that_set_up_only_writes_is_no_change(digest_of):
+    text = """LOG = "run.log"
+def make():
+    with open(LOG, "a") as file: file.write("made")
+    return random.Random()
+M = make()
+def f(): return M"""
+    assert digest_of(text) == digest_of(text)
+
+
 def test_a_notebook_counts_its_cells_as_they_last_ran(monkeypatch):
     def run(cell):
         monkeypatch.setitem(linecache.cache, cell, (0, None, [cell], cell))
@@ -370,6 +395,7 @@ def test_a_notebook_counts_its_cells_as_they_last_ran(monkeypatch):
     first, second = run("M = random.Random(1)"), run("M = random.Random(2)")
     assert len({first, second, run("M.seed(3)")}) == 3
     assert run("M = random.Random(1)") == first
+    assert run("rows = [1]\nM = random.Random(rows[0])") == run("rows.count(1)")
 
 
 @pytest.mark.parametrize("use", ["rows.query('a > @LIMIT')", "rows.sql('select * FROM LIMIT')"])

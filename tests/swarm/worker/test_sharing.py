@@ -71,7 +71,7 @@ def test_a_fork_cannot_add_to_the_programs_archive(live_board, tmp_path):
         zipped.writestr("first", "text")
         assert "an archive" in outcome(live_board, lambda task: zipped.writestr("second", ""))
         assert "an archive" in outcome(live_board, lambda task: tar.add(__file__))
-    with ZipFile(tmp_path / "zip") as zipped:
+    with ZipFile(tmp_path / "zip", "a") as zipped:
         assert zipped.namelist() == ["first"]
         assert outcome(live_board, lambda task: zipped.read("first").decode()) == "text"
 

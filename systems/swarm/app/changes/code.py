@@ -21,7 +21,7 @@ from enum import Enum
 from functools import cached_property, lru_cache
 from hashlib import sha256
 from importlib import import_module
-from itertools import product
+from itertools import pairwise, product
 from numbers import Number
 from pathlib import PurePath
 from types import BuiltinMethodType, FunctionType, MemberDescriptorType, ModuleType
@@ -30,7 +30,6 @@ from uuid import UUID
 
 from swarm._execution.file_states import existing, state_of, status_of
 from swarm._util.own_code import PLAIN, is_library, is_users_module
-from swarm._util.secrets import mask_variables
 from swarm.app.changes import setup, source
 from swarm.app.changes.source import short_hash
 from swarm.app.changes.uses import COMPUTED, Uses, nested, templates_in, uses_of
@@ -58,8 +57,9 @@ _DRAWN = re.compile(
 )
 _GIVEN = re.compile(r"environ|getenv|argv|parse_args|open\(|read_")
 _CONTAINERS, _UNBOUND = (dict, list, set, deque), (ModuleType, type(None))
-_LOGGERS = ("logging", "loguru", "structlog", "rich.")
-_PROBES = frozenset({"exists", "isfile", "is_file", "FileNotFoundError", "OSError"})
+# Loggers and locks shape no result, however they are set up.
+_HELPERS = ("logging", "loguru", "structlog", "rich.", "threading", "asyncio.locks")
+_PROBES = frozenset({"exists", "isfile", "is_file", "FileNotFoundError"})
 _FILE_NAME = re.compile(r"[^\s:]*\w\.[a-z]\w*")
 _OPAQUE = "?"
 _STATE = object()
@@ -181,8 +181,8 @@ class _Walk:
         constant = self._constant(value, name, *([f".{name}"] if is_member else []))
         token = "" if constant is _STATE else self._token(constant)
         is_whole = token and omissions == self._omissions
-        is_logger = str(type(value).__module__).startswith(_LOGGERS)
-        if is_logger or (is_whole and not issubclass(type(value), _SHOWN_BY_TEXT)):
+        is_helper = str(type(value).__module__).startswith(_HELPERS)
+        if is_helper or (is_whole and not issubclass(type(value), _SHOWN_BY_TEXT)):
             return token
         counted = type(value).__name__  # its class is reached through the value
         statements = [s for s in setup.statements(scope, name) if getattr(s, "name", "") != counted]
@@ -192,8 +192,7 @@ class _Walk:
                 self.texts |= _texts([value])
                 return token
             token = ""
-        parts = (part for each in statements for part in ast.walk(each))
-        literals = _texts(part.value for part in parts if isinstance(part, ast.Constant))
+        literals = setup.texts_in(statements)
         self.literals |= {each for each in literals if "*" in each}
         if type(value).__module__ == "sqlite3":  # it reads its file as it goes
             self.literals |= literals
@@ -202,7 +201,7 @@ class _Walk:
             for folder in (beside, ""):
                 files = _places(literals, folder)[0]
                 self.loaded |= {(name, each): os.path.join(folder, each) for each in files}
-        words = [*source.words(statements), *_given_to(text, literals)]
+        words = [*source.words(statements), *_options_in(text)]
         return token + short_hash(" ".join(words)) if statements else token
 
     def _constant(self, value: Any, *names: str) -> Any:
@@ -350,13 +349,16 @@ class _Walk:
         return isinstance(path, str) and not is_library(path)
 
 
-def _given_to(statements: str, literals: set[str]) -> Iterator[str]:
-    """What they may take from the command line and the environment. A new secret is no change."""
-    if re.search(r"\b(argv|parse_args|parse_known_args)\b", statements):
-        yield from sys.argv[1:]
-    if re.search(r"\b(environ|getenv)\b", statements):
-        names = sorted(literals & os.environ.keys())
-        yield from map(str, mask_variables({name: os.environ[name] for name in names}).items())
+def _options_in(statements: str) -> Iterator[str]:
+    """The words of the command line that they take, as `sys.argv[1]` or as `args.model`."""
+    for place in map(int, re.findall(r"argv\[(\d+)]", statements)):
+        yield from sys.argv[place : place + 1]
+    words = [part for word in sys.argv[1:] for part in word.split("=", 1)]
+    for option, value in pairwise([*words, "--"]) if "parse_" in statements else ():
+        short = re.search(rf"'{re.escape(option)}', '(--[\w-]+)'", statements)
+        name = (short[1] if short else option).replace("-", "_")
+        if name[:2] == "__" and re.search(rf"\.{re.escape(name[2:])}\b(?!\()", statements):
+            yield from (name, "" if value[:2] == "--" else value)
 
 
 def _attributes(value: Any, kind: type) -> dict[str, Any]:

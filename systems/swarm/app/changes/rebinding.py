@@ -65,18 +65,18 @@ class Watch:
         for each in self._constants.values() if os.getpid() == self._pid else ():
             if name := each.end_run():
                 raise InvalidState(
-                    f"{_described(name)} was changed in place during a run of submits, and is too "
-                    "large to compare at each, so some may have its old value; submit those again, "
-                    "and assign a new object to the variable or pass it as an argument"
+                    f"{_described(name)} was changed in place since a run of submits began, and is "
+                    "too large to compare at each, so some may have its old value; submit those "
+                    "again, and assign a new object to the variable or pass it as an argument"
                 )
 
 
 class Constants:
     """The globals, closures and defaults that a function and its helpers read, with their values.
 
-    So do the working directory, and the environment variables and libraries' settings that they
-    name. What that code itself counts, fills or sets in an object is left out, or a helper that the
-    program shares would cause a restart at each post.
+    The working directory counts too, as do the environment variables and libraries' settings that
+    they name. What that code itself counts, fills or sets in an object is left out, or a helper
+    that the program shares would cause a restart at each post.
     """
 
     def __init__(self, function: Function) -> None:

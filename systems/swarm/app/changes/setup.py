@@ -1,7 +1,7 @@
 """The statements that set a global up, found in its module's source.
 
-They are its assignments, the statements that then change it, such as `model.fit(rows)`, and the
-same for each name and function in those. What follows the module's last named map is left out.
+They are its assignments, the statements that change it, such as `model.fit(rows)`, the conditions
+and loops around those, and in turn what set up each name and function in them.
 """
 
 import ast
@@ -9,60 +9,71 @@ import math
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from importlib.util import find_spec, resolve_name
+from itertools import count
 from typing import Any, NamedTuple
 
 from swarm._util.own_code import is_library
 from swarm.app.changes import source
 
-_DEFINITIONS = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
-# Any other method that is called as a statement is taken to change its object.
+_Function = ast.FunctionDef | ast.AsyncFunctionDef
+_Scope = dict[str, str]  # what local names stand for: a global's name, or a key of their own
+_DEEPEST_CALL = 3
+# A method whose result is dropped is taken to change its object, unless it only reads. One whose
+# result is kept is taken to leave it alone, unless it fits or loads it.
 _ONLY_READS = re.compile(
-    r"(predict|score|summary|head|tail|info|describe|show|plot|print|get|save|dump|write|close)"
-    r"(_.*)?|to_.*"
+    r"(predict|transform|score|evaluate|summary|head|tail|info|describe|show|plot|print|get"
+    r"|save|dump|write|close)(_.*)?|to_.*"
 )
+_FITS = re.compile(r"(fit|partial_fit|train|load)(_.*)?")
+_OUTPUTS = re.compile(r"(save|dump|write|to)(_.*)?|print|exists|is_?file|basicConfig|.*FileHandler")
 
 
-class _Names(NamedTuple):
-    """By name, what a module does outside its functions and classes."""
+class _Part(NamedTuple):
+    node: ast.AST
+    reads: list[tuple[str, str]]  # a name or a key, and an attribute of it or ""
 
-    assigned: dict[str, list[ast.AST]]
-    changed: dict[str, list[ast.AST]]
-    imported: dict[str, tuple[str, str | None]]  # a module, and the name that is taken from it
+
+class _Step(NamedTuple):
+    cell: int
+    at: int  # its place in the order in which the module runs
+    assigns: bool
+    parts: list[_Part]
 
 
 def statements(scope: Mapping[str, Any], name: str) -> list[ast.AST]:
     return list(_follow(scope.get("__file__"), scope.get("__package__"), name, set()))
 
 
+def texts_in(nodes: Sequence[ast.AST]) -> set[str]:
+    """Those that may name a file which the statements load."""
+    constants = (part for node in nodes for part in _inputs(node) if isinstance(part, ast.Constant))
+    return {each.value for each in constants if isinstance(each.value, str)}
+
+
 def _follow(
-    file: str | None, package: str | None, first: str, seen: set[tuple[str | None, str]]
+    file: str | None, package: str | None, first: str, seen: set[object]
 ) -> Iterator[ast.AST]:
-    module, names = _Names({}, {}, {}), [first]
-    for part in map(_names_in, source.texts_of(file)):  # a later cell replaces what it assigns
-        module.assigned.update(part.assigned)
-        module.imported.update(part.imported)
-        for name in part.assigned.keys() | part.changed.keys():
-            earlier = [] if name in part.assigned else module.changed.get(name, [])
-            module.changed[name] = earlier + part.changed.get(name, [])
-    for dotted in names:  # it grows along the way
-        name, _, attribute = dotted.partition(".")
+    module, wanted = _module_of(tuple(source.texts_of(file))), [(first, "", math.inf)]
+    for name, attribute, before in wanted:  # it grows along the way
+        for step in module.steps_of(name, before):
+            if (key := (file, name, step.at)) not in seen:
+                seen.add(key)
+                for node, reads in step.parts:
+                    yield node
+                    is_late = any(isinstance(p, _Function | ast.Lambda) for p in ast.walk(node))
+                    wanted += [(*read, math.inf if is_late else step.at) for read in reads]
         origin, taken = module.imported.get(name, ("", ""))
-        if (key := (file, dotted if origin else name)) in seen:
-            continue
-        seen.add(key)
-        changes = [] if taken is None else module.changed.get(name, [])  # a module is not set up
-        for node in [*module.assigned.get(name, ()), *changes]:
-            yield node
-            names += sorted(_read_by(node))
         for inner, member in ((origin, taken or attribute), (f"{origin}.{taken}", attribute)):
-            if origin and member and (path := own_file(inner, package)):
-                inside = resolve_name(inner, package)
-                inside = inside if path.endswith("__init__.py") else inside.rpartition(".")[0]
-                yield from _follow(path, inside, member, seen)
+            if origin and member and (inner, member) not in seen:
+                seen.add((inner, member))
+                if path := own_file(inner, package):
+                    inside = resolve_name(inner, package)
+                    inside = inside if path.endswith("__init__.py") else inside.rpartition(".")[0]
+                    yield from _follow(path, inside, member, seen)
 
 
 def own_file(module: str, package: str | None) -> str | None:
@@ -78,46 +89,86 @@ def own_file(module: str, package: str | None) -> str | None:
     return None
 
 
-@lru_cache(maxsize=256)
-def _names_in(text: str | bytes) -> _Names:
-    found = _Names(defaultdict(list), defaultdict(list), {})
-    with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
-        nodes = list(_outside_definitions(ast.parse(text), {}))
-        maps = (n.lineno for n, _ in nodes if isinstance(n, ast.keyword) and n.arg == "job")
-        last_map = max(maps, default=math.inf)
-        for node, headers in nodes:
-            if isinstance(node, ast.ImportFrom):
-                module = "." * node.level + (node.module or "")
-                found.imported.update({a.asname or a.name: (module, a.name) for a in node.names})
-            elif isinstance(node, ast.Import):
-                found.imported.update({a.asname or a.name: (a.name, None) for a in node.names})
-            elif isinstance(node, _DEFINITIONS):
-                found.assigned[node.name].append(node)
-            for target, value in _effects(node) if isinstance(node, ast.stmt) else ():
-                around = [headers[name] for name in sorted(_read_by(value) & headers.keys())]
-                for name in _stored_in(target):
-                    found.assigned[name] += [value, *around]
-                if (owner := _owner_of(target)) and getattr(node, "lineno", 0) < last_map:
-                    found.changed[owner] += [target, value, *around]
-    return found
+class _Module:
+    """What a file, or a notebook's cells, do to each name, also in the functions that they call."""
+
+    def __init__(self, texts: Sequence[str | bytes]) -> None:
+        self.imported: dict[str, tuple[str, str]] = {}  # a module, and the name taken from it
+        self._steps: dict[str, list[_Step]] = defaultdict(list)
+        self._functions: dict[str, _Function] = {}
+        self._places, self._cell = count(), 0
+        for text in texts:
+            self._cell, self._last_map = self._cell + 1, math.inf
+            with suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+                self._run(ast.parse(text), {}, [], 0)
+
+    def steps_of(self, name: str, before: float) -> list[_Step]:
+        """From the last cell that assigns it. Changes after the last named map affect none."""
+        if self.imported.get(name, ("", "?"))[1] == "":
+            return []  # a module, whose calls are not its set-up
+        steps = [step for step in self._steps.get(name, ()) if step.at < before]
+        first = max((step.cell for step in steps if step.assigns), default=0)
+        return [s for s in steps if s.cell >= first and (s.assigns or s.at < self._last_map)]
+
+    def _run(self, node: ast.AST, scope: _Scope, around: list[_Part], depth: int) -> None:
+        match node:
+            case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+                self._note(scope.get(node.name, node.name), True, [_part(node, scope)])
+                if not (depth or isinstance(node, ast.ClassDef)):
+                    self._functions[node.name] = node
+                return
+            case ast.ImportFrom(module, names, level):
+                origin = "." * level + (module or "")
+                self.imported |= {each.asname or each.name: (origin, each.name) for each in names}
+            case ast.Import(names):
+                self.imported |= {each.asname or each.name: (each.name, "") for each in names}
+            case ast.If(test) | ast.While(test):
+                around = [*around, _part(test, scope)]
+            case ast.For(target, items):
+                around = [*around, _part(items, scope)]
+                scope = scope | dict.fromkeys(_stored_in(target), "")
+            case ast.With(opened):
+                for each in (each for each in opened if each.optional_vars):
+                    around = [*around, _part(each.context_expr, scope)]
+                    scope = scope | dict.fromkeys(_stored_in(each), "")
+            case ast.keyword("job"):
+                self._last_map = next(self._places)
+            case ast.Call(ast.Name(name)) if name in self._functions and depth < _DEEPEST_CALL:
+                self._call(self._functions[name], node, scope, around, depth)
+        for child in ast.iter_child_nodes(node):
+            if not isinstance(child, ast.BinOp):  # a long sum nests deeply
+                self._run(child, scope, around, depth)
+        for target, value in _effects(node):
+            for name in _stored_in(target):
+                self._note(scope.get(name, name), True, [_part(value, scope), *around])
+            if owner := _owner_of(target):
+                parts = [_Part(target, []), _part(value, scope), *around]
+                self._note(scope.get(owner, owner), False, parts)
+
+    def _call(
+        self, function: _Function, call: ast.Call, outer: _Scope, around: list[_Part], depth: int
+    ) -> None:
+        at = next(self._places)
+        scope = {name: f"{name}@{at}" for name in _locals_of(function)}
+        given = dict(zip((each.arg for each in function.args.args), call.args, strict=False))
+        for name, value in (given | {k.arg: k.value for k in call.keywords if k.arg}).items():
+            if isinstance(value, ast.Name):
+                scope[name] = outer.get(value.id, value.id)
+            else:
+                self._note(f"{name}@{at}", True, [_part(value, outer)])
+        for statement in function.body:
+            self._run(statement, scope, around, depth + 1)
+
+    def _note(self, name: str, assigns: bool, parts: list[_Part]) -> None:
+        if name:
+            self._steps[name].append(_Step(self._cell, next(self._places), assigns, parts))
 
 
-def _outside_definitions(
-    node: ast.AST, headers: dict[str, ast.expr]
-) -> Iterator[tuple[ast.AST, dict[str, ast.expr]]]:
-    """Each node, with what the `for` and `with` statements around it bind their names to."""
-    yield node, headers
-    if isinstance(node, ast.For):
-        headers = headers | dict.fromkeys(_stored_in(node.target), node.iter)
-    for item in node.items if isinstance(node, ast.With) else ():
-        headers = headers | dict.fromkeys(_stored_in(item), item.context_expr)
-    for child in ast.iter_child_nodes(node) if not isinstance(node, _DEFINITIONS) else ():
-        if not isinstance(child, ast.BinOp):  # a long sum nests deeply, and has no statement
-            yield from _outside_definitions(child, headers)
+_module_of = lru_cache(maxsize=64)(_Module)
 
 
-def _effects(node: ast.stmt) -> list[tuple[ast.expr, ast.expr]]:
-    """What it assigns to or calls a method of, each with the value or the call."""
+def _effects(node: ast.AST) -> list[tuple[ast.expr, ast.expr]]:
+    """What it assigns to or changes by a method, each with the value or the call."""
     match node:
         case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)):
             return list(zip(targets, values, strict=False))
@@ -125,8 +176,11 @@ def _effects(node: ast.stmt) -> list[tuple[ast.expr, ast.expr]]:
             return [(target, value) for target in targets]
         case ast.AnnAssign(target, _, ast.expr() as value) | ast.AugAssign(target, _, value):
             return [(target, value)]
+        case ast.Call(ast.Attribute(_, method) as target) if _FITS.fullmatch(method):
+            return [(target, node)]
         case ast.Expr(ast.Call(ast.Attribute(_, method) as target) as call):
-            return [] if _ONLY_READS.fullmatch(method) else [(target, call)]
+            is_noted = _FITS.fullmatch(method)
+            return [] if is_noted or _ONLY_READS.fullmatch(method) else [(target, call)]
     return []
 
 
@@ -138,20 +192,39 @@ def _owner_of(target: ast.expr) -> str | None:
     return node.id if isinstance(node, ast.Name) and node is not target else None
 
 
+def _part(node: ast.AST, scope: _Scope) -> _Part:
+    own, reads = _locals_of(node), set[tuple[str, str]]()
+    for each in _inputs(node):
+        match each:
+            case ast.Name(name) if name not in own:
+                reads.add((scope.get(name, name), ""))
+            case ast.Attribute(ast.Name(name), attribute) if name not in own:
+                reads.add((scope.get(name, name), attribute))
+    return _Part(node, sorted(reads, key=lambda read: (read[0].partition("@")[0], read[1])))
+
+
+def _inputs(node: ast.AST) -> Iterator[ast.AST]:
+    """Its nodes, but for the calls that write to a file or only test for one."""
+    nodes = [node]
+    for each in nodes:
+        if isinstance(each, ast.Call):
+            name = getattr(each.func, "attr", None) or getattr(each.func, "id", "")
+            texts = (
+                getattr(a, "value", a) for a in [*each.args, *(k.value for k in each.keywords)]
+            )
+            writes = name == "open" and any(re.fullmatch("[wax][bt+]*", str(t)) for t in texts)
+            if writes or _OUTPUTS.fullmatch(name):
+                continue
+        yield each
+        nodes += ast.iter_child_nodes(each)
+
+
 def _stored_in(node: ast.AST) -> list[str]:
     names = (part for part in ast.walk(node) if isinstance(part, ast.Name))
     return [each.id for each in names if isinstance(each.ctx, ast.Store)]
 
 
-def _read_by(node: ast.AST) -> set[str]:
-    """The names that are not its own, each also as `name.attribute` if it is used so."""
+def _locals_of(node: ast.AST) -> set[str]:
     parts = list(ast.walk(node))
     own = {*_stored_in(node), *(part.arg for part in parts if isinstance(part, ast.arg))}
-    own.difference_update(*(part.names for part in parts if isinstance(part, ast.Global)))
-    names = {part.id for part in parts if isinstance(part, ast.Name)} - own
-    return names | {
-        f"{part.value.id}.{part.attr}"
-        for part in parts
-        if isinstance(part, ast.Attribute) and isinstance(part.value, ast.Name)
-        if part.value.id in names
-    }
+    return own.difference(*(part.names for part in parts if isinstance(part, ast.Global)))

@@ -113,8 +113,8 @@ def _refuse_new_members(holder: Any) -> None:
     if isinstance(holder, MutableMapping):
         methods = dict.fromkeys(("__setitem__", "__delitem__"), _refuse_write)
         holder.__class__ = type("Shelf", (type(holder),), methods | {"sync": lambda _: None})
-    elif holder.mode != "r":  # a ZipFile writes through `open`, and a TarFile through `addfile`
-        holder.open = holder.mkdir = holder.addfile = _refuse_write
+    else:  # the methods through which a ZipFile and a TarFile write
+        holder._open_to_write = holder.mkdir = holder.addfile = _refuse_write
 
 
 def _drop_tcp_connections() -> None:
