@@ -81,7 +81,7 @@ def state_of(path: str, status: Status, *, is_hashed: bool = True) -> str:
         digest, changed = _digest(path, size), 0
     else:
         digest = _known_digest(path, size, status.node, changed)
-    return f"{size} {status.version} {changed} {digest}"
+    return f"{size} {status.version} {changed and changed + status.node} {digest}"
 
 
 def has_changed(path: str, state: str | None) -> bool:
@@ -91,7 +91,7 @@ def has_changed(path: str, state: str | None) -> bool:
         return bool(status or state)
     size, version, changed, digest = state.split(" ")
     is_as_old = (int(size), int(version)) == (status.size, status.version)
-    if is_as_old and (int(changed) == status.changed or digest == "-"):
+    if is_as_old and (int(changed) == status.changed + status.node or digest == "-"):
         return False
     return int(size) != status.size or digest == "-" or digest != state_of(path, status)[-24:]
 

@@ -63,12 +63,16 @@ def names_in_calls(payloads: Iterable[dict[str, Any] | None]) -> set[str]:
 
 
 def names_of(task: Task) -> set[str]:
-    """Those among a function's arguments, or a command's words, also as `--in=x` or in a script."""
+    """Those among a function's arguments, or a command's words, also in `-ix`, `in=x` or `x/*`."""
     if not task.argv:
         return names_in_calls(chunks.calls_of(task) if chunks.is_chunk(task) else [task.payload])
     argv = from_stored(task.argv)
     words = [*argv, *(part.strip("'\";<>") for word in argv for part in word.split())]
-    return names_in([*words, *(word.partition("=")[2] for word in words), _script(argv)])
+    values = [
+        word.partition("=")[2] or word[2:] for word in words if "=" in word or word[:1] == "-"
+    ]
+    folders = [os.path.dirname(w.partition("*")[0]) for w in words if "*" in w and w[0] != "/"]
+    return names_in([*words, *values, *folders, _script(argv)])
 
 
 def files_in(stamp: dict[str, Any] | None, member: str) -> dict[str, str]:
@@ -286,6 +290,9 @@ def _script(argv: list[str]) -> str:
     """The word of a command that is its code: the program, or what an interpreter is given."""
     program, *rest = argv
     if _INTERPRETER.fullmatch(os.path.basename(program)):
+        if rest[:1] == ["-m"] and rest[1:]:
+            module = rest[1].replace(".", os.sep)
+            return f"{module}/__main__.py" if os.path.isdir(module) else f"{module}.py"
         return next((word for word in rest if not word.startswith("-")), "")
     return program if os.sep in program else _script_on_path(program)
 

@@ -899,3 +899,24 @@ def test_a_file_that_is_read_unseen_counts_by_an_f_string_or_a_pattern(app, chun
     with pytest.raises(StaleResults, match="1 of 2" if way in ("text", "path") else "2 of 2"):
         size.map(inputs, job="j", chunk=chunk)
     assert run(size.map(inputs, job="j", chunk=chunk, on_change="rerun")) == [1, 2]
+
+
+def test_an_edited_file_of_a_batch_runs_only_its_own_input_again(app):
+    @app.task(batch=4)
+    def sizes(paths: list[Path]) -> list[int]:
+        return [len(path.read_text()) for path in paths]
+
+    write(a="1", b="1", c="1")
+    paths = list(map(Path, "abc"))
+    run(sizes.map(paths, job="j"))
+    write(b="22")
+    with pytest.raises(StaleResults, match="1 of 3"):
+        sizes.map(paths, job="j")
+
+
+def test_another_file_of_the_same_size_and_times_is_a_change(monkeypatch):
+    write(first="1", second="2")
+    status = file_states.status_of("first")._replace(changed=1)
+    state = file_states.state_of("first", status)
+    monkeypatch.setattr(file_states, "status_of", lambda _: status._replace(node=status.node + 1))
+    assert file_states.has_changed("second", state)

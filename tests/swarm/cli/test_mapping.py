@@ -320,6 +320,23 @@ def test_an_edited_script_is_a_change_and_what_it_wrote_is_none(board, command):
     assert (reply.code, reply.out, "run' has changed" in reply.err) == (1, "", True)
 
 
+@pytest.mark.parametrize(
+    ("command", "file"),
+    [
+        ((sys.executable, "-m", "tool"), "tool.py"),
+        (("echo", "-ftool.py"), "tool.py"),
+        (("sh", "-c", "cat data/*.py", "sh"), "data/rows.py"),
+    ],
+)
+def test_a_module_a_joined_option_and_a_pattern_name_files_too(board, command, file):
+    os.mkdir("data")
+    Path(file).write_text("print(1)")
+    arguments = ("map", "-j1", "--job", "j", "--", *command, ":::", "a")
+    assert (swarm(*arguments).code, swarm(*arguments).code) == (0, 0)
+    Path(file).write_text("print(22)")
+    assert "has changed" in swarm(*arguments).err
+
+
 def interrupted(monkeypatch, *arguments):
     """Run a map that gets Ctrl-C as it prints `stop`."""
     write = Screen.write

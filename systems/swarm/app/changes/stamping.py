@@ -73,6 +73,7 @@ class Stamper(stamps.Watch):
         self._is_chunk = chunks.is_chunk(invocation.task)
         self._made: dict[str, str] = {}
         self._calls: Sequence[Any] = ()
+        self._named_by_calls: set[str] = set()
         self._opened: dict[str, set[str]] = defaultdict(set)  # by call in a chunk
         self._lines: set[tuple[str, int]] = set()  # where this call has opened files
         self._discovered, self._cached = set[str](), set[str]()  # paths that no argument names
@@ -154,7 +155,8 @@ class Stamper(stamps.Watch):
         self._calls = payloads if self._is_chunk else ()
         if self._names_no_file:
             return
-        if names := stamps.names_in_calls(payloads):
+        self._named_by_calls = names = stamps.names_in_calls(payloads)
+        if names:
             self.add(names)
             for name in existing(_searched_by(names), self._folder):
                 self._discover(self._path(name))
@@ -279,7 +281,8 @@ class Stamper(stamps.Watch):
             since = self._began - TICK if self._ran_program else self._began
             if (status := self._found.get(name)) and status.modified > since:
                 self._found[name] = status._replace(version=0)  # it has changed in this attempt
-        for key in map(stamps.key_of, self._calls):
+        # In a batch, a file that one input names is no concern of the others.
+        for key in map(stamps.key_of, () if name in self._named_by_calls else self._calls):
             self._opened[key].add(to_stored(name))
 
     def _judge(self, path: str, before: Status, now: Status | None, spare: float) -> str:
