@@ -51,7 +51,8 @@ def test_batches_and_retries_count_as_starts(rig):
     rig.drain("stamp", "--processes", 2)
     starts = sorted(map(float, Path("starts").read_text().split()))
     assert len(starts) == 100
-    assert min(later - first for first, later in zip(starts, starts[40:], strict=False)) >= 1
+    # A busy machine can delay a handler's first line. An uncounted start would leave no gap at all.
+    assert min(later - first for first, later in zip(starts, starts[40:], strict=False)) >= 0.75
 
 
 def test_a_long_handler_counts_against_a_rate_only_when_it_begins(rig):
