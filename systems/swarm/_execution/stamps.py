@@ -69,7 +69,7 @@ def names_of(task: Task) -> set[str]:
     argv = from_stored(task.argv)
     words = [*argv, *(part.strip("'\";<>") for word in argv for part in word.split())]
     values = [
-        word.partition("=")[2] or word[2:] for word in words if "=" in word or word[:1] == "-"
+        word[2:] if re.match(r"-\w[^=]*$", word) else word.partition("=")[2] for word in words
     ]
     folders = [os.path.dirname(w.partition("*")[0]) for w in words if "*" in w and w[0] != "/"]
     return names_in([*words, *values, *folders, _script(argv)])

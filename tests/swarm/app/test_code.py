@@ -372,14 +372,35 @@ def test_set_up_is_followed_into_other_modules(digest_of, tmp_path, use):
     assert digests[0] == digests[1] != digests[2]
 
 
-def test_a_file_that_set_up_only_writes_is_no_change(digest_of):
-    text = """LOG = "run.log"
-def make():
-    with open(LOG, "a") as file: file.write("made")
-    return random.Random()
-M = make()
-def f(): return M"""
-    assert digest_of(text) == digest_of(text)
+OPTIONS = """import argparse
+parser = argparse.ArgumentParser()
+parser.add_argument("--seed")
+parser.add_argument("--out-file", default="out.txt")
+def make(): return random.Random(parser.parse_args([]).{})"""
+FIELDS = """class Config:
+    seed: int = 1
+    out: str = "out.txt"
+def make(): return random.Random(Config.{})"""
+
+
+@pytest.mark.parametrize(
+    ("setup", "counts"),
+    [
+        ("OUT = 'out.txt'\ndef make():\n open(OUT, 'a').close()\n return random.Random()", False),
+        ("log = getLogger('out.txt')\ndef make(): return random.Random(log.info('made'))", False),
+        ("def make(): return random.Random(pathlib.Path('out.txt').read_text())", True),
+        (OPTIONS.format("seed"), False),
+        (OPTIONS.format("out_file"), True),
+        (FIELDS.format("seed"), False),
+        (FIELDS.format("out"), True),
+    ],
+)
+def test_a_file_counts_only_if_set_up_may_load_it(digest_of, tmp_path, setup, counts):
+    text = f"from logging import getLogger\n{setup}\nM = make()\ndef f(): return M"
+    (tmp_path / "out.txt").write_text("1")
+    before = digest_of(text)
+    (tmp_path / "out.txt").write_text("22")
+    assert (digest_of(text) != before) is counts
 
 
 def test_a_notebook_counts_its_cells_as_they_last_ran(monkeypatch):

@@ -337,6 +337,13 @@ def test_a_module_a_joined_option_and_a_pattern_name_files_too(board, command, f
     assert "has changed" in swarm(*arguments).err
 
 
+def test_a_long_options_name_is_no_file(board):
+    os.mkdir("input")
+    for name in ("input/a", "input/b"):
+        Path(name).write_text("")
+        assert swarm("map", "--job", "j", "--", "echo", "--input", ":::", "a").code == 0
+
+
 def interrupted(monkeypatch, *arguments):
     """Run a map that gets Ctrl-C as it prints `stop`."""
     write = Screen.write

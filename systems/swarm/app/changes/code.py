@@ -192,7 +192,10 @@ class _Walk:
                 self.texts |= _texts([value])
                 return token
             token = ""
-        literals = setup.texts_in(statements)
+        is_cache = constant is _STATE and isinstance(value, _CONTAINERS)  # which is saved again
+        loading = [s for s in statements if not (is_cache and isinstance(s, ast.FunctionDef))]
+        options = list(_options_in(text))
+        literals = setup.texts_in(loading).union(options)
         self.literals |= {each for each in literals if "*" in each}
         if type(value).__module__ == "sqlite3":  # it reads its file as it goes
             self.literals |= literals
@@ -201,7 +204,7 @@ class _Walk:
             for folder in (beside, ""):
                 files = _places(literals, folder)[0]
                 self.loaded |= {(name, each): os.path.join(folder, each) for each in files}
-        words = [*source.words(statements), *_options_in(text)]
+        words = [*source.words(statements), *options]
         return token + short_hash(" ".join(words)) if statements else token
 
     def _constant(self, value: Any, *names: str) -> Any:
@@ -358,7 +361,8 @@ def _options_in(statements: str) -> Iterator[str]:
         short = re.search(rf"'{re.escape(option)}', '(--[\w-]+)'", statements)
         name = (short[1] if short else option).replace("-", "_")
         if name[:2] == "__" and re.search(rf"\.{re.escape(name[2:])}\b(?!\()", statements):
-            yield from (name, "" if value[:2] == "--" else value)
+            is_switch = re.search(rf"'{re.escape(option)}'.*action='(store_.|count)", statements)
+            yield from (name, "" if is_switch else value)
 
 
 def _attributes(value: Any, kind: type) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import math
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from importlib.util import find_spec, resolve_name
@@ -29,7 +29,10 @@ _ONLY_READS = re.compile(
     r"|save|dump|write|close)(_.*)?|to_.*"
 )
 _FITS = re.compile(r"(fit|partial_fit|train|load)(_.*)?")
-_OUTPUTS = re.compile(r"(save|dump|write|to)(_.*)?|print|exists|is_?file|basicConfig|.*FileHandler")
+_OUTPUTS = re.compile(
+    r"(save|dump|write)(_.*)?|to_(csv|json|parquet|pickle|excel)|print|exists|is_?file"
+    r"|basicConfig|.*FileHandler|.*[lL]ogg(er|ing).*|debug|info|warning|error|exception|critical"
+)
 
 
 class _Part(NamedTuple):
@@ -50,8 +53,9 @@ def statements(scope: Mapping[str, Any], name: str) -> list[ast.AST]:
 
 def texts_in(nodes: Sequence[ast.AST]) -> set[str]:
     """Those that may name a file which the statements load."""
-    constants = (part for node in nodes for part in _inputs(node) if isinstance(part, ast.Constant))
-    return {each.value for each in constants if isinstance(each.value, str)}
+    used = {each.attr for n in nodes for each in ast.walk(n) if isinstance(each, ast.Attribute)}
+    parts = (part for node in nodes for part in _inputs(node, used))
+    return {p.value for p in parts if isinstance(p, ast.Constant) and isinstance(p.value, str)}
 
 
 def _follow(
@@ -203,8 +207,8 @@ def _part(node: ast.AST, scope: _Scope) -> _Part:
     return _Part(node, sorted(reads, key=lambda read: (read[0].partition("@")[0], read[1])))
 
 
-def _inputs(node: ast.AST) -> Iterator[ast.AST]:
-    """Its nodes, but for the calls that write to a file or only test for one."""
+def _inputs(node: ast.AST, used: Container[str] = ()) -> Iterator[ast.AST]:
+    """Its nodes, but for logging, writing, tests for files, and options or fields not `used`."""
     nodes = [node]
     for each in nodes:
         if isinstance(each, ast.Call):
@@ -215,8 +219,14 @@ def _inputs(node: ast.AST) -> Iterator[ast.AST]:
             writes = name == "open" and any(re.fullmatch("[wax][bt+]*", str(t)) for t in texts)
             if writes or _OUTPUTS.fullmatch(name):
                 continue
+            options = (str(getattr(a, "value", "")).lstrip("-") for a in each.args)
+            if name == "add_argument" and not any(o.replace("-", "_") in used for o in options):
+                continue
         yield each
-        nodes += ast.iter_child_nodes(each)
+        for child in ast.iter_child_nodes(each):
+            is_field = isinstance(each, ast.ClassDef) and isinstance(child, ast.AnnAssign)
+            if not is_field or any(name in used for name in _stored_in(child)):
+                nodes.append(child)
 
 
 def _stored_in(node: ast.AST) -> list[str]:
