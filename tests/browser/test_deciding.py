@@ -186,11 +186,11 @@ def test_a_landing_is_shown_until_it_ends_whatever_becomes_of_the_page(page, sho
     expect(page.locator("#task .form button").first).to_be_disabled()
     page.reload()
     expect(page.locator("#task .title-bar .tag")).to_have_text("Landing")
+    expect(page.locator("#task header")).to_contain_text("until [ -e")
+    gate.touch()
     for place in ("#task header", "#attention", "#queue"):
         expect(page.locator(place)).to_contain_text("new.txt")
     (folder / "new.txt").unlink()
-    expect(page.locator("#task header")).to_contain_text("until [ -e")
-    gate.touch()
     expect(page.locator("#task .title-bar .tag")).to_have_text("Completed")
     assert [note.text for note in board.get("a").notes] == ["approved: Good"]
     assert git(folder, "show", "main:new.txt") == "new\n"
