@@ -44,9 +44,16 @@ def soonest(view: View, count: int) -> list[Schedule]:
 
 def fire(txn: Transaction, name: str, data: dict[str, Any]) -> None:
     """Post one task, however many ticks have passed. A bad record must not fail the claim."""
-    try:
+
+    def read() -> tuple[Schedule, float | None]:
         schedule = schedules.from_record(name, data)
-        next_at = schedules.tick_after(schedule, txn.now)
+        return schedule, schedules.tick_after(schedule, txn.now)
+
+    try:
+        try:
+            schedule, next_at = read()
+        except (ValidationError, InvalidInput):  # a signal handler's ValueError looks the same
+            schedule, next_at = read()
     except (ValidationError, InvalidInput) as error:
         _warn(name, error)
         txn.put_record(SCHEDULES, name, data | {"next_at": None})

@@ -200,6 +200,7 @@ P = TypeVar("P", bound=Part)
 _NameOr = Annotated[
     Annotated[Name, Tag("named")] | Annotated[P, Tag("defined")],
     pydantic.Discriminator(lambda value: "named" if isinstance(value, str) else "defined"),
+    pydantic.SerializeAsAny(),  # or a dump would call that, and swallow an interrupt in it
 ]
 
 

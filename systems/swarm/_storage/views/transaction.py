@@ -224,7 +224,7 @@ class Transaction(View):
 
     def put_record(self, collection: str, name: str, data: dict[str, Any]) -> None:
         """`collection` is a short word in lower case. `name` is any text."""
-        check_json(data, "the record")
+        data = check_json(data, "the record")
         key = record_key(collection, name)
         old = self.load(key, self.index.record(key))
         # After a delete in this transaction the old file is still there. Recovery can tell it from
@@ -245,7 +245,7 @@ class Transaction(View):
         self, streams: Sequence[str], body: object, *, keep: bool = False, durable: bool = True
     ) -> Message:
         """Add a message to one or more streams. A stream's messages are all kept, or none is."""
-        check_json(body, "the message")
+        body = check_json(body, "the message")
         message = Message(self.commit.seq + 1, self.now, list(dict.fromkeys(streams)), keep, body)
         data = to_line(message._asdict())
         check_size(data, "the message")
