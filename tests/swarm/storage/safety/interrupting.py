@@ -76,6 +76,8 @@ def interrupt(act, stop_at, kind):
         if raised is not error and not is_cause and kind is not Disguised:
             raise AssertionError(f"{kind.__name__} at {stop_at} came out as {raised!r}") from raised
         return True
+    finally:
+        error.__traceback__ = None  # it would keep each case's board, and its files, open
     assert kind is Disguised or not interrupter.has_raised, (
         f"{kind.__name__} at {stop_at} was swallowed"
     )
