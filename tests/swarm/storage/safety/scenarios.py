@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -547,5 +548,5 @@ class Stage:
         for file in board.quarantined():
             if file.reason != "its reason is missing":  # as for the one that awaits `restore`
                 assert self.scenario.spoil, file
-                with pytest.raises(ValueError):
-                    Task.from_json(file.path.read_bytes())
+                with suppress(ValueError):  # a cut inside a field's name leaves valid JSON
+                    assert Task.from_json(file.path.read_bytes()).model_extra, file
