@@ -10,7 +10,7 @@ from swarm._operations import posting
 from swarm._rules import schedules
 from swarm._rules.schedules import Schedule
 from swarm._storage import SCHEDULES, Transaction, View
-from swarm._util.validation import check_name, describe
+from swarm._util.validation import check_name, describe, tried_twice
 from swarm.errors import InvalidInput
 from swarm.task import evolve
 
@@ -44,16 +44,9 @@ def soonest(view: View, count: int) -> list[Schedule]:
 
 def fire(txn: Transaction, name: str, data: dict[str, Any]) -> None:
     """Post one task, however many ticks have passed. A bad record must not fail the claim."""
-
-    def read() -> tuple[Schedule, float | None]:
-        schedule = schedules.from_record(name, data)
-        return schedule, schedules.tick_after(schedule, txn.now)
-
     try:
-        try:
-            schedule, next_at = read()
-        except (ValidationError, InvalidInput):  # a signal handler's ValueError looks the same
-            schedule, next_at = read()
+        schedule = tried_twice(lambda: schedules.from_record(name, data))
+        next_at = tried_twice(lambda: schedules.tick_after(schedule, txn.now))
     except (ValidationError, InvalidInput) as error:
         _warn(name, error)
         txn.put_record(SCHEDULES, name, data | {"next_at": None})

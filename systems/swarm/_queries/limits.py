@@ -17,6 +17,7 @@ from pydantic import TypeAdapter, ValidationError
 from swarm._rules import resources, transitions
 from swarm._rules.limits import Limit, Rate, StartHistory, rate_of
 from swarm._storage import LIMIT_PATTERNS, LIMITS, PAUSES, USAGE, View, pause_scope
+from swarm._util.validation import tried_twice
 from swarm.errors import InvalidInput
 from swarm.task import RUNNING, Task
 
@@ -86,7 +87,7 @@ def parse(name: str, data: dict[str, Any] | None) -> Limit | None:
     if data is None:
         return None
     try:
-        return Limit(name, data.get("concurrent"), data.get("rate"))
+        return tried_twice(lambda: Limit(name, data.get("concurrent"), data.get("rate")))
     except InvalidInput as error:
         _log.warning("ignoring the limit on %r until it is set again: %s", name, error)
         return None

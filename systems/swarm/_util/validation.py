@@ -4,7 +4,7 @@ import json
 import math
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import timedelta
 from enum import StrEnum
@@ -175,6 +175,14 @@ def check_parent(parent_id: str) -> str:
     if isinstance(parent_id, str) and parent_id:
         return parent_id
     raise InvalidInput(f"a parent's id is needed, such as map() returns, not {parent_id!r:.80}")
+
+
+def tried_twice(parse: Callable[[], T]) -> T:
+    """For stored data: a signal handler's ValueError looks like damage, but does not come again."""
+    try:
+        return parse()
+    except (ValidationError, InvalidInput):
+        return parse()
 
 
 def listed(given: Iterable[T], what: str) -> list[T]:
