@@ -71,8 +71,13 @@ def names_of(task: Task) -> set[str]:
     values = [
         word[2:] if re.match(r"-\w[^=]*$", word) else word.partition("=")[2] for word in words
     ]
-    folders = [os.path.dirname(w.partition("*")[0]) for w in words if "*" in w and w[0] != "/"]
+    folders = (each for each in pattern_folders(words) if not os.path.isabs(each))
     return names_in([*words, *values, *folders, _script(argv)])
+
+
+def pattern_folders(texts: Iterable[str]) -> Iterator[str]:
+    """The folders of those that are patterns, such as `data/*.csv`."""
+    return (os.path.dirname(each.partition("*")[0]) for each in texts if "*" in each)
 
 
 def files_in(stamp: dict[str, Any] | None, member: str) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import re
 import sys
 import sysconfig
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -20,15 +21,21 @@ def is_users_module(name: str) -> bool:
     return file.endswith(".py") and not is_library(file)
 
 
-def names_in_queries(code: CodeType) -> set[str]:
+def nested(code: CodeType) -> Iterator[CodeType]:
+    """The code, and all that is defined inside it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested(constant)
+
+
+def names_in_queries(outer: CodeType) -> set[str]:
     """The variables that it names only in texts, as in pandas' `query("a > @limit")` or in SQL."""
     names = set[str]()
-    for each in code.co_consts:
-        if type(each) is CodeType:
-            names |= names_in_queries(each)
-        elif type(each) is str:
-            for method in _BEFORE_A_NAME.keys() & code.co_names:
-                names.update(re.findall(rf"(?i){_BEFORE_A_NAME[method]}([a-z_]\w*)", each))
+    for code in nested(outer):
+        for method in _BEFORE_A_NAME.keys() & code.co_names:
+            for text in (each for each in code.co_consts if type(each) is str):
+                names.update(re.findall(rf"(?i){_BEFORE_A_NAME[method]}([a-z_]\w*)", text))
     return names
 
 

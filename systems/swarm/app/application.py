@@ -291,14 +291,13 @@ class App:
 
         def restart(changed: str, readers: list[Callable[..., Any]]) -> None:
             finish()
-            types = [own[name] for name, each in functions.items() if each in readers]
+            types = [each._type_on_board() for each in functions if each._function in readers]
             refuse_put_off(worker.board, types, began, changed)
             background.restart()
 
-        own, began = self._task_types(), time.time()
-        functions = {name: each._function for name, each in self._functions.items()}
+        functions, began = self._functions.values(), time.time()
         with BackgroundWorker(worker) as background:
-            self._watches.append(watch := Watch(functions.values(), restart))
+            self._watches.append(watch := Watch((each._function for each in functions), restart))
             self._workers.append(background)
             try:
                 yield

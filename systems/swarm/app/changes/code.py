@@ -29,10 +29,10 @@ from typing import Any, NamedTuple, get_args
 from uuid import UUID
 
 from swarm._execution.file_states import existing, state_of, status_of
-from swarm._util.own_code import PLAIN, is_library, is_users_module
+from swarm._util.own_code import PLAIN, is_library, is_users_module, nested
 from swarm.app.changes import setup, source
 from swarm.app.changes.source import short_hash
-from swarm.app.changes.uses import COMPUTED, Uses, nested, templates_in, uses_of
+from swarm.app.changes.uses import COMPUTED, Uses, templates_in, uses_of
 
 _SHOWN_BY_TEXT = (str, bytes, bytearray, Number, range, PurePath, date, time, timedelta, UUID)
 _SHOWN_BY_REPR = re.compile(r"datetime.timezone|zoneinfo.ZoneInfo|builtins.slice|operator.*getter")

@@ -56,8 +56,8 @@ class Watch:
                         f"{_described(name)} has changed, so the workers finish their tasks and "
                         "start again; to spare that at each change, pass it as an argument"
                     )
-                each = self._constants.items()
-                self._restart(_described(name), [f for f, c in each if c.changed(is_submit=False)])
+                readers = [f for f, own in self._constants.items() if own.changed(is_submit=False)]
+                self._restart(_described(name), readers)
                 self._constants = {each: Constants(each) for each in self._constants}
 
     def end_run(self) -> None:

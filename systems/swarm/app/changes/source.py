@@ -22,7 +22,7 @@ from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
 
-from swarm.app.changes.uses import nested
+from swarm._util.own_code import nested
 
 _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
 _DOCUMENTED = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -44,11 +44,11 @@ def digest(function: FunctionType) -> str:
 
 def texts_of(file: str | None) -> list[str | bytes]:
     """The source of a module. A notebook has no file, and gets its cells."""
+    if file and os.path.isfile(file):
+        return [Path(file).read_bytes()]
     entries = _in_order(linecache.cache)
     script = entries.pop(_SCRIPT, (0, None, []))[2]
-    if file:
-        return [Path(file).read_bytes()] if os.path.isfile(file) else script
-    return ["".join(each[2]) for each in entries.values()]
+    return script if file else ["".join(each[2]) for each in entries.values()]
 
 
 def cells() -> dict[str, Any]:

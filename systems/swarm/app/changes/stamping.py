@@ -83,7 +83,7 @@ class Stamper(stamps.Watch):
         self._absent: set[str] = set()  # files that a call may have looked for in vain
         for name in code.optional or ():
             self._look_for(name)
-        self._given |= {name for name in self._names if self._path(name) in self._discovered}
+        self._given |= {path.removeprefix(self._folder + os.sep) for path in self._discovered}
         # One look for all of a chunk's texts is much quicker than one for each call.
         texts = stamps.names_of(invocation.task) if self._is_chunk else set()
         may_name_one = code.templates or existing(texts | _searched_by(texts), self._folder)
@@ -308,9 +308,8 @@ def took_the_same(task: Task, taken: Taken) -> bool:
 
 
 def _searched_by(texts: Iterable[str]) -> set[str]:
-    """The folders of those that are patterns, such as `data/*.csv`."""
-    folders = (os.path.dirname(each.partition("*")[0]) for each in texts if "*" in each)
-    return {each for each in folders if each and not _NOT_DATA.search(each)}
+    """The folders of data that those which are patterns search."""
+    return {each for each in stamps.pattern_folders(texts) if each and not _NOT_DATA.search(each)}
 
 
 def _digests(parts: Iterable[tuple[Task, Taken]]) -> dict[str, str]:

@@ -7,7 +7,7 @@ from functools import lru_cache
 from types import CodeType
 from typing import NamedTuple
 
-from swarm._util.own_code import names_in_queries
+from swarm._util.own_code import names_in_queries, nested
 
 _CHANGING_METHODS = frozenset(
     {"add", "append", "appendleft", "clear", "discard", "extend", "insert"}
@@ -29,14 +29,6 @@ class Uses(NamedTuple):
     assigned: set[str]  # what it binds again
     changed: set[str]  # what it changes in place, if that is a container
     keys: set[tuple[str, str]]  # likewise, but only at a key that it spells out
-
-
-def nested(code: CodeType) -> Iterator[CodeType]:
-    """The code, and all that is defined inside it."""
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from nested(constant)
 
 
 @lru_cache(maxsize=4096)
