@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from textwrap import dedent
@@ -455,6 +456,20 @@ def test_a_function_with_options_gets_the_change_too(tmp_path):
     with app.workers(1):
         scale = 2
         assert scaled.options(priority=1).submit().result() == 2
+
+
+def test_a_callable_that_cannot_be_hashed_can_be_a_task(tmp_path):
+    @dataclass
+    class Scaler:
+        by: int
+
+        def __call__(self, n):
+            return n * self.by
+
+    app = App(tmp_path / "board")
+    scaled = app.task(Scaler(2), task_type="scaled")
+    with app.workers(1):
+        assert scaled.submit(1).result() == 2
 
 
 def test_a_change_is_refused_while_a_task_that_reads_it_is_put_off(tmp_path):

@@ -39,16 +39,17 @@ class Watch:
         self, functions: Iterable[Function], restart: Callable[[str, list[Function]], object]
     ) -> None:
         self._restart, self._pid, self._lock = restart, os.getpid(), threading.Lock()
-        self._constants = {each: Constants(each) for each in functions}
+        # By id, since a callable object need not be hashable.
+        self._constants = {id(each): Constants(each) for each in functions}
         self._said: set[str] = set()
 
     def before_post(self, function: Function, *, is_map: bool) -> None:
-        if os.getpid() != self._pid or function not in self._constants:
+        if os.getpid() != self._pid or id(function) not in self._constants:
             return  # a fork has no workers of its own
         with self._lock:
             if is_map:
                 self.end_run()
-            if name := self._constants[function].changed(is_submit=not is_map):
+            if name := self._constants[id(function)].changed(is_submit=not is_map):
                 self.end_run()
                 if name not in self._said:
                     self._said.add(name)
@@ -56,9 +57,10 @@ class Watch:
                         f"{_described(name)} has changed, so the workers finish their tasks and "
                         "start again; to spare that at each change, pass it as an argument"
                     )
-                readers = [f for f, own in self._constants.items() if own.changed(is_submit=False)]
+                watched = self._constants.values()
+                readers = [each.function for each in watched if each.changed(is_submit=False)]
                 self._restart(_described(name), readers)
-                self._constants = {each: Constants(each) for each in self._constants}
+                self._constants = {id(each.function): Constants(each.function) for each in watched}
 
     def end_run(self) -> None:
         """Call it before a result is read. Raises InvalidState if a `submit` missed a change."""
@@ -80,6 +82,7 @@ class Constants:
     """
 
     def __init__(self, function: Function) -> None:
+        self.function = function
         self._readers: dict[tuple[int, str], Callable[[], object]] = {}
         self._functions: list[FunctionType] = []
         self._mentioned = {"__call__"}  # the globals and attributes that they name
